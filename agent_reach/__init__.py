@@ -1,0 +1,5 @@
+"""What users of Agent-Reach import. Nothing here needs Django."""
+
+from agent_reach.probe import Caller, Health, Probe, ProbeError, Request
+
+__all__ = ["Caller", "Health", "Probe", "ProbeError", "Request"]

@@ -1,0 +1,62 @@
+"""JSON that keeps every digit, and whose text is safe in any column, terminal or log line."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+import simplejson
+
+MAX_DEPTH = 64
+_LARGEST_EXPONENT = 308
+_LONGEST_NUMBER = 400
+# Lone surrogates cannot be encoded; the rest would drive a terminal or reorder the text around them.
+_UNSAFE = re.compile("[\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]")
+
+
+def number(text: str) -> float | Decimal:
+    """A float where that loses nothing, otherwise a Decimal."""
+    try:
+        exact = Decimal(text)
+    except ArithmeticError:
+        raise ValueError("a number is out of range") from None
+    if len(text) > _LONGEST_NUMBER or abs(exact.adjusted()) > _LARGEST_EXPONENT:
+        raise ValueError("a number is out of range")
+    rounded = float(text)
+    return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def loads(text: str | bytes) -> Any:
+    return simplejson.loads(text, parse_float=number)
+
+
+def loads_untrusted(text: str | bytes) -> Any:
+    """Raises ValueError past MAX_DEPTH too, so that later code may recurse freely."""
+    too_deep = ValueError(f"nested more than {MAX_DEPTH} deep")
+    try:
+        value = loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return value
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise too_deep
+
+
+def dumps(value: Any, *, sort_keys: bool = False, indent: int | None = None) -> str:
+    text = simplejson.dumps(
+        value,
+        ensure_ascii=False,
+        sort_keys=sort_keys,
+        indent=indent,
+        separators=(",", ": " if indent else ":"),
+    )
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def canonical(value: Any) -> str:
+    return dumps(value, sort_keys=True)

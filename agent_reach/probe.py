@@ -1,0 +1,71 @@
+"""The contract between the gateway and a probe."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The person whose rights the target should apply."""
+
+    username: str
+    department: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """One permitted call. `params` already satisfy the action's schema."""
+
+    call_id: str
+    action: str
+    params: dict[str, Any]
+    write: bool
+    timeout: float
+    max_result_size: int
+    caller: Caller | None = None  # None in override mode
+    traceparent: str = ""
+    definition: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Health:
+    ok: bool
+    detail: str = ""
+    credential: Literal["valid", "rejected", "missing", "not needed", "not verified"] = "not verified"
+
+
+class ProbeError(Exception):
+    """A failure that the probe understands. `message` goes to the model, so say what to do next.
+
+    For a write this means that nothing was changed, unless `code` is `outcome_unknown`.
+    """
+
+    def __init__(
+        self, message: str, *, code: str = "upstream_error", details: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.details = details or {}
+
+
+class Probe(ABC):
+    """One connection to one target. `check`, `invoke` and `revoke` may each be sync or async."""
+
+    @abstractmethod
+    def describe(self) -> list[dict[str, Any]]:
+        """The actions on offer, each shaped like an action in the manifest. Contacts nothing."""
+
+    @abstractmethod
+    def invoke(self, request: Request) -> Any:
+        """Run one action and return a JSON value, or raise ProbeError."""
+
+    @abstractmethod
+    def check(self) -> Health | Awaitable[Health]:
+        """Say whether the target answers, without changing anything there."""
+
+    def revoke(self) -> Awaitable[None] | None:
+        """Drop connections and tokens."""
+        return None

@@ -1,0 +1,38 @@
+"""The copy of the chain outside the database: one JSON line per event or checkpoint."""
+
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+
+from agent_reach import exact_json
+
+logger = logging.getLogger(__name__)
+
+
+def append(entry: dict[str, Any]) -> None:
+    """One append-mode write, so lines from several processes never mix, though their order may vary."""
+    path = settings.REACH_AUDIT_MIRROR
+    try:
+        path.parent.mkdir(exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, f"{exact_json.dumps(entry)}\n".encode())
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # The event is committed; failing the call now would only hide that it happened.
+        logger.error("Audit event %s was not mirrored to %s: %s", entry["seq"], path, error.strerror)
+
+
+def entries() -> Iterator[dict[str, Any] | None]:
+    """Every line, with None for one that cannot be read."""
+    with settings.REACH_AUDIT_MIRROR.open("rb") as lines:
+        for line in lines:
+            try:
+                entry = exact_json.loads(line)
+                yield entry | {"seq": int(entry["seq"]), "hash": str(entry["hash"])}
+            except (ValueError, KeyError, TypeError):
+                yield None

@@ -1,0 +1,131 @@
+from typing import Any
+
+from django.db import models
+
+from agent_reach import exact_json
+from audit.actors import history
+from audit.fields import JSONText
+
+FORMAT = 1
+GENESIS = "0" * 64
+
+
+class Kind(models.TextChoices):
+    CALL_REFUSED = "call.refused"
+    CALL_DRY_RUN = "call.dry_run"
+    CALL_REPEATED = "call.repeated"
+    CALL_DENIED = "call.denied"
+    CALL_WAITING = "call.pending_approval"
+    CALL_REVIEWED = "call.reviewed"
+    CALL_QUEUED = "call.queued"
+    CALL_REJECTED = "call.rejected"
+    CALL_EXPIRED = "call.expired"
+    CALL_CANCELLED = "call.cancelled"
+    CALL_RUNNING = "call.running"
+    CALL_ANSWERED = "call.answered"
+    CALL_SUCCEEDED = "call.succeeded"
+    CALL_FAILED = "call.failed"
+    CALL_UNKNOWN = "call.unknown"
+    REVIEW_REFUSED = "review.refused"
+    SNAPSHOT_REQUESTED = "snapshot.requested"
+    SNAPSHOT_TAKEN = "snapshot.taken"
+    CHECK_REQUESTED = "check.requested"
+    CHECK_FINISHED = "check.finished"
+    SESSION_OPENED = "session.opened"
+    ACCESS_REFUSED = "access.refused"
+    CONFIG_CHANGED = "config.changed"
+
+
+class Event(models.Model):
+    """One link of the chain. Names are copied in, so that they outlive what they name."""
+
+    seq = models.BigIntegerField("number", primary_key=True)
+    format = models.PositiveSmallIntegerField(default=FORMAT)
+    at = models.DateTimeField("time", db_index=True)
+    kind = models.CharField(max_length=40)
+    actor = models.CharField(max_length=200)
+    call_id = models.CharField(max_length=36, blank=True, db_index=True)
+    trace_id = models.CharField(max_length=32, blank=True, db_index=True)
+    user = models.CharField(max_length=150, blank=True)
+    agent = models.CharField(max_length=64, blank=True)
+    probe = models.CharField(max_length=64, blank=True)
+    digest = models.CharField(max_length=64)
+    hash = models.CharField(max_length=64)
+
+    class Meta:
+        verbose_name = "audit event"
+        indexes = [models.Index(fields=[column, "seq"]) for column in ("kind", "user", "probe")]
+
+    def __str__(self) -> str:
+        return f"#{self.seq} {self.kind}"
+
+    def header(self) -> dict[str, Any]:
+        """Everything outside the body that the keyed digest covers."""
+        names = ("format", "kind", "actor", "call_id", "trace_id", "user", "agent", "probe")
+        return {"at": self.at.isoformat(timespec="microseconds")} | {n: getattr(self, n) for n in names}
+
+    def signed_text(self, body: str) -> str:
+        return f"{exact_json.canonical(self.header())}\n{body}"
+
+    def as_json(self, data: dict[str, Any]) -> dict[str, Any]:
+        return {"seq": self.seq, **self.header(), "body": data, "digest": self.digest, "hash": self.hash}
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The body. A missing or damaged one reads as empty; `verify` is what reports it."""
+        try:
+            return dict(exact_json.loads(self.body.text))
+        except (Body.DoesNotExist, ValueError, TypeError):
+            return {}
+
+
+class Body(models.Model):
+    event = models.OneToOneField(
+        Event, primary_key=True, on_delete=models.DO_NOTHING, db_constraint=False, related_name="body"
+    )
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return f"body of #{self.pk}"
+
+
+class Head(models.Model):
+    """The single row that every append goes through, which is what keeps the chain from forking."""
+
+    seq = models.BigIntegerField(default=0)
+    hash = models.CharField(max_length=64, default=GENESIS)
+
+    def __str__(self) -> str:
+        return f"head at #{self.seq}"
+
+
+class Checkpoint(models.Model):
+    """A signed head. Links are plain hashes, so only this or the mirror shows a relinked chain."""
+
+    seq = models.BigIntegerField(primary_key=True)
+    hash = models.CharField(max_length=64)
+    signature = models.CharField(max_length=64)
+
+    def __str__(self) -> str:
+        return f"checkpoint at #{self.seq}"
+
+    def signed_text(self) -> str:
+        return f"{self.seq}:{self.hash}"
+
+
+class Snapshot(models.Model):
+    """The business data that a write touches. Saved before and after, so its history is the pair."""
+
+    class Stage(models.TextChoices):
+        BEFORE = "before"
+        AFTER = "after"
+
+    call_id = models.CharField(max_length=36, unique=True)
+    source = models.CharField(max_length=64, help_text="The action that read the data.")
+    stage = models.CharField(max_length=6, choices=Stage)
+    data = JSONText(null=True)
+    error = JSONText(null=True)
+    history = history(history_user_id_field=models.BigIntegerField(null=True))
+
+    def __str__(self) -> str:
+        return f"snapshot of call {self.call_id}"

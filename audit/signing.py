@@ -1,0 +1,13 @@
+"""Keyed digests. New ones use the newest secret key; any configured key verifies."""
+
+from django.conf import settings
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+
+def sign(purpose: str, text: str, *, key: str | None = None) -> str:
+    return salted_hmac(f"reach.{purpose}", text, secret=key, algorithm="sha256").hexdigest()
+
+
+def is_signed(purpose: str, text: str, signature: str) -> bool:
+    keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
+    return any(constant_time_compare(sign(purpose, text, key=key), signature) for key in keys)

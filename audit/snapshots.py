@@ -1,0 +1,49 @@
+"""Storing and comparing the data around a write."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from agent_reach import exact_json
+from audit.models import Snapshot
+from audit.signing import sign
+
+ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    before: Any
+    after: Any
+
+
+def store(*, call_id: str, source: str, stage: Snapshot.Stage, data: Any, error: Any) -> dict[str, Any]:
+    """Returns the body of the event that ties this version into the chain."""
+    snapshot, _ = Snapshot.objects.update_or_create(
+        call_id=call_id, defaults={"source": source, "stage": stage, "data": data, "error": error}
+    )
+    seal = sign("snapshot", signed_text(snapshot))
+    return {"stage": stage, "source": source, "error": error, "snapshot_digest": seal}
+
+
+def signed_text(version: Any) -> str:
+    return exact_json.canonical([version.call_id, version.stage, version.data, version.error])
+
+
+def versions(call_id: str) -> dict[str, Any]:
+    """The history rows of one call's snapshot, by stage."""
+    return {row.stage: row for row in Snapshot.history.filter(call_id=call_id).order_by("history_id")}
+
+
+def differences(before: Any, after: Any, path: str = "") -> Iterator[Change]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            inner = f"{path}.{key}" if path else key
+            yield from differences(before.get(key, ABSENT), after.get(key, ABSENT), inner)
+    elif isinstance(before, list) and isinstance(after, list):
+        for index in range(max(len(before), len(after))):
+            old, new = (side[index] if index < len(side) else ABSENT for side in (before, after))
+            yield from differences(old, new, f"{path}[{index}]")
+    elif before != after or isinstance(before, bool) != isinstance(after, bool):
+        yield Change(path or "(everything)", before, after)

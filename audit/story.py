@@ -1,0 +1,94 @@
+"""Events in words, for `reach trace`, `reach logs` and the admin's timeline."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+from agent_reach import exact_json
+from audit.models import Event, Kind
+
+_HEADLINES = {
+    Kind.CALL_REFUSED: "Refused",
+    Kind.CALL_DRY_RUN: "Dry run",
+    Kind.CALL_REPEATED: "Asked again; answered with this call",
+    Kind.CALL_DENIED: "Denied",
+    Kind.CALL_WAITING: "Asked; waiting for approval",
+    Kind.CALL_REVIEWED: "Reviewed",
+    Kind.CALL_QUEUED: "Approved and queued",
+    Kind.CALL_REJECTED: "Rejected",
+    Kind.CALL_EXPIRED: "Expired without a decision",
+    Kind.CALL_CANCELLED: "Cancelled",
+    Kind.CALL_RUNNING: "Checks passed; running",
+    Kind.CALL_ANSWERED: "The target answered",
+    Kind.CALL_SUCCEEDED: "Succeeded",
+    Kind.CALL_FAILED: "Failed",
+    Kind.CALL_UNKNOWN: "Outcome unknown",
+    Kind.REVIEW_REFUSED: "Review refused",
+    Kind.SNAPSHOT_REQUESTED: "Snapshot requested",
+    Kind.SNAPSHOT_TAKEN: "Snapshot stored",
+    Kind.CHECK_REQUESTED: "Health check requested",
+    Kind.CHECK_FINISHED: "Health check finished",
+    Kind.SESSION_OPENED: "Session opened",
+    Kind.ACCESS_REFUSED: "Access refused",
+    Kind.CONFIG_CHANGED: "Configuration changed",
+}
+_LEADING = (
+    "object",
+    "stage",
+    "action",
+    "params",
+    "reason",
+    "target",
+    "decision",
+    "checks",
+    "result",
+    "error",
+)
+_MACHINE_ONLY = {"snapshot_digest", "digest", "session"}
+# Letters and marks that fonts draw as nothing.
+_BLANK = {0x034F, 0x115F, 0x1160, 0x3164, 0xFFA0, *range(0xE0100, 0xE01F0)}
+
+
+@dataclass(frozen=True)
+class Step:
+    event: Event
+    headline: str
+    facts: list[tuple[str, str]]
+
+
+def visible(text: str) -> str:
+    """Spell out characters that would hide, reorder or overwrite the text around them."""
+    return "".join(f"[U+{ord(char):04X}]" if _is_invisible(char) else char for char in text)
+
+
+def _is_invisible(char: str) -> bool:
+    if " " <= char <= "~" or char == "\n":
+        return False
+    return unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") or ord(char) in _BLANK
+
+
+def shown(value: Any, *, indent: int | None = None) -> str:
+    return visible(value if isinstance(value, str) else exact_json.dumps(value, indent=indent))
+
+
+def tell(event: Event) -> Step:
+    data = event.data
+    facts = []
+    for name in [*(name for name in _LEADING if name in data), *(n for n in data if n not in _LEADING)]:
+        value = data[name]
+        if name == "checks":
+            facts += [(f"{verdict['check']} check", _verdict(verdict)) for verdict in value]
+        elif name == "changes":
+            facts += [
+                (key, f"{shown(change['from'])} → {shown(change['to'])}") for key, change in value.items()
+            ]
+        elif name == "error" and value:
+            facts.append((name, shown(f"{value['code']}: {value['message']}")))
+            facts += [("details", shown(value["details"]))] if value.get("details") else []
+        elif value not in (None, "", {}, []) and name not in _MACHINE_ONLY:
+            facts.append((name.replace("_", " "), shown(value)))
+    return Step(event, _HEADLINES.get(event.kind, event.kind), facts)  # type: ignore[call-overload]
+
+
+def _verdict(verdict: dict[str, Any]) -> str:
+    return visible(f"{verdict['verdict']}: {verdict['reason']} (configuration {verdict['revision']})")

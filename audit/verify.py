@@ -1,0 +1,115 @@
+"""Proving that the chain is whole, or saying where it is not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from audit import mirror, snapshots
+from audit.chain import link
+from audit.models import GENESIS, Body, Checkpoint, Event, Head, Kind
+from audit.reading import BATCH, in_order
+from audit.signing import is_signed
+
+MOST_FAULTS = 20
+
+
+@dataclass
+class Report:
+    events: int = 0
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def verify() -> Report:
+    report = Report()
+    report.faults += islice(_chain_faults(report), MOST_FAULTS)
+    # After one change every later hash differs too, so only the earliest mismatch says anything.
+    checkpoints = Checkpoint.objects.order_by("seq").values("seq", "hash", "signature").iterator()
+    report.faults += _first_mismatch(checkpoints, witness="a signed checkpoint")
+    try:
+        report.faults += _first_mismatch(_mirrored(report), witness="the mirror file")
+    except OSError as error:
+        if report.events:
+            report.warnings.append(
+                f"The mirror file cannot be read ({error.strerror}), so removal of the newest events, "
+                "or of events together with their checkpoints, cannot be ruled out."
+            )
+    return report
+
+
+def _chain_faults(report: Report) -> Iterator[str]:
+    head = Head.objects.first()  # read first: events appended meanwhile only extend the chain
+    last_seq, last_hash = 0, GENESIS
+    for event in in_order(Event.objects.all()):
+        report.events += 1
+        if event.seq != last_seq + 1:
+            yield _missing(last_seq + 1, event.seq - 1)
+        elif event.hash != link(last_hash, event.digest):
+            yield f"Event {event.seq} does not link to the one before it."
+        yield from _content_faults(event)
+        last_seq, last_hash = event.seq, event.hash
+    if head is None:
+        yield "The head of the chain is missing."
+    elif head.seq > last_seq:
+        yield _missing(last_seq + 1, head.seq)
+
+
+def _missing(first: int, last: int) -> str:
+    return f"Event {first} is missing." if first >= last else f"Events {first} to {last} are missing."
+
+
+def _content_faults(event: Event) -> Iterator[str]:
+    try:
+        text = event.body.text
+    except Body.DoesNotExist:
+        yield f"Event {event.seq} has lost its body."
+        return
+    if not is_signed("event", event.signed_text(text), event.digest):
+        yield f"Event {event.seq} was altered, or was written under a secret key that is not configured."
+    elif event.kind == Kind.SNAPSHOT_TAKEN and not _snapshot_is_intact(event):
+        yield f"The snapshot that event {event.seq} vouches for was altered or removed."
+
+
+def _snapshot_is_intact(event: Event) -> bool:
+    try:
+        version = snapshots.versions(event.call_id)[event.data["stage"]]
+    except (KeyError, ValueError):
+        return False
+    return is_signed("snapshot", snapshots.signed_text(version), event.data["snapshot_digest"])
+
+
+def _mirrored(report: Report) -> Iterator[dict[str, Any]]:
+    unreadable = 0
+    for entry in mirror.entries():
+        if entry is None:
+            unreadable += 1
+        else:
+            yield {name: entry[name] for name in ("seq", "hash", "signature") if name in entry}
+    if unreadable:
+        report.warnings.append(f"{unreadable} line(s) of the mirror file cannot be read.")
+
+
+def _first_mismatch(claims: Iterator[Any], *, witness: str) -> list[str]:
+    """Compare what a witness says the hashes were with what the database says now."""
+    first: tuple[int, str] | None = None
+    while batch := list(islice(claims, BATCH)):
+        stored = dict(Event.objects.filter(seq__in=[c["seq"] for c in batch]).values_list("seq", "hash"))
+        for claim in batch:
+            fault = _mismatch(claim, stored.get(claim["seq"]), witness)
+            if fault and (first is None or claim["seq"] < first[0]):
+                first = (claim["seq"], fault)
+    return [first[1]] if first else []
+
+
+def _mismatch(claim: dict[str, Any], stored_hash: str | None, witness: str) -> str | None:
+    seq = claim["seq"]
+    if "signature" in claim and not is_signed(
+        "checkpoint", Checkpoint(**claim).signed_text(), claim["signature"]
+    ):
+        return f"The checkpoint at event {seq} does not carry a valid signature."
+    if stored_hash is None:
+        return f"Event {seq} is known to {witness} but is missing from the database."
+    if stored_hash != claim["hash"]:
+        return f"The chain was rewritten at or before event {seq}: it no longer matches {witness}."
+    return None
