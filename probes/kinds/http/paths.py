@@ -1,0 +1,57 @@
+"""Keeping requests inside `allowed_paths`."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from urllib.parse import quote, unquote
+
+from agent_reach import ProbeError
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_DECODINGS = 4
+
+
+def out_of_bounds(message: str) -> ProbeError:
+    return ProbeError(message, code="out_of_bounds")
+
+
+def is_plain_segment(segment: str) -> bool:
+    """False where any server might read a separator or a step upwards, however often it decodes."""
+    for _ in range(_DECODINGS):
+        folded = unicodedata.normalize("NFKC", segment)
+        # Java servers drop what follows a semicolon, and Windows drops trailing spaces.
+        if re.search(r"[/\\\x00-\x1f\x7f]", folded) or not folded.partition(";")[0].strip(". "):
+            return False
+        if (segment := unquote(folded)) == folded:
+            return True
+    return False
+
+
+def segments(path: str) -> list[str]:
+    """The decoded segments of an encoded path. One trailing slash is allowed."""
+    parts = path.removeprefix("/").removesuffix("/").split("/") if path not in ("", "/") else []
+    if not all(map(is_plain_segment, parts)):
+        raise out_of_bounds("The path may not contain '.', '..', empty or encoded separator segments.")
+    return [unquote(part) for part in parts]
+
+
+def is_within(path: str, allowed: Iterable[str]) -> bool:
+    parts = segments(path)
+    return any(parts[: len(prefix)] == prefix for prefix in map(segments, allowed))
+
+
+def fill(template: str, values: dict[str, str]) -> str:
+    for name, value in values.items():
+        if not is_plain_segment(value):
+            raise out_of_bounds(
+                f"'{name}' becomes one segment of the address, so it cannot be empty, '.' or '..', "
+                "or contain a slash. Send the plain identifier."
+            )
+    pieces = PLACEHOLDER.split(template)  # literal, name, literal, ...
+    return "".join(
+        quote(values[piece], safe="") if index % 2 else encode(piece) for index, piece in enumerate(pieces)
+    )
+
+
+def encode(path: str) -> str:
+    return quote(path, safe="/%:@!$&'()*+,;=")

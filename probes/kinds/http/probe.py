@@ -1,0 +1,205 @@
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from agent_reach import Health, ProbeError, Request
+from probes.kinds.base import Effect, Kind
+from probes.kinds.http import paths
+from probes.kinds.http.config import HttpAction, HttpConfig, header_name
+from probes.kinds.http.plan import Plan, plan
+from probes.kinds.http.wire import Answer, Wire, too_large
+from probes.sandbox.progress import interrupted
+from probes.shapes import ShapeError, near_miss
+
+MOST_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
+# These answer a write without saying whether it took effect.
+_INCONCLUSIVE = (302, 303, 502, 504)
+_GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "transfer-encoding"} | {
+    "connection",
+    "cookie",
+    "idempotency-key",
+    "reach-user",
+    "traceparent",
+}
+
+
+class HttpProbe(Kind[HttpConfig, HttpAction]):
+    Config = HttpConfig
+    Definition = HttpAction
+
+    def describe(self) -> list[dict[str, Any]]:
+        if not self.config.allowed_paths:
+            raise ShapeError("an HTTP probe with no `actions` needs this list", "allowed_paths")
+        properties = {
+            "path": {"type": "string", "description": "The path to read, starting with /"},
+            "query": {"type": "object", "description": "Query parameters by name"},
+        }
+        return [
+            {
+                "name": f"{self.id}_get",
+                "description": f"Read from {self.id} with an HTTP GET.",
+                "parameters": {"type": "object", "properties": properties, "required": ["path"]},
+            }
+        ]
+
+    def effect(self, definition: HttpAction, declared: Effect | None) -> Effect:
+        if declared == "read" and definition.method in ("PUT", "PATCH", "DELETE"):
+            raise ShapeError(f"a {definition.method} cannot be a read", "effect")
+        return declared or ("read" if definition.method in ("GET", "HEAD") else "write")
+
+    def validate_action(self, definition: HttpAction, parameters: dict[str, Any]) -> None:
+        declared, required = parameters.get("properties", {}), parameters.get("required", [])
+        if definition.path is None:
+            if definition.method != "GET" or parameters != self.describe()[0]["parameters"]:
+                raise ShapeError("this key is required", "path")
+            return
+        for name in definition.path_names:
+            if name not in required and name not in definition.fixed:
+                hint = near_miss(name, required)
+                raise ShapeError(f"{{{name}}} must be a required parameter.{hint}", "path")
+        for name in definition.fixed.keys() & declared.keys():
+            raise ShapeError(
+                "is also a parameter, but a fixed value is not the model's to set", "fixed", name
+            )
+        for name, location in definition.locations.items():
+            if name not in declared and name not in definition.fixed:
+                raise ShapeError(f"is not a parameter.{near_miss(name, declared)}", "locations", name)
+            if location == "header":
+                self._validate_header(name)
+        allowed = self.config.allowed_paths
+        # An action such as /{section}/7 may or may not fit; each call is checked anyway.
+        known = definition.path.partition("{")[0].rpartition("/")[0] if definition.path_names else None
+        if allowed is not None and not (
+            paths.is_within(definition.path, allowed)
+            or (known is not None and any(paths.is_within(path, [known]) for path in allowed))
+        ):
+            raise ShapeError(f"is outside `allowed_paths` ({', '.join(allowed)})", "path")
+
+    def _validate_header(self, name: str) -> None:
+        try:
+            header_name(name)
+        except ValueError as error:
+            raise ShapeError(str(error), "locations", name) from None
+        if name.lower().replace("_", "-") in {*_GATEWAY_HEADERS, self.config.auth.key_header.lower()}:
+            raise ShapeError("this header is set by the gateway", "locations", name)
+
+    def address(self, definition: HttpAction, params: dict[str, Any]) -> str:
+        planned = plan(self.config, definition, params)
+        return f"{planned.method} {planned.url.copy_with(query=None)}"
+
+    def boundary(self) -> dict[str, str]:
+        allowed = self.config.allowed_paths
+        return {
+            "Target": self.config.base_url,
+            "Allowed paths": "those of its actions" if allowed is None else ", ".join(allowed),
+        }
+
+    def limits(self, definition: HttpAction) -> list[str]:
+        if definition.path is not None:
+            return []
+        return [f"Only these paths and those below them: {', '.join(self.config.allowed_paths or [])}."]
+
+    @cached_property
+    def _wire(self) -> Wire:
+        return Wire(tls=self.config.base_url.lower().startswith("https"))
+
+    async def invoke(self, request: Request) -> Any:
+        planned = plan(self.config, self.definition(request.definition), request.params)
+        headers = {"traceparent": request.traceparent}
+        if request.caller:
+            headers["Reach-User"] = quote(request.caller.username, safe="@+")
+        if request.write:
+            headers["Idempotency-Key"] = f'"{request.call_id}"'
+        planned = replace(planned, headers=planned.headers | headers)
+
+        answer = await self._send(planned, write=request.write, limit=request.max_result_size)
+        for _ in range(0 if request.write else MOST_REDIRECTS):
+            if answer.status not in _REDIRECTS or "location" not in answer.headers:
+                break
+            planned = self._redirected(planned, answer)
+            answer = await self._send(planned, write=False, limit=request.max_result_size)
+        return _result(answer, request)
+
+    async def check(self) -> Health:
+        path = self.config.health_path or next(iter(self.config.allowed_paths or []), "")
+        url = httpx.URL(self.config.base_url + paths.encode(path))
+        status = (await self._send(Plan("GET", url), write=False, limit=65536)).status
+        detail = f"GET {path or '/'} answered {status}"
+        if status in (401, 403):
+            return Health(False, detail, "rejected")
+        # Without a health path, a 404 or 405 still shows that the target is there.
+        ok = status < (300 if self.config.health_path else 500)
+        if self.config.auth.type == "none":
+            return Health(ok, detail, "not needed")
+        return Health(ok, detail, "valid" if status < 300 else "not verified")
+
+    async def revoke(self) -> None:
+        await self._wire.close()
+
+    async def _send(self, planned: Plan, *, write: bool, limit: int) -> Answer:
+        try:
+            return await self._wire.exchange(self._with_credential(planned), write=write, limit=limit)
+        except httpx.ConnectTimeout as error:
+            raise interrupted("The target did not accept a connection in time.", code="timeout") from error
+        except httpx.RequestError as error:
+            reason = str(error).rstrip(".") or type(error).__name__
+            raise interrupted(f"The connection to the target failed: {reason}.") from error
+
+    def _with_credential(self, planned: Plan) -> Plan:
+        auth, headers, url = self.config.auth, {"User-Agent": "Agent-Reach"}, planned.url
+        if auth.type == "bearer":
+            headers["Authorization"] = f"Bearer {auth.secret}"
+        elif auth.type == "basic":
+            headers["Authorization"] = f"Basic {auth.basic}"
+        elif auth.query:
+            url = url.copy_set_param(auth.query, auth.secret)
+        elif auth.type == "api_key":
+            headers[auth.key_header] = auth.secret
+        return replace(planned, url=url, headers=planned.headers | headers)
+
+    def _redirected(self, planned: Plan, answer: Answer) -> Plan:
+        base = httpx.URL(self.config.base_url)
+        refusal = paths.out_of_bounds("The target redirected outside `allowed_paths`; that was not followed.")
+        try:
+            url = planned.url.join(answer.headers["location"])
+        except (httpx.InvalidURL, ValueError):
+            raise refusal from None
+        prefix = base.raw_path.decode().rstrip("/")
+        allowed = [prefix + path for path in self.config.allowed_paths or []]
+        same_origin = (url.scheme, url.host, url.port, url.userinfo) == (
+            base.scheme,
+            base.host,
+            base.port,
+            b"",
+        )
+        if not same_origin or not paths.is_within(url.raw_path.decode().partition("?")[0], allowed):
+            raise refusal
+        if answer.status in (307, 308) or planned.method == "HEAD":
+            return replace(planned, url=url)
+        return replace(planned, method="GET", url=url, content=None)
+
+
+def _result(answer: Answer, request: Request) -> Any:
+    if 200 <= answer.status < 300:
+        if answer.content is None:
+            error = too_large(request.max_result_size)
+            error.details["completed"] = True
+            raise error
+        return answer.payload
+    details = {"status": answer.status, "body": answer.payload}
+    said = f"The target answered {answer.status}"
+    if request.write and answer.status in _INCONCLUSIVE:
+        raise interrupted(f"{said}.", details=details)
+    if answer.status in _REDIRECTS:
+        advice = "a redirect, which was not followed. An administrator should correct the probe's address"
+    elif answer.status == 401:
+        advice = "it does not accept the credential. Tell the user; repeating the call will not help"
+    elif answer.status < 500 and answer.status not in (408, 429):
+        advice = "it refused the request. See details.body, and do not repeat the call unchanged"
+    else:
+        advice = "it is having trouble. Tell the user, and try again later"
+    raise ProbeError(f"{said}: {advice}.", details=details)

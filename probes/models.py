@@ -1,0 +1,199 @@
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+
+from audit.actors import history
+from audit.fields import JSONText
+from probes import vault
+from probes.configured import Configured, GroupGrant, UserGrant
+from probes.kinds import kind_named
+from probes.kinds.base import Kind
+from probes.units import byte_count, seconds
+
+
+class Level(models.IntegerChoices):
+    IMMEDIATE = 1, "1: runs at once"
+    CONFIRM = 2, "2: the requester confirms"
+    APPROVE = 3, "3: other people approve"
+
+
+class Mode(models.TextChoices):
+    DELEGATE = "delegate", "delegate: acts as the user"
+    OVERRIDE = "override", "override: acts as the service account"
+
+
+DEFAULTS: dict[str, Any] = {
+    "quorum": 1,
+    "approval_ttl": "24h",
+    "permission_mode": Mode.DELEGATE.value,
+    "timeout": "10s",
+    "slow": False,
+    "max_result_size": "1MB",
+    "rate_limit": "5/s",
+    "user_rate_limit": "60/m",
+    "cache_ttl": "5m",
+}
+
+
+def _setting(example: str) -> Any:
+    return models.CharField(max_length=32, blank=True, help_text=f"For example {example}.")
+
+
+class Settings(Configured):
+    """Set on a probe and overridden on an action. Empty means inherited, or else the default."""
+
+    auth_level = models.PositiveSmallIntegerField(choices=Level, null=True, blank=True)
+    quorum = models.PositiveSmallIntegerField(null=True, blank=True)
+    approval_ttl = _setting("24h")
+    permission_mode = models.CharField(max_length=8, choices=Mode, blank=True)
+    override_reason = models.TextField(blank=True)
+    timeout = _setting("10s")
+    slow = models.BooleanField(null=True, blank=True)
+    max_result_size = _setting("1MB")
+    rate_limit = _setting("5/s")
+    user_rate_limit = _setting("60/m")
+    cache_ttl = _setting("5m")
+    dedupe_window = _setting("10m")
+    notify_via = models.CharField(max_length=64, blank=True)
+    department_head_approves = models.BooleanField(default=False, editable=False)
+
+    class Meta:
+        abstract = True
+
+
+class Probe(Settings):
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        REVOKED = "revoked"
+        RETIRED = "retired", "Retired: no manifest lists it"
+
+    class Exposure(models.TextChoices):
+        AUTO = "auto"
+        OPEN = "open"
+        PILOT = "pilot"
+        CLOSED = "closed"
+
+    slug = models.CharField("id", max_length=64, unique=True)
+    type = models.CharField(max_length=16)
+    version = models.CharField(max_length=32, blank=True)
+    description = models.TextField(blank=True)
+    state = models.CharField(max_length=8, choices=State, default=State.ACTIVE.value)
+    exposure = models.CharField(max_length=8, choices=Exposure, default=Exposure.AUTO.value)
+    config = JSONText(default=dict, blank=True, help_text="The keys of this type, as in the manifest.")
+    # In this row, so that a call always reads a target and its credential together.
+    sealed_secrets = models.TextField(blank=True, editable=False)
+    defined_by = models.CharField(max_length=64, blank=True, editable=False)
+    history = history(excluded_fields=["applied", "sealed_secrets", "defined_by"])
+
+    class Meta:
+        ordering = ["slug"]
+        permissions = [("call_probe", "May call its actions"), ("approve_probe", "May approve its calls")]
+
+    def __str__(self) -> str:
+        return self.slug
+
+    @cached_property
+    def kind(self) -> Kind:
+        """Built without the secrets: only the sandbox contacts a target."""
+        kind = kind_named(self.type)
+        return kind(self.slug, kind.Config.model_validate(self.config))
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        return vault.unseal(self.sealed_secrets)
+
+    @secrets.setter
+    def secrets(self, secrets: dict[str, str]) -> None:
+        self.sealed_secrets = vault.seal(secrets)
+
+    def missing_secrets(self) -> list[str]:
+        stored = self.secrets
+        return [name for name in self.kind.config.required_secrets() if name not in stored]
+
+
+class Action(Settings):
+    class Effect(models.TextChoices):
+        READ = "read"
+        WRITE = "write"
+
+    probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="actions")
+    name = models.CharField(max_length=64, unique=True)
+    title = models.CharField(max_length=200, blank=True)
+    description = models.TextField(blank=True)
+    is_active = models.BooleanField("active", default=True)
+    effect = models.CharField(max_length=5, choices=Effect)
+    parameters = JSONText(default=dict, blank=True, help_text="A JSON Schema of type object.")
+    definition = JSONText(
+        default=dict, blank=True, help_text="The keys of the probe's type, as in the manifest."
+    )
+    risk = JSONText(default=list, blank=True)
+    cost = JSONText(null=True, blank=True)
+    snapshot = JSONText(null=True, blank=True, help_text="A read that shows what this write changes.")
+    examples = JSONText(default=list, blank=True)
+    sensitive = JSONText(default=list, blank=True, help_text="Parameter and result fields masked in logs.")
+    editable = JSONText(default=list, blank=True)
+    require_utterance = models.BooleanField(default=False)
+    auto_when = models.TextField(blank=True)
+    # An empty list of its own means nobody, which differs from inheriting the probe's.
+    own_allow = models.BooleanField(default=False, editable=False)
+    own_approvers = models.BooleanField(default=False, editable=False)
+    history = history(excluded_fields=["applied"])
+
+    class Meta:
+        ordering = ["name"]
+        permissions = [("call_action", "May call it"), ("approve_action", "May approve its calls")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def setting(self, name: str) -> Any:
+        own, inherited = getattr(self, name), getattr(self.probe, name)
+        return next((value for value in (own, inherited) if value not in (None, "")), DEFAULTS.get(name))
+
+    @property
+    def is_write(self) -> bool:
+        return self.effect == self.Effect.WRITE
+
+    @property
+    def level(self) -> int:
+        level = self.setting("auth_level")
+        if self.risk and level in (None, Level.IMMEDIATE):
+            return Level.APPROVE.value
+        return int(level or (Level.APPROVE if self.is_write else Level.IMMEDIATE))
+
+    @property
+    def overrides(self) -> bool:
+        return bool(self.setting("permission_mode") == Mode.OVERRIDE)
+
+    @property
+    def timeout_seconds(self) -> float:
+        return seconds(self.setting("timeout"))
+
+    @property
+    def result_limit(self) -> int:
+        return byte_count(self.setting("max_result_size"))
+
+    @property
+    def dedupe_seconds(self) -> float:
+        return seconds(self.setting("dedupe_window") or ("10m" if "funds" in self.risk else "0"))
+
+    def address(self, params: dict[str, Any]) -> str:
+        kind = self.probe.kind
+        return kind.address(kind.definition(self.definition), params)
+
+
+class ProbeUserGrant(UserGrant):
+    content_object = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="user_grants")
+
+
+class ProbeGroupGrant(GroupGrant):
+    content_object = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="group_grants")
+
+
+class ActionUserGrant(UserGrant):
+    content_object = models.ForeignKey(Action, on_delete=models.CASCADE, related_name="user_grants")
+
+
+class ActionGroupGrant(GroupGrant):
+    content_object = models.ForeignKey(Action, on_delete=models.CASCADE, related_name="group_grants")

@@ -1,0 +1,101 @@
+"""Checking an action's JSON Schema, and a call's parameters against it."""
+
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from agent_reach import ProbeError, exact_json
+from probes.shapes import ShapeError, near_miss
+
+_MOST_REPORTED = 10
+_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+# JSON Schema ignores unknown keywords, so a misspelt `maximum` would silently lift a limit.
+_LIMITS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "pattern"),
+    *("enum", "required", "properties", "minItems", "maxItems", "items", "type", "format", "multipleOf"),
+)
+_OTHER_KEYWORDS = {"patternProperties", "minProperties", "maxProperties", "propertyNames", "prefixItems"} | {
+    "additionalProperties",
+    "unevaluatedProperties",
+    "dependentRequired",
+    "uniqueItems",
+    "title",
+}
+
+
+@lru_cache(maxsize=4096)
+def _validator(schema_text: str) -> Any:
+    # Offline, so a remote $ref is never fetched. Masked, so a message never repeats a value.
+    schema = exact_json.loads(schema_text)
+    return jsonschema_rs.validator_for(schema, validate_formats=True, offline=True, mask="the value")
+
+
+def validate_schema(schema: dict[str, Any]) -> None:
+    _refuse_misspellings(schema, ())
+    try:
+        _validator(exact_json.dumps(schema))
+    except jsonschema_rs.ValidationError as error:
+        raise ShapeError(f"this is not valid JSON Schema: {error.message}", *error.instance_path) from None
+    except ValueError as error:
+        raise ShapeError(f"this is not valid JSON Schema: {error}") from None
+    if schema.get("type") != "object":
+        raise ShapeError("must be `object`", "type")
+    declared = schema.get("properties", {})
+    for index, name in enumerate(schema.get("required", [])):
+        if name not in declared:
+            raise ShapeError(
+                f"'{name}' is not under `properties`.{near_miss(name, declared)}", "required", index
+            )
+
+
+def _refuse_misspellings(schema: Any, path: tuple[str, ...]) -> None:
+    if not isinstance(schema, dict):
+        return
+    for key in schema.keys() - {*_LIMITS, *_OTHER_KEYWORDS}:
+        if not key.startswith("x-") and (hint := near_miss(key, _LIMITS, cutoff=0.75)):
+            raise ShapeError(f"unknown JSON Schema keyword.{hint}", *path, key)
+    if isinstance(kind := schema.get("type"), str) and kind not in _TYPES:
+        raise ShapeError(f"must be one of {', '.join(_TYPES)}.{near_miss(kind, _TYPES)}", *path, "type")
+    _refuse_misspellings(schema.get("items"), (*path, "items"))
+    if isinstance(properties := schema.get("properties"), dict):
+        for name, inner in properties.items():
+            _refuse_misspellings(inner, (*path, "properties", name))
+
+
+def validate_params(schema: dict[str, Any], params: dict[str, Any]) -> None:
+    """Raises ProbeError (`invalid_params`) that names what to correct."""
+    declared = schema.get("properties", {})
+    faults = [
+        (name[:64], f"'{name[:64]}' is not a parameter.{near_miss(name[:64], declared)}")
+        for name in islice((name for name in params if name not in declared), _MOST_REPORTED)
+    ]
+    faults += [
+        (n, f"{n}: the text is not valid Unicode.") for n in declared if not _is_unicode(params.get(n))
+    ]
+    if not faults:
+        errors = _validator(exact_json.dumps(schema)).iter_errors(params)
+        faults = [_fault(error) for error in islice(errors, _MOST_REPORTED)]
+    if faults:
+        raise ProbeError(
+            f"Correct the parameters and call again. {' '.join(message for _, message in faults)}",
+            code="invalid_params",
+            details={"params": list(dict.fromkeys(name for name, _ in faults if name))},
+        )
+
+
+def _fault(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
+    path = [str(step) for step in error.instance_path]
+    if not path:
+        return getattr(error.kind, "property", ""), f"{error.message}."
+    return path[0], f"{'.'.join(path)}: {error.message}."
+
+
+def _is_unicode(value: Any) -> bool:
+    """A lone surrogate has no UTF-8 form, so it could not be sent as it was approved."""
+    if isinstance(value, dict):
+        return all(map(_is_unicode, [*value, *value.values()]))
+    if isinstance(value, list):
+        return all(map(_is_unicode, value))
+    return not isinstance(value, str) or value.encode(errors="ignore").decode() == value

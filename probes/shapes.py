@@ -1,0 +1,69 @@
+"""The base of every piece of typed configuration: unknown keys are refused, with the near miss."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+KeyPath = tuple[str | int, ...]
+
+
+class ShapeError(ValueError):
+    """A fault at `path`, counted from the thing being validated."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.message = message
+        self.path: KeyPath = path
+
+
+def near_miss(word: Any, choices: Iterable[str], *, cutoff: float = 0.6) -> str:
+    by_lower = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(str(word).lower(), by_lower, n=1, cutoff=cutoff)
+    return f" Did you mean '{by_lower[matches[0]]}'?" if matches else ""
+
+
+class Shape(BaseModel):
+    # Inputs are hidden because a rejected value may be a secret.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data:
+            if key not in known:
+                hint = near_miss(key, known) or f" The keys here are: {', '.join(known)}."
+                raise ShapeError(f"unknown key.{hint}", key)
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMore = BeforeValidator(_as_list)
+Names = Annotated[list[str], OneOrMore]
+
+
+def faults_of(error: ValidationError) -> list[ShapeError]:
+    faults = []
+    for item in error.errors():
+        path, context, message = item["loc"], item.get("ctx", {}), item["msg"]
+        cause = context.get("error")
+        if isinstance(cause, ShapeError):
+            path, message = (*path, *cause.path), cause.message
+        elif cause is not None:
+            message = str(cause)
+        elif item["type"] == "missing":
+            message = "this key is required"
+        elif item["type"] in ("model_type", "dict_type", "model_attributes_type"):
+            message = "expected a mapping of keys to values"
+        elif item["type"] == "literal_error":
+            choices = context["expected"].split("'")[1::2]
+            message = f"must be {context['expected']}.{near_miss(item['input'], choices)}"
+        faults.append(ShapeError(message, *path))
+    return faults
