@@ -1,0 +1,37 @@
+"""The rules of a vote. The caller holds the lock on whatever the approval belongs to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from approvals.models import Approval, Review
+
+
+@dataclass(frozen=True)
+class Objection:
+    message: str
+    stale: bool = False  # as opposed to not being this person's to decide
+
+
+def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection | None:
+    if not approval.eligible().filter(pk=reviewer.pk).exists():
+        if approval.is_confirmation:
+            return Objection("Only the person who asked can confirm this request.")
+        if reviewer.pk == approval.requester_id:
+            return Objection("You cannot approve your own request.")
+        return Objection("You are not an approver of this request.")
+    if approval.status != Approval.Status.PENDING:
+        return Objection(f"This request is already {approval.status}.", stale=True)
+    if digest != approval.digest:
+        return Objection("This request has changed since you opened it. Read it again.", stale=True)
+    if approval.reviews.filter(reviewer=reviewer, digest=digest).exists():
+        return Objection("You have already voted on this request.", stale=True)
+    return None
+
+
+def vote(approval: Approval, *, reviewer: Any, decision: Review.Decision, comment: str) -> None:
+    """One denial decides. Approvals add up to the quorum."""
+    approval.reviews.create(reviewer=reviewer, decision=decision, digest=approval.digest, comment=comment)
+    if decision == Review.Decision.DENY:
+        approval.close(Approval.Status.REJECTED)
+    elif approval.votes() >= approval.quorum:
+        approval.close(Approval.Status.APPROVED)

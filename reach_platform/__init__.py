@@ -1,0 +1,1 @@
+"""Agent-Reach: the gateway, its doors and its configuration."""

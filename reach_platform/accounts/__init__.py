@@ -1,0 +1,1 @@
+"""Users, departments, agents, keys and sessions."""

@@ -1,0 +1,110 @@
+"""Keys and session tokens: made here, stored hashed, and recognised here."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit.chain import record
+from audit.models import Kind
+from probes.units import seconds
+from reach_platform.accounts import grants
+from reach_platform.accounts.models import Key, Session, User
+
+_PERSONAL, _AGENT, _SESSION = "reach_pk_", "reach_ak_", "reach_st_"
+
+
+class Refused(Exception):
+    """The message says why, in words that the caller may see."""
+
+
+def _hashed(token: str) -> str:
+    # A fast hash is enough: a token has 256 random bits.
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def mint(key: Key) -> str:
+    """Give an unsaved key its token, which is returned this once."""
+    key.prefix = (_PERSONAL if key.user_id else _AGENT) + secrets.token_hex(5)
+    token = f"{key.prefix}_{secrets.token_urlsafe(32)}"
+    key.token_hash = _hashed(token)
+    return token
+
+
+def fault_of(key: Key, user: User | None) -> str | None:
+    """Why this agent may no longer act for this user. Expiry is left out: a waiting call outlives it."""
+    if key.revoked_at:
+        return "The key was revoked."
+    if not key.agent.is_active:
+        return f"The agent {key.agent.slug} is disabled."
+    if user and not user.is_active:
+        return f"The user {user.username} is disabled."
+    return None
+
+
+def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
+    """A session for a personal key or a session token; the key itself for an agent key."""
+    token_hash, now = _hashed(token), timezone.now()
+    sessions = Session.objects.select_related("key__agent", "user__department")
+    if token.startswith(_SESSION):
+        session = sessions.filter(token_hash=token_hash).first()
+    elif token.startswith(_PERSONAL):
+        session = sessions.filter(key__token_hash=token_hash, expires_at__gt=now).first()
+    else:
+        session = None
+    key = session.key if session else Key.objects.filter(token_hash=token_hash).first()
+    if key is None:
+        raise Refused("This key or session token is not known.")
+
+    user = session.user if session else key.user
+    if fault := fault_of(key, user) or ("The key has expired." if key.status == "expired" else None):
+        _record_refusal(key, user.username if user else "", fault)
+        raise Refused(fault)
+    if session is None:
+        return _open(key, user, client_ip=client_ip, token_hash=None) if user else key
+    if session.expires_at <= now:
+        raise Refused("The session has ended. Open a new one.")
+    session.agent = key.agent
+    return session
+
+
+def open_session(*, key: Key, username: str, client_ip: str | None) -> tuple[Session, str]:
+    user = User.objects.filter(username=username, is_active=True).first()
+    if user is None or not grants.acts_for(key.agent, user):
+        # One answer for both, so that a key cannot be used to list people.
+        fault = (
+            f"The agent {key.agent.slug} may not act for that user. An administrator sets this in `acts_for`."
+        )
+        _record_refusal(key, username, fault)
+        raise Refused(fault)
+    token = _SESSION + secrets.token_urlsafe(32)
+    return _open(key, user, client_ip=client_ip, token_hash=_hashed(token)), token
+
+
+def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None) -> Session:
+    expires_at = timezone.now() + timedelta(seconds=seconds(key.agent.session_ttl))
+    with transaction.atomic():
+        session = Session.objects.create(
+            key=key,
+            agent=key.agent,
+            user=user,
+            client_ip=client_ip,
+            token_hash=token_hash,
+            expires_at=min(expires_at, key.expires_at or expires_at),
+        )
+        body = {"session": str(session.id), "key": key.prefix, "client_ip": client_ip}
+        record(
+            Kind.SESSION_OPENED,
+            body,
+            actor=f"agent:{key.agent.slug}",
+            agent=key.agent.slug,
+            user=user.username,
+        )
+    return session
+
+
+def _record_refusal(key: Key, username: str, reason: str) -> None:
+    body = {"key": key.prefix, "reason": reason}
+    record(Kind.ACCESS_REFUSED, body, actor=f"agent:{key.agent.slug}", agent=key.agent.slug, user=username)

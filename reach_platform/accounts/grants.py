@@ -1,0 +1,100 @@
+"""Reading and writing guardian's grants as `user:NAME`, `group:NAME` and `department:NAME`.
+
+guardian's own `has_perm` is not used: it passes superusers and costs several queries.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib.auth.models import Group, Permission
+from django.contrib.contenttypes.models import ContentType
+from django.db.models import Exists, OuterRef, Q
+
+from probes.models import Action, Probe
+from probes.shapes import near_miss
+from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
+
+DEPARTMENT_HEAD = "department-head"
+_FORMS = ("user", "group", "department")
+Guarded = Agent | Probe | Action
+
+
+def parse_principal(text: str) -> str:
+    form, colon, name = (part.strip() for part in text.replace("：", ":").partition(":"))
+    if not colon or not name or form.lower() not in _FORMS:
+        hint = near_miss(form, _FORMS) if colon else f" Did you mean 'group:{form}'?"
+        raise ValueError(f"expected user:NAME, group:NAME or department:NAME.{hint}")
+    if len(name) > 120 or re.search(r"[:\x00-\x1f]", name):
+        raise ValueError("a name has at most 120 characters, and no colon")
+    return f"{form.lower()}:{name}"
+
+
+def parse_approver(text: str) -> str:
+    if text.strip().lower().replace("_", "-").replace(" ", "-") == DEPARTMENT_HEAD:
+        return DEPARTMENT_HEAD
+    if ":" not in text and (hint := near_miss(text, [DEPARTMENT_HEAD])):
+        raise ValueError(f"this is not a kind of approver.{hint}")
+    return parse_principal(text)
+
+
+def label(holder: User | Group) -> str:
+    if isinstance(holder, User):
+        return f"user:{holder.username}"
+    return holder.name if holder.name.startswith(DEPARTMENT_PREFIX) else f"group:{holder.name}"
+
+
+def resolve(principal: str) -> User | Group:
+    """Creates what is missing, so that a manifest can be applied before its people are added."""
+    form, _, name = principal.partition(":")
+    if form == "user":
+        waiting = {"is_active": False, "is_placeholder": True, "password": "!"}
+        return User.objects.get_or_create(username=name, defaults=waiting)[0]
+    if form == "department":
+        return Department.objects.get_or_create(name=name)[0].group
+    return Group.objects.get_or_create(name=name)[0]
+
+
+def _codename(target: Guarded | type[Guarded], verb: str) -> str:
+    return f"{verb}_{target._meta.model_name}"
+
+
+def holders(target: Guarded, verb: str) -> tuple[list[User], list[Group]]:
+    matching = Q(permission__codename=_codename(target, verb))
+    return (
+        [grant.user for grant in target.user_grants.filter(matching).select_related("user")],
+        [grant.group for grant in target.group_grants.filter(matching).select_related("group")],
+    )
+
+
+def principals(target: Guarded, verb: str) -> list[str]:
+    users, groups = holders(target, verb)
+    return sorted(label(holder) for holder in [*users, *groups])
+
+
+def set_principals(target: Guarded, verb: str, wanted: Iterable[str]) -> None:
+    current = set(principals(target, verb))
+    for principal in sorted(current ^ set(wanted)):
+        permission = Permission.objects.get(
+            content_type=ContentType.objects.get_for_model(target), codename=_codename(target, verb)
+        )
+        holder = resolve(principal)
+        rows: Any = target.user_grants if isinstance(holder, User) else target.group_grants
+        grant = {"permission": permission, "user" if isinstance(holder, User) else "group": holder}
+        if principal in current:
+            rows.filter(**grant).delete()
+        else:
+            rows.create(**grant)
+
+
+def held_by(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
+    """A condition for an outer query whose `on` column points at a `model`."""
+    matching = Q(content_object=OuterRef(on), permission__codename=_codename(model, verb))
+    by_user, by_group = (getattr(model, name).field.model.objects for name in ("user_grants", "group_grants"))
+    return Q(Exists(by_user.filter(matching, user=user))) | Q(
+        Exists(by_group.filter(matching, group__user=user))
+    )
+
+
+def acts_for(agent: Agent, user: User) -> bool:
+    return Agent.objects.filter(held_by(user, Agent, "use"), pk=agent.pk).exists()

@@ -1,0 +1,145 @@
+import uuid
+from typing import Any
+
+from django.contrib.auth.models import AbstractUser, Group
+from django.db import models
+from django.utils import timezone
+from simple_history import register
+
+from audit.actors import Attributed, history
+from probes.configured import Configured, GroupGrant, UserGrant
+from probes.models import Probe
+
+# A department is a group under this prefix, so `group:sales` never admits the sales department.
+DEPARTMENT_PREFIX = "department:"
+
+register(Group, app=__package__, bases=[Attributed])
+
+
+class Department(models.Model):
+    name = models.CharField(max_length=120, unique=True)
+    group = models.OneToOneField(Group, on_delete=models.PROTECT, editable=False, related_name="department")
+    head = models.ForeignKey("User", null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
+    history = history()
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        group = self.group if self.group_id else Group()
+        if group.name != DEPARTMENT_PREFIX + self.name:
+            group.name = DEPARTMENT_PREFIX + self.name
+            group.save()
+        self.group = group
+        super().save(*args, **kwargs)
+
+
+class User(AbstractUser):
+    # Everyone may sign in to the admin; what they see there depends on their role.
+    is_staff = models.BooleanField(default=True, editable=False)
+    is_auditor = models.BooleanField("auditor", default=False, help_text="Reads everything, changes nothing.")
+    is_placeholder = models.BooleanField(
+        default=False, editable=False, help_text="Named in a grant, but not added yet."
+    )
+    department = models.ForeignKey(
+        Department, null=True, blank=True, on_delete=models.PROTECT, related_name="members"
+    )
+    history = history(excluded_fields=["password", "last_login"], m2m_fields=["groups"])
+
+    class Meta:
+        ordering = ["username"]
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        signing_in = set(kwargs.get("update_fields") or ()) == {"last_login"}
+        if signing_in:
+            self.skip_history_when_saving = True
+        super().save(*args, **kwargs)
+        if signing_in:
+            del self.skip_history_when_saving
+        else:
+            self.join_department()
+
+    def join_department(self) -> None:
+        own = [self.department.group] if self.department else []
+        current = list(self.groups.filter(department__isnull=False))
+        if current != own:
+            self.groups.remove(*current)
+            self.groups.add(*own)
+
+    @property
+    def sees_everything(self) -> bool:
+        return self.is_superuser or self.is_auditor
+
+
+class Agent(Configured):
+    slug = models.CharField("id", max_length=64, unique=True)
+    display_name = models.CharField(max_length=200, blank=True)
+    runtime = models.CharField(max_length=32, blank=True, help_text="The default tool dialect.")
+    session_ttl = models.CharField(max_length=32, default="30m")
+    is_active = models.BooleanField("active", default=True)
+    probes = models.ManyToManyField(Probe, blank=True, related_name="agents")
+    history = history(excluded_fields=["applied"], m2m_fields=[probes])
+
+    class Meta:
+        ordering = ["slug"]
+        permissions = [("use_agent", "May be acted for by it")]
+
+    def __str__(self) -> str:
+        return self.display_name or self.slug
+
+
+class AgentUserGrant(UserGrant):
+    content_object = models.ForeignKey(Agent, on_delete=models.CASCADE, related_name="user_grants")
+
+
+class AgentGroupGrant(GroupGrant):
+    content_object = models.ForeignKey(Agent, on_delete=models.CASCADE, related_name="group_grants")
+
+
+class Key(models.Model):
+    """A personal key has a user. An agent key has none, and can only open sessions."""
+
+    prefix = models.CharField("id", max_length=32, unique=True, editable=False)
+    token_hash = models.CharField(max_length=64, unique=True, editable=False)
+    agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="keys")
+    user = models.ForeignKey(User, null=True, blank=True, on_delete=models.PROTECT, related_name="keys")
+    pilot = models.BooleanField(default=False, help_text="May also reach probes whose exposure is `pilot`.")
+    created_at = models.DateTimeField("created", default=timezone.now, editable=False)
+    expires_at = models.DateTimeField("expires", null=True, blank=True)
+    revoked_at = models.DateTimeField("revoked", null=True, blank=True, editable=False)
+    history = history(excluded_fields=["token_hash"])
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.prefix
+
+    @property
+    def status(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+
+
+class Session(models.Model):
+    """One agent acting for one user. A personal key's session has no token of its own."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    token_hash = models.CharField(max_length=64, unique=True, null=True, editable=False)
+    key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="sessions")
+    agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="sessions")
+    user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="sessions")
+    client_ip = models.GenericIPAddressField(null=True, blank=True)
+    created_at = models.DateTimeField("opened", default=timezone.now)
+    expires_at = models.DateTimeField("expires")
+
+    class Meta:
+        ordering = ["-created_at"]
+        indexes = [models.Index(fields=["key", "expires_at"])]
+
+    def __str__(self) -> str:
+        return f"{self.agent} for {self.user}"

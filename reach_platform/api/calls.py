@@ -1,0 +1,122 @@
+import re
+from uuid import UUID
+
+from django.db.models import Q
+from drf_spectacular.utils import OpenApiParameter, PolymorphicProxySerializer, extend_schema
+from rest_framework.exceptions import NotFound, ValidationError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from audit.actors import Actor
+from reach_platform.api import shapes
+from reach_platform.api.authentication import AgentView
+from reach_platform.api.errors import refusal, status_of
+from reach_platform.gateway import reviews, waiting
+from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.presenting import call_as_json
+from reach_platform.gateway.problems import Problem
+from reach_platform.gateway.submission import Ask, dry_run, submit
+
+PAGE_SIZE = 50
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_NO_SUCH_CALL = "There is no such call for this agent and user."
+
+
+def _either(name: str, *alternatives: type[shapes.Shape]) -> PolymorphicProxySerializer:
+    return PolymorphicProxySerializer(name, list(alternatives), resource_type_field_name=None)
+
+
+def _headers(request: Request) -> dict[str, str]:
+    key = request.headers.get("Idempotency-Key", "").strip().strip('"')
+    if len(key) > 255:
+        raise ValidationError({"Idempotency-Key": ["Must be at most 255 characters."]})
+    parent = _TRACEPARENT.fullmatch(request.headers.get("traceparent", "").strip())
+    return {"idempotency_key": key} | ({"trace_id": parent[1]} if parent else {})
+
+
+def _http_status(call: Call) -> int:
+    if call.status in UNFINISHED:
+        return 202
+    return 200 if call.status == Status.SUCCEEDED else status_of(call.error["code"])
+
+
+class CallsView(AgentView):
+    @extend_schema(
+        operation_id="create_call",
+        summary="Ask to run an action",
+        request=shapes.CallRequest,
+        parameters=[
+            OpenApiParameter(
+                "Idempotency-Key", location="header", description="Repeating it returns the same call."
+            ),
+            OpenApiParameter("traceparent", location="header", description="W3C trace context."),
+        ],
+        responses={
+            200: _either("CallOrDryRun", shapes.CallAnswer, shapes.DryRunAnswer),
+            202: shapes.CallAnswer,
+            "default": shapes.Refusal,
+        },
+    )
+    def post(self, request: Request) -> Response:
+        session, body = self.session, shapes.CallRequest.read(request.data)
+        only_checking = body.pop("dry_run", False)
+        ask = Ask(session=session, **{"params": {}} | body | _headers(request))
+        answer = dry_run(ask) if only_checking else submit(ask)
+        if isinstance(answer, Problem):
+            return refusal(answer)
+        if isinstance(answer, Call):
+            return Response(call_as_json(answer), status=_http_status(answer))
+        return Response({"decision": answer.outcome, "error": answer.problem and answer.problem.as_json()})
+
+    @extend_schema(
+        operation_id="list_calls",
+        summary="List this agent's calls for this user, newest first",
+        parameters=[shapes.CallsQuery],
+        responses={200: shapes.Calls, "default": shapes.Refusal},
+    )
+    def get(self, request: Request) -> Response:
+        own = Call.objects.of_session(self.trusted_session)
+        query, calls = shapes.CallsQuery.read(request.query_params), own.order_by("-created_at", "-id")
+        if "status" in query:
+            calls = calls.filter(status=query["status"])
+        if "updated_since" in query:
+            calls = calls.filter(updated_at__gte=query["updated_since"])
+        if "cursor" in query:
+            if (last := own.filter(pk=query["cursor"]).first()) is None:
+                raise ValidationError({"cursor": ["This is not the `next` of an earlier page."]})
+            calls = calls.filter(
+                Q(created_at__lt=last.created_at) | Q(created_at=last.created_at, id__lt=last.id)
+            )
+        size = query.get("limit", PAGE_SIZE)
+        page = list(calls[: size + 1])
+        following = str(page[size - 1].id) if len(page) > size else None
+        return Response({"calls": [call_as_json(call) for call in page[:size]], "next": following})
+
+
+class CallView(AgentView):
+    @extend_schema(
+        operation_id="get_call",
+        summary="Fetch a call, optionally waiting for it to end",
+        parameters=[shapes.CallQuery],
+        responses={200: shapes.CallAnswer, "default": shapes.Refusal},
+    )
+    def get(self, request: Request, id: UUID) -> Response:
+        call = waiting.fetch(self.trusted_session, id, **shapes.CallQuery.read(request.query_params))
+        if call is None:
+            raise NotFound(_NO_SUCH_CALL)
+        return Response(call_as_json(call))
+
+
+class CancelView(AgentView):
+    @extend_schema(
+        operation_id="cancel_call",
+        summary="Cancel a call that has not started",
+        request=None,
+        responses={200: shapes.CallAnswer, "default": shapes.Refusal},
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        session = self.trusted_session
+        if not Call.objects.of_session(session).filter(pk=id).exists():
+            raise NotFound(_NO_SUCH_CALL)
+        answer = reviews.cancel(call_id=id, actor=Actor(f"agent:{session.agent.slug}"))
+        return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))

@@ -1,0 +1,30 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import PermissionDenied
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from reach_platform.accounts import credentials
+from reach_platform.accounts.models import Key
+from reach_platform.api import shapes
+from reach_platform.api.authentication import AgentView, client_ip
+from reach_platform.gateway.presenting import timestamp
+
+
+class SessionsView(AgentView):
+    @extend_schema(
+        operation_id="open_session",
+        summary="Open a session for a user, with an agent key",
+        request=shapes.SessionRequest,
+        responses={201: shapes.SessionAnswer, "default": shapes.Refusal},
+    )
+    def post(self, request: Request) -> Response:
+        if not isinstance(request.auth, Key):
+            raise PermissionDenied("Only an agent key opens sessions. A personal key is used directly.")
+        body = shapes.SessionRequest.read(request.data)
+        try:
+            session, token = credentials.open_session(
+                key=request.auth, username=body["user"], client_ip=body.get("client_ip") or client_ip(request)
+            )
+        except credentials.Refused as refused:
+            raise PermissionDenied(str(refused)) from None
+        return Response({"token": token, "expires_at": timestamp(session.expires_at)}, status=201)

@@ -1,0 +1,13 @@
+from django.urls import path, re_path
+
+from reach_platform.api import calls, errors, reviews, sessions, tools
+
+urlpatterns = [
+    path("v1/sessions", sessions.SessionsView.as_view()),
+    path("v1/tools", tools.ToolsView.as_view()),
+    path("v1/calls", calls.CallsView.as_view()),
+    path("v1/calls/<uuid:id>", calls.CallView.as_view()),
+    path("v1/calls/<uuid:id>/cancel", calls.CancelView.as_view()),
+    path("v1/approvals/<uuid:id>/reviews", reviews.ReviewsView.as_view()),
+    re_path("^v1/", errors.no_such_route),
+]

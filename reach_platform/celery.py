@@ -1,0 +1,43 @@
+"""The Celery application. Messages carry only ids: the call row is the queue's truth."""
+
+import os
+
+from celery import Celery
+from django.conf import settings
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "reach_platform.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+
+SWEEP_SECONDS = 5
+SIGN_SECONDS = 60
+
+app = Celery("reach", include=["reach_platform.gateway.tasks"])
+app.conf.update(
+    task_ignore_result=True,
+    task_default_queue="reach",
+    task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    worker_pool="threads",
+    worker_concurrency=32,
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_redirect_stdouts=False,
+    beat_scheduler="celery.beat:Scheduler",  # in memory: every task is safe to run early or twice
+    beat_schedule={
+        name: {"task": name, "schedule": period, "options": {"expires": period}}
+        for name, period in {"reach.sweep": SWEEP_SECONDS, "reach.sign_head": SIGN_SECONDS}.items()
+    },
+)
+if settings.REACH_BROKER_URL:
+    app.conf.update(
+        broker_url=settings.REACH_BROKER_URL,
+        broker_transport_options={"socket_connect_timeout": 2},
+    )
+else:
+    app.conf.update(
+        broker_url="memory://",
+        broker_transport="reach_platform.file_broker:Transport",
+        broker_transport_options={"folder": settings.REACH_HOME.state / "queue", "polling_interval": 0.05},
+    )

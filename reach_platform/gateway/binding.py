@@ -1,0 +1,49 @@
+"""What an approval agrees to, and whether that still holds."""
+
+from typing import Any
+
+from agent_reach import exact_json
+from audit.signing import is_signed, sign
+from probes.models import Action
+from reach_platform.gateway import catalogue
+from reach_platform.gateway.checks import Decision, decide
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.problems import Code, Problem
+
+
+def _terms(call: Call, action: Action) -> str:
+    # The contents as well as the revisions, so that a change made by SQL counts too.
+    probe = action.probe
+    terms: list[Any] = [str(call.id), call.agent_id, call.user_id, call.params, action.pk]
+    terms += [action.revision, action.definition, probe.revision, probe.type, probe.config]
+    return exact_json.canonical(terms)
+
+
+def digest_of(call: Call, action: Action) -> str:
+    """Keyed, so that it can be shown without giving away sensitive parameters."""
+    return sign("approval", _terms(call, action))
+
+
+def still_binds(call: Call, action: Action) -> bool:
+    return call.approval is None or is_signed("approval", _terms(call, action), call.approval.digest)
+
+
+def recheck(call: Call) -> Decision:
+    """Every check again, on today's configuration. Only the session may have ended."""
+    listing = catalogue.find(call.agent, call.user, call.action_name)
+    decision = Decision(
+        call.key, call.user, listing or catalogue.Listing(call.action, False, 0), call.params, call.utterance
+    )
+    if listing is None:
+        message = f"{call.action_name} is no longer available to the agent {call.agent.slug}."
+        decision.conclude("permission", Problem(Code.PERMISSION_DENIED, message))
+    elif not decide(decision).problem and call.approval:
+        changed = Problem(
+            Code.STALE_APPROVAL,
+            f"The configuration of {call.probe.slug} or {call.action_name} has changed since this was asked, "
+            "so the request is void. Ask again if it is still wanted.",
+        )
+        decision.conclude(
+            "approval", "same call, same revision" if still_binds(call, listing.action) else changed
+        )
+    return decision

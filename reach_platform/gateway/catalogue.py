@@ -1,0 +1,71 @@
+"""Which actions an agent can name, and which of them its user may call."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet, Subquery
+
+from audit.models import Event, Kind
+from probes.models import Action, Level, Probe
+from probes.units import format_duration, format_size
+from reach_platform.accounts import grants
+from reach_platform.accounts.models import Agent, User
+
+ACTION_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_WAITS = {
+    Level.CONFIRM: "Waits for the user to confirm it, signed in, before it runs.",
+    Level.APPROVE: "Waits for another person's approval before it runs.",
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    action: Action
+    granted: bool
+    revision: int  # the number of the audit event that last changed any configuration
+
+
+def _listed(agent: Agent, user: User) -> QuerySet[Any]:
+    """One query, so that the action, its grants and the revision are read at the same moment."""
+    own = Q(own_allow=True) & grants.held_by(user, Action, "call")
+    inherited = Q(own_allow=False) & grants.held_by(user, Probe, "call", on="probe")
+    last_change = Event.objects.filter(kind=Kind.CONFIG_CHANGED).order_by("-seq").values("seq")[:1]
+    return (
+        Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent)
+        .select_related("probe")
+        .defer("applied", "probe__applied")
+        .annotate(granted=ExpressionWrapper(own | inherited, BooleanField()), seen=Subquery(last_change))
+    )
+
+
+def find(agent: Agent, user: User, name: str) -> Listing | None:
+    action = _listed(agent, user).filter(name=name).first() if ACTION_NAME.fullmatch(name) else None
+    return action and Listing(action, action.granted, action.seen or 0)
+
+
+def granted(agent: Agent, user: User) -> list[Action]:
+    return list(_listed(agent, user).filter(granted=True))
+
+
+def as_tool(action: Action) -> dict[str, Any]:
+    kind = action.probe.kind
+    bounds = (
+        f"Answers within {format_duration(action.timeout_seconds)}, up to {format_size(action.result_limit)}."
+    )
+    sentences = [
+        action.description or action.title,
+        *kind.limits(kind.definition(action.definition)),
+        _WAITS.get(Level(action.level), ""),
+        bounds,
+    ]
+    return {
+        "name": action.name,
+        "title": action.title or action.name,
+        "description": " ".join(filter(None, sentences)),
+        "parameters": {"properties": {}} | action.parameters | {"additionalProperties": False},
+        "effect": action.effect,
+        "risk": action.risk,
+        "auth_level": action.level,
+        "cost": action.cost or {},
+    }

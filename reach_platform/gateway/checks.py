@@ -1,0 +1,165 @@
+"""The checks on a call, in order. The first denial ends them, and a check that raises denies."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import DatabaseError
+
+from agent_reach import ProbeError
+from probes.models import Action, Level, Probe
+from probes.parameters import validate_params
+from reach_platform.accounts import credentials, grants
+from reach_platform.accounts.models import Key, User
+from reach_platform.gateway.audience import Audience, audience_for
+from reach_platform.gateway.catalogue import Listing
+from reach_platform.gateway.problems import Code, Problem
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Decision:
+    """What was asked, and what the checks have found so far."""
+
+    key: Key
+    user: User
+    listing: Listing
+    params: dict[str, Any]
+    utterance: str = ""
+
+    verdicts: list[dict[str, Any]] = field(default_factory=list)
+    problem: Problem | None = None
+    target: str = ""
+    audience: Audience | None = None  # set when people must agree first
+    stack: str = ""
+
+    @property
+    def action(self) -> Action:
+        return self.listing.action
+
+    @property
+    def outcome(self) -> str:
+        return "deny" if self.problem else "pending_approval" if self.audience else "allow"
+
+    def conclude(self, check: str, finding: str | Problem) -> None:
+        denied = isinstance(finding, Problem)
+        if isinstance(finding, Problem):
+            self.problem, finding = finding, finding.code  # the words are in the event's `error`
+        verdict = "deny" if denied else "hold" if check == "auth level" and self.audience else "pass"
+        self.verdicts.append(
+            {"check": check, "verdict": verdict, "reason": str(finding), "revision": self.listing.revision}
+        )
+
+    def as_body(self) -> dict[str, Any]:
+        action = self.action
+        override = {"override_reason": action.setting("override_reason")} if action.overrides else {}
+        return {
+            "checks": self.verdicts,
+            "target": self.target,
+            "probe_revision": action.probe.revision,
+            "action_revision": action.revision,
+            "permission_mode": action.setting("permission_mode"),
+            "stack": self.stack,
+        } | override
+
+
+def identity_problem(key: Key, user: User) -> Problem | None:
+    if fault := credentials.fault_of(key, user):
+        return Problem(Code.PERMISSION_DENIED, fault)
+    if key.user_id is None and not grants.acts_for(key.agent, user):
+        return Problem(
+            Code.PERMISSION_DENIED, f"The agent {key.agent.slug} may no longer act for {user.username}."
+        )
+    return None
+
+
+def exposure_problem(probe: Probe, key: Key) -> Problem | None:
+    if probe.exposure == Probe.Exposure.CLOSED:
+        return Problem(
+            Code.POLICY_DENIED, f"The probe {probe.slug} is closed. Tell the user it is unavailable."
+        )
+    if probe.exposure == Probe.Exposure.PILOT and not key.pilot:
+        return Problem(Code.POLICY_DENIED, f"The probe {probe.slug} is open to pilot sessions only.")
+    return None
+
+
+def _identity(decision: Decision) -> str | Problem:
+    key, user = decision.key, decision.user
+    basis = "by personal key" if key.user_id else "under acts_for"
+    return identity_problem(key, user) or f"{key.agent.slug} acts for {user.username} {basis}"
+
+
+def _permission(decision: Decision) -> str | Problem:
+    action, name = decision.action, decision.user.username
+    if not decision.listing.granted:
+        message = f"{name} is not allowed to call {action.name}. Tell the user to ask an administrator."
+        return Problem(Code.PERMISSION_DENIED, message)
+    allowed = f"the agent lists {action.probe.slug}, and {name} is granted {action.name}"
+    return exposure_problem(action.probe, decision.key) or allowed
+
+
+def _parameters(decision: Decision) -> str | Problem:
+    validate_params(decision.action.parameters, decision.params)
+    if decision.action.require_utterance and not decision.utterance.strip():
+        message = "This action needs the user's own words. Call again with them in `utterance`."
+        return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
+    return "they fit the schema"
+
+
+def _boundary(decision: Decision) -> str | Problem:
+    probe = decision.action.probe
+    decision.target = decision.action.address(decision.params)
+    if probe.missing_secrets():
+        message = f"The probe {probe.slug} lacks a credential. Tell the user to ask an administrator."
+        return Problem(Code.MISSING_CREDENTIAL, message)
+    return f"within the bounds of {probe.slug}"
+
+
+def _auth_level(decision: Decision) -> str | Problem:
+    if decision.action.level == Level.IMMEDIATE:
+        return "level 1 runs at once"
+    audience = audience_for(decision.action, decision.user)
+    if (able := audience.able(decision.user)) < audience.quorum:
+        return Problem(
+            Code.POLICY_DENIED,
+            f"Nobody is able to approve this: it needs {audience.quorum} approver(s) besides the requester, "
+            f"and there are {able}. Tell the user to ask an administrator to name approvers.",
+            {"reason": "no_approver"},
+        )
+    decision.audience = audience
+    if audience.is_confirmation:
+        return "level 2 needs the requester's confirmation"
+    return f"level 3 needs {audience.quorum} approval(s) from {', '.join(audience.labels())}"
+
+
+# Permission comes before parameters, so that errors do not describe an action to someone without it.
+CHECKS: dict[str, Callable[[Decision], str | Problem]] = {
+    "identity": _identity,
+    "permission": _permission,
+    "parameters": _parameters,
+    "boundary": _boundary,
+    "auth level": _auth_level,
+}
+
+
+def decide(decision: Decision) -> Decision:
+    for name, check in CHECKS.items():
+        try:
+            finding = check(decision)
+        except ProbeError as error:
+            finding = Problem.of(error)
+        except DatabaseError:
+            raise
+        except Exception as error:
+            logger.error("The %s check on %s raised %s.", name, decision.action.name, type(error).__name__)
+            decision.stack = traceback.format_exc()
+            finding = Problem(
+                Code.POLICY_DENIED, f"The {name} check could not be made. Tell an administrator."
+            )
+        decision.conclude(name, finding)
+        if decision.problem:
+            break
+    return decision

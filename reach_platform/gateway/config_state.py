@@ -1,0 +1,110 @@
+"""A configured row as one flat mapping, which is what gets compared, merged and logged."""
+
+from typing import Any
+
+from django.db.models import Model
+
+from audit.signing import sign
+from probes.configured import BOOKKEEPING
+from probes.models import Action, Probe
+from reach_platform.accounts import grants
+from reach_platform.accounts.models import Agent, User
+
+State = dict[str, Any]
+
+CONFIG, SECRET = "config.", "secret."
+# Sets of names: changes to them merge one name at a time.
+SETS = ("allow", "approvers", "acts_for", "probes")
+_HIDDEN = {
+    "id",
+    "revision",
+    "last_login",
+    "date_joined",
+    "created_at",
+    "token_hash",
+    "is_staff",
+    *BOOKKEEPING,
+}
+_DERIVED = {"config", "own_allow", "own_approvers", "department_head_approves", "password", "group"}
+
+
+def secret_mark(value: str) -> str:
+    """Shows that a secret changed, without showing it."""
+    return sign("secret", value)
+
+
+def _columns(row: Model) -> list[str]:
+    return [field.name for field in row._meta.fields if field.name not in _HIDDEN | _DERIVED]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Model):
+        return getattr(value, "slug", None) or str(value)
+    return value.isoformat() if hasattr(value, "isoformat") else value
+
+
+def columns_of(row: Model) -> State:
+    state = {name: _plain(getattr(row, name)) for name in _columns(row)}
+    if isinstance(row, Probe):
+        state |= {CONFIG + key: value for key, value in row.config.items()}
+        state |= {SECRET + name: secret_mark(value) for name, value in row.secrets.items()}
+    return state
+
+
+def state_of(row: Model) -> State:
+    state = columns_of(row)
+    if isinstance(row, Probe | Action):
+        head = [grants.DEPARTMENT_HEAD] if row.department_head_approves else []
+        inherits_allow = isinstance(row, Action) and not row.own_allow
+        inherits_approvers = isinstance(row, Action) and not row.own_approvers
+        state["allow"] = None if inherits_allow else grants.principals(row, "call")
+        state["approvers"] = None if inherits_approvers else sorted(head + grants.principals(row, "approve"))
+    elif isinstance(row, Agent):
+        state["acts_for"] = grants.principals(row, "use")
+        state["probes"] = sorted(row.probes.values_list("slug", flat=True))
+    elif isinstance(row, User):
+        state["groups"] = sorted(row.groups.filter(department__isnull=True).values_list("name", flat=True))
+        state[SECRET + "password"] = secret_mark(row.password) if row.has_usable_password() else None
+    return state
+
+
+def save_state(row: Agent | Probe | Action, state: State) -> None:
+    """Save the keys that `state` has. Secrets and an action's probe are set on the row beforehand."""
+    for name in state.keys() & set(_columns(row)) - {"probe"}:
+        setattr(row, name, state[name])
+    if isinstance(row, Probe) and any(key.startswith(CONFIG) for key in state):
+        row.config = config_in(state)
+    if isinstance(row, Probe | Action) and "approvers" in state:
+        row.department_head_approves = grants.DEPARTMENT_HEAD in (state["approvers"] or ())
+    if isinstance(row, Action):
+        row.own_allow, row.own_approvers = state["allow"] is not None, state["approvers"] is not None
+    row.save()
+
+    for key, verb in {"allow": "call", "approvers": "approve", "acts_for": "use"}.items():
+        if key in state:
+            grants.set_principals(row, verb, set(state[key] or ()) - {grants.DEPARTMENT_HEAD})
+    if isinstance(row, Agent) and "probes" in state:
+        row.probes.set(Probe.objects.filter(slug__in=state["probes"]))
+
+
+def config_in(state: State) -> dict[str, Any]:
+    return {
+        key.removeprefix(CONFIG): v for key, v in state.items() if key.startswith(CONFIG) and v is not None
+    }
+
+
+def label_of(key: str) -> str:
+    return key.removeprefix(CONFIG).removeprefix(SECRET)
+
+
+def printable(key: str, value: Any) -> Any:
+    return "(a secret)" if key.startswith(SECRET) and value else value
+
+
+def differences(before: State, after: State) -> dict[str, dict[str, Any]]:
+    blank: tuple[Any, ...] = (None, "", [], {})
+    return {
+        label_of(key): {"from": printable(key, before.get(key)), "to": printable(key, after.get(key))}
+        for key in before | after
+        if before.get(key) != after.get(key) and (before or after[key] not in blank)
+    }

@@ -1,0 +1,114 @@
+"""Every change to configuration, from any door: one transaction, with history and audit events."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Model
+from django.utils import timezone
+
+from audit.actors import Actor, acting_as
+from audit.chain import record
+from audit.models import Kind
+from probes.models import Action, Probe
+from reach_platform.accounts import credentials
+from reach_platform.accounts.models import Agent, Key, User
+from reach_platform.gateway.config_state import SECRET, SETS, State, differences, label_of, state_of
+from reach_platform.gateway.reviews import readdress_waiting
+
+_LOCK = 0x52454143  # any number that no other user of the database takes
+
+
+@dataclass(frozen=True)
+class Change:
+    row: Model
+    created: bool
+    fields: dict[str, dict[str, Any]]
+
+    @property
+    def name(self) -> str:
+        return f"{self.row._meta.model_name} {getattr(self.row, 'slug', self.row)}"
+
+
+@dataclass
+class Changes:
+    made: list[Change] = field(default_factory=list)  # filled when the block ends
+    _watched: list[tuple[Model, State]] = field(default_factory=list)
+
+    def watch(self, row: Model) -> None:
+        """Call before saving the row."""
+        stored = _stored(row)
+        self._watched.append((row, state_of(stored) if stored else {}))
+
+    def record(self, actor: Actor) -> None:
+        for row, before in self._watched:
+            if (stored := _stored(row)) and (fields := differences(before, after := state_of(stored))):
+                _explain_in_history(stored, before, after)
+                self.made.append(Change(stored, not before, fields))
+        for change in self.made:
+            body = {
+                "object": change.name,
+                "change": "created" if change.created else "edited",
+                "changes": change.fields,
+            }
+            revision = {"revision": change.row.revision} if hasattr(change.row, "revision") else {}
+            record(Kind.CONFIG_CHANGED, body | revision, actor=actor.label, **_subjects(change.row))
+        if self.made:
+            transaction.on_commit(readdress_waiting, robust=True)
+
+
+@contextmanager
+def changing(actor: Actor) -> Iterator[Changes]:
+    with transaction.atomic(), acting_as(actor):
+        if connection.vendor == "postgresql":
+            connection.cursor().execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        changes = Changes()
+        yield changes
+        changes.record(actor)
+
+
+def _stored(row: Model) -> Model | None:
+    return type(row)._default_manager.filter(pk=row.pk).first() if row.pk else None
+
+
+def _explain_in_history(row: Any, before: State, after: State) -> None:
+    """Grants and secrets are not columns of the history table, so the reason names them."""
+    notes = [
+        f"{key}: {', '.join(after[key] or ()) or 'none'}" if key in SETS else f"{label_of(key)} changed"
+        for key in before | after
+        if (key in SETS or key.startswith(SECRET)) and (before.get(key) or None) != (after.get(key) or None)
+    ]
+    if notes and (latest := row.history.first()):
+        latest.history_change_reason = "; ".join(notes)
+        latest.save(update_fields=["history_change_reason"])
+
+
+def _subjects(row: Model) -> dict[str, str]:
+    if isinstance(row, Probe | Action):
+        return {"probe": (row.probe if isinstance(row, Action) else row).slug}
+    if isinstance(row, Key):
+        return {"agent": row.agent.slug, "user": row.user.username if row.user else ""}
+    return (
+        {"agent": row.slug}
+        if isinstance(row, Agent)
+        else {"user": row.username}
+        if isinstance(row, User)
+        else {}
+    )
+
+
+def issue_key(key: Key, *, actor: Actor) -> str:
+    with changing(actor) as changes:
+        changes.watch(key)
+        token = credentials.mint(key)
+        key.save()
+    return token
+
+
+def revoke_key(key: Key, *, actor: Actor) -> None:
+    with changing(actor) as changes:
+        changes.watch(key)
+        key.revoked_at = key.revoked_at or timezone.now()
+        key.save()

@@ -1,0 +1,104 @@
+"""Running a call that is stored as `running`, and storing what came of it."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.db import DatabaseError, connection, transaction
+from django.utils import timezone
+
+from audit.models import Event, Kind, Snapshot
+from probes.models import Action
+from probes.outbound import Outcome
+from probes.sandbox.process import GRACE
+from reach_platform.gateway import snapshots
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.sending import send
+from reach_platform.gateway.transitions import move, note
+
+logger = logging.getLogger(__name__)
+
+ACTOR = "gateway"
+_STORE_PAUSES = (0.2, 1.0, 2.0)
+
+
+def deadline_for(action: Action) -> datetime:
+    """When the sweep may take a call that is still `running` to be abandoned."""
+    reader = snapshots.reader_of(action)
+    steps = [action, reader, reader] if reader else [action]
+    return timezone.now() + timedelta(seconds=sum(step.timeout_seconds + GRACE for step in steps) + 1)
+
+
+def run(call: Call, *, recorded: Event) -> Call:
+    action = call.action
+    if action.snapshot and (error := snapshots.take(call, Snapshot.Stage.BEFORE)):
+        # The reader's own words stay out: the caller may have no grant for it.
+        status = {"status": error["details"]["status"]} if "status" in error["details"] else {}
+        message = "The write was not sent, because the data it would change could not be read first."
+        problem = Problem(
+            Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | status
+        )
+        move(call, Status.FAILED, actor=ACTOR, error=problem.as_json())
+        return call
+
+    outcome = send(call, action, call.params, recorded=recorded)
+    status, fields = _settled(call, outcome)
+    try:
+        if action.snapshot:
+            _persist(partial(_keep_answer, call, status, fields))
+            _persist(partial(snapshots.take, call, Snapshot.Stage.AFTER))
+        _persist(partial(_finish, call, status, fields, outcome.stack))
+    except DatabaseError:
+        if not call.write:
+            raise
+        # Not `audit_unavailable`, which invites a retry. The sweep will store the same.
+        logger.exception("The outcome of call %s could not be stored.", call.id)
+        call.status, call.result, call.error = Status.UNKNOWN.value, None, lost_track().as_json()
+    return call
+
+
+def lost_track() -> Problem:
+    return Problem(
+        Code.OUTCOME_UNKNOWN,
+        "The gateway was interrupted while this write was under way, so it may have taken effect. "
+        "Do not repeat it; ask a person to check the target.",
+    )
+
+
+def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, object]]:
+    error, status = outcome.error, Status.SUCCEEDED
+    if error:
+        completed = error["details"].pop("completed", False)
+        if call.write and completed:
+            error["message"] = "The write succeeded, but its answer could not be returned. Do not repeat it."
+        else:
+            status = Status.UNKNOWN if call.write and error["code"] == Code.OUTCOME_UNKNOWN else Status.FAILED
+    return status, {"result": outcome.result, "error": error, "duration_ms": outcome.duration_ms}
+
+
+def _keep_answer(call: Call, status: Status, fields: dict[str, object]) -> None:
+    with transaction.atomic():
+        Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(answered_as=status, **fields)
+        note(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
+
+
+def _finish(call: Call, status: Status, fields: dict[str, object], stack: str) -> None:
+    if not move(call, status, actor=ACTOR, body={"stack": stack}, **fields):
+        # The sweep or a person settled it first. The late answer still belongs in the record.
+        note(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
+        call.refresh_from_db()
+
+
+def _persist(step: Callable[[], object]) -> None:
+    """The target has answered by now, so ride out a brief database outage rather than lose that."""
+    for pause in _STORE_PAUSES:
+        try:
+            step()
+            return
+        except DatabaseError:
+            connection.close()
+            time.sleep(pause)
+    step()

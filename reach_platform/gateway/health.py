@@ -1,0 +1,29 @@
+"""Checking a probe's target."""
+
+from dataclasses import asdict, dataclass
+
+from agent_reach import Health
+from audit.chain import record
+from audit.models import Kind
+from probes import outbound
+from probes.models import Probe
+
+
+@dataclass(frozen=True)
+class Checked:
+    health: Health
+    latency_ms: int | None = None
+
+
+def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
+    if probe.state != Probe.State.ACTIVE:
+        return Checked(Health(False, f"The probe is {probe.state}."))
+    if missing := probe.missing_secrets():
+        return Checked(Health(False, f"The probe lacks a credential ({', '.join(missing)}).", "missing"))
+    target = probe.kind.boundary().get("Target", "")
+    requested = record(Kind.CHECK_REQUESTED, {"target": target}, actor=actor, probe=probe.slug)
+    outcome = outbound.check(probe, timeout=timeout, recorded=requested)
+    health = Health(False, outcome.error["message"]) if outcome.error else Health(**outcome.result)
+    body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
+    record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
+    return Checked(health, outcome.duration_ms)

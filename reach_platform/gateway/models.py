@@ -1,0 +1,119 @@
+import uuid
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from approvals.models import Approval
+from audit.fields import JSONText
+from audit.redaction import Redactor
+from probes.models import Action, Probe
+from reach_platform.accounts.models import Agent, Key, Session, User
+
+
+class Status(models.TextChoices):
+    DENIED = "denied"
+    PENDING_APPROVAL = "pending_approval"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+UNFINISHED = (Status.PENDING_APPROVAL, Status.QUEUED, Status.RUNNING)
+# For each state, those it can be reached from. Nothing leads back to `queued` or `running`.
+REACHED_FROM = {
+    Status.DENIED: (Status.PENDING_APPROVAL, Status.QUEUED),
+    Status.REJECTED: (Status.PENDING_APPROVAL,),
+    Status.EXPIRED: (Status.PENDING_APPROVAL,),
+    Status.CANCELLED: (Status.PENDING_APPROVAL, Status.QUEUED),
+    Status.QUEUED: (Status.PENDING_APPROVAL,),
+    Status.RUNNING: (Status.QUEUED,),
+    Status.SUCCEEDED: (Status.RUNNING, Status.UNKNOWN),
+    Status.FAILED: (Status.RUNNING, Status.UNKNOWN),
+    Status.UNKNOWN: (Status.RUNNING,),
+}
+
+
+class CallQuerySet(models.QuerySet["Call"]):
+    def of_session(self, session: Session) -> "CallQuerySet":
+        return self.filter(agent=session.agent_id, user=session.user_id).select_related("approval")
+
+    def visible_to(self, user: User) -> "CallQuerySet":
+        if user.sees_everything:
+            return self
+        return self.filter(Q(user=user) | Q(approval__in=Approval.objects.concerning(user)))
+
+    def locked(self) -> "CallQuerySet":
+        """A call's row lock also guards its approval. Related rows are read later, so they are fresh."""
+        return self.select_for_update(no_key=True)
+
+
+class Call(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    trace_id = models.CharField(max_length=32, db_index=True)
+    agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="calls")
+    user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="calls", db_index=False)
+    key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="+", db_index=False)
+    session_id = models.UUIDField()
+    client_ip = models.GenericIPAddressField(null=True, blank=True)
+
+    probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="calls")
+    action = models.ForeignKey(Action, on_delete=models.PROTECT, related_name="calls")
+    action_name = models.CharField("action", max_length=64)
+    write = models.BooleanField()
+    params = JSONText()
+    fingerprint = models.CharField(max_length=64)
+    target = models.TextField(blank=True)
+    # An agent's text may hold NUL, so it is stored as JSON too.
+    reason = JSONText(default=str)
+    utterance = JSONText(default=str)
+    metadata = JSONText(default=dict)
+
+    status = models.CharField(max_length=16, choices=Status)
+    approval = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="call")
+    result = JSONText(null=True)
+    error = JSONText(null=True)
+    # Set while the after-snapshot is taken, so that a crash then does not lose the answer.
+    answered_as = models.CharField(max_length=16, choices=Status, blank=True)
+    duration_ms = models.PositiveIntegerField(null=True)
+    created_at = models.DateTimeField("asked", default=timezone.now, db_index=True)
+    updated_at = models.DateTimeField("updated", default=timezone.now)
+    deadline = models.DateTimeField(null=True)
+
+    objects = CallQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-created_at"]
+        indexes = [
+            models.Index(fields=["user", "agent", "created_at"]),
+            models.Index(fields=["fingerprint", "user"]),
+            models.Index(fields=["status", "updated_at"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.action_name} {str(self.id)[:8]}"
+
+    @property
+    def redactor(self) -> Redactor:
+        return Redactor.for_params(self.action.sensitive, self.params)
+
+    @property
+    def approval_url(self) -> str:
+        return settings.REACH_PUBLIC_URL + reverse("admin:approvals_approval_change", args=[self.approval_id])
+
+
+class IdempotencyKey(models.Model):
+    """Several keys can lead to one call: a repeat of a waiting call joins it, whatever its key."""
+
+    digest = models.CharField(max_length=64, primary_key=True)  # of the agent, the user and the key
+    call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="+")
+
+    def __str__(self) -> str:
+        return self.digest

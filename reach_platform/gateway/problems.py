@@ -1,0 +1,56 @@
+"""Refusals and failures as values. Raising one would roll back its audit event."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from agent_reach import ProbeError
+
+
+class Code(StrEnum):
+    BAD_REQUEST = "bad_request"
+    UNAUTHENTICATED = "unauthenticated"
+    NOT_FOUND = "not_found"
+    PERMISSION_DENIED = "permission_denied"
+    POLICY_DENIED = "policy_denied"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    MISSING_CREDENTIAL = "missing_credential"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    UNKNOWN_ACTION = "unknown_action"
+    STALE_APPROVAL = "stale_approval"
+    NOT_CANCELLABLE = "not_cancellable"
+    INVALID_PARAMS = "invalid_params"
+    NEEDS_CLARIFICATION = "needs_clarification"
+    IDEMPOTENCY_MISMATCH = "idempotency_mismatch"
+    AUDIT_UNAVAILABLE = "audit_unavailable"
+    UPSTREAM_ERROR = "upstream_error"
+    RESULT_TOO_LARGE = "result_too_large"
+    TIMEOUT = "timeout"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    message: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, error: ProbeError) -> "Problem":
+        return cls(error.code, error.message, error.details)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": str(self.code), "message": self.message, "details": self.details}
+
+
+# The same words whether the action exists elsewhere or nowhere.
+UNKNOWN_ACTION = Problem(
+    Code.UNKNOWN_ACTION,
+    "This capability is not enabled. Use only the actions in your tool list; do not guess other names.",
+)
+AUDIT_UNAVAILABLE = Problem(
+    Code.AUDIT_UNAVAILABLE,
+    "The audit log cannot be written, so the request was not served. Try again shortly.",
+)

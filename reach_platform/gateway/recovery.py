@@ -1,0 +1,62 @@
+"""Finishing what a crash or a lost message left behind."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit.actors import Actor
+from reach_platform.celery import SWEEP_SECONDS
+from reach_platform.gateway.execution import lost_track
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.queue import enqueue
+from reach_platform.gateway.reviews import expire_overdue
+from reach_platform.gateway.transitions import move
+
+ACTOR = "sweep"
+_MOST_RESENT = 200
+
+
+def sweep() -> None:
+    now = timezone.now()
+    expire_overdue(Call.objects.all())
+    for call_id in list(
+        Call.objects.filter(status=Status.RUNNING, deadline__lt=now).values_list("pk", flat=True)
+    ):
+        _abandon(call_id)
+    forgotten = Call.objects.filter(
+        status=Status.QUEUED, updated_at__lt=now - timedelta(seconds=SWEEP_SECONDS)
+    )
+    for call_id in forgotten.order_by("updated_at").values_list("pk", flat=True)[:_MOST_RESENT]:
+        enqueue(call_id)
+
+
+def _abandon(call_id: UUID) -> None:
+    with transaction.atomic():
+        call = Call.objects.locked().get(pk=call_id)
+        if call.status != Status.RUNNING:
+            return
+        if call.answered_as:
+            answer = {"result": call.result, "error": call.error, "duration_ms": call.duration_ms}
+            move(call, Status(call.answered_as), actor=ACTOR, **answer)
+        elif call.write:
+            move(call, Status.UNKNOWN, actor=ACTOR, error=lost_track().as_json())
+        else:
+            problem = Problem(Code.TIMEOUT, "The gateway was interrupted during this read. Try again.")
+            move(call, Status.FAILED, actor=ACTOR, error=problem.as_json())
+
+
+def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> bool:
+    """A person has looked at the target. False if the call was not `unknown`."""
+    with transaction.atomic():
+        call = Call.objects.locked().get(pk=call_id)
+        if call.status != Status.UNKNOWN:
+            return False
+        problem = Problem(Code.UPSTREAM_ERROR, "A person found that this write did not take effect.")
+        status, error = (Status.SUCCEEDED, None) if took_effect else (Status.FAILED, problem.as_json())
+        move(
+            call, status, actor=actor.label, body={"resolved": "by a person", "comment": comment}, error=error
+        )
+    return True

@@ -1,0 +1,20 @@
+from uuid import UUID
+
+from audit import chain
+from reach_platform.celery import app
+from reach_platform.gateway import queue, recovery
+
+
+@app.task(name="reach.run_call")
+def run_call(call_id: str) -> None:
+    queue.run_queued(UUID(call_id))
+
+
+@app.task(name="reach.sweep")
+def sweep() -> None:
+    recovery.sweep()
+
+
+@app.task(name="reach.sign_head")
+def sign_head() -> None:
+    chain.sign_head()

@@ -1,0 +1,51 @@
+"""A call changes state only here, and never without its audit event."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit.chain import record
+from audit.models import Event, Kind
+from audit.redaction import Redactor
+from reach_platform.gateway.models import REACHED_FROM, Call, Status
+
+
+def note(call: Call, kind: Kind, body: dict[str, Any], *, actor: str) -> Event:
+    return record(
+        kind,
+        redacted(body, call.redactor),
+        actor=actor,
+        call_id=str(call.id),
+        trace_id=call.trace_id,
+        user=call.user.username,
+        agent=call.agent.slug,
+        probe=call.probe.slug,
+    )
+
+
+def redacted(body: dict[str, Any], redact: Redactor) -> dict[str, Any]:
+    """Only the parts that hold a caller's or a target's data: a field may share a name with our keys."""
+    free = ("params", "result", "target", "reason", "utterance", "metadata", "comment", "stack")
+    body = {name: redact(value) if name in free else value for name, value in body.items()}
+    if error := body.get("error"):
+        body["error"] = error | {"message": redact(error["message"]), "details": redact(error["details"])}
+    return body
+
+
+def kind_of(status: str) -> Kind:
+    return Kind(f"call.{status}")
+
+
+def move(
+    call: Call, status: Status, *, actor: str, body: dict[str, Any] | None = None, **fields: Any
+) -> Event | None:
+    """A conditional UPDATE. None means that the call had already moved on, and nothing was written."""
+    fields |= {"status": status.value, "updated_at": timezone.now()}
+    with transaction.atomic(savepoint=False):
+        if not Call.objects.filter(pk=call.pk, status__in=REACHED_FROM[status]).update(**fields):
+            return None
+        for name, value in fields.items():
+            setattr(call, name, value)
+        outcome = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields}
+        return note(call, kind_of(status), outcome | (body or {}), actor=actor)

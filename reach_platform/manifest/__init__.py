@@ -1,0 +1,1 @@
+"""From reach.yaml to the database."""

@@ -1,0 +1,164 @@
+"""Django settings, taken from the environment and the project folder's `.env`."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+from reach_platform.home import Home, UserError
+
+REACH_HOME = Home.current()
+_variables = REACH_HOME.variables()
+_package = Path(__file__).resolve().parent
+
+
+def _listed(name: str) -> list[str]:
+    return [item.strip() for item in _variables.get(name, "").split(",") if item.strip()]
+
+
+def _database() -> dict[str, Any]:
+    embedded = {"ENGINE": "django.db.backends.sqlite3", "NAME": REACH_HOME.make_state() / "reach.sqlite3"}
+    try:
+        url = _variables.get("DATABASE_URL")
+        database: dict[str, Any] = dict(dj_database_url.parse(url)) if url else embedded
+    except ValueError:
+        raise UserError("DATABASE_URL cannot be read. Percent-encode any symbols in its password.") from None
+    if database["ENGINE"].endswith("sqlite3"):
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 20}
+        return database | {"OPTIONS": options, "CONN_MAX_AGE": None}
+    if not database["ENGINE"].endswith("postgresql"):
+        raise UserError("DATABASE_URL must name PostgreSQL (postgresql://...), or be unset for SQLite.")
+    pool = {"min_size": 1, "max_size": 20, "timeout": 10}
+    options = {"pool": pool, "connect_timeout": 5} | database.get("OPTIONS", {})
+    return database | {"OPTIONS": options, "CONN_HEALTH_CHECKS": True}
+
+
+SECRET_KEY, *SECRET_KEY_FALLBACKS = _listed("REACH_SECRET_KEY") or [REACH_HOME.generated_key("secret")]
+REACH_ENCRYPTION_KEYS = _listed("REACH_ENCRYPTION_KEYS") or [REACH_HOME.generated_key("encryption")]
+REACH_AUDIT_MIRROR = REACH_HOME.logs / "reach-audit.log"
+REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
+REACH_PUBLIC_URL = (_variables.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
+
+_public = urlsplit(REACH_PUBLIC_URL)
+if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
+    raise UserError("REACH_PUBLIC_URL must look like https://reach.example.com, with no path.")
+_public_host = f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname
+ALLOWED_HOSTS = [_public_host, "127.0.0.1", "localhost", "[::1]"]
+CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+SESSION_COOKIE_AGE = 12 * 3600
+
+DEBUG = False
+ROOT_URLCONF = "reach_platform.urls"
+DATABASES = {"default": _database()}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = _variables.get("REACH_TIME_ZONE") or "UTC"
+
+INSTALLED_APPS = [
+    "unfold.apps.BasicAppConfig",
+    "unfold.contrib.simple_history",
+    # Without autodiscovery: the admin loads with the URLs, so commands and workers start sooner.
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "guardian",
+    "simple_history",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "audit",
+    "approvals",
+    "probes",
+    "reach_platform.accounts",
+    "reach_platform.gateway",
+    "reach_platform.manifest",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # Inside the package in a wheel; beside it in a checkout.
+        "DIRS": [
+            next(path for path in (_package / "templates", _package.parent / "templates") if path.is_dir())
+        ],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_package / "static"]
+WHITENOISE_USE_FINDERS = True  # so there is no collectstatic step
+
+AUTH_USER_MODEL = "accounts.User"
+AUTHENTICATION_BACKENDS = [
+    "django.contrib.auth.backends.ModelBackend",
+    "guardian.backends.ObjectPermissionBackend",
+]
+AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
+ANONYMOUS_USER_NAME = None
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+
+SIMPLE_HISTORY_REVERT_DISABLED = True
+SIMPLE_HISTORY_HISTORY_CHANGE_REASON_USE_TEXT_FIELD = True
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["reach_platform.api.authentication.BearerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["reach_platform.api.wire.Parser"],
+    "DEFAULT_RENDERER_CLASSES": ["reach_platform.api.wire.Renderer"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "reach_platform.api.errors.handle_exception",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Agent-Reach",
+    "DESCRIPTION": "Governed calls from AI agents to real systems.",
+    "VERSION": "v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_AUTHENTICATION": [],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "ENUM_NAME_OVERRIDES": {"ReviewDecision": "approvals.models.Review.Decision"},
+}
+UNFOLD = {
+    "SITE_TITLE": "Agent-Reach",
+    "SITE_HEADER": "Agent-Reach",
+    "SITE_SYMBOL": "verified_user",
+    "SITE_URL": None,
+    "STYLES": [f"{STATIC_URL}reach/admin.css"],
+    "SIDEBAR": {"navigation": "reach_platform.admin.navigation.sidebar"},
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "reach_platform": {"level": "INFO"},
+    },
+}
