@@ -17,6 +17,10 @@ class Change:
     before: Any
     after: Any
 
+    @property
+    def sides(self) -> tuple[Any, Any]:
+        return self.before, self.after
+
 
 def store(*, call_id: str, source: str, stage: Snapshot.Stage, data: Any, error: Any) -> dict[str, Any]:
     """Returns the body of the event that ties this version into the chain."""
@@ -34,6 +38,14 @@ def signed_text(version: Any) -> str:
 def versions(call_id: str) -> dict[str, Any]:
     """The history rows of one call's snapshot, by stage."""
     return {row.stage: row for row in Snapshot.history.filter(call_id=call_id).order_by("history_id")}
+
+
+def changes_of(call_id: str) -> list[Change] | None:
+    """None unless both sides were read."""
+    pair = list(versions(call_id).values())
+    if len(pair) < 2 or any(version.error for version in pair):
+        return None
+    return list(differences(pair[0].data, pair[1].data))
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[Change]:

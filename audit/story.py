@@ -71,8 +71,13 @@ def shown(value: Any, *, indent: int | None = None) -> str:
     return visible(value if isinstance(value, str) else exact_json.dumps(value, indent=indent))
 
 
-def tell(event: Event) -> Step:
+def tell(event: Event, *, private: bool = True) -> Step:
+    """Without `private`, it leaves out what only administrators and auditors may read."""
     data = event.data
+    if not private:
+        data.pop("stack", None)
+        if event.kind == Kind.SNAPSHOT_TAKEN:
+            data.pop("error", None)
     facts = []
     for name in [*(name for name in _LEADING if name in data), *(n for n in data if n not in _LEADING)]:
         value = data[name]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import dj_database_url
 
@@ -39,6 +40,7 @@ SECRET_KEY, *SECRET_KEY_FALLBACKS = _listed("REACH_SECRET_KEY") or [REACH_HOME.g
 REACH_ENCRYPTION_KEYS = _listed("REACH_ENCRYPTION_KEYS") or [REACH_HOME.generated_key("encryption")]
 REACH_AUDIT_MIRROR = REACH_HOME.logs / "reach-audit.log"
 REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
+REACH_TRUSTED_PROXIES = _listed("REACH_TRUSTED_PROXIES")
 REACH_PUBLIC_URL = (_variables.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
 
 _public = urlsplit(REACH_PUBLIC_URL)
@@ -55,10 +57,13 @@ ROOT_URLCONF = "reach_platform.urls"
 DATABASES = {"default": _database()}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = _variables.get("REACH_TIME_ZONE") or "UTC"
+try:
+    ZoneInfo(TIME_ZONE)
+except (KeyError, ValueError, OSError):
+    raise UserError("REACH_TIME_ZONE must be a name such as Asia/Shanghai or Europe/Paris.") from None
 
 INSTALLED_APPS = [
     "unfold.apps.BasicAppConfig",
-    "unfold.contrib.simple_history",
     # Without autodiscovery: the admin loads with the URLs, so commands and workers start sooner.
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
@@ -120,11 +125,10 @@ ANONYMOUS_USER_NAME = None
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 
-SIMPLE_HISTORY_REVERT_DISABLED = True
 SIMPLE_HISTORY_HISTORY_CHANGE_REASON_USE_TEXT_FIELD = True
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["reach_platform.api.authentication.BearerAuthentication"],
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_PARSER_CLASSES": ["reach_platform.api.wire.Parser"],
     "DEFAULT_RENDERER_CLASSES": ["reach_platform.api.wire.Renderer"],

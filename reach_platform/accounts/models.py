@@ -129,7 +129,7 @@ class Session(models.Model):
     """One agent acting for one user. A personal key's session has no token of its own."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    token_hash = models.CharField(max_length=64, unique=True, null=True, editable=False)
+    token_hash = models.CharField(max_length=64, unique=True, null=True, editable=False)  # noqa: DJ001
     key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="sessions")
     agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="sessions")
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="sessions")

@@ -41,6 +41,7 @@ class BearerScheme(OpenApiAuthenticationExtension):
 
 
 class AgentView(APIView):
+    authentication_classes = [BearerAuthentication]
     how_to_authenticate = "Send a key or a session token in the header `Authorization: Bearer ...`."
 
     def check_permissions(self, request: Request) -> None:

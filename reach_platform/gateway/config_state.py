@@ -72,8 +72,9 @@ def save_state(row: Agent | Probe | Action, state: State) -> None:
     """Save the keys that `state` has. Secrets and an action's probe are set on the row beforehand."""
     for name in state.keys() & set(_columns(row)) - {"probe"}:
         setattr(row, name, state[name])
-    if isinstance(row, Probe) and any(key.startswith(CONFIG) for key in state):
+    if isinstance(row, Probe):
         row.config = config_in(state)
+        row.__dict__.pop("kind", None)  # cached from the earlier configuration
     if isinstance(row, Probe | Action) and "approvers" in state:
         row.department_head_approves = grants.DEPARTMENT_HEAD in (state["approvers"] or ())
     if isinstance(row, Action):

@@ -27,12 +27,13 @@ class Status(models.TextChoices):
 
 
 UNFINISHED = (Status.PENDING_APPROVAL, Status.QUEUED, Status.RUNNING)
+CANCELLABLE = (Status.PENDING_APPROVAL, Status.QUEUED)
 # For each state, those it can be reached from. Nothing leads back to `queued` or `running`.
 REACHED_FROM = {
     Status.DENIED: (Status.PENDING_APPROVAL, Status.QUEUED),
     Status.REJECTED: (Status.PENDING_APPROVAL,),
     Status.EXPIRED: (Status.PENDING_APPROVAL,),
-    Status.CANCELLED: (Status.PENDING_APPROVAL, Status.QUEUED),
+    Status.CANCELLED: CANCELLABLE,
     Status.QUEUED: (Status.PENDING_APPROVAL,),
     Status.RUNNING: (Status.QUEUED,),
     Status.SUCCEEDED: (Status.RUNNING, Status.UNKNOWN),

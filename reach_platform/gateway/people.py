@@ -10,7 +10,7 @@ from django.utils import timezone
 from audit.actors import Actor
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Department, User
-from reach_platform.gateway.configuration import changing
+from reach_platform.gateway.configuration import Changes, changing
 
 
 def add_user(
@@ -58,8 +58,13 @@ def disable_user(user: User, *, actor: Actor) -> None:
         changes.watch(user)
         user.is_active = False
         user.save()
-        for key in user.keys.filter(revoked_at=None):
-            changes.watch(key)
-            key.revoked_at = timezone.now()
-            key.save()
-        user.sessions.filter(expires_at__gt=timezone.now()).update(expires_at=timezone.now())
+        end_access(user, changes)
+
+
+def end_access(user: User, changes: Changes) -> None:
+    """For good: enabling the person again brings back neither keys nor sessions."""
+    for key in user.keys.filter(revoked_at=None):
+        changes.watch(key)
+        key.revoked_at = timezone.now()
+        key.save()
+    user.sessions.filter(expires_at__gt=timezone.now()).update(expires_at=timezone.now())

@@ -13,10 +13,12 @@ from audit.models import Kind
 from reach_platform.accounts.models import User
 from reach_platform.gateway.audience import audience_for
 from reach_platform.gateway.binding import recheck
-from reach_platform.gateway.models import Call, CallQuerySet, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
 from reach_platform.gateway.problems import Code, Problem
 from reach_platform.gateway.queue import enqueue
 from reach_platform.gateway.transitions import move, note
+
+LONGEST_COMMENT = 4000
 
 
 def review(
@@ -59,7 +61,7 @@ def review(
         )
         if approval.status == Approval.Status.REJECTED:
             said = f" Their reason: {comment}" if comment else ""
-            message = f"{reviewer.username} denied this request. Tell the user, and do not ask again unchanged.{said}"
+            message = f"{reviewer} denied this request. Tell the user, and do not ask again unchanged.{said}"
             rejection = Problem(Code.REJECTED, message, {"by": reviewer.username, "comment": comment})
             move(call, Status.REJECTED, actor=actor.label, error=rejection.as_json())
         elif approval.status == Approval.Status.APPROVED:
@@ -75,7 +77,7 @@ def cancel(
         call = Call.objects.locked().get(pk=call_id)
         if call.status == Status.CANCELLED:
             return call
-        if call.status not in (Status.PENDING_APPROVAL, Status.QUEUED):
+        if call.status not in CANCELLABLE:
             message = f"This call is {call.status}, so it can no longer be cancelled."
             return Problem(Code.NOT_CANCELLABLE, message, {"status": call.status})
         if call.approval and call.approval.status == Approval.Status.PENDING:

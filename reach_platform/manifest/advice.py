@@ -33,7 +33,7 @@ def effective_settings(agent: Agent) -> list[dict[str, str]]:
 
 def warnings(agent: Agent) -> list[str]:
     found = [
-        f"The probe {probe.slug} lacks a credential. Set {secret_variable(probe.slug)}, or enter it in the admin."
+        f"The probe {probe} lacks a credential. Set {secret_variable(probe.slug)}, or enter it in the admin."
         for probe in agent.probes.filter(state=Probe.State.ACTIVE)
         if probe.missing_secrets()
     ]

@@ -41,13 +41,13 @@ class Report:
 
 def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry_run: bool = False) -> Report:
     """Raises ManifestError, having changed nothing."""
-    return _apply(read_manifest(path, home.variables()), actor=actor, force=force, dry_run=dry_run)
+    return _apply(read_manifest(path, home), actor=actor, force=force, dry_run=dry_run)
 
 
 def apply_if_changed(home: Home) -> Report | None:
     if not home.manifest.exists():
         return None
-    manifest = read_manifest(home.manifest, home.variables())
+    manifest = read_manifest(home.manifest, home)
     if AppliedFile.objects.filter(path=home.manifest, digest=_digest(manifest)).exists():
         return None
     return _apply(manifest, actor=Actor(f"manifest:{home.manifest.name}"), force=False, dry_run=False)
@@ -129,16 +129,13 @@ class _Writer:
         name = draft.row.name
         action = Action.objects.filter(name=name).select_related("probe").first() or Action(probe=probe)
         other = action.probe
-        if other != probe and action.is_active and other.state != Probe.State.RETIRED:
-            if (
-                other.defined_by != self._owner
-                or action.applied is None
-                or other.state == Probe.State.REVOKED
-            ):
-                message = f"the probe {other.slug} already has an action named '{name}'"
-                raise self._manifest.document.error(
-                    [ShapeError(message, *self._manifest.places[Action, name], "name")]
-                )
+        taken = other != probe and action.is_active and other.state != Probe.State.RETIRED
+        movable = other.defined_by == self._owner and action.applied and other.state == Probe.State.ACTIVE
+        if taken and not movable:
+            message = f"the probe {other.slug} already has an action named '{name}'"
+            raise self._manifest.document.error(
+                [ShapeError(message, *self._manifest.places[Action, name], "name")]
+            )
         merged = self._merge(action, draft.state, force=other.type != probe.type)
         action.probe = probe
         self._save(action, draft.state, merged)

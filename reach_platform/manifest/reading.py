@@ -10,6 +10,7 @@ from typing import Any
 from probes.models import Action, Probe
 from probes.shapes import KeyPath, ShapeError, near_miss
 from reach_platform.accounts.models import Agent
+from reach_platform.home import Home
 from reach_platform.manifest.document import Document
 from reach_platform.manifest.drafts import (
     Draft,
@@ -37,8 +38,9 @@ def secret_variable(probe_id: str) -> str:
     return "REACH_SECRET_" + re.sub(r"\W", "_", probe_id).upper()
 
 
-def read_manifest(path: Path, variables: Mapping[str, str]) -> Manifest:
+def read_manifest(path: Path, home: Home) -> Manifest:
     """Raises ManifestError, listing every fault found."""
+    variables = home.variables()
     return _Reader(Document(path, variables), variables).read()
 
 

@@ -1,0 +1,74 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from pydantic import BaseModel
+
+from probes.models import Action, Probe
+from probes.shapes import ShapeError
+from reach_platform.admin.entries import EntryAdmin
+from reach_platform.admin.probes import settings_sections
+from reach_platform.admin.roles import require_admin
+from reach_platform.admin.shape_fields import NESTING
+from reach_platform.admin.sites import site
+from reach_platform.gateway.config_state import save_state
+from reach_platform.manifest.drafts import Draft, draft_action, validate_snapshot
+from reach_platform.manifest.exporting import action_entry
+from reach_platform.manifest.schema import ActionEntry, SettingsEntry, action_shape
+
+_LEADING = ("name", "title", "description", "is_active")
+
+
+def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
+    return action.probe if action and action.pk else get_object_or_404(Probe, slug=request.GET.get("on"))
+
+
+@admin.register(Action, site=site)
+class ActionAdmin(EntryAdmin):
+    list_display = ["name", "probe", "effect", "effective_level", "is_active"]
+    list_filter = ["probe", "effect", "is_active"]
+    list_select_related = ["probe"]
+    search_fields = ["name", "title", "description"]
+    identifier = "name"
+    row_fields = ["is_active"]
+
+    @admin.display(description=gettext_lazy("auth level"))
+    def effective_level(self, action: Action) -> int:
+        return action.level
+
+    def shape(self, request: HttpRequest, row: Action | None) -> type[BaseModel]:
+        return action_shape(_probe_of(request, row).type)
+
+    def entry_of(self, row: Action) -> dict[str, Any]:
+        return action_entry(row)
+
+    def sections(self, paths: list[str]) -> dict[Any, list[str]]:
+        rest = [path for path in paths if path not in (*_LEADING, *SettingsEntry.model_fields)]
+        common = [path for path in rest if path.partition(NESTING)[0] in ActionEntry.model_fields]
+        return {
+            None: list(_LEADING),
+            _("Request"): [path for path in rest if path not in common],
+            _("Parameters and risk"): common,
+        } | settings_sections(paths)
+
+    def draft(self, entry: dict[str, Any], form: Any) -> Draft[Action]:
+        draft = draft_action(entry, _probe_of(form.request, form.instance))
+        if not form.instance.pk and Action.objects.filter(name=draft.row.name).exists():
+            raise ShapeError(_("Another action has this name."), "name")
+        validate_snapshot(draft.row, {draft.row.name: draft.row})
+        return draft
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        require_admin(request)
+        if "on" in request.GET:
+            return super().add_view(request, *args, **kwargs)
+        choices = [(f"?on={probe}", probe) for probe in Probe.objects.filter(state=Probe.State.ACTIVE)]
+        return self.page(request, "choose", None, question=_("Which probe is it for?"), choices=choices)
+
+    def save_model(self, request: HttpRequest, obj: Action, form: Any, change: bool) -> None:
+        self.changes(request).watch(obj)
+        obj.probe = form.draft.row.probe
+        save_state(obj, form.draft.state | {"is_active": obj.is_active})

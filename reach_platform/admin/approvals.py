@@ -1,0 +1,83 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from agent_reach import exact_json
+from approvals import voting
+from approvals.models import Approval, Review
+from audit.story import shown
+from reach_platform.accounts.models import User
+from reach_platform.admin.roles import RecordAdmin, person, report
+from reach_platform.admin.sites import site
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.reviews import LONGEST_COMMENT, expire_overdue, review
+
+
+def labelled(call: Call, params: dict[str, Any]) -> list[dict[str, str]]:
+    declared = call.action.parameters.get("properties", {})
+    return [
+        {
+            "name": name,
+            "label": schema.get("description", "") if isinstance(schema := declared.get(name), dict) else "",
+            "value": _unmistakable(value),
+        }
+        for name, value in params.items()
+    ]
+
+
+def _unmistakable(value: Any) -> str:
+    """Text whose ends would not show is quoted."""
+    plain = isinstance(value, str) and value and value == value.strip()
+    return shown(value if plain else exact_json.dumps(value, indent=2))
+
+
+@admin.register(Approval, site=site)
+class ApprovalAdmin(RecordAdmin):
+    open_to_everyone = True
+    list_display = ["summary", "requester", "status", "created_at", "expires_at"]
+    list_filter = ["status"]
+    list_select_related = ["requester"]
+    search_fields = ["summary"]
+
+    def own_rows(self, rows: Any, user: User) -> QuerySet[Approval]:
+        return rows.concerning(user)
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        user, approval = person(request), self.row_or_404(request, object_id)
+        expire_overdue(Call.objects.filter(approval=approval))
+        call = Call.objects.select_related("approval", "action__probe", "agent", "user").get(approval=approval)
+        approval = call.approval
+        objection = voting.objection_to(approval, reviewer=user, digest=approval.digest)
+        # Those who decide must see what will really be sent. To anyone else this page is a log.
+        deciding = approval.status == Approval.Status.PENDING and (not objection or user == call.user)
+        reveal = (lambda value: value) if deciding else call.redactor
+        return self.page(
+            request,
+            "approval",
+            approval,
+            call=call,
+            params=labelled(call, reveal(call.params)),
+            target=shown(reveal(call.target)),
+            reason=shown(reveal(call.reason)),
+            utterance=shown(reveal(call.utterance)),
+            objection=objection,
+            votes=approval.votes(),
+            reviews=[(vote, shown(vote.comment)) for vote in approval.reviews.select_related("reviewer")],
+        )
+
+    def do_review(self, request: HttpRequest, approval: Approval) -> None:
+        decision, comment = request.POST.get("decision"), request.POST.get("comment", "").strip()
+        if decision not in Review.Decision.values or len(comment) > LONGEST_COMMENT or "\0" in comment:
+            messages.error(request, _("Choose Approve or Deny, with a comment of up to 4000 characters."))
+            return
+        answer = review(
+            approval_id=approval.id,
+            reviewer=person(request),
+            decision=Review.Decision(decision),
+            digest=request.POST.get("digest", "")[:64],
+            comment=comment,
+        )
+        report(request, answer, _("You approved this.") if decision == "approve" else _("You denied this."))

@@ -1,0 +1,32 @@
+"""A line of help for manifest keys, as the admin's forms show them."""
+
+from django.utils.translation import gettext_lazy as _
+
+_PEOPLE = _("One a line: user:NAME, group:NAME or department:NAME.")
+_DURATION = _("A duration, such as 10s, 30m or 24h.")
+
+HELP = {
+    "id": _("Letters, digits, - and _. It cannot be changed later."),
+    "name": _("What a model calls it: letters, digits, - and _."),
+    "description": _("What it does. A model reads this to choose its tools."),
+    "acts_for": _PEOPLE,
+    "allow": _("Who may call. One a line: user:NAME, group:NAME or department:NAME; or the word none."),
+    "approvers": _("Who may approve: the same forms as allow, or department-head."),
+    "auth_level": _("1 runs at once, 2 waits for the requester, 3 waits for other people."),
+    "quorum": _("How many people must approve."),
+    "permission_mode": _("delegate acts as the user; override acts as the service account."),
+    "session_ttl": _DURATION,
+    "approval_ttl": _DURATION,
+    "timeout": _DURATION,
+    "cache_ttl": _DURATION,
+    "dedupe_window": _("For this long, a user's identical write returns the earlier call."),
+    "max_result_size": _("A size, such as 500KB."),
+    "rate_limit": _("For the whole probe, such as 5/s."),
+    "user_rate_limit": _("For one user and action, such as 60/m."),
+    "base_url": _("Changing the target or the way of signing in clears the stored secrets."),
+    "allowed_paths": _("One a line. Whole segments: /orders admits /orders/7, never /orders-old."),
+    "parameters": _("A JSON Schema of type object."),
+    "sensitive": _("Parameter and result fields to mask in logs, one a line."),
+    "snapshot.action": _("A read that shows what this write changes."),
+    "snapshot.params": _("JSON that maps each parameter of that read to one of ours."),
+}

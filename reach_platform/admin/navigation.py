@@ -1,0 +1,44 @@
+from typing import Any
+
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from reach_platform.admin.sites import site
+
+_SECTIONS = {
+    _("Work"): [
+        ("approvals_approval", _("Approvals"), "approval"),
+        ("gateway_call", _("Calls"), "swap_horiz"),
+        ("audit_event", _("Audit log"), "receipt_long"),
+    ],
+    _("Systems"): [
+        ("probes_probe", _("Probes"), "cable"),
+        ("probes_action", _("Actions"), "bolt"),
+    ],
+    _("Access"): [
+        ("accounts_agent", _("Agents"), "smart_toy"),
+        ("accounts_key", _("Keys"), "key"),
+        ("accounts_session", _("Sessions"), "schedule"),
+        ("accounts_user", _("Users"), "person"),
+        ("auth_group", _("Groups"), "group"),
+        ("accounts_department", _("Departments"), "apartment"),
+    ],
+}
+
+
+def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
+    visible = {
+        f"{model._meta.app_label}_{model._meta.model_name}"
+        for model, admin in site._registry.items()
+        if admin.has_view_permission(request)
+    }
+    sections = [{"items": [{"title": _("Home"), "icon": "home", "link": reverse("admin:index")}]}]
+    for heading, entries in _SECTIONS.items():
+        items = [
+            {"title": title, "icon": icon, "link": reverse(f"admin:{name}_changelist")}
+            for name, title, icon in entries
+            if name in visible
+        ]
+        sections += [{"title": heading, "items": items}] if items else []  # type: ignore[dict-item]
+    return sections

@@ -1,0 +1,95 @@
+"""Users, groups and departments."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
+
+from reach_platform.accounts import grants
+from reach_platform.accounts.models import Department, User
+from reach_platform.admin.roles import ConfigAdmin, actor
+from reach_platform.admin.sites import site
+from reach_platform.gateway.configuration import changing
+from reach_platform.gateway.people import end_access
+
+_ROLE = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
+
+
+@admin.register(User, site=site)
+class UserAdmin(ConfigAdmin, DjangoUserAdmin):
+    form, add_form, change_password_form = UserChangeForm, UserCreationForm, AdminPasswordChangeForm
+    actions = None
+    list_display = ["username", "email", "department", "is_superuser", "is_auditor", "is_active"]
+    list_filter = ["is_active", "department", "is_superuser", "is_auditor"]
+    list_select_related = ["department"]
+    filter_horizontal = ["groups"]
+    fieldsets = [(None, {"fields": ["username", "password", "first_name", "last_name", "email"]}), _ROLE]
+    add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        if self.has_change_permission(request):
+            return super().get_fieldsets(request, obj)
+        return [(None, {"fields": ["username", "first_name", "last_name", "email"]}), _ROLE]
+
+    def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return super().formfield_for_manytomany(db_field, request, queryset=_plain_groups(), **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        obj.is_placeholder = obj.is_placeholder and not obj.is_active
+        super().save_model(request, obj, form, change)
+        if not obj.is_active:
+            end_access(obj, self.changes(request))
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        own = [form.instance.department.group] if form.instance.department else []
+        form.instance.groups.set([*form.cleaned_data["groups"], *own])
+
+    def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> HttpResponse:
+        if request.method != "POST":
+            return super().user_change_password(request, id, form_url)
+        with changing(actor(request)) as changes:
+            changes.watch(self.row_or_404(request, id))
+            return super().user_change_password(request, id, form_url)
+
+
+def _plain_groups() -> QuerySet[Group]:
+    return Group.objects.filter(department__isnull=True).order_by("name")
+
+
+class NamedForm(forms.ModelForm):
+    def clean_name(self) -> str:
+        """A name must be one that a grant can spell."""
+        try:
+            return grants.parse_principal(f"group:{self.cleaned_data['name']}").partition(":")[2]
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+@admin.register(Group, site=site)
+class GroupAdmin(ConfigAdmin):
+    form = NamedForm
+    fields = ["name", "members"]
+    readonly_fields = ["members"]
+    search_fields = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return super().get_queryset(request) & _plain_groups()
+
+    @admin.display(description=_("members"))
+    def members(self, group: Group) -> str:
+        return ", ".join(group.user_set.values_list("username", flat=True)[:500]) if group.pk else ""
+
+
+@admin.register(Department, site=site)
+class DepartmentAdmin(ConfigAdmin):
+    form = NamedForm
+    list_display = fields = ["name", "head"]
+    list_select_related = ["head"]
+    search_fields = ["name"]
+    autocomplete_fields = ["head"]

@@ -1,0 +1,102 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from pydantic import BaseModel
+
+from probes.kinds import KINDS
+from probes.models import Action, Probe
+from probes.shapes import ShapeError
+from reach_platform.admin.entries import EntryAdmin
+from reach_platform.admin.roles import actor, person, require_admin
+from reach_platform.admin.sites import site
+from reach_platform.gateway.config_state import save_state
+from reach_platform.gateway.health import check_probe
+from reach_platform.manifest.drafts import Draft, Faults, draft_action, draft_probe
+from reach_platform.manifest.exporting import probe_entry
+from reach_platform.manifest.schema import ProbeEntry, SettingsEntry, probe_shape
+
+_ACCESS = ("allow", "approvers", "auth_level", "quorum", "approval_ttl", "permission_mode", "override_reason")
+
+
+def settings_sections(paths: list[str]) -> dict[Any, list[str]]:
+    return {
+        _("Who may call and approve"): [path for path in paths if path in _ACCESS],
+        _("Limits"): [path for path in paths if path in SettingsEntry.model_fields and path not in _ACCESS],
+    }
+
+
+def _type_of(request: HttpRequest, probe: Probe | None) -> str:
+    kind = probe.type if probe and probe.pk else request.GET.get("type", "")
+    if kind not in KINDS:
+        raise Http404
+    return kind
+
+
+@admin.register(Probe, site=site)
+class ProbeAdmin(EntryAdmin):
+    list_display = ["slug", "type", "state", "exposure", "credential"]
+    list_filter = ["type", "state"]
+    search_fields = ["slug", "description"]
+    without = ("type", "actions")
+
+    @admin.display(description=gettext_lazy("credential"))
+    def credential(self, probe: Probe) -> str:
+        return _("missing") if probe.missing_secrets() else _("stored") if probe.sealed_secrets else "—"
+
+    def shape(self, request: HttpRequest, row: Probe | None) -> type[BaseModel]:
+        return probe_shape(_type_of(request, row))
+
+    def entry_of(self, row: Probe) -> dict[str, Any]:
+        return probe_entry(row)
+
+    def sections(self, paths: list[str]) -> dict[Any, list[str]]:
+        return {
+            None: [p for p in paths if p in ProbeEntry.model_fields and p not in SettingsEntry.model_fields],
+            _("Target"): [path for path in paths if path not in ProbeEntry.model_fields],
+        } | settings_sections(paths)
+
+    def draft(self, entry: dict[str, Any], form: Any) -> Draft[Probe]:
+        draft = draft_probe(entry | {"type": _type_of(form.request, form.instance)})
+        if not form.instance.pk and Probe.objects.filter(slug=draft.row.slug).exists():
+            raise ShapeError(_("Another probe has this id."), "id")
+        return draft
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        require_admin(request)
+        if "type" in request.GET:
+            return super().add_view(request, *args, **kwargs)
+        choices = [(f"?type={kind}", kind) for kind in KINDS]
+        return self.page(request, "choose", None, question=_("What kind of system is it?"), choices=choices)
+
+    def save_model(self, request: HttpRequest, obj: Probe, form: Any, change: bool) -> None:
+        wanted: Probe = form.draft.row
+        self.changes(request).watch(obj)
+        # Otherwise editing a probe would be a way to send its secrets elsewhere.
+        moved = any(obj.config.get(key) != wanted.config.get(key) for key in wanted.kind.config.target_keys)
+        obj.secrets = ({} if moved else obj.secrets) | wanted.secrets
+        save_state(obj, form.draft.state | {"state": obj.state})
+        if not obj.actions.exists():
+            self._add_default_actions(request, obj)
+        if obj.missing_secrets():
+            messages.warning(request, _("This probe lacks a credential. Enter it before use."))
+
+    def _add_default_actions(self, request: HttpRequest, probe: Probe) -> None:
+        try:
+            drafts = [draft_action(entry, probe) for entry in probe.kind.describe()]
+        except (ShapeError, Faults):
+            return
+        for draft in drafts:
+            if not Action.objects.filter(name=draft.row.name).exists():
+                self.changes(request).watch(draft.row)
+                save_state(draft.row, draft.state)
+
+    def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
+        return {"test": _("Test")} if person(request).is_superuser else {}
+
+    def do_test(self, request: HttpRequest, probe: Probe) -> None:
+        require_admin(request)
+        health = check_probe(probe, timeout=10, actor=actor(request).label).health
+        messages.add_message(request, messages.SUCCESS if health.ok else messages.ERROR, health.detail)

@@ -1,0 +1,150 @@
+"""Who sees and changes what. Administrators change, auditors read, and others see their own rows."""
+
+from typing import Any, cast
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import path, reverse
+from django.views.decorators.http import require_POST
+from unfold.admin import ModelAdmin
+
+from audit.actors import Actor
+from audit.story import shown
+from reach_platform.accounts.models import User
+from reach_platform.gateway.configuration import Changes, changing
+from reach_platform.gateway.problems import Problem
+
+
+def person(request: HttpRequest) -> User:
+    return cast(User, request.user)
+
+
+def actor(request: HttpRequest) -> Actor:
+    return Actor.person(request.user)
+
+
+def require_admin(request: HttpRequest) -> None:
+    if not person(request).is_superuser:
+        raise PermissionDenied
+
+
+def url_of(row: Model) -> str:
+    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
+
+
+def report(request: HttpRequest, answer: object, success: str) -> None:
+    if isinstance(answer, Problem):
+        messages.error(request, answer.message)
+    else:
+        messages.success(request, success)
+
+
+class RecordAdmin(ModelAdmin):
+    """Read-only. A method `do_VERB(request, row)` answers a button that posts to `ID/do/VERB/`."""
+
+    open_to_everyone = False
+    actions = None
+    show_full_result_count = False
+    list_per_page = 50
+
+    def own_rows(self, rows: Any, user: User) -> QuerySet[Any]:
+        return rows.none()
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        rows, user = super().get_queryset(request), person(request)
+        return rows if user.sees_everything else self.own_rows(rows, user)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.is_authenticated and (self.open_to_everyone or person(request).sees_everything)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[Any]:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_do"
+        view = self.admin_site.admin_view(require_POST(self._operate))
+        return [path("<object_id>/do/<slug:verb>/", view, name=name), *super().get_urls()]
+
+    def _operate(self, request: HttpRequest, object_id: str, verb: str) -> HttpResponse:
+        row = self.row_or_404(request, object_id)
+        if not hasattr(self, f"do_{verb}"):
+            raise Http404
+        return getattr(self, f"do_{verb}")(request, row) or redirect(url_of(row))
+
+    def row_or_404(self, request: HttpRequest, object_id: str) -> Any:
+        if (row := self.get_object(request, object_id)) is None:
+            raise Http404
+        return row
+
+    def page(self, request: HttpRequest, template: str, row: Model | None, **context: Any) -> HttpResponse:
+        frame = {"opts": self.opts, "original": row, "title": str(row or self.opts.verbose_name)}
+        context = self.admin_site.each_context(request) | frame | context
+        return TemplateResponse(request, f"admin/reach/{template}.html", context)
+
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        row = self.row_or_404(request, object_id)
+        if not hasattr(row, "history"):
+            raise Http404
+        page = Paginator(row.history.all(), 30).get_page(request.GET.get("p"))
+        return self.page(request, "history", row, page=page, versions=[(v, _edits(v)) for v in page])
+
+
+def _edits(version: Any) -> list[tuple[str, str, str]]:
+    earlier = version.prev_record
+    changes = version.diff_against(earlier, foreign_keys_are_objs=True).changes if earlier else []
+    return [(change.field, _text(change.old), _text(change.new)) for change in changes]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list) and value and all(isinstance(link, dict) and len(link) == 2 for link in value):
+        return ", ".join(str(list(link.values())[1]) for link in value)  # rows of a many-to-many table
+    return shown(value if isinstance(value, dict | list) else "" if value is None else str(value))
+
+
+class ConfigAdmin(RecordAdmin):
+    """What an administrator saves here goes through `changing`, so it has history and an audit event."""
+
+    change_form_outer_before_template = "admin/reach/toolbar.html"
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return person(request).is_superuser
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return person(request).is_superuser
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if request.method != "POST":
+            return super().changeform_view(request, *args, **kwargs)
+        with changing(actor(request)) as changes:
+            request.changes = changes  # type: ignore[attr-defined]
+            return super().changeform_view(request, *args, **kwargs)
+
+    def changes(self, request: HttpRequest) -> Changes:
+        return request.changes  # type: ignore[attr-defined]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        self.changes(request).watch(obj)
+        obj.save()
+
+    def buttons(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """Verbs and their labels, for the row's toolbar."""
+        return {}
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if row := context.get("original"):
+            context["buttons"] = self.buttons(request, row)
+        return super().render_change_form(request, context, *args, **kwargs)

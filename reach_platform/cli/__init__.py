@@ -1,0 +1,34 @@
+"""The `reach` command. Each command sets Django up itself, so that `init` and `--help` need no project."""
+
+import os
+import sys
+
+import typer
+
+from reach_platform.cli import access, manifest, probes, project, records, running
+from reach_platform.home import UserError
+
+app = typer.Typer(
+    help="A gateway between AI agents and real systems.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so secrets
+    rich_markup_mode=None,
+)
+for module in (running, project, manifest, access, probes, records):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    from django.db import OperationalError
+
+    try:
+        app(prog_name="reach")
+    except UserError as error:
+        sys.exit(str(error))
+    except OperationalError as error:
+        sys.exit(f"The database cannot be used: {str(error).splitlines()[0]}")
+    except BrokenPipeError:
+        os._exit(0)
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else str(error))

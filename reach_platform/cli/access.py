@@ -1,0 +1,113 @@
+"""`reach user` and `reach key`."""
+
+import secrets
+import sys
+from datetime import timedelta
+from typing import Annotated, Any
+
+import typer
+
+from reach_platform.cli.boot import boot, operator
+from reach_platform.cli.lookup import duration, named
+from reach_platform.cli.output import print_table, tell
+from reach_platform.home import UserError
+
+commands = typer.Typer()
+users = typer.Typer(help="Add and disable people.", no_args_is_help=True)
+keys = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
+commands.add_typer(users, name="user")
+commands.add_typer(keys, name="key")
+
+
+@users.command()
+def add(
+    name: str,
+    group: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    department: str | None = None,
+    head: Annotated[bool, typer.Option("--head", help="Make them head of that department.")] = False,
+    admin: Annotated[bool, typer.Option("--admin", help="May configure everything.")] = False,
+    auditor: Annotated[bool, typer.Option("--auditor", help="May read everything.")] = False,
+    password_stdin: Annotated[bool, typer.Option("--password-stdin", help="Else one is generated.")] = False,
+) -> None:
+    """Add a person, who can then sign in to the admin."""
+    if head and not department:
+        raise typer.BadParameter("--head needs --department.")
+    boot()
+    from django.core.exceptions import ValidationError
+
+    from reach_platform.gateway.people import add_user
+
+    password = sys.stdin.readline().rstrip("\r\n") if password_stdin else secrets.token_urlsafe(12)
+    role: dict[str, Any] = {"department": department, "head": head, "admin": admin, "auditor": auditor}
+    try:
+        add_user(name, password=password, actor=operator(), groups=group or [], **role)
+    except ValidationError as error:
+        raise UserError(f"{name} was not added. {' '.join(error.messages)}") from None
+    print(f"Added {name}." if password_stdin else f"Added {name}. Password, shown this once: {password}")
+
+
+@users.command()
+def disable(name: str) -> None:
+    """Stop a person signing in, and end their keys and sessions."""
+    boot()
+    from reach_platform.accounts.models import User
+    from reach_platform.gateway.people import disable_user
+
+    disable_user(named(User.objects.all(), username=name), actor=operator())
+    print(f"Disabled {name}.")
+
+
+@keys.command()
+def create(
+    agent: str,
+    user: Annotated[str | None, typer.Option(help="Make a personal key. Else it only opens sessions.")] = None,
+    pilot: Annotated[bool, typer.Option("--pilot", help="May reach probes that are in pilot.")] = False,
+    expires: Annotated[float | None, typer.Option(parser=duration, metavar="90d")] = None,
+) -> None:
+    """Print a new key, and nothing else, on standard output."""
+    boot()
+    from django.utils import timezone
+
+    from reach_platform.accounts.models import Agent, Key, User
+    from reach_platform.gateway.configuration import issue_key
+
+    key = Key(
+        agent=named(Agent.objects.all(), hint="Run `reach apply` first.", slug=agent),
+        user=named(User.objects.filter(is_active=True), username=user) if user is not None else None,
+        pilot=pilot,
+        expires_at=timezone.now() + timedelta(seconds=expires) if expires else None,
+    )
+    print(issue_key(key, actor=operator()))
+    tell(f"This key is shown only once. Its id is {key.prefix}.")
+
+
+@keys.command("list")
+def list_keys() -> None:
+    """List keys by their ids."""
+    boot()
+    from reach_platform.accounts.models import Key
+
+    print_table(
+        [
+            {
+                "Id": key.prefix,
+                "Agent": key.agent.slug,
+                "User": key.user.username if key.user else "(agent key)",
+                "Status": key.status + (", pilot" if key.pilot else ""),
+                "Expires": f"{key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "never",
+            }
+            for key in Key.objects.select_related("agent", "user")
+        ]
+    )
+
+
+@keys.command()
+def revoke(key: Annotated[str, typer.Argument(help="Its id, or the key itself.")]) -> None:
+    """Revoke a key, and with it its sessions."""
+    boot()
+    from reach_platform.accounts.models import Key
+    from reach_platform.gateway.configuration import revoke_key
+
+    found = named(Key.objects.all(), prefix="_".join(key.split("_")[:3]))
+    revoke_key(found, actor=operator())
+    print(f"Revoked {found.prefix}.")

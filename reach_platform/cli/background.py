@@ -1,0 +1,28 @@
+"""Celery's worker and scheduler."""
+
+import threading
+import warnings
+
+from celery import beat
+from celery.exceptions import SecurityWarning
+
+from audit.chain import sign_head
+from probes.sandbox import pool
+from reach_platform.celery import app
+
+
+def run_worker(*, with_scheduler: bool = False) -> None:
+    warnings.simplefilter("ignore", SecurityWarning)  # about root, which is usual in a container
+    pool.warm()
+    if with_scheduler:
+        threading.Thread(target=run_scheduler, daemon=True).start()
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
+    try:
+        app.worker_main(["--quiet", "worker", *quiet])
+    finally:
+        sign_head()
+
+
+def run_scheduler() -> None:
+    app.send_task("reach.sweep")  # at once, for what a crash or a long stop left behind
+    beat.Service(app).start()

@@ -1,0 +1,72 @@
+"""Setting Django up for a command, and bringing the database up to date."""
+
+import fcntl
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from reach_platform.home import Home, UserError
+
+if TYPE_CHECKING:
+    from audit.actors import Actor
+
+_MIGRATION_LOCK = 0x52454144
+
+
+def set_up() -> None:
+    import django
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "reach_platform.settings"
+    django.setup()
+
+
+def boot(*, create: bool = False) -> Home:
+    """Without `create`, a folder that is no project is refused rather than given an empty database."""
+    home = Home.current()
+    named = home.variables().keys() & {"REACH_HOME", "DATABASE_URL"}
+    if not (create or named or home.manifest.exists() or home.state.exists()):
+        raise UserError(f"{home.root} is not a project folder. Go to one, set REACH_HOME, or run `reach init`.")
+    set_up()
+    with _alone(home):
+        _migrate()
+    return home
+
+
+@contextmanager
+def _alone(home: Home) -> Iterator[None]:
+    from django.db import connection
+
+    if connection.vendor != "postgresql":
+        with (home.make_state() / "migrate.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        return
+    connection.cursor().execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
+    try:
+        yield
+    finally:
+        connection.cursor().execute("SELECT pg_advisory_unlock(%s)", [_MIGRATION_LOCK])
+
+
+def _migrate() -> None:
+    from django.contrib.auth.models import Permission
+    from django.core.management import call_command
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor = MigrationExecutor(connection)
+    behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    # Permissions come last, so their absence shows a first migration that was interrupted.
+    if behind or not Permission.objects.filter(codename="use_agent").exists():
+        call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+
+
+def operator() -> "Actor":
+    from audit.actors import Actor
+
+    try:
+        return Actor(f"cli:{getpass.getuser()}")
+    except (KeyError, OSError):  # a container's user may have no name
+        return Actor(f"cli:{os.getuid()}")

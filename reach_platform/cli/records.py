@@ -1,0 +1,138 @@
+"""`reach trace`, `logs` and `audit`."""
+
+import contextlib
+import time
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach import exact_json
+from probes.units import seconds
+from reach_platform.cli.boot import boot
+from reach_platform.home import UserError
+
+commands = typer.Typer()
+audit = typer.Typer(help="Verify or export the audit log.", no_args_is_help=True)
+commands.add_typer(audit, name="audit")
+
+_LONGEST_FACT = 2000
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
+def _when(event: Any) -> str:
+    from django.utils.timezone import localtime
+
+    return str(localtime(event.at).isoformat(sep=" ", timespec="milliseconds"))
+
+
+def _events_of(typed: str) -> Any:
+    from audit.models import Event
+
+    prefix, matches = typed.strip().lower().rstrip(".…"), list[dict[str, str]]()
+    for column in ("call_id", "trace_id") if prefix else ():
+        starting = Event.objects.filter(**{f"{column}__startswith": prefix})
+        matches += [{column: found} for found in starting.values_list(column, flat=True).distinct()[:6]]
+    if not matches:
+        raise UserError(f"No call or trace has an id that starts with '{typed}'.")
+    if len(matches) > 1:
+        some = ", ".join(found for match in matches[:5] for found in match.values())
+        raise UserError(f"Several ids start with '{typed}': {some}. Give more of it.")
+    return Event.objects.filter(**matches[0])
+
+
+@commands.command()
+def trace(request_id: Annotated[str, typer.Option(help="A call id, trace id or unique prefix.")]) -> None:
+    """Tell the story of a call, or of all the calls in a trace."""
+    boot()
+    from audit import snapshots, story
+    from audit.models import Kind
+    from audit.reading import in_order
+
+    subject = None
+    for event in in_order(_events_of(request_id)):
+        if subject != (subject := event.call_id):
+            who = story.visible(f"agent {event.agent}, user {event.user}, probe {event.probe or '-'}")
+            print(f"{f'Call {subject}' if subject else 'Request'} (trace {event.trace_id}): {who}")
+        step = story.tell(event)
+        print(f"\n{_when(event)}  #{event.seq}  {step.headline}  [{story.visible(event.actor)}]")
+        for name, text in step.facts:
+            print(f"    {name}: {_cut(text, _LONGEST_FACT)}".replace("\n", "\n        "))
+        if event.kind == Kind.SNAPSHOT_TAKEN and event.data.get("stage") == "after":
+            for change in snapshots.changes_of(event.call_id) or ():
+                before, after = ("-" if side is snapshots.ABSENT else side for side in change.sides)
+                line = f"{story.shown(change.path)}: {story.shown(before)} → {story.shown(after)}"
+                print(f"    changed {_cut(line, _LONGEST_FACT)}".replace("\n", "\n        "))
+
+
+@commands.command()
+def logs(
+    probe: Annotated[str | None, typer.Option(help="Only this probe's events.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=1, max=1_000_000)] = 50,
+) -> None:
+    """Print the latest audit events, one a line."""
+    boot()
+    from audit import story
+    from audit.models import Event
+    from audit.reading import in_order
+    from probes.models import Probe
+    from reach_platform.cli.lookup import named
+
+    events = Event.objects.filter(**{"probe": named(Probe.objects.all(), slug=probe).slug} if probe else {})
+    last = events.order_by("-seq").values_list("seq", flat=True)[lines : lines + 1].first()
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            for event in in_order(events, after=last):
+                facts = dict(story.tell(event).facts)
+                gist = " ".join(facts[name] for name in ("object", "action", "error") if name in facts)
+                parts = (_when(event), event.kind, event.call_id[:8], event.user, event.probe, _cut(gist, 200))
+                print(story.visible("  ".join(filter(None, parts))).replace("\n", " "), flush=True)
+                last = event.seq
+            if not follow:
+                return
+            time.sleep(0.5)
+
+
+@audit.command()
+def verify() -> None:
+    """Prove that the audit log is whole, or say where it is not."""
+    boot()
+    from audit.verify import verify as verify_chain
+
+    report = verify_chain()
+    for line in [*report.faults, *(f"Warning: {warning}" for warning in report.warnings)]:
+        print(line)
+    print(f"FAILED: {report.events} events read." if report.faults else f"OK: {report.events} events verified.")
+    raise typer.Exit(bool(report.faults))
+
+
+def _moment(text: str) -> datetime:
+    from django.utils import timezone
+
+    with contextlib.suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return moment if moment.tzinfo else timezone.make_aware(moment)
+    try:
+        return timezone.now() - timedelta(seconds=seconds(text))
+    except ValueError:
+        raise typer.BadParameter("--since takes a date such as 2026-01-31, or an age such as 7d.") from None
+
+
+@audit.command()
+def export(
+    since: Annotated[str | None, typer.Option(help="A date, a time, or an age such as 7d.")] = None,
+    user: str | None = None,
+    probe: str | None = None,
+) -> None:
+    """Write events as JSON Lines, with their snapshots."""
+    boot()
+    from audit.models import Event
+    from audit.reading import exported, in_order
+
+    wanted = {"at__gte": since and _moment(since), "user": user, "probe": probe}
+    for event in in_order(Event.objects.filter(**{name: value for name, value in wanted.items() if value})):
+        print(exact_json.dumps(exported(event)))

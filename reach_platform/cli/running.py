@@ -1,0 +1,65 @@
+"""`reach serve`, `worker`, `scheduler` and `demo`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reach_platform.cli import server
+from reach_platform.cli.boot import boot
+
+commands = typer.Typer()
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
+
+
+@commands.command()
+def demo(port: Port = 8000) -> None:
+    """Run the whole product with sample systems and people, in a folder that is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="reach-demo-", ignore_cleanup_errors=True) as folder:
+        # Never a real installation, whatever the environment names.
+        for name in [name for name in os.environ if name.startswith("REACH_") or name == "DATABASE_URL"]:
+            if name not in ("REACH_CHROMIUM", "REACH_TIME_ZONE"):
+                del os.environ[name]
+        os.environ["REACH_HOME"] = folder
+        listener = server.listen("127.0.0.1", port)
+        home = boot()
+        from reach_platform.demo.stage import staged
+
+        with staged(Path(folder)) as greeting:
+            server.serve(home, listener, workers=1, greeting=greeting)
+
+
+@commands.command()
+def serve(
+    host: str = "127.0.0.1",
+    port: Port = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="Server processes.")] = 1,
+) -> None:
+    """Run the server, with its own worker and scheduler unless REACH_BROKER_URL is set."""
+    listener = server.listen(host, port)
+    home = boot()
+    from django.conf import settings
+
+    greeting = f"Agent-Reach is ready. The admin is at {settings.REACH_PUBLIC_URL}/admin/"
+    server.serve(home, listener, workers=workers, greeting=greeting)
+
+
+@commands.command()
+def worker() -> None:
+    """Run approved calls and other background work."""
+    boot()
+    from reach_platform.cli.background import run_worker
+
+    run_worker()
+
+
+@commands.command()
+def scheduler() -> None:
+    """Start the periodic work. Run one of these beside the workers."""
+    boot()
+    from reach_platform.cli.background import run_scheduler
+
+    run_scheduler()

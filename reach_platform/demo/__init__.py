@@ -1,0 +1,1 @@
+"""Sample systems and people for `reach demo`."""

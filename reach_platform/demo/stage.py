@@ -1,0 +1,77 @@
+"""Setting the demo up: systems, manifest, people, and a refund that waits."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from audit.actors import Actor
+from reach_platform.accounts import credentials
+from reach_platform.accounts.models import Agent, Key, Session, User
+from reach_platform.demo.serving import serving
+from reach_platform.demo.shop import shop
+from reach_platform.gateway.configuration import issue_key
+from reach_platform.gateway.people import add_user
+from reach_platform.gateway.submission import Ask, submit
+from reach_platform.home import Home
+from reach_platform.manifest.applying import apply_file
+
+ACTOR = Actor("demo")
+_PEOPLE: dict[str, tuple[str, dict[str, Any]]] = {
+    "fiona": ("finance: approves refunds", {"groups": ["finance"]}),
+    "sam": ("support: the agent acts for him", {"groups": ["support"], "department": "Customer care"}),
+    "admin": ("configures everything", {"admin": True}),
+    "audrey": ("auditor: reads everything", {"auditor": True}),
+}
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[str]:
+    """Yields what to tell the person trying it."""
+    home, token = Home(folder), secrets.token_urlsafe(24)
+    with serving(shop(token)) as shop_url:
+        home.dotenv.write_text(f"SHOP_URL={shop_url}\nSHOP_TOKEN={token}\n")
+        shutil.copy(Path(__file__).with_name("reach.yaml"), home.manifest)
+        passwords = {name: secrets.token_hex(6) for name in _PEOPLE}
+        for name, (_, role) in _PEOPLE.items():
+            add_user(name, password=passwords[name], actor=ACTOR, **role)
+        apply_file(home, home.manifest, actor=ACTOR)
+        key = issue_key(Key(agent=Agent.objects.get(), user=User.objects.get(username="sam")), actor=ACTOR)
+        _ask_for_refund(key)
+        yield _greeting(home, passwords, key)
+
+
+def _ask_for_refund(key: str) -> None:
+    session = credentials.authenticate(key, client_ip="127.0.0.1")
+    assert isinstance(session, Session)
+    submit(
+        Ask(
+            session,
+            "refund_order",
+            {"order_id": "1001", "amount": 80},
+            reason="The kettle arrived dented, and the customer accepts a partial refund.",
+            utterance="Refund 80 on order 1001, the kettle is dented.",
+        )
+    )
+
+
+def _greeting(home: Home, passwords: dict[str, str], key: str) -> str:
+    url = settings.REACH_PUBLIC_URL
+    sign_ins = "\n".join(f"  {name:<8}{passwords[name]}  {role}" for name, (role, _) in _PEOPLE.items())
+    call = '{"action": "get_order", "params": {"order_id": "1001"}}'
+    return f"""
+Agent-Reach is running with sample systems. A refund is waiting: sign in as fiona and approve it.
+
+Admin: {url}/admin/
+{sign_ins}
+
+Call as the agent, before and after approving:
+  curl -s {url}/api/v1/calls -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{call}'
+
+API docs: {url}/api/docs
+For commands such as `reach logs`: export REACH_HOME={home.root}
+Ctrl-C stops the demo and removes its data."""

@@ -1,0 +1,111 @@
+"""REACH_TEST_DATABASE=postgresql runs the gateway on PostgreSQL. REACH_TEST_NO_SKIPS=1 fails on a skip."""
+
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from harness.installation import Installation
+from harness.programs import Postgres, Redis, program
+from harness.shared import CAST, Shared
+from harness.target import Target
+from reach_platform.cli.boot import set_up
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+_postgres = cache(Postgres)
+
+
+def _database():
+    wanted = os.environ.get("REACH_TEST_DATABASE") == "postgresql"
+    return {"DATABASE_URL": _postgres().new_database()} if wanted else {}
+
+
+def pytest_configure(config):
+    for name in [name for name in os.environ if name.startswith(("REACH_", "DATABASE_URL"))]:
+        if not name.startswith("REACH_TEST_"):
+            del os.environ[name]
+    config.shared = Shared(Path(tempfile.mkdtemp(prefix="reach-test-")), **_database())
+    os.environ.update(config.shared.variables)
+    set_up()
+
+
+def pytest_unconfigure(config):
+    from django.db import connection
+
+    getattr(connection, "close_pool", connection.close)()
+    shutil.rmtree(config.shared.folder)
+    if _postgres.cache_info().currsize:
+        _postgres().remove()
+
+
+@pytest.fixture(scope="session")
+def _shared(pytestconfig, django_db_blocker):
+    with django_db_blocker.unblock():
+        shared = pytestconfig.shared
+        for name, options in CAST.items():
+            shared.add_user(name, *options)
+        shared.serve()
+        yield shared
+        verified = shared.attempt("audit", "verify")
+        shared.stop()
+        assert verified.returncode == 0, verified.stdout
+
+
+@pytest.fixture
+def reach(_shared):
+    """A running gateway with the people in CAST, and no agents or probes."""
+    _shared.begin_test()
+    yield _shared
+    _shared.end_test()
+    assert "Traceback" not in _shared.new_log, _shared.new_log
+
+
+@pytest.fixture
+def own(tmp_path):
+    """An empty installation for one test, which may stop it or damage it."""
+    installation = Installation(tmp_path / "project", **_database())
+    yield installation
+    installation.stop()
+
+
+@pytest.fixture
+def target():
+    with Target() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    return _postgres()
+
+
+@pytest.fixture(scope="session")
+def redis():
+    server = Redis()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return program("chromium")
+
+
+@pytest.fixture
+def page(chromium):
+    from playwright.sync_api import sync_playwright
+
+    # Playwright runs an event loop on this thread, which Django would take for async code.
+    with pytest.MonkeyPatch.context() as environment, sync_playwright() as playwright:
+        environment.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        )
+        yield browser.new_page()
+        browser.close()

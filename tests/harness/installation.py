@@ -1,0 +1,117 @@
+"""A project folder with its database, driven through the `reach` command."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+
+from harness.clients import PASSWORD, Agent, Person
+from harness.programs import eventually, free_port
+
+REACH = Path(sys.executable).with_name("reach")
+
+
+def descendants(pid):
+    rows = subprocess.run(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], capture_output=True, text=True).stdout
+    table = [row.split(None, 2) for row in rows.splitlines()]
+    found, parents = {}, {pid}
+    while parents:
+        level = {int(child): command for child, parent, command in table if int(parent) in parents}
+        found, parents = found | level, set(level)
+    return found
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return bool(state.strip()) and not state.strip().startswith("Z")
+
+
+def manifest_of(probes, agent):
+    return {"agent": {"id": "bot", "acts_for": ["group:support"]} | agent, "probes": list(probes)}
+
+
+class Installation:
+    def __init__(self, folder, **variables):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("REACH_", "DATABASE_", "DJANGO_"))}
+        self.variables = {"REACH_HOME": str(folder)} | variables
+        self._inherited = inherited
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = folder / "server.log"
+        self.processes = []
+        self._people = {}
+
+    def attempt(self, *arguments, stdin=None):
+        options = {"cwd": self.folder, "env": self._inherited | self.variables, "timeout": 120}
+        done = subprocess.run([REACH, *arguments], input=stdin, capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def run(self, *arguments, stdin=None):
+        done = self.attempt(*arguments, stdin=stdin)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def spawn(self, *arguments):
+        with self.log.open("a") as log:
+            options = {"cwd": self.folder, "env": self._inherited | self.variables, "start_new_session": True}
+            self.processes.append(subprocess.Popen([REACH, *arguments], stdout=log, stderr=log, **options))
+        return self.processes[-1]
+
+    def serve(self, *options, port=None):
+        def greetings():
+            return self.log.read_text().count("/admin/") if self.log.exists() else 0
+
+        earlier = greetings()
+        server = self.spawn("serve", "--port", str(port or self.port), *options)
+        eventually(lambda: greetings() > earlier or server.poll() is not None, timeout=90)
+        assert server.poll() is None, self.log.read_text()
+        return server
+
+    def stop(self):
+        for process in self.processes:
+            process.send_signal(signal.SIGTERM)
+        for process in self.processes:
+            process.wait(60)
+        self.processes.clear()
+
+    def write(self, *probes, name="reach.yaml", **agent):
+        (path := self.folder / name).write_text(json.dumps(manifest_of(probes, agent), indent=1))
+        return str(path)
+
+    def apply(self, *probes, **agent):
+        return self.run("apply", self.write(*probes, name="applied.yaml", **agent))
+
+    def add_user(self, name, *options):
+        self.run("user", "add", name, "--password-stdin", *options, stdin=PASSWORD)
+        return name
+
+    def agent(self, user="sam", *options, agent="bot"):
+        owner = ["--user", user] if user else []
+        return Agent(self.url, self.run("key", "create", agent, *owner, *options).strip())
+
+    def person(self, name):
+        if name not in self._people:
+            self._people[name] = Person(self.url, name)
+        return self._people[name]
+
+    def sql(self, *statements):
+        url = self.variables.get("DATABASE_URL")
+        path = self.folder / ".reach/reach.sqlite3"
+        with closing(psycopg.connect(url) if url else sqlite3.connect(path, timeout=20)) as connection:
+            for statement in statements:
+                cursor = connection.execute(statement)
+            rows = cursor.fetchall() if cursor.description else None
+            connection.commit()
+        return rows
+
+    def events(self, *options):
+        return [json.loads(line) for line in self.run("audit", "export", *options).splitlines()]

@@ -1,0 +1,108 @@
+"""Throw-away database servers and brokers."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+
+
+def eventually(condition, *, timeout=20):
+    until = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < until, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name):
+    places = [os.environ["PATH"], "/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
+    if found := shutil.which(name, path=os.pathsep.join(places)):
+        return found
+    (pytest.fail if os.environ.get("REACH_TEST_NO_SKIPS") else pytest.skip)(f"{name} is not installed")
+
+
+class Service:
+    stop_signal = signal.SIGTERM
+
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="reach-test-"))
+        self.options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": self.folder}
+        if os.geteuid() == 0:  # database servers refuse to run as root
+            shutil.chown(self.folder, "nobody")
+            self.options["user"] = "nobody"
+        self.prepare()
+        self.start()
+
+    def prepare(self):
+        pass
+
+    def ready(self):
+        return is_listening(self.port)
+
+    def start(self):
+        self.process = subprocess.Popen(self.command(), **self.options)
+        eventually(self.ready, timeout=60)
+
+    def stop(self):
+        self.process.send_signal(self.stop_signal)
+        self.process.wait(30)
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+
+class Postgres(Service):
+    stop_signal = signal.SIGINT
+
+    def prepare(self):
+        options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([program("initdb"), *options, "data"], check=True, **self.options)
+
+    def command(self):
+        settings = ["-c", "fsync=off", "-c", "max_connections=300"]
+        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", *settings]
+
+    def url(self, name="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+
+    def ready(self):
+        try:
+            psycopg.connect(self.url()).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        name = f"db_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Redis(Service):
+    def command(self):
+        return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"

@@ -1,0 +1,76 @@
+"""The installation that most tests share. Its server is a real process; its commands run in this one."""
+
+import subprocess
+import uuid
+from datetime import UTC, datetime
+
+from typer.testing import CliRunner
+
+from harness.installation import Installation
+from reach_platform.cli import app
+from reach_platform.home import UserError
+
+CAST = {
+    "sam": ["--group", "support"],
+    "sue": ["--group", "support"],
+    "fiona": ["--group", "finance"],
+    "frank": ["--group", "finance"],
+    "otto": [],
+    "admin": ["--admin"],
+    "audrey": ["--auditor"],
+}
+
+
+class Shared(Installation):
+    def attempt(self, *arguments, stdin=None):
+        result = CliRunner().invoke(app, list(arguments), input=stdin)
+        if result.exception and not isinstance(result.exception, UserError | SystemExit):
+            raise result.exception
+        said = str(result.exception) if isinstance(result.exception, UserError) else ""
+        return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr + said)
+
+    def begin_test(self):
+        self._since = datetime.now(UTC).isoformat()
+        self._logged = self.log.stat().st_size
+
+    @property
+    def new_log(self):
+        return self.log.read_bytes()[self._logged :].decode()
+
+    def end_test(self):
+        """Nothing can be deleted, so free the names for the next test."""
+        from probes.models import Action, Probe
+        from reach_platform.accounts.models import Agent
+        from reach_platform.gateway.models import Call
+
+        Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
+        self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
+        Probe.objects.update(state="retired")
+        for model, column in ((Action, "name"), (Probe, "slug"), (Agent, "slug")):
+            for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list("pk", flat=True):
+                model.objects.filter(pk=row).update(**{column: f"old-{row}"})
+
+    def newcomer(self, *options):
+        return self.add_user(f"u{uuid.uuid4().hex[:10]}", *options)
+
+    def events(self, *options):
+        return super().events("--since", self._since, *options)
+
+    def story(self, call):
+        return [event for event in self.events() if event["call_id"] == call["id"]]
+
+    def page_of(self, model, name):
+        """The admin path of a probe, action, agent, user, or key."""
+        app, column = {
+            "probe": ("probes", "slug"),
+            "action": ("probes", "name"),
+            "agent": ("accounts", "slug"),
+            "user": ("accounts", "username"),
+            "key": ("accounts", "prefix"),
+        }[model]
+        [(row,)] = self.sql(f"SELECT id FROM {app}_{model} WHERE {column} = '{name}'")
+        return f"/admin/{app}/{model}/{row}/change/"
+
+
+def call_page(call):
+    return f"/admin/gateway/call/{call['id']}/change/"

@@ -1,0 +1,117 @@
+import pytest
+from harness.programs import eventually
+from harness.shop import ORDER, get_order, refund_order, shop
+
+MANIFEST = """\
+version: v1
+agent:
+  id: bot
+  display_name: 订单助手
+  session_ttl: 30m
+probes:
+  - id: shop
+    type: http
+    base_url: http://127.0.0.1:9/api
+    allowed_paths: [/orders]
+    allow: [group:support]
+    timeout: 5s
+    max_result_size: 10MB
+    actions:
+      - name: refund
+        method: POST
+        path: /orders/{order_id}
+        risk: [funds]
+        parameters:
+          properties:
+            order_id: {type: string, maxLength: 9}
+          required: [order_id]
+"""
+
+
+def attempt(reach, tmp_path, content, *options):
+    (path := tmp_path / "shop.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return reach.attempt("apply", str(path), *options)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "said"),
+    [
+        ("allowed_paths", "alowed_paths", ":10: probes[0].alowed_paths: unknown key. Did you mean 'allowed_paths'?"),
+        ("type: http", "type: htpp", ":8: probes[0].type: must be one of"),
+        ("[funds]", "[fund]", "Did you mean 'funds'?"),
+        ("maxLength", "maxLenght", "Did you mean 'maxLength'?"),
+        ("group:support", "support", "Did you mean 'group:support'?"),
+        ("5s", "soon", ":12: probes[0].timeout: expected a duration"),
+        ("5s", "${NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE is not set"),
+        ("risk: [funds]", "risk: [funds]\n        auth_level: 1", ":19: probes[0].actions[0].auth_level"),
+        ("timeout: 5s", "permission_mode: override", "needs an `override_reason`"),
+        ("timeout: 5s", "allow: [group:all]", "already set on line 11"),
+        ("name: refund", "name: reach_refund", "reserved"),
+        ("path: /orders/", "path: /admin/", "outside `allowed_paths`"),
+        ("    timeout", "\ttimeout", "not tabs"),
+        ("[/orders]", "[" * 100 + "]" * 100, "deep"),
+        ("{type: string, maxLength: 9}", "{$ref: 'http://127.0.0.1:9/x'}", "not valid JSON Schema"),
+    ],
+)
+def test_a_wrong_manifest_is_located_and_changes_nothing(reach, tmp_path, right, wrong, said):
+    done = attempt(reach, tmp_path, MANIFEST.replace(right, wrong))
+    assert (done.returncode, "shop.yaml:" in done.stderr) == (1, True)
+    assert said in done.stderr
+    assert [event for event in reach.events() if event["kind"] == "config.changed"] == []
+
+
+def test_a_manifest_as_people_save_it_reads_like_a_clean_one(reach, tmp_path):
+    assert attempt(reach, tmp_path, MANIFEST, "--check").returncode == 1
+    assert attempt(reach, tmp_path, MANIFEST).returncode == 0
+    windows = MANIFEST.replace("\n", "\r\n")
+    spellings = [("10MB", "10 MB"), ("10MB", "10mb"), ("5s", "5"), ("30m", "1800"), ("POST", "post")]
+    spellings += [("[/orders]", "/orders"), ("5s", "${UNSET:-5s}"), ("/api", "/api/")]
+    for content in [
+        *(windows.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
+        *(MANIFEST.replace(*pair) for pair in spellings),
+    ]:
+        done = attempt(reach, tmp_path, content, "--check")
+        assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert "Save it as UTF-8" in attempt(reach, tmp_path, MANIFEST.encode("gbk")).stderr
+
+
+def test_apply_shows_the_difference_and_a_dry_run_keeps_none_of_it(reach, tmp_path):
+    assert "Nobody can approve refund" in attempt(reach, tmp_path, MANIFEST).stdout
+    changed = MANIFEST.replace("5s", "7s")
+    for _ in range(2):
+        assert "timeout: 5s → 7s" in attempt(reach, tmp_path, changed, "--dry-run").stdout
+
+
+def test_applying_keeps_edits_made_in_the_admin(reach, target):
+    reach.apply(shop(target, timeout="5s"))
+    reach.person("admin").save(reach.page_of("probe", "shop"), timeout="3s", allow="group:support\nuser:otto")
+    changed = shop(target, timeout="5s", max_result_size="2MB", allow=["user:sue"])
+    assert "timeout stays 3s" in reach.apply(changed)
+    assert "within 3s, up to 2MB" in reach.agent("otto").tools()["get_order"]["description"]
+    assert (reach.agent("sam").tools(), len(reach.agent("sue").tools())) == ({}, 2)
+    reach.run("apply", reach.write(changed, name="applied.yaml"), "--force")
+    assert reach.agent("otto").tools() == {}
+
+
+def test_what_leaves_the_manifest_is_withdrawn_and_can_come_back(reach, target):
+    reach.apply(shop(target))
+    agent = reach.agent()
+    for probes, names in [([shop(target, refund_order())], 1), ([], 0), ([shop(target)], 2)]:
+        reach.apply(*probes)
+        assert len(agent.tools()) == names
+
+
+def test_a_running_server_follows_its_folder(own, target):
+    own.add_user("sam", "--group", "support")
+    (own.folder / ".env").write_text("REACH_SECRET_SHOP=first-secret\r\n", encoding="utf-8-sig")
+    own.write(shop(target, get_order(), auth={"type": "bearer"}))
+    own.serve()
+    agent = own.agent()
+    own.write(shop(target, auth={"type": "bearer"}))
+    eventually(lambda: len(agent.tools()) == 2)
+
+    own.write(shop(target, get_order(), timeout="soon"))
+    eventually(lambda: "last good configuration" in own.log.read_text())
+    assert len(agent.tools()) == 2
+    agent.result("get_order", ORDER)
+    assert target.received[-1].headers["Authorization"] == "Bearer first-secret"
