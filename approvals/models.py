@@ -86,7 +86,7 @@ class Approval(models.Model):
 def eligible(*, users: Any, groups: Any, excluding: int | None) -> models.QuerySet[Any]:
     people = get_user_model().objects.filter(is_active=True)
     members = people.filter(groups__in=groups).values("pk")
-    return people.filter(Q(pk__in=[user.pk for user in users]) | Q(pk__in=members)).exclude(pk=excluding)
+    return people.filter(Q(pk__in=[user.pk for user in users]) | Q(pk__in=members), ~Q(pk=excluding))
 
 
 class Review(models.Model):

@@ -26,7 +26,7 @@ class JSONText(models.JSONField):
     def validate(self, value: Any, model_instance: models.Model | None) -> None:
         models.Field.validate(self, value, model_instance)
 
-    def formfield(self, **kwargs: Any) -> Any:  # type: ignore[override]
+    def formfield(self, **kwargs: Any) -> Any:
         return super().formfield(**{"form_class": JSONTextInput, **kwargs})
 
 

@@ -17,7 +17,8 @@ from kombu.utils.json import dumps, loads
 class Channel(virtual.Channel):
     @cached_property
     def _folder(self) -> Path:
-        folder = Path(self.connection.client.transport_options["folder"])
+        client: Any = self.connection.client
+        folder = Path(client.transport_options["folder"])
         folder.mkdir(exist_ok=True)
         return folder
 

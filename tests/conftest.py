@@ -27,6 +27,10 @@ def _database():
 
 
 def pytest_configure(config):
+    if "DJANGO_SETTINGS_MODULE" in os.environ:
+        raise pytest.UsageError("Unset DJANGO_SETTINGS_MODULE: the tests make their own installation.")
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        return  # xdist's controller runs no tests
     for name in [name for name in os.environ if name.startswith(("REACH_", "DATABASE_URL"))]:
         if not name.startswith("REACH_TEST_"):
             del os.environ[name]
@@ -38,6 +42,8 @@ def pytest_configure(config):
 def pytest_unconfigure(config):
     from django.db import connection
 
+    if not hasattr(config, "shared"):
+        return
     getattr(connection, "close_pool", connection.close)()
     shutil.rmtree(config.shared.folder)
     if _postgres.cache_info().currsize:

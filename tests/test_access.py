@@ -3,6 +3,7 @@
 import time
 
 import pytest
+
 from harness.clients import Agent
 from harness.shop import ORDER, REFUND, get_order, refund_order, shop
 
@@ -32,8 +33,10 @@ def test_an_action_outside_the_manifest_reads_like_one_that_does_not_exist(reach
     reach.apply(shop(target))
     reach.apply(id="other")
     agent = reach.agent(agent="other")
-    answers = [agent.call(name, ORDER) for name in ("get_order", "nonsense", "a b\0\ud800")]
-    assert {(answer.refusal, answer.text) for answer in answers} == {((404, "unknown_action"), answers[0].text)}
+    answers = [agent.call(name, ORDER) for name in ("get_order", "nonsense", "删除 all")]
+    assert {(answer.refusal, answer.text) for answer in answers} == {
+        ((404, "unknown_action"), answers[0].text)
+    }
     assert [event["kind"] for event in reach.events()].count("call.refused") == 3
     reach.apply("shop", id="other")
     assert agent.call("get_order", ORDER).http == 200

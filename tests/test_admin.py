@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from harness.clients import PASSWORD, Agent, Person
 from harness.shared import call_page
 from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, keep_accounts, refund_order, shop
@@ -75,7 +76,10 @@ def test_a_system_can_be_connected_without_a_manifest(reach, target):
     admin.save("/admin/probes/probe/add/?type=http", **probe, allow="group:support")
     admin.save("/admin/probes/action/add/?on=crm", name="leads", path="/leads")
     admin.save("/admin/accounts/agent/add/", id="sales", probes=reach.page_of("probe", "crm").split("/")[4])
-    owners = {name: reach.page_of(name, value).split("/")[4] for name, value in (("agent", "sales"), ("user", "sam"))}
+    owners = {
+        name: reach.page_of(name, value).split("/")[4]
+        for name, value in (("agent", "sales"), ("user", "sam"))
+    }
     key = re.search(r'id="token">(.+?)<', admin.submit("/admin/accounts/key/add/", **owners).text)[1]
 
     agent = Agent(reach.url, key)

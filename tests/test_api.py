@@ -4,10 +4,11 @@ import json
 from functools import partial
 
 import pytest
-from harness.clients import Agent, Answer, http, together
-from harness.shop import ORDER, REFUND, direct_write, get_order, schema, shop
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
+from harness.clients import Agent, Answer, http, together
+from harness.shop import ORDER, REFUND, direct_write, get_order, schema, shop
 
 
 @pytest.fixture
@@ -51,7 +52,10 @@ def test_bad_requests_get_a_clear_refusal(reach, agent):
         assert agent.post("/calls", body).refusal == (400, "bad_request"), body[:80]
     assert "dry_run" in agent.call("get_order", ORDER, dryrun=True)["error"]["message"]
     assert agent.call("get_order", {"order_id": "x" * 1_100_000}).refusal == (413, "too_large")
-    assert Answer(agent.client.post("/calls", content=iter([b" " * 600_000] * 2))).refusal == (413, "too_large")
+    assert Answer(agent.client.post("/calls", content=iter([b" " * 600_000] * 2))).refusal == (
+        413,
+        "too_large",
+    )
     assert Answer(agent.client.post("/calls", data={"action": "x"})).refusal == (400, "bad_request")
     for query in ({"status": "x"}, {"cursor": "x"}, {"updated_since": "0001-01-01T00:00+23:00"}, {"a": "\0"}):
         assert agent.get("/calls", **query).refusal == (400, "bad_request"), query
@@ -128,7 +132,9 @@ def test_calls_are_listed_in_pages(agent):
     first = agent.get("/calls", status="succeeded", limit=2)
     second = agent.get("/calls", status="succeeded", limit=2, cursor=first["next"])
     assert ([call["id"] for call in first["calls"] + second["calls"]], second["next"]) == (made[::-1], None)
-    assert [call["id"] for call in agent.get("/calls", updated_since=last["created_at"])["calls"]] == [last["id"]]
+    assert [call["id"] for call in agent.get("/calls", updated_since=last["created_at"])["calls"]] == [
+        last["id"]
+    ]
 
 
 def test_docs_and_health_need_no_key(reach):

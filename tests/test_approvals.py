@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 import pytest
+
 from harness.clients import together
 from harness.shop import REFUND, SNAPSHOT, get_order, refund_order, shop
 
@@ -31,7 +32,10 @@ def test_only_the_stored_call_runs(reach, target):
     agent = reach.agent()
     call = agent.call("refund_order", REFUND, key="k")
     reach.person("fiona").review(call)
-    assert agent.call("refund_order", REFUND | {"amount": 1000}, key="k").refusal == (422, "idempotency_mismatch")
+    assert agent.call("refund_order", REFUND | {"amount": 1000}, key="k").refusal == (
+        422,
+        "idempotency_mismatch",
+    )
     agent.wait(call)
     again = agent.call("refund_order", {"amount": 100.0, "order_id": "7"}, key="k")
     assert (again.http, again["id"]) == (200, call["id"])
@@ -54,7 +58,10 @@ def test_a_change_while_it_waits_stops_it(reach, target, change, why):
     if change == "user":
         reach.run("user", "disable", user)
     elif change == "sql":
-        reach.sql(f"UPDATE gateway_call SET params = replace(params, '100', '9') WHERE trace_id = '{call['trace_id']}'")
+        reach.sql(
+            f"UPDATE gateway_call SET params = replace(params, '100', '9') "
+            f"WHERE trace_id = '{call['trace_id']}'"
+        )
     else:
         reach.apply(shop(target, **{"allow": []} if change == "grant" else {"base_url": f"{target.url}/v2"}))
     refused = reach.person("fiona").review(call)
@@ -80,7 +87,9 @@ def test_nobody_approves_their_own_call_and_superusers_are_not_approvers(reach, 
     review = {"decision": "approve", "digest": call["approval"]["digest"]}
     path = f"/approvals/{call['approval']['id']}/reviews"
     assert agent.post(path, review).http == 403
-    assert reach.person("frank").client.post(f"/api/v1{path}", json=review).status_code == 403  # no CSRF token
+    assert (
+        reach.person("frank").client.post(f"/api/v1{path}", json=review).status_code == 403
+    )  # no CSRF token
     assert agent.status(call) == "pending_approval"
 
 
@@ -129,7 +138,9 @@ def test_expired_and_cancelled_calls_never_run(reach, target):
 def test_repeating_a_waiting_call_makes_one_approval(reach, target):
     reach.apply(shop(target))
     agent = reach.agent()
-    calls = together(*(partial(agent.call, "refund_order", REFUND, key=key) for key in (None, None, "a", "b")))
+    calls = together(
+        *(partial(agent.call, "refund_order", REFUND, key=key) for key in (None, None, "a", "b"))
+    )
     assert len({call["approval"]["id"] for call in calls}) == 1
     reach.person("fiona").review(calls[0])
     agent.wait(calls[0])

@@ -6,6 +6,7 @@ from functools import partial
 
 import psycopg
 import pytest
+
 from harness.clients import together
 from harness.shared import call_page
 from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refund_order, shop
@@ -19,7 +20,11 @@ def on_postgres(site):
 
 def drop_triggers(site):
     for table in (f"audit_{name}" for name in TABLES[:-1]):
-        names = [f"{table}_append_only ON {table}"] if on_postgres(site) else [f"{table}_no_update", f"{table}_no_delete"]
+        names = (
+            [f"{table}_append_only ON {table}"]
+            if on_postgres(site)
+            else [f"{table}_no_update", f"{table}_no_delete"]
+        )
         site.sql(*(f"DROP TRIGGER {name}" for name in names))
 
 
@@ -78,8 +83,13 @@ def test_each_kind_of_tampering_is_found_and_located(own, target):
     assert "Event 21 was altered" in found("UPDATE audit_event SET actor = 'someone' WHERE seq = 21")
     assert "Event 1 is missing" in found("DELETE FROM audit_event WHERE seq = 1")
     assert "snapshot" in found("UPDATE audit_historicalsnapshot SET data = '1'")
-    cover_up = ["DELETE FROM audit_checkpoint", "UPDATE audit_head SET seq = (SELECT max(seq) FROM audit_event)"]
-    assert f"Event {last - 1} is known" in found(f"DELETE FROM audit_event WHERE seq >= {last - 1}", *cover_up)
+    cover_up = [
+        "DELETE FROM audit_checkpoint",
+        "UPDATE audit_head SET seq = (SELECT max(seq) FROM audit_event)",
+    ]
+    assert f"Event {last - 1} is known" in found(
+        f"DELETE FROM audit_event WHERE seq >= {last - 1}", *cover_up
+    )
 
     [(chain,)] = own.sql("SELECT hash FROM audit_event WHERE seq = 29")
     relink = ["DELETE FROM audit_event WHERE seq = 30", "DELETE FROM audit_body WHERE event_id = 30"]
@@ -118,7 +128,10 @@ def test_hostile_text_stays_text(reach, target):
     assert (agent.wait(call)["result"], target.writes[0].json["note"]) == ({"echo": f"{text}\ud800"}, text)
     pages.append(fiona.get(call_page(call)).text)
     assert not [page for page in pages if "<script>alert" in page]
-    printed = [reach.run(*command) for command in (["trace", "--request-id", call["id"]], ["logs"], ["audit", "export"])]
+    printed = [
+        reach.run(*command)
+        for command in (["trace", "--request-id", call["id"]], ["logs"], ["audit", "export"])
+    ]
     assert not set("".join(pages + printed)) & set("\0\x1b\u202e")
 
 

@@ -1,6 +1,7 @@
 import socket
 
 import pytest
+
 from harness.installation import Installation
 
 

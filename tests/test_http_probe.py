@@ -4,6 +4,7 @@ import time
 from urllib.parse import quote, unquote
 
 import pytest
+
 from harness.programs import free_port
 from harness.shared import call_page
 from harness.shop import ORDER, REFUND, TOKEN, direct_write, get_order, schema, shop
@@ -41,21 +42,39 @@ def test_a_secret_appears_nowhere(reach, target, auth):
     assert [call.http for call in calls] == [200, 502, 504, 403]
 
     form = reach.page_of("probe", "shop")
-    said += [reach.person("admin").read(path) for path in (form, f"{form}../history/", *map(call_page, calls))]
-    said += [call.text for call in calls] + [reach.new_log, (reach.folder / "logs/reach-audit.log").read_text()]
+    said += [
+        reach.person("admin").read(path) for path in (form, f"{form}../history/", *map(call_page, calls))
+    ]
+    said += [call.text for call in calls] + [
+        reach.new_log,
+        (reach.folder / "logs/reach-audit.log").read_text(),
+    ]
     said += [str(reach.sql(f"SELECT * FROM probes_{table}")) for table in ("probe", "historicalprobe")]
     for spelling in (TOKEN, quote(TOKEN, safe=""), BASIC):
         assert not [text for text in said if spelling in text]
 
 
 def test_nothing_outside_the_allowed_paths_is_requested(reach, target):
-    declared = {"name": "track", "path": "/track/{id}", "parameters": schema("id", id="string", range="string")}
+    declared = {
+        "name": "track",
+        "path": "/track/{id}",
+        "parameters": schema("id", id="string", range="string"),
+    }
     reach.apply(
         shop(target, declared, allowed_paths=["/track"]),
         shop(target, id="free", allowed_paths=["/track"], actions=[]),
     )
     agent = reach.agent()
-    escapes = ["../admin", "%2e%2e%2fadmin", "%252e%252e", "..", "..;", "．．", "a\\..", f"{target.url}/admin"]
+    escapes = [
+        "../admin",
+        "%2e%2e%2fadmin",
+        "%252e%252e",
+        "..",
+        "..;",
+        "．．",
+        "a\\..",
+        f"{target.url}/admin",
+    ]
     for value in [*escapes, "/track-admin"]:
         assert agent.call("track", {"id": value}).refusal == (403, "out_of_bounds"), value
     for path in [*(f"/track/{value}" for value in escapes), *escapes, "/track-admin", "//track", "/track?x"]:
@@ -102,7 +121,9 @@ def test_a_trickle_is_cut_at_the_deadline_and_a_bomb_at_the_size_limit(reach, ta
     ("status", "outcome"), [(307, "failed"), (401, "failed"), (504, "unknown"), (None, "unknown")]
 )
 def test_a_write_is_sent_once_whatever_comes_back(reach, target, status, outcome):
-    target.routes["POST"] = lambda request: status and request.reply(status, headers={"Location": "/orders/8"})
+    target.routes["POST"] = lambda request: (
+        status and request.reply(status, headers={"Location": "/orders/8"})
+    )
     reach.apply(shop(target, direct_write()))
     agent = reach.agent()
     call = agent.call("refund_order", REFUND)

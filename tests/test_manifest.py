@@ -1,4 +1,5 @@
 import pytest
+
 from harness.programs import eventually
 from harness.shop import ORDER, get_order, refund_order, shop
 
@@ -36,7 +37,11 @@ def attempt(reach, tmp_path, content, *options):
 @pytest.mark.parametrize(
     ("right", "wrong", "said"),
     [
-        ("allowed_paths", "alowed_paths", ":10: probes[0].alowed_paths: unknown key. Did you mean 'allowed_paths'?"),
+        (
+            "allowed_paths",
+            "alowed_paths",
+            ":10: probes[0].alowed_paths: unknown key. Did you mean 'allowed_paths'?",
+        ),
         ("type: http", "type: htpp", ":8: probes[0].type: must be one of"),
         ("[funds]", "[fund]", "Did you mean 'funds'?"),
         ("maxLength", "maxLenght", "Did you mean 'maxLength'?"),

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness.clients import Agent, Person, http
 from harness.installation import descendants, is_running
 from harness.programs import eventually

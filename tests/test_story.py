@@ -1,8 +1,9 @@
 """The main job, as its people do it: in a real browser, against the running server."""
 
+from playwright.sync_api import expect
+
 from harness.clients import PASSWORD
 from harness.shop import ORDER, REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
-from playwright.sync_api import expect
 
 
 def ask_and_open(reach, target, page):
@@ -37,7 +38,13 @@ def test_an_approved_refund_runs_once_and_leaves_its_proof(reach, target, page):
     expect(page.locator("#timeline")).to_contain_text("user:fiona")
 
     story = reach.run("trace", "--request-id", call["id"][:8])
-    told = ["waiting for approval", "It arrived dented.", "user:fiona", "changed refunded: 0 → 100", "Succeeded"]
+    told = [
+        "waiting for approval",
+        "It arrived dented.",
+        "user:fiona",
+        "changed refunded: 0 → 100",
+        "Succeeded",
+    ]
     assert sorted(told, key=story.index) == told
     assert "OK" in reach.run("audit", "verify")
 

@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, BinaryIO
 
 from agent_reach import Caller, ProbeError, Request, exact_json
@@ -55,7 +55,7 @@ class Runner:
         if job.request is None:
             return asdict(await _call(probe.check))
         caller = job.request["caller"]
-        request = Request(**job.request | {"caller": caller and Caller(**caller)})
+        request = replace(Request(**job.request), caller=caller and Caller(**caller))
         return _bounded(await _call(probe.invoke, request), request)
 
     def _instance(self, job: Job) -> Kind:

@@ -20,7 +20,9 @@ GRACE = 3.0
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 # Appended, not put in PYTHONPATH: an installed root must not come before the standard library.
-_START = "import runpy,sys; sys.path.append(sys.argv.pop()); runpy.run_module(sys.argv.pop(1), {}, '__main__')"
+_START = (
+    "import runpy,sys; sys.path.append(sys.argv.pop()); runpy.run_module(sys.argv.pop(1), {}, '__main__')"
+)
 
 
 class Process:

@@ -67,9 +67,12 @@ def holders(target: Guarded, verb: str) -> tuple[list[User], list[Group]]:
     )
 
 
+def labels(users: list[User], groups: list[Group]) -> list[str]:
+    return sorted([*map(label, users), *map(label, groups)])
+
+
 def principals(target: Guarded, verb: str) -> list[str]:
-    users, groups = holders(target, verb)
-    return sorted(label(holder) for holder in [*users, *groups])
+    return labels(*holders(target, verb))
 
 
 def set_principals(target: Guarded, verb: str, wanted: Iterable[str]) -> None:

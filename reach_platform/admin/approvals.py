@@ -48,8 +48,8 @@ class ApprovalAdmin(RecordAdmin):
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, approval = person(request), self.row_or_404(request, object_id)
         expire_overdue(Call.objects.filter(approval=approval))
-        call = Call.objects.select_related("approval", "action__probe", "agent", "user").get(approval=approval)
-        approval = call.approval
+        call = Call.objects.select_related("action__probe", "agent", "user").get(approval=approval)
+        approval.refresh_from_db()
         objection = voting.objection_to(approval, reviewer=user, digest=approval.digest)
         # Those who decide must see what will really be sent. To anyone else this page is a log.
         deciding = approval.status == Approval.Status.PENDING and (not objection or user == call.user)

@@ -24,7 +24,7 @@ def _may_see_snapshot(user: User, call: Call, source: str) -> bool:
     if user.sees_everything:
         return True
     if user != call.user:
-        return Approval.objects.concerning(user).filter(pk=call.approval_id).exists()
+        return Approval.objects.concerning(user).filter(call=call).exists()
     listing = catalogue.find(call.agent, user, source)
     return bool(listing and listing.granted)
 

@@ -21,7 +21,7 @@ class EntryForm(forms.ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         entry = self.admin.entry_of(self.instance) if self.instance.pk else {}
-        self.initial |= {path: value_at(entry, path) for path in self.paths}
+        self.initial.update({path: value_at(entry, path) for path in self.paths})
         if self.instance.pk:
             self.fields[self.admin.identifier].disabled = True
 
@@ -40,7 +40,9 @@ class EntryForm(forms.ModelForm):
         except Faults as error:
             for fault in error.faults:
                 steps = [str(step) for step in fault.path]
-                depth = next((n for n in range(len(steps), 0, -1) if NESTING.join(steps[:n]) in self.fields), 0)
+                depth = next(
+                    (n for n in range(len(steps), 0, -1) if NESTING.join(steps[:n]) in self.fields), 0
+                )
                 where = ".".join(steps[depth:])
                 message = f"{where}: {fault.message}" if where else fault.message
                 self.add_error(NESTING.join(steps[:depth]) or None, message)
@@ -86,5 +88,7 @@ class EntryAdmin(ConfigAdmin):
             return super().change_view(request, object_id, *args, **kwargs)
         row = self.row_or_404(request, object_id)
         entry = self.entry_of(row).items()
-        facts = [(key, visible(v if isinstance(v, str) else exact_json.dumps(v, indent=2))) for key, v in entry]
+        facts = [
+            (key, visible(v if isinstance(v, str) else exact_json.dumps(v, indent=2))) for key, v in entry
+        ]
         return self.page(request, "facts", row, facts=facts, has_history=True)

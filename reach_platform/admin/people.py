@@ -18,7 +18,7 @@ from reach_platform.admin.sites import site
 from reach_platform.gateway.configuration import changing
 from reach_platform.gateway.people import end_access
 
-_ROLE = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
+_ROLE: Any = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
 
 
 @admin.register(User, site=site)

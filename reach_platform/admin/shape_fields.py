@@ -63,7 +63,9 @@ def _field(name: str, kind: Any, **options: Any) -> forms.Field:
         return Lines(widget=area(2), **options)
     if get_origin(kind) in (dict, list):
         return JSONTextInput(widget=area(12 if name == "parameters" else 2), **options)
-    return forms.CharField(widget=area(3) if name in _PROSE else widgets.UnfoldAdminTextInputWidget, **options)
+    return forms.CharField(
+        widget=area(3) if name in _PROSE else widgets.UnfoldAdminTextInputWidget, **options
+    )
 
 
 def fields_of(shape: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, forms.Field]]:

@@ -60,7 +60,8 @@ class CallsView(AgentView):
     def post(self, request: Request) -> Response:
         session, body = self.session, shapes.CallRequest.read(request.data)
         only_checking = body.pop("dry_run", False)
-        ask = Ask(session=session, **{"params": {}} | body | _headers(request))
+        body.update(_headers(request))
+        ask = Ask(session=session, params=body.pop("params", {}), **body)
         answer = dry_run(ask) if only_checking else submit(ask)
         if isinstance(answer, Problem):
             return refusal(answer)

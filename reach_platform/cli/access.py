@@ -60,7 +60,9 @@ def disable(name: str) -> None:
 @keys.command()
 def create(
     agent: str,
-    user: Annotated[str | None, typer.Option(help="Make a personal key. Else it only opens sessions.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="Make a personal key. Else it only opens sessions.")
+    ] = None,
     pilot: Annotated[bool, typer.Option("--pilot", help="May reach probes that are in pilot.")] = False,
     expires: Annotated[float | None, typer.Option(parser=duration, metavar="90d")] = None,
 ) -> None:

@@ -25,9 +25,11 @@ def set_up() -> None:
 def boot(*, create: bool = False) -> Home:
     """Without `create`, a folder that is no project is refused rather than given an empty database."""
     home = Home.current()
-    named = home.variables().keys() & {"REACH_HOME", "DATABASE_URL"}
+    named = any(map(home.variables().get, ("REACH_HOME", "DATABASE_URL")))
     if not (create or named or home.manifest.exists() or home.state.exists()):
-        raise UserError(f"{home.root} is not a project folder. Go to one, set REACH_HOME, or run `reach init`.")
+        raise UserError(
+            f"{home.root} is not a project folder. Go to one, set REACH_HOME, or run `reach init`."
+        )
     set_up()
     with _alone(home):
         _migrate()

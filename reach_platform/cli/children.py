@@ -34,6 +34,7 @@ class Child:
         return subprocess.Popen(
             [sys.executable, "-P", "-c", start, self._role, *map(str, self._descriptors)],
             stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,  # Celery announces itself there; logs go to standard error
             pass_fds=self._descriptors,
             start_new_session=True,
         )

@@ -40,7 +40,9 @@ def init(name: Annotated[Path, typer.Argument(help="The folder to make.")]) -> N
 
 
 @commands.command()
-def doctor(verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say what was found.")] = False) -> None:
+def doctor(
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say what was found.")] = False,
+) -> None:
     """Check the project folder and what it depends on."""
     findings = checkup.examine()
     for name, finding in findings.items():

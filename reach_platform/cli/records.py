@@ -89,7 +89,14 @@ def logs(
             for event in in_order(events, after=last):
                 facts = dict(story.tell(event).facts)
                 gist = " ".join(facts[name] for name in ("object", "action", "error") if name in facts)
-                parts = (_when(event), event.kind, event.call_id[:8], event.user, event.probe, _cut(gist, 200))
+                parts = (
+                    _when(event),
+                    event.kind,
+                    event.call_id[:8],
+                    event.user,
+                    event.probe,
+                    _cut(gist, 200),
+                )
                 print(story.visible("  ".join(filter(None, parts))).replace("\n", " "), flush=True)
                 last = event.seq
             if not follow:
@@ -106,7 +113,9 @@ def verify() -> None:
     report = verify_chain()
     for line in [*report.faults, *(f"Warning: {warning}" for warning in report.warnings)]:
         print(line)
-    print(f"FAILED: {report.events} events read." if report.faults else f"OK: {report.events} events verified.")
+    print(
+        f"FAILED: {report.events} events read." if report.faults else f"OK: {report.events} events verified."
+    )
     raise typer.Exit(bool(report.faults))
 
 

@@ -42,7 +42,9 @@ def shop(token: str) -> type[Handler]:
                 refunded = round(order["refunded"] + amount, 2)
                 if refunded > order["paid"]:
                     return self.send_json(422, {"error": "That is more than is left to refund."})
-                order.update(refunded=refunded, status="refunded" if refunded == order["paid"] else "part refunded")
+                order.update(
+                    refunded=refunded, status="refunded" if refunded == order["paid"] else "part refunded"
+                )
             return self.send_json(201, {"order_id": order["id"], "amount": amount, "refunded": refunded})
 
     return Shop

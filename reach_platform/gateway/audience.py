@@ -18,7 +18,7 @@ class Audience:
     is_confirmation: bool = False
 
     def labels(self) -> list[str]:
-        return sorted(grants.label(holder) for holder in [*self.users, *self.groups])
+        return grants.labels(self.users, self.groups)
 
     def able(self, requester: User | None) -> int:
         excluded = requester.pk if requester and not self.is_confirmation else None

@@ -36,10 +36,10 @@ def run(call: Call, *, recorded: Event) -> Call:
     action = call.action
     if action.snapshot and (error := snapshots.take(call, Snapshot.Stage.BEFORE)):
         # The reader's own words stay out: the caller may have no grant for it.
-        status = {"status": error["details"]["status"]} if "status" in error["details"] else {}
+        answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}
         message = "The write was not sent, because the data it would change could not be read first."
         problem = Problem(
-            Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | status
+            Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
         )
         move(call, Status.FAILED, actor=ACTOR, error=problem.as_json())
         return call

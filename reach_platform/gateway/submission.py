@@ -72,7 +72,9 @@ def submit(ask: Ask) -> Call | Problem:
 def _decide(ask: Ask) -> Decision | None:
     session = ask.session
     listing = catalogue.find(session.agent, session.user, ask.action)
-    return listing and decide(Decision(session.key, session.user, listing, ask.params, ask.utterance))
+    if listing is None:
+        return None
+    return decide(Decision(session.key, session.user, listing, ask.params, ask.utterance))
 
 
 def _repeat_of_key(ask: Ask) -> Call | Problem | None:

@@ -116,9 +116,9 @@ class ManifestEntry(Shape):
 @cache
 def probe_shape(kind: str) -> type[ProbeEntry]:
     """Both sets of keys in one shape, so that a near miss is sought among all of them."""
-    return create_model("Probe", __base__=(ProbeEntry, kind_named(kind).Config))  # type: ignore[return-value]
+    return create_model("Probe", __base__=(ProbeEntry, kind_named(kind).Config))  # type: ignore[arg-type]
 
 
 @cache
 def action_shape(kind: str) -> type[ActionEntry]:
-    return create_model("Action", __base__=(ActionEntry, kind_named(kind).Definition))  # type: ignore[return-value]
+    return create_model("Action", __base__=(ActionEntry, kind_named(kind).Definition))  # type: ignore[arg-type]

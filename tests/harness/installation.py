@@ -18,7 +18,9 @@ REACH = Path(sys.executable).with_name("reach")
 
 
 def descendants(pid):
-    rows = subprocess.run(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], capture_output=True, text=True).stdout
+    rows = subprocess.run(
+        ["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], capture_output=True, text=True
+    ).stdout
     table = [row.split(None, 2) for row in rows.splitlines()]
     found, parents = {}, {pid}
     while parents:
@@ -40,7 +42,9 @@ class Installation:
     def __init__(self, folder, **variables):
         self.folder = folder
         folder.mkdir(exist_ok=True)
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("REACH_", "DATABASE_", "DJANGO_"))}
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("REACH_", "DATABASE_", "DJANGO_"))
+        }
         self.variables = {"REACH_HOME": str(folder)} | variables
         self._inherited = inherited
         self.port = free_port()

@@ -36,7 +36,8 @@ def program(name):
     places = [os.environ["PATH"], "/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
     if found := shutil.which(name, path=os.pathsep.join(places)):
         return found
-    (pytest.fail if os.environ.get("REACH_TEST_NO_SKIPS") else pytest.skip)(f"{name} is not installed")
+    outcome = pytest.fail if os.environ.get("REACH_TEST_NO_SKIPS") else pytest.skip
+    return outcome(f"{name} is not installed")
 
 
 class Service:
@@ -80,7 +81,18 @@ class Postgres(Service):
 
     def command(self):
         settings = ["-c", "fsync=off", "-c", "max_connections=300"]
-        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", *settings]
+        return [
+            program("postgres"),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self.port),
+            "-k",
+            "",
+            *settings,
+        ]
 
     def url(self, name="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"

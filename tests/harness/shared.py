@@ -47,7 +47,9 @@ class Shared(Installation):
         self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
         Probe.objects.update(state="retired")
         for model, column in ((Action, "name"), (Probe, "slug"), (Agent, "slug")):
-            for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list("pk", flat=True):
+            for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list(
+                "pk", flat=True
+            ):
                 model.objects.filter(pk=row).update(**{column: f"old-{row}"})
 
     def newcomer(self, *options):

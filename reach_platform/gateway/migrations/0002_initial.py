@@ -6,63 +6,85 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('accounts', '0001_initial'),
-        ('approvals', '0001_initial'),
-        ('gateway', '0001_initial'),
-        ('probes', '0001_initial'),
+        ("accounts", "0001_initial"),
+        ("approvals", "0001_initial"),
+        ("gateway", "0001_initial"),
+        ("probes", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='call',
-            name='action',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='calls', to='probes.action'),
+            model_name="call",
+            name="action",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="calls", to="probes.action"
+            ),
         ),
         migrations.AddField(
-            model_name='call',
-            name='agent',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='calls', to='accounts.agent'),
+            model_name="call",
+            name="agent",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="calls", to="accounts.agent"
+            ),
         ),
         migrations.AddField(
-            model_name='call',
-            name='approval',
-            field=models.OneToOneField(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='call', to='approvals.approval'),
+            model_name="call",
+            name="approval",
+            field=models.OneToOneField(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="call",
+                to="approvals.approval",
+            ),
         ),
         migrations.AddField(
-            model_name='call',
-            name='key',
-            field=models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='accounts.key'),
+            model_name="call",
+            name="key",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="accounts.key",
+            ),
         ),
         migrations.AddField(
-            model_name='call',
-            name='probe',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='calls', to='probes.probe'),
+            model_name="call",
+            name="probe",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="calls", to="probes.probe"
+            ),
         ),
         migrations.AddField(
-            model_name='call',
-            name='user',
-            field=models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='calls', to=settings.AUTH_USER_MODEL),
+            model_name="call",
+            name="user",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="calls",
+                to=settings.AUTH_USER_MODEL,
+            ),
         ),
         migrations.AddField(
-            model_name='idempotencykey',
-            name='call',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='gateway.call'),
+            model_name="idempotencykey",
+            name="call",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="+", to="gateway.call"
+            ),
         ),
         migrations.AddIndex(
-            model_name='call',
-            index=models.Index(fields=['user', 'agent', 'created_at'], name='gateway_cal_user_id_0c396e_idx'),
+            model_name="call",
+            index=models.Index(fields=["user", "agent", "created_at"], name="gateway_cal_user_id_0c396e_idx"),
         ),
         migrations.AddIndex(
-            model_name='call',
-            index=models.Index(fields=['fingerprint', 'user'], name='gateway_cal_fingerp_cc0ab2_idx'),
+            model_name="call",
+            index=models.Index(fields=["fingerprint", "user"], name="gateway_cal_fingerp_cc0ab2_idx"),
         ),
         migrations.AddIndex(
-            model_name='call',
-            index=models.Index(fields=['status', 'updated_at'], name='gateway_cal_status_50107e_idx'),
+            model_name="call",
+            index=models.Index(fields=["status", "updated_at"], name="gateway_cal_status_50107e_idx"),
         ),
     ]

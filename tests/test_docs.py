@@ -1,0 +1,33 @@
+"""The manual's examples, run as written."""
+
+import re
+import shlex
+from pathlib import Path
+
+from harness.clients import Agent, Person
+from harness.shop import keep_accounts
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.S | re.M)
+
+
+def test_the_first_system(own, target):
+    keep_accounts(target)
+    _, set_up, curl = blocks("first-system.md", "sh")
+    (own.folder / ".env").write_text(f"SHOP_URL={target.url}\nSHOP_TOKEN=the-token\n")
+    (own.folder / "reach.yaml").write_text(*blocks("first-system.md", "yaml"))
+    _, fiona, *_, key = (own.run(*shlex.split(line)[1:]) for line in set_up.splitlines())
+    own.serve()
+    agent = Agent(own.url, key.strip())
+    call = agent.post("/calls", shlex.split(curl)[-1])
+    Person(own.url, "fiona", fiona.split()[-1]).review(call)
+    assert agent.wait(call)["result"] == {"refunded": 80}
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
+            assert (page.parent / link).exists(), (page.name, link)
