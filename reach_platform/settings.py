@@ -151,6 +151,7 @@ UNFOLD = {
     "SITE_HEADER": "Agent-Reach",
     "SITE_SYMBOL": "verified_user",
     "SITE_URL": None,
+    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": f"{STATIC_URL}reach/icon.svg"}],
     "STYLES": [f"{STATIC_URL}reach/admin.css"],
     "SIDEBAR": {"navigation": "reach_platform.admin.navigation.sidebar"},
 }

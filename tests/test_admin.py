@@ -130,3 +130,9 @@ def test_an_admin_resolves_an_unknown_write(reach, target):
     assert call["id"] in admin.read("/admin/")
     admin.post(f"{call_page(call)}../do/resolve/", took_effect="yes", comment="It is in the ledger.")
     assert (agent.status(call), len(target.writes)) == ("succeeded", 1)
+
+
+def test_changing_a_get_to_a_post_makes_it_a_write(reach, target):
+    reach.apply(shop(target))
+    reach.person("admin").save(reach.page_of("action", "get_order"), method="POST")
+    assert reach.agent().call("get_order", ORDER).http == 202

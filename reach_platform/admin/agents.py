@@ -26,7 +26,7 @@ class AgentAdmin(EntryAdmin):
     list_display = ["slug", "display_name", "session_ttl", "is_active"]
     search_fields = ["slug", "display_name"]
     row_fields = ["probes", "is_active"]
-    filter_horizontal = ["probes"]
+    autocomplete_fields = ["probes"]
 
     def shape(self, request: HttpRequest, row: Agent | None) -> type[BaseModel]:
         return AgentEntry

@@ -28,7 +28,8 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
     list_display = ["username", "email", "department", "is_superuser", "is_auditor", "is_active"]
     list_filter = ["is_active", "department", "is_superuser", "is_auditor"]
     list_select_related = ["department"]
-    filter_horizontal = ["groups"]
+    filter_horizontal = ()
+    autocomplete_fields = ["groups"]
     fieldsets = [(None, {"fields": ["username", "password", "first_name", "last_name", "email"]}), _ROLE]
     add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
 
@@ -76,7 +77,7 @@ class GroupAdmin(ConfigAdmin):
     form = NamedForm
     fields = ["name", "members"]
     readonly_fields = ["members"]
-    search_fields = ["name"]
+    search_fields = ordering = ["name"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
         return super().get_queryset(request) & _plain_groups()

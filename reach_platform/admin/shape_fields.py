@@ -10,6 +10,7 @@ from pydantic import BaseModel, SecretStr
 from unfold import widgets
 
 from audit.fields import JSONTextInput
+from probes.models import DEFAULTS
 from reach_platform.admin.key_help import HELP
 
 NESTING = "__"
@@ -75,7 +76,10 @@ def fields_of(shape: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, f
             yield from fields_of(kind, path + NESTING)
         else:
             key = path.replace(NESTING, ".")
-            yield path, _field(name, kind, label=key, required=False, help_text=HELP.get(key, ""))
+            field = _field(name, kind, label=key, required=False, help_text=HELP.get(key, ""))
+            if type(default := DEFAULTS.get(key, declared.default)) in (str, int):
+                field.widget.attrs["placeholder"] = default
+            yield path, field
 
 
 def value_at(entry: dict[str, Any], path: str) -> Any:

@@ -29,4 +29,8 @@ def probe_entry(probe: Probe) -> dict[str, Any]:
 
 def action_entry(action: Action) -> dict[str, Any]:
     leading = {"name": action.name} | ({"description": action.description} if action.description else {})
-    return leading | action.definition | _set_keys(state_of(action), ActionEntry)
+    kind, state = action.probe.kind, state_of(action)
+    # Left out where it is inferred, so that changing a GET to a POST does not leave it a read.
+    if action.effect == kind.effect(kind.definition(action.definition), None):
+        del state["effect"]
+    return leading | action.definition | _set_keys(state, ActionEntry)
