@@ -12,6 +12,9 @@ def test_a_new_project_is_healthy_and_never_overwritten(own):
     assert {"reach.yaml", ".env", ".gitignore", "logs", "policies/default_policy.json"} <= made
     assert "probes/__init__.py" not in made
     assert "+ agent my-agent" in project.run("apply")
+    project.variables |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    project.write(id="my-agent", display_name="订单助手")
+    assert "→ 订单助手" in project.run("apply")
     assert "Database" in project.run("doctor", "--verbose")
     assert "exists already" in own.attempt("init", "my agent").stderr
 

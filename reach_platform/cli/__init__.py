@@ -22,6 +22,7 @@ for module in (running, project, manifest, access, probes, records):
 def main() -> None:
     from django.db import OperationalError
 
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="reach")
     except UserError as error:

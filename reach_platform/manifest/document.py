@@ -69,6 +69,8 @@ class Document:
         except MarkedYAMLError as error:
             # Without the parser's excerpt of the line, which may hold a secret.
             hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+            if "mapping values" in str(error.problem):
+                hint = " Check the indentation here and above, and that a plain space follows each colon."
             problem = "the value is not defined" if "alias" in str(error.problem) else error.problem
             raise ManifestError(
                 f"{self.name}:{error.problem_mark.line + 1}: not valid: {problem}.{hint}"
