@@ -1,7 +1,7 @@
 """The contract between the gateway and a probe."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,6 +27,13 @@ class Request:
     caller: Caller | None = None  # None in override mode
     traceparent: str = ""
     definition: dict[str, Any] = field(default_factory=dict)
+    gateway: Callable[[str, dict[str, Any]], dict[str, Any]] | None = field(default=None, repr=False)
+
+    def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Make a governed call as the same agent and user. Blocks, and returns it as the REST API would."""
+        if self.gateway is None:
+            raise ProbeError("Nested calls work only inside the gateway.")
+        return self.gateway(action, params or {})
 
 
 @dataclass(frozen=True)
@@ -40,15 +47,28 @@ class ProbeError(Exception):
     """A failure that the probe understands. `message` goes to the model, so say what to do next.
 
     For a write this means that nothing was changed, unless `code` is `outcome_unknown`.
+    `callers_fault` says that the target is well. `retry_after` lets the gateway repeat a read.
     """
 
     def __init__(
-        self, message: str, *, code: str = "upstream_error", details: dict[str, Any] | None = None
+        self,
+        message: str,
+        *,
+        code: str = "upstream_error",
+        details: dict[str, Any] | None = None,
+        callers_fault: bool = False,
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
         self.code = code
         self.details = details or {}
+        self.callers_fault = callers_fault or code in (
+            "invalid_params",
+            "out_of_bounds",
+            "missing_credential",
+        )
+        self.retry_after = retry_after
 
 
 class Probe(ABC):
@@ -62,9 +82,9 @@ class Probe(ABC):
     def invoke(self, request: Request) -> Any:
         """Run one action and return a JSON value, or raise ProbeError."""
 
-    @abstractmethod
     def check(self) -> Health | Awaitable[Health]:
         """Say whether the target answers, without changing anything there."""
+        return Health(True, "The probe loads, and has no check of its own.")
 
     def revoke(self) -> Awaitable[None] | None:
         """Drop connections and tokens."""

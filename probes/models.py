@@ -1,7 +1,9 @@
 from functools import cached_property
 from typing import Any
 
+from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 from audit.actors import history
 from audit.fields import JSONText
@@ -62,7 +64,24 @@ class Settings(Configured):
         abstract = True
 
 
-class Probe(Settings):
+class Sealed(models.Model):
+    sealed_secrets = models.TextField(blank=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        return vault.unseal(self.sealed_secrets)
+
+    @secrets.setter
+    def secrets(self, secrets: dict[str, str]) -> None:
+        self.sealed_secrets = vault.seal(secrets)
+
+
+class Probe(Settings, Sealed):
+    """Its secrets are in this row, so that a call always reads a target and its credential together."""
+
     class State(models.TextChoices):
         ACTIVE = "active"
         REVOKED = "revoked"
@@ -81,8 +100,6 @@ class Probe(Settings):
     state = models.CharField(max_length=8, choices=State, default=State.ACTIVE.value)
     exposure = models.CharField(max_length=8, choices=Exposure, default=Exposure.AUTO.value)
     config = JSONText(default=dict, blank=True, help_text="The keys of this type, as in the manifest.")
-    # In this row, so that a call always reads a target and its credential together.
-    sealed_secrets = models.TextField(blank=True, editable=False)
     defined_by = models.CharField(max_length=64, blank=True, editable=False)
     history = history(excluded_fields=["applied", "sealed_secrets", "defined_by"])
 
@@ -99,17 +116,36 @@ class Probe(Settings):
         kind = kind_named(self.type)
         return kind(self.slug, kind.Config.model_validate(self.config))
 
-    @property
-    def secrets(self) -> dict[str, str]:
-        return vault.unseal(self.sealed_secrets)
-
-    @secrets.setter
-    def secrets(self, secrets: dict[str, str]) -> None:
-        self.sealed_secrets = vault.seal(secrets)
-
     def missing_secrets(self) -> list[str]:
-        stored = self.secrets
-        return [name for name in self.kind.config.required_secrets() if name not in stored]
+        """Of the service account. With personal credentials, it need not have those that users supply."""
+        config = self.kind.config
+        return list(config.missing(dict.fromkeys(config.personal_keys(), "theirs") | self.secrets))
+
+
+class Credential(Sealed):
+    """One person's own credential for one probe."""
+
+    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="credentials")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+")
+    target = models.CharField(max_length=64, help_text="The digest of the target that it was given for.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["probe", "user"], name="one_credential_each")]
+
+    def __str__(self) -> str:
+        return f"{self.user} at {self.probe}"
+
+
+class Token(Sealed):
+    """An access token, and the refresh token that came with it."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="tokens")
+    fresh_until = models.DateTimeField(default=timezone.now)
+    leased_until = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"token for {self.probe}"
 
 
 class Action(Settings):
@@ -177,6 +213,11 @@ class Action(Settings):
     @property
     def dedupe_seconds(self) -> float:
         return seconds(self.setting("dedupe_window") or ("10m" if "funds" in self.risk else "0"))
+
+    @property
+    def has_snapshot(self) -> bool:
+        kind = self.probe.kind
+        return bool(self.snapshot) or (self.is_write and kind.observes(kind.definition(self.definition)))
 
     def address(self, params: dict[str, Any]) -> str:
         kind = self.probe.kind

@@ -1,18 +1,25 @@
 """The one way out to a target: through the sandbox, after a committed audit event."""
 
+import random
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 from django.db import connection
 
-from agent_reach import Request, exact_json
-from audit.models import Event
+from agent_reach import ProbeError, Request, exact_json
+from audit.chain import record
+from audit.models import Event, Kind
 from audit.redaction import Redactor
+from probes import connections, tokens
+from probes.credentials import Identity, identity_for
 from probes.models import Probe
 from probes.sandbox import pool
-from probes.sandbox.protocol import Job
+from probes.sandbox.process import Nested
+from probes.sandbox.protocol import Job, Operation, Reply
 
+RETRY_PAUSES = (0.2, 0.6)
 _LONGEST_DETAIL = 2000
 
 
@@ -24,39 +31,88 @@ class Outcome:
     error: dict[str, Any] | None
     stack: str
     duration_ms: int
+    callers_fault: bool = False
 
 
-def release_connection() -> None:
-    """Call before any wait, so that slow calls cannot drain the database pool."""
-    if connection.vendor == "postgresql" and not connection.in_atomic_block:
-        connection.close()
-
-
-def invoke(probe: Probe, request: Request, *, recorded: Event) -> Outcome:
-    job = Job("invoke", probe.slug, probe.type, probe.config, probe.secrets, request.timeout, asdict(request))
-    return _run(probe, job, recorded)
-
-
-def check(probe: Probe, *, timeout: float, recorded: Event) -> Outcome:
-    return _run(probe, Job("check", probe.slug, probe.type, probe.config, probe.secrets, timeout), recorded)
-
-
-def _run(probe: Probe, job: Job, recorded: Event) -> Outcome:
+def run(
+    operation: Operation,
+    probe: Probe,
+    *,
+    recorded: Event,
+    timeout: float,
+    user: Any = None,
+    request: Request | None = None,
+    argument: Any = None,
+    nested: Nested | None = None,
+) -> Outcome:
+    """`user` is whose rights the target should see, or None for the service account."""
     if connection.in_atomic_block or not recorded.seq:
         raise RuntimeError("An outbound request needs a committed audit event.")
-    config = probe.kind.Config.restore(job.config, job.secrets)
-    scrub = Redactor(values=[*job.secrets.values(), *config.derived_secrets()])
-    release_connection()
-    started = time.monotonic()
-    reply = pool.run(job)
-    duration_ms = round((time.monotonic() - started) * 1000)
-    error = reply.error and {
+    started, hidden = time.monotonic(), list[str]()
+    try:
+        identity = identity_for(probe, user)
+        config = identity.config
+        hidden += [*config.secrets().values(), *config.derived_secrets()]
+        secrets = {
+            name: value for name, value in identity.secrets.items() if name not in config.token_secrets()
+        }
+        job = Job(
+            operation,
+            probe.slug,
+            probe.type,
+            probe.config,
+            secrets,
+            timeout,
+            asdict(request) if request else None,
+        )
+        reply = _attempts(identity, replace(job, argument=argument), recorded, nested, hidden)
+    except ProbeError as error:
+        reply = Reply.failure(error)
+    scrub = Redactor(values=hidden)
+    failure = reply.error and {
         "code": reply.error["code"],
-        "message": scrub(reply.error["message"]),
+        "message": scrub(reply.error["message"])[:_LONGEST_DETAIL],
         # Cut after scrubbing, or half a secret would survive.
         "details": {name: _shortened(scrub(value)) for name, value in reply.error["details"].items()},
     }
-    return Outcome(scrub(reply.result), error, scrub(reply.stack), duration_ms)
+    duration_ms = round((time.monotonic() - started) * 1000)
+    return Outcome(scrub(reply.result), failure, scrub(reply.stack), duration_ms, reply.callers_fault)
+
+
+def _attempts(
+    identity: Identity, job: Job, recorded: Event, nested: Nested | None, hidden: list[str]
+) -> Reply:
+    """A write gets one attempt. A read is repeated within its timeout, each time after an event of its own."""
+    until, pauses, rejected = time.monotonic() + job.timeout, iter(RETRY_PAUSES), ""
+    connections.watch(identity.probe)
+    while True:
+        if identity.probe.kind.config.token_secrets():
+            announce = partial(
+                _follow_up, recorded, Kind.TOKEN_REQUESTED, {"personal": bool(identity.holder)}
+            )
+            token = tokens.access_token(identity, rejected=rejected, timeout=job.timeout, announce=announce)
+            job = replace(job, token=token, timeout=max(until - time.monotonic(), 0.01))
+            hidden.append(token)
+        connections.release_connection()
+        reply = pool.run(job, nested)
+
+        pause = None
+        if reply.token_rejected and job.token:
+            tokens.discard(identity, job.token)
+            pause, rejected = None if rejected else 0.0, job.token
+        elif reply.retry_after is not None and (backoff := next(pauses, None)):
+            pause = max(reply.retry_after, backoff * random.uniform(0.75, 1.25))
+        if job.write or pause is None or time.monotonic() + pause + 0.1 > until:
+            return reply
+        connections.release_connection()
+        time.sleep(pause)
+        _follow_up(recorded, Kind.READ_RETRIED, {"after": reply.error and reply.error["code"]})
+        job = replace(job, timeout=max(until - time.monotonic(), 0.01))
+
+
+def _follow_up(earlier: Event, kind: Kind, body: dict[str, Any]) -> None:
+    subjects = {name: getattr(earlier, name) for name in ("call_id", "trace_id", "user", "agent", "probe")}
+    record(kind, body, actor="gateway", **subjects)
 
 
 def _shortened(value: Any) -> Any:

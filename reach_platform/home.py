@@ -10,6 +10,8 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
+from probes.project import project_root
+
 
 class UserError(Exception):
     """Something that the person running a command can put right. Shown without a traceback."""
@@ -21,7 +23,7 @@ class Home:
 
     @classmethod
     def current(cls) -> "Home":
-        return cls(Path(os.environ.get("REACH_HOME") or ".").expanduser().resolve())
+        return cls(project_root())
 
     @property
     def manifest(self) -> Path:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 from harness.installation import Installation
-from harness.programs import Postgres, Redis, program
+from harness.programs import MariaDb, Postgres, Redis, program
 from harness.shared import CAST, Shared
 from harness.target import Target
 from reach_platform.cli.boot import set_up
@@ -89,6 +89,13 @@ def target():
 @pytest.fixture(scope="session")
 def postgres():
     return _postgres()
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    server = MariaDb()
+    yield server
+    server.remove()
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import re
 import socket
 
 import pytest
@@ -12,6 +13,8 @@ def test_a_new_project_is_healthy_and_never_overwritten(own):
     assert {"reach.yaml", ".env", ".gitignore", "logs", "policies/default_policy.json"} <= made
     assert "probes/__init__.py" not in made
     assert "+ agent my-agent" in project.run("apply")
+    examples = [re.search(r'id="(\w+)"', path.read_text())[1] for path in project.folder.glob("probes/*.py")]
+    assert project.apply(*examples, id="all").count("+ probe") == len(examples) > 3
     project.variables |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     project.write(id="my-agent", display_name="订单助手")
     assert "→ 订单助手" in project.run("apply")

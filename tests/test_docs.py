@@ -31,3 +31,12 @@ def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
             assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_the_custom_probe_and_the_database_entry(reach, tmp_path):
+    reach.write_code("rates.py", *blocks("probes/python.md", "python"))
+    entries = [blocks(f"probes/{page}.md", "yaml")[0] for page in ("python", "database")]
+    manifest = "agent: {id: bot}\nprobes:\n" + "".join(entries).replace("${CRM_PASSWORD}", "secret")
+    (tmp_path / "m.yaml").write_text(manifest)
+    reach.run("apply", str(tmp_path / "m.yaml"))
+    assert reach.agent().result("get_rate", {"currency": "EUR"}) == {"rate": 7.8}

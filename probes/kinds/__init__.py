@@ -8,6 +8,9 @@ from probes.kinds.base import Kind
 # Imported on first use, so that a process pays only for the drivers it needs.
 KINDS = {
     "http": "probes.kinds.http.probe:HttpProbe",
+    "database": "probes.kinds.database.probe:DatabaseProbe",
+    "filesystem": "probes.kinds.filesystem.probe:FilesystemProbe",
+    "custom": "probes.kinds.custom:CustomProbe",
 }
 
 

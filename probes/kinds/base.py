@@ -1,16 +1,36 @@
 """What a built-in probe type adds to the public Probe contract."""
 
+import asyncio
 import copy
+import inspect
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, SecretStr
 
-from agent_reach import Probe
+from agent_reach import Probe, ProbeError, Request
 from probes.shapes import Shape
 
 Effect = Literal["read", "write"]
+
+
+class TokenRejected(ProbeError):
+    """The target refused the access token, so the gateway should fetch another."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    token: str
+    lifetime: float
+    refresh: str | None = None
+
+
+async def call_either(method: Callable[..., Any], *arguments: Any) -> Any:
+    if inspect.iscoroutinefunction(method):
+        return await method(*arguments)
+    return await asyncio.to_thread(method, *arguments)
 
 
 class KindConfig(Shape):
@@ -18,12 +38,14 @@ class KindConfig(Shape):
 
     # The keys that decide where secrets are sent. Changing one in the admin clears the secrets.
     target_keys: ClassVar[tuple[str, ...]] = ()
+    # Keys that the admin's form keeps as they are, because they name code to run or are derived from it.
+    manifest_only: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def restore(cls, public: dict[str, Any], secrets: dict[str, str]) -> Self:
         bare = cls.model_validate(public)
         merged = copy.deepcopy(public)
-        for path in secrets.keys() & set(bare.secret_names()):
+        for path in secrets.keys() & {*bare.secret_names(), *bare.personal_keys()}:
             *parents, name = path.split(".")
             holder = merged
             for parent in parents:
@@ -37,12 +59,24 @@ class KindConfig(Shape):
     def secrets(self) -> dict[str, str]:
         return {path: value for path, value in _secrets_in(self, "") if value}
 
-    def required_secrets(self) -> list[str]:
+    def secret_names(self) -> list[str]:
         """The first is the one that REACH_SECRET_<PROBE_ID> supplies."""
         return []
 
-    def secret_names(self) -> list[str]:
-        return self.required_secrets()
+    def missing(self, secrets: dict[str, str]) -> list[str]:
+        return [name for name in self.secret_names() if name not in secrets]
+
+    def personal_keys(self) -> list[str]:
+        """What each user supplies in place of the service account's values, if the probe asks them to."""
+        return []
+
+    def token_secrets(self) -> list[str]:
+        """Secrets that the server trades for an access token. The sandbox gets only the token."""
+        return []
+
+    def token_basis(self) -> Any:
+        """Whatever a token depends on. When this changes, the stored token no longer applies."""
+        return [self.secrets(), {key: self.public().get(key) for key in self.target_keys}]
 
     def derived_secrets(self) -> list[str]:
         """Other forms in which a target could echo the credential."""
@@ -74,6 +108,7 @@ class Kind(Probe, Generic[C, D]):
 
     Config: ClassVar[type[KindConfig]]
     Definition: ClassVar[type[Shape]]  # an action's own manifest keys
+    isolated: ClassVar[bool] = False  # each call needs a process that can be killed alone
 
     def __init__(self, probe_id: str, config: C) -> None:
         self.id = probe_id
@@ -101,3 +136,43 @@ class Kind(Probe, Generic[C, D]):
     def limits(self, definition: D) -> list[str]:
         """Sentences that tell a model what this action will not do."""
         return []
+
+    def observes(self, definition: D) -> bool:
+        """Whether `observe` and `preview` know what this write changes."""
+        return False
+
+    def observe(self, request: Request, earlier: Any) -> Any:
+        """Read the data that a write changes. Afterwards, `earlier` is what was read before it."""
+        raise NotImplementedError
+
+    def preview(self, request: Request) -> Any:
+        """Read what a write would change: `{state, after}`, where `state` is what `observe` gives."""
+        return {"state": self.observe(request, None)}
+
+    def discover(self) -> Any:
+        """Learn the probe's actions from its code or its target."""
+        raise NotImplementedError
+
+    async def fetch_token(self, refresh: str | None) -> Grant:
+        """Runs in the server. `refresh` is the latest refresh token, once one has been issued."""
+        raise NotImplementedError
+
+    def default_parameters(self, name: str) -> dict[str, Any] | None:
+        offered = {entry["name"]: entry["parameters"] for entry in self.describe()}
+        return offered.get(f"{self.id}_{name}")
+
+
+def object_schema(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def text_schema(description: str, **keywords: Any) -> dict[str, Any]:
+    return {"type": "string", "description": description, **keywords}
+
+
+def invalid(name: str, message: str) -> ProbeError:
+    return ProbeError(message, code="invalid_params", details={"params": [name]})
+
+
+def out_of_bounds(message: str) -> ProbeError:
+    return ProbeError(message, code="out_of_bounds")

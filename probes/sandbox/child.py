@@ -1,64 +1,93 @@
 """The sandbox process: runs jobs from its standard input until that closes."""
 
 import asyncio
-import inspect
 import os
 import resource
 import signal
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from agent_reach import Caller, ProbeError, Request, exact_json
 from probes.kinds import kind_named
-from probes.kinds.base import Kind
+from probes.kinds.base import Kind, call_either
+from probes.kinds.values import plain, too_large
 from probes.sandbox import progress
 from probes.sandbox.protocol import Job, Reply, decode, encode
-from probes.units import format_duration, format_size
+from probes.units import format_duration
 
 MOST_INSTANCES = 256
+THREADS = 48  # for database drivers, which block
 
 
 class Runner:
     def __init__(self, replies: BinaryIO) -> None:
         self._replies = replies
+        self._writing, self._nesting = threading.Lock(), threading.Lock()
+        self.nested_answers = SimpleQueue[Any]()
         # Keyed by configuration and credential, so that no connection serves two identities.
         self._instances: dict[tuple[str, str], Kind] = {}
 
     async def answer(self, job_id: int, job: Job) -> None:
-        progress.current.set(progress.Progress(write=job.write))
-        self._replies.write(encode(job_id, await self._reply(job)))
-        self._replies.flush()
+        progress.current.set(
+            progress.Progress(job.write, time.monotonic() + job.timeout, job.token, sent=False)
+        )
+        self._send(job_id, await self._reply(job_id, job))
 
-    async def _reply(self, job: Job) -> Reply:
+    def _send(self, job_id: int, reply: Reply) -> None:
+        line = encode(job_id, reply)
+        with self._writing:
+            self._replies.write(line)
+            self._replies.flush()
+
+    async def _reply(self, job_id: int, job: Job) -> Reply:
         try:
             async with asyncio.timeout(job.timeout):
-                return Reply(result=await self._run(job))
+                return Reply(result=await self._run(job_id, job))
         except ProbeError as error:
+            error.details = plain(error.details)
             return Reply.failure(error, traceback.format_exc() if error.__cause__ else "")
         except TimeoutError:
+            progress.give_up()
             what = f"The target did not finish within {format_duration(job.timeout)}."
-            return Reply.failure(progress.interrupted(what, code="timeout"))
-        except Exception as error:
+            return Reply.failure(progress.interrupted(what, code="timeout"), unfinished=True)
+        except BaseException as error:  # users' code may call sys.exit
             what = f"The probe failed with {type(error).__name__}."
-            return Reply.failure(progress.interrupted(what), traceback.format_exc())
+            return Reply.failure(progress.interrupted(what), traceback.format_exc(), unfinished=True)
 
-    async def _run(self, job: Job) -> Any:
+    async def _run(self, job_id: int, job: Job) -> Any:
         if job.operation == "revoke":
             for key in [key for key in self._instances if key[0] == job.probe]:
-                await _call(self._instances.pop(key).revoke)
+                await call_either(self._instances.pop(key).revoke)
             return None
-        probe = self._instance(job)
+        probe = await self._instance(job)
+        if job.operation == "discover":
+            return plain(await call_either(probe.discover))
         if job.request is None:
-            return asdict(await _call(probe.check))
+            return asdict(await call_either(probe.check))
         caller = job.request["caller"]
-        request = replace(Request(**job.request), caller=caller and Caller(**caller))
-        return _bounded(await _call(probe.invoke, request), request)
+        request = replace(
+            Request(**job.request), caller=caller and Caller(**caller), gateway=partial(self._nested, job_id)
+        )
+        arguments = [request, job.argument] if job.operation == "observe" else [request]
+        progress.mark_sent()
+        result = await call_either(getattr(probe, job.operation), *arguments)
+        if len(exact_json.dumps(result).encode()) > request.max_result_size:
+            raise too_large(request.max_result_size, completed=True)
+        return result
 
-    def _instance(self, job: Job) -> Kind:
+    def _nested(self, job_id: int, action: str, params: dict[str, Any]) -> Any:
+        with self._nesting:
+            self._send(job_id, Reply(nested={"action": action, "params": plain(params)}))
+            return self.nested_answers.get()
+
+    async def _instance(self, job: Job) -> Kind:
         key = (job.probe, exact_json.canonical([job.type, job.config, job.secrets]))
         probe = self._instances.pop(key, None)
         if probe is None:
@@ -66,21 +95,8 @@ class Runner:
             probe = kind(job.probe, kind.Config.restore(job.config, job.secrets))
         self._instances[key] = probe  # most recently used last
         if len(self._instances) > MOST_INSTANCES:
-            del self._instances[next(iter(self._instances))]
+            await call_either(self._instances.pop(next(iter(self._instances))).revoke)
         return probe
-
-
-async def _call(method: Callable[..., Any], *arguments: Any) -> Any:
-    if inspect.iscoroutinefunction(method):
-        return await method(*arguments)
-    return await asyncio.to_thread(method, *arguments)
-
-
-def _bounded(result: Any, request: Request) -> Any:
-    if len(exact_json.dumps(result).encode()) > request.max_result_size:
-        message = f"The answer is larger than {format_size(request.max_result_size)}. Ask for less."
-        raise ProbeError(message, code="result_too_large", details={"completed": True})
-    return result
 
 
 def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
@@ -92,19 +108,23 @@ def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
     return jobs, replies
 
 
-def main(memory: int) -> None:
-    kind_named("http")  # loaded ahead of the first call
+def main(memory: int, first_kind: str) -> None:
     jobs, replies = _take_pipes()
+    kind_named(first_kind)  # loaded ahead of the first call
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold secrets
-    if sys.platform == "linux":
+    if sys.platform == "linux" and memory:
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     runner, loop = Runner(replies), asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(THREADS))
 
     def read_jobs() -> None:
         try:
             for line in jobs:
                 job_id, fields = decode(line)
-                asyncio.run_coroutine_threadsafe(runner.answer(job_id, Job(**fields)), loop)
+                if (job := Job(**fields)).operation == "nested":
+                    runner.nested_answers.put(job.argument)
+                else:
+                    asyncio.run_coroutine_threadsafe(runner.answer(job_id, job), loop)
         finally:
             # The parent is gone, however it died. Take any grandchildren along.
             os.killpg(0, signal.SIGKILL)
@@ -114,4 +134,4 @@ def main(memory: int) -> None:
 
 
 if __name__ == "__main__":
-    main(memory=int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,31 +1,85 @@
-"""Which process a job runs in. Children are kept warm and replaced when they die."""
+"""Which process a job runs in. Children are kept warm and replaced when they die.
+
+Network kinds share one. Files and users' code get one to themselves, which can be killed alone.
+"""
 
 import atexit
 import threading
+from collections import defaultdict
 
-from probes.sandbox.process import Process
+from agent_reach import ProbeError
+from probes.kinds import kind_named
+from probes.sandbox.process import Nested, Process
 from probes.sandbox.protocol import Job, Reply
 
-SHARED_MEMORY = 1024 * 1024 * 1024
+SHARED_MEMORY = 1536 * 1024 * 1024  # thread stacks count towards this
+ISOLATED_MEMORY = 512 * 1024 * 1024
+MOST_ISOLATED = 6  # busy at once, for each probe
+_MOST_IDLE = 6
+_REVOKE_SECONDS = 3.0
 
 _lock = threading.Lock()
 _shared: Process | None = None
+_idle: list[tuple[str, Process]] = []  # least recently used first
+_turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(MOST_ISOLATED))
 
 
 def warm() -> Process:
     global _shared
     with _lock:
         if _shared is None or not _shared.alive:
-            _shared = Process(memory=SHARED_MEMORY)
+            _shared = Process(memory=SHARED_MEMORY, first_kind="http")
         return _shared
 
 
-def run(job: Job) -> Reply:
-    return warm().run(job)
+def run(job: Job, nested: Nested | None = None) -> Reply:
+    if not kind_named(job.type).isolated:
+        return warm().run(job)
+    with _lock:
+        turn = _turns[job.probe]
+    if not turn.acquire(timeout=job.timeout):
+        busy = ProbeError("The probe is busy with other calls. Nothing was sent; try again.", code="timeout")
+        return Reply.failure(busy)
+    try:
+        return _run_alone(job, nested)
+    finally:
+        turn.release()
+
+
+def _take_idle(probe: str) -> Process | None:
+    with _lock:
+        _idle[:] = [entry for entry in _idle if entry[1].alive]
+        places = [place for place, (owner, _) in enumerate(_idle) if owner == probe]
+        return _idle.pop(places[-1])[1] if places else None
+
+
+def _run_alone(job: Job, nested: Nested | None) -> Reply:
+    process = _take_idle(job.probe) or Process(memory=ISOLATED_MEMORY, first_kind=job.type)
+    reusable = False
+    try:
+        reply = process.run(job, nested)
+        reusable = not reply.unfinished and job.operation != "discover"
+        return reply
+    finally:
+        with _lock:
+            _idle.extend([(job.probe, process)] if reusable else [])
+            surplus = _idle.pop(0)[1] if len(_idle) > _MOST_IDLE else None
+        for spent in filter(None, [surplus, None if reusable else process]):
+            spent.kill()
+
+
+def revoke(probe: str) -> None:
+    """Have this process's children drop a probe's connections."""
+    job = Job("revoke", probe, "", {}, {}, _REVOKE_SECONDS)
+    if _shared is not None and _shared.alive:
+        _shared.run(job)
+    while process := _take_idle(probe):
+        process.run(job)
+        process.kill()
 
 
 @atexit.register
 def stop() -> None:
     with _lock:
-        if _shared is not None:
-            _shared.kill()
+        for process in filter(None, [_shared, *(process for _, process in _idle)]):
+            process.kill()

@@ -7,10 +7,15 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import Future
+import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from agent_reach import ProbeError
+from probes.project import project_root
 from probes.sandbox.progress import outcome_unknown
 from probes.sandbox.protocol import LONGEST_LINE, Job, Reply, decode, encode
 from probes.units import format_duration
@@ -25,18 +30,23 @@ _START = (
 )
 
 
+Nested = Callable[[str, dict[str, Any]], dict[str, Any]]
+
+
 class Process:
-    def __init__(self, *, memory: int) -> None:
+    def __init__(self, *, memory: int, first_kind: str) -> None:
+        arguments = ["probes.sandbox.child", str(memory), first_kind, str(_PACKAGE_ROOT)]
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, "probes.sandbox.child", str(memory), str(_PACKAGE_ROOT)],
+            [sys.executable, "-P", "-c", _START, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+            env=inherited | {"REACH_HOME": str(project_root())},
             cwd="/",
             start_new_session=True,
         )
         self._ids = itertools.count()
-        self._waiting: dict[int, Future[Reply | None]] = {}
+        self._waiting: dict[int, SimpleQueue[Reply | None]] = {}
         self._writing = threading.Lock()
         self._ended = False
         self._reader = threading.Thread(target=self._read_replies, daemon=True, name="sandbox-reader")
@@ -46,25 +56,37 @@ class Process:
     def alive(self) -> bool:
         return not self._ended
 
-    def run(self, job: Job) -> Reply:
-        assert self._child.stdin
-        job_id, future = next(self._ids), Future[Reply | None]()
-        self._waiting[job_id] = future
+    def run(self, job: Job, nested: Nested | None = None) -> Reply:
+        job_id, replies = next(self._ids), SimpleQueue[Reply | None]()
+        self._waiting[job_id] = replies
+        until = time.monotonic() + job.timeout + GRACE
         try:
-            with self._writing:
-                if self._ended:
-                    raise BrokenPipeError
-                self._child.stdin.write(encode(job_id, job))
-                self._child.stdin.flush()
-            reply = future.result(timeout=job.timeout + GRACE)
-        except TimeoutError:
+            if not self._send(job_id, job):
+                return Reply.failure(ProbeError("The sandbox was restarting. Nothing was sent; try again."))
+            while (reply := replies.get(timeout=max(until - time.monotonic(), 0))) and reply.nested:
+                refusal = {
+                    "error": {"code": "policy_denied", "message": "No call is running.", "details": {}}
+                }
+                answer = (
+                    nested(str(reply.nested["action"]), dict(reply.nested["params"])) if nested else refusal
+                )
+                self._send(job_id, replace(job, operation="nested", argument=answer))
+        except Empty:
             self.kill()
             return _lost(job, f"The probe did not finish within {format_duration(job.timeout)}.", "timeout")
-        except OSError:
-            return Reply.failure(ProbeError("The sandbox was restarting. Nothing was sent; try again."))
         finally:
             del self._waiting[job_id]
-        return reply or _lost(job, "The probe's process ended before it answered.", "upstream_error")
+        ended = "The probe's process ended before it answered; it exited, or ran out of memory."
+        return reply or _lost(job, ended, "upstream_error")
+
+    def _send(self, job_id: int, job: Job) -> bool:
+        assert self._child.stdin
+        with self._writing, contextlib.suppress(OSError):
+            if not self._ended:
+                self._child.stdin.write(encode(job_id, job))
+                self._child.stdin.flush()
+                return True
+        return False
 
     def kill(self) -> None:
         self._signal_group()
@@ -80,15 +102,14 @@ class Process:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             while line := self._child.stdout.readline(LONGEST_LINE):
                 job_id, fields = decode(line)
-                if future := self._waiting.get(job_id):
-                    future.set_result(Reply(**fields))
+                if replies := self._waiting.get(job_id):
+                    replies.put(Reply(**fields))
         self._signal_group()
         with self._writing, contextlib.suppress(OSError):
             self._ended = True
             self._child.stdin.close()
-        for future in list(self._waiting.values()):
-            if not future.done():
-                future.set_result(None)
+        for replies in list(self._waiting.values()):
+            replies.put(None)
         self._child.stdout.close()
         self._child.wait()
 

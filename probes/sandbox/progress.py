@@ -1,7 +1,9 @@
-"""Whether the current write may have reached its target: the line between `failed` and `unknown`."""
+"""The state of the current job. Whether a write may have arrived is the line between failed and unknown."""
 
+import threading
+import time
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agent_reach import ProbeError
@@ -10,11 +12,19 @@ from agent_reach import ProbeError
 @dataclass
 class Progress:
     write: bool
+    deadline: float  # on the monotonic clock
+    token: str = ""  # the access token that the server obtained for this job
     # Assumed until the probe says otherwise, so a probe that says nothing errs towards `unknown`.
     sent: bool = True
+    given_up: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 current: ContextVar[Progress] = ContextVar("progress")
+
+
+def time_left() -> float:
+    return max(current.get().deadline - time.monotonic(), 0.001)
 
 
 def mark_unsent() -> None:
@@ -22,17 +32,32 @@ def mark_unsent() -> None:
 
 
 def mark_sent() -> None:
-    current.get().sent = True
+    """Call just before the step that cannot be undone. It stops a thread that has outlived its call."""
+    progress = current.get()
+    with progress.lock:
+        if progress.given_up:
+            raise TimeoutError
+        progress.sent = True
+
+
+def give_up() -> None:
+    with current.get().lock:
+        current.get().given_up = True
 
 
 def interrupted(
-    what: str, *, code: str = "upstream_error", details: dict[str, Any] | None = None
+    what: str,
+    *,
+    code: str = "upstream_error",
+    details: dict[str, Any] | None = None,
+    retry_after: float | None = None,
 ) -> ProbeError:
     """The error for a call that ended without an answer that settles it."""
     progress = current.get()
     if progress.write and progress.sent:
         return outcome_unknown(what, details)
-    return ProbeError(f"{what} Nothing was changed; try again later.", code=code, details=details)
+    message = f"{what} Nothing was changed; try again later."
+    return ProbeError(message, code=code, details=details, retry_after=retry_after)
 
 
 def outcome_unknown(what: str, details: dict[str, Any] | None = None) -> ProbeError:

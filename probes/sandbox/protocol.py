@@ -1,22 +1,28 @@
-"""What crosses the pipe between the server and a child: one line of JSON each way per job."""
+"""What crosses the pipe between the server and a child: lines of JSON, each with its job's number."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from agent_reach import ProbeError, exact_json
+from probes.kinds.base import TokenRejected
 
 LONGEST_LINE = 256 * 1024 * 1024
+
+# `nested` is the answer to a child's call back into the gateway.
+Operation = Literal["invoke", "observe", "preview", "check", "revoke", "discover", "nested"]
 
 
 @dataclass(frozen=True)
 class Job:
-    operation: Literal["invoke", "check", "revoke"]
+    operation: Operation
     probe: str
     type: str
     config: dict[str, Any]
     secrets: dict[str, str]
     timeout: float
     request: dict[str, Any] | None = None
+    argument: Any = None
+    token: str = ""
 
     @property
     def write(self) -> bool:
@@ -28,11 +34,21 @@ class Reply:
     result: Any = None
     error: dict[str, Any] | None = None
     stack: str = ""
+    callers_fault: bool = False
+    retry_after: float | None = None
+    token_rejected: bool = False
+    unfinished: bool = False  # the probe's code may still be running
+    nested: dict[str, Any] | None = None  # not the answer yet, but a call back into the gateway
 
     @classmethod
-    def failure(cls, error: ProbeError, stack: str = "") -> "Reply":
+    def failure(cls, error: ProbeError, stack: str = "", *, unfinished: bool = False) -> "Reply":
         return cls(
-            error={"code": error.code, "message": error.message, "details": error.details}, stack=stack
+            error={"code": error.code, "message": error.message, "details": error.details},
+            stack=stack,
+            callers_fault=error.callers_fault,
+            retry_after=error.retry_after,
+            token_rejected=isinstance(error, TokenRejected),
+            unfinished=unfinished,
         )
 
 

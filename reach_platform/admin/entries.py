@@ -50,11 +50,14 @@ class EntryForm(forms.ModelForm):
 
 class EntryAdmin(ConfigAdmin):
     identifier = "id"
-    without: tuple[str, ...] = ()  # keys of the shape that the form does not offer
     row_fields: list[str] = []  # columns that are no manifest key
 
     def shape(self, request: HttpRequest, row: Any) -> type[BaseModel]:
         raise NotImplementedError
+
+    def without(self, request: HttpRequest, row: Any) -> tuple[str, ...]:
+        """Keys of the shape that the form does not offer."""
+        return ()
 
     def entry_of(self, row: Any) -> dict[str, Any]:
         raise NotImplementedError
@@ -64,7 +67,7 @@ class EntryAdmin(ConfigAdmin):
 
     def _fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
         fields = fields_of(self.shape(request, row))
-        return {path: field for path, field in fields if path not in self.without}
+        return {path: field for path, field in fields if path not in self.without(request, row)}
 
     def get_form(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         fields = self._fields(request, obj)

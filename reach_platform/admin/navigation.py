@@ -19,6 +19,7 @@ _SECTIONS = {
     _("Access"): [
         ("accounts_agent", _("Agents"), "smart_toy"),
         ("accounts_key", _("Keys"), "key"),
+        ("probes_credential", _("Credentials"), "password"),
         ("accounts_session", _("Sessions"), "schedule"),
         ("accounts_user", _("Users"), "person"),
         ("auth_group", _("Groups"), "group"),

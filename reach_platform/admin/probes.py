@@ -6,14 +6,15 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
 
-from probes.kinds import KINDS
+from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
 from probes.shapes import ShapeError
 from reach_platform.admin.entries import EntryAdmin
-from reach_platform.admin.roles import actor, person, require_admin
+from reach_platform.admin.roles import actor, require_admin
 from reach_platform.admin.sites import site
 from reach_platform.gateway.config_state import save_state
 from reach_platform.gateway.health import check_probe
+from reach_platform.gateway.revoking import restore_probe, revoke_probe
 from reach_platform.manifest.drafts import Draft, Faults, draft_action, draft_probe
 from reach_platform.manifest.exporting import probe_entry
 from reach_platform.manifest.schema import ProbeEntry, SettingsEntry, probe_shape
@@ -40,7 +41,6 @@ class ProbeAdmin(EntryAdmin):
     list_display = ["slug", "type", "state", "exposure", "credential"]
     list_filter = ["type", "state"]
     search_fields = ["slug", "description"]
-    without = ("type", "actions")
 
     @admin.display(description=gettext_lazy("credential"))
     def credential(self, probe: Probe) -> str:
@@ -48,6 +48,9 @@ class ProbeAdmin(EntryAdmin):
 
     def shape(self, request: HttpRequest, row: Probe | None) -> type[BaseModel]:
         return probe_shape(_type_of(request, row))
+
+    def without(self, request: HttpRequest, row: Probe | None) -> tuple[str, ...]:
+        return "type", "actions", *kind_named(_type_of(request, row)).Config.manifest_only
 
     def entry_of(self, row: Probe) -> dict[str, Any]:
         return probe_entry(row)
@@ -59,16 +62,18 @@ class ProbeAdmin(EntryAdmin):
         } | settings_sections(paths)
 
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Probe]:
-        draft = draft_probe(entry | {"type": _type_of(form.request, form.instance)})
+        kind = _type_of(form.request, form.instance)
+        kept = {k: v for k, v in form.instance.config.items() if k in kind_named(kind).Config.manifest_only}
+        draft = draft_probe(entry | kept | {"type": kind})
         if not form.instance.pk and Probe.objects.filter(slug=draft.row.slug).exists():
             raise ShapeError(_("Another probe has this id."), "id")
         return draft
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         require_admin(request)
-        if "type" in request.GET:
+        if request.GET.get("type", "custom") != "custom":  # code is declared in the project folder
             return super().add_view(request, *args, **kwargs)
-        choices = [(f"?type={kind}", kind) for kind in KINDS]
+        choices = [(f"?type={kind}", kind) for kind in KINDS if kind != "custom"]
         return self.page(request, "choose", None, question=_("What kind of system is it?"), choices=choices)
 
     def save_model(self, request: HttpRequest, obj: Probe, form: Any, change: bool) -> None:
@@ -94,7 +99,19 @@ class ProbeAdmin(EntryAdmin):
                 save_state(draft.row, draft.state)
 
     def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
-        return {"test": _("Test")} if person(request).is_superuser else {}
+        if row.state == Probe.State.ACTIVE:
+            return {"test": _("Test"), "revoke": _("Revoke")}
+        return {"restore": _("Restore")}
+
+    def do_revoke(self, request: HttpRequest, probe: Probe) -> None:
+        require_admin(request)
+        cancelled = revoke_probe(probe, actor=actor(request))
+        messages.success(request, _("The probe is revoked. Waiting calls cancelled: %d.") % cancelled)
+
+    def do_restore(self, request: HttpRequest, probe: Probe) -> None:
+        require_admin(request)
+        restore_probe(probe, actor=actor(request))
+        messages.success(request, _("The probe is active again."))
 
     def do_test(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)

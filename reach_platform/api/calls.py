@@ -1,4 +1,4 @@
-import re
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Q
@@ -11,14 +11,13 @@ from audit.actors import Actor
 from reach_platform.api import shapes
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal, status_of
-from reach_platform.gateway import reviews, waiting
+from reach_platform.gateway import reviews, tracing, waiting
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.presenting import call_as_json
 from reach_platform.gateway.problems import Problem
 from reach_platform.gateway.submission import Ask, dry_run, submit
 
 PAGE_SIZE = 50
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _NO_SUCH_CALL = "There is no such call for this agent and user."
 
 
@@ -26,12 +25,11 @@ def _either(name: str, *alternatives: type[shapes.Shape]) -> PolymorphicProxySer
     return PolymorphicProxySerializer(name, list(alternatives), resource_type_field_name=None)
 
 
-def _headers(request: Request) -> dict[str, str]:
+def _headers(request: Request) -> dict[str, Any]:
     key = request.headers.get("Idempotency-Key", "").strip().strip('"')
     if len(key) > 255:
         raise ValidationError({"Idempotency-Key": ["Must be at most 255 characters."]})
-    parent = _TRACEPARENT.fullmatch(request.headers.get("traceparent", "").strip())
-    return {"idempotency_key": key} | ({"trace_id": parent[1]} if parent else {})
+    return {"idempotency_key": key, **tracing.continuing(request.headers.get("traceparent", ""))}
 
 
 def _http_status(call: Call) -> int:

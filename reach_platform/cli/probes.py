@@ -1,4 +1,4 @@
-"""`reach test`."""
+"""`reach test` and `revoke`."""
 
 from typing import Annotated
 
@@ -34,3 +34,14 @@ def test(
     for label, text in lines.items():
         print(f"{label}: {text}")
     raise typer.Exit(not checked.health.ok)
+
+
+@commands.command()
+def revoke(probe: str) -> None:
+    """Withdraw a probe: hide its actions, cancel its waiting calls, drop its tokens and connections."""
+    boot()
+    from probes.models import Probe
+    from reach_platform.gateway.revoking import revoke_probe
+
+    cancelled = revoke_probe(named(Probe.objects.all(), slug=probe), actor=operator())
+    print(f"Revoked {probe}; {cancelled} waiting call(s) cancelled. An admin can restore it on its page.")

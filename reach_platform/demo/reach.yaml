@@ -38,3 +38,37 @@ probes:
             order_id: {type: string, description: The order number}
             amount: {type: number, minimum: 0.01, description: Amount in CNY}
           required: [order_id, amount]
+  - id: crm
+    type: database
+    target: sqlite:///crm.sqlite3
+    permissions: [select, update]
+    denied_tables: [salaries]
+    masked_columns: [customers.phone]
+    allow: [group:support]
+    approvers: [group:finance]
+    actions:
+      - tables
+      - select
+      - name: my_customers
+        description: List the customers that the user looks after.
+        sql: SELECT id, name, tier FROM customers WHERE owner = :reach_user
+      - name: set_customer_tier
+        title: Change a customer's tier
+        description: Move one customer to another loyalty tier.
+        sql: UPDATE customers SET tier = :tier WHERE id = :customer_id
+        parameters:
+          type: object
+          properties:
+            customer_id: {type: integer, description: The customer's number}
+            tier: {type: string, enum: [standard, gold], description: The new tier}
+          required: [customer_id, tier]
+  - id: reports
+    type: filesystem
+    root: reports
+    read_only: false
+    allow_extensions: [.csv, .txt]
+    allow: [group:support]
+    approvers: [group:finance]
+  - id: calendar
+    type: custom
+    allow: [group:support]

@@ -12,6 +12,7 @@ from django.conf import settings
 from audit.actors import Actor
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, Session, User
+from reach_platform.demo.records import make_records
 from reach_platform.demo.serving import serving
 from reach_platform.demo.shop import shop
 from reach_platform.gateway.configuration import issue_key
@@ -36,6 +37,7 @@ def staged(folder: Path) -> Iterator[str]:
     with serving(shop(token)) as shop_url:
         home.dotenv.write_text(f"SHOP_URL={shop_url}\nSHOP_TOKEN={token}\n")
         shutil.copy(Path(__file__).with_name("reach.yaml"), home.manifest)
+        make_records(folder)
         passwords = {name: secrets.token_hex(6) for name in _PEOPLE}
         for name, (_, role) in _PEOPLE.items():
             add_user(name, password=passwords[name], actor=ACTOR, **role)

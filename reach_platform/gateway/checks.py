@@ -9,6 +9,7 @@ from typing import Any
 from django.db import DatabaseError
 
 from agent_reach import ProbeError
+from probes.credentials import identity_for
 from probes.models import Action, Level, Probe
 from probes.parameters import validate_params
 from reach_platform.accounts import credentials, grants
@@ -16,6 +17,7 @@ from reach_platform.accounts.models import Key, User
 from reach_platform.gateway.audience import Audience, audience_for
 from reach_platform.gateway.catalogue import Listing
 from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.tracing import DEEPEST
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,7 @@ class Decision:
     listing: Listing
     params: dict[str, Any]
     utterance: str = ""
+    depth: int = 1
 
     verdicts: list[dict[str, Any]] = field(default_factory=list)
     problem: Problem | None = None
@@ -112,9 +115,11 @@ def _parameters(decision: Decision) -> str | Problem:
 def _boundary(decision: Decision) -> str | Problem:
     probe = decision.action.probe
     decision.target = decision.action.address(decision.params)
-    if probe.missing_secrets():
-        message = f"The probe {probe.slug} lacks a credential. Tell the user to ask an administrator."
-        return Problem(Code.MISSING_CREDENTIAL, message)
+    identity_for(probe, None if decision.action.overrides else decision.user)
+    if decision.depth > DEEPEST:
+        return Problem(
+            Code.POLICY_DENIED, f"Calls may be nested at most {DEEPEST} deep.", {"reason": "too_deep"}
+        )
     return f"within the bounds of {probe.slug}"
 
 

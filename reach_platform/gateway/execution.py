@@ -34,22 +34,24 @@ def deadline_for(action: Action) -> datetime:
 
 def run(call: Call, *, recorded: Event) -> Call:
     action = call.action
-    if action.snapshot and (error := snapshots.take(call, Snapshot.Stage.BEFORE)):
-        # The reader's own words stay out: the caller may have no grant for it.
+    before = snapshots.take(call, Snapshot.Stage.BEFORE) if action.has_snapshot else None
+    if before and (error := before.error):
+        # Another action's own words stay out: the caller may have no grant for it.
         answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}
         message = "The write was not sent, because the data it would change could not be read first."
         problem = Problem(
             Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
         )
-        move(call, Status.FAILED, actor=ACTOR, error=problem.as_json())
+        told = problem.as_json() if action.snapshot else error
+        move(call, Status.FAILED, actor=ACTOR, error=told)
         return call
 
     outcome = send(call, action, call.params, recorded=recorded)
     status, fields = _settled(call, outcome)
     try:
-        if action.snapshot:
+        if before:
             _persist(partial(_keep_answer, call, status, fields))
-            _persist(partial(snapshots.take, call, Snapshot.Stage.AFTER))
+            _persist(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
         _persist(partial(_finish, call, status, fields, outcome.stack))
     except DatabaseError:
         if not call.write:

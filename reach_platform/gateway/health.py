@@ -1,6 +1,6 @@
 """Checking a probe's target."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from agent_reach import Health
 from audit.chain import record
@@ -20,10 +20,14 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
         return Checked(Health(False, f"The probe is {probe.state}."))
     if missing := probe.missing_secrets():
         return Checked(Health(False, f"The probe lacks a credential ({', '.join(missing)}).", "missing"))
+    if probe.kind.config.personal_keys() and not probe.secrets.keys() & probe.kind.config.personal_keys():
+        return Checked(Health(True, "Not contacted: it has only personal credentials."))
     target = probe.kind.boundary().get("Target", "")
     requested = record(Kind.CHECK_REQUESTED, {"target": target}, actor=actor, probe=probe.slug)
-    outcome = outbound.check(probe, timeout=timeout, recorded=requested)
+    outcome = outbound.run("check", probe, timeout=timeout, recorded=requested)
     health = Health(False, outcome.error["message"]) if outcome.error else Health(**outcome.result)
+    if outcome.error and outcome.error["details"].get("credential") == "rejected":
+        health = replace(health, credential="rejected")
     body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
     record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
     return Checked(health, outcome.duration_ms)

@@ -59,6 +59,7 @@ class CallQuerySet(models.QuerySet["Call"]):
 class Call(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     trace_id = models.CharField(max_length=32, db_index=True)
+    depth = models.PositiveSmallIntegerField(default=1, help_text="Above 1 for a call that a probe made.")
     agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="calls")
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="calls", db_index=False)
     key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="+", db_index=False)

@@ -1,5 +1,6 @@
 """Reading the business data before and after a write."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
@@ -10,50 +11,75 @@ from audit.actors import Actor, acting_as
 from audit.models import Kind, Snapshot
 from audit.redaction import Redactor
 from probes.models import Action, Probe
+from probes.outbound import Outcome
 from probes.parameters import validate_params
+from probes.sandbox.protocol import Operation
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.problems import Problem
 from reach_platform.gateway.sending import send
 from reach_platform.gateway.transitions import note, redacted
 
 ACTOR = "gateway"
+BUILT_IN = "(built in)"  # no action has this name, so no grant reveals such a snapshot
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to see the data that a call changes: through a declared read, or as its probe type knows how."""
+
+    call: Call
+    source: str
+    reader: Action | None
+    params: dict[str, Any]
+
+    @classmethod
+    def of(cls, call: Call) -> "Reading":
+        if not (wanted := call.action.snapshot):
+            return cls(call, BUILT_IN, call.action, call.params)
+        given = {
+            theirs: call.params[ours] for theirs, ours in wanted["params"].items() if ours in call.params
+        }
+        return cls(call, wanted["action"], reader_of(call.action), given)
+
+    @property
+    def redactor(self) -> Redactor:
+        fields = [*self.call.action.sensitive, *(self.reader.sensitive if self.reader else ())]
+        return Redactor.for_params(fields, [self.call.params, self.params])
+
+    def read(self, stage: str, *, built_in: Operation = "observe", earlier: Any = None) -> Outcome:
+        try:
+            if self.reader is None:
+                raise ProbeError(f"The snapshot action {self.source} is not available.")
+            validate_params(self.reader.parameters, self.params)
+            target = self.reader.address(self.params)
+        except ProbeError as refusal:
+            return Outcome(None, Problem.of(refusal).as_json(), "", 0)
+        asked = {} if self.source == BUILT_IN else {"action": self.source, "params": self.params}
+        body = redacted({"stage": stage, "target": target, **asked}, self.redactor)
+        requested = note(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
+        operation = built_in if self.source == BUILT_IN else "invoke"
+        return send(
+            self.call, self.reader, self.params, recorded=requested, operation=operation, argument=earlier
+        )
 
 
 def reader_of(action: Action) -> Action | None:
     if not action.snapshot:
-        return None
+        return action if action.has_snapshot else None
     readers = Action.objects.filter(
         effect=Action.Effect.READ, is_active=True, probe__state=Probe.State.ACTIVE
     )
     return readers.select_related("probe").filter(name=action.snapshot["action"]).first()
 
 
-def take(call: Call, stage: Snapshot.Stage) -> dict[str, Any] | None:
-    """Store one side of the pair, and return the error if the data could not be read."""
-    wanted, reader = call.action.snapshot, reader_of(call.action)
-    params = {
-        theirs: call.params[ours] for theirs, ours in wanted.get("params", {}).items() if ours in call.params
-    }
-    redact = Redactor.for_params(
-        [*call.action.sensitive, *(reader.sensitive if reader else ())], [call.params, params]
-    )
-    data = None
-    try:
-        if reader is None or reader.probe.missing_secrets():
-            raise ProbeError(f"The snapshot action {wanted['action']} is not available.")
-        validate_params(reader.parameters, params)
-        body = {"stage": stage, "action": reader.name, "params": params, "target": reader.address(params)}
-    except ProbeError as refusal:
-        error: Any = Problem.of(refusal).as_json()
-    else:
-        requested = note(call, Kind.SNAPSHOT_REQUESTED, redacted(body, redact), actor=ACTOR)
-        outcome = send(call, reader, params, recorded=requested)
-        data, error = outcome.result, outcome.error
-    store(call, stage, source=wanted["action"], **redacted({"result": data, "error": error}, redact))
-    return error
-
-
-def store(call: Call, stage: Snapshot.Stage, *, source: str, result: Any, error: Any) -> None:
+def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> Outcome:
+    """Store one side of the pair. `earlier` is what the first side read."""
+    reading = Reading.of(call)
+    outcome = reading.read(stage, earlier=earlier)
+    kept = redacted({"result": outcome.result, "error": outcome.error}, reading.redactor)
     with transaction.atomic(), acting_as(Actor(ACTOR)):
-        body = snapshots.store(call_id=str(call.id), source=source, stage=stage, data=result, error=error)
+        body = snapshots.store(
+            call_id=str(call.id), source=reading.source, stage=stage, data=kept["result"], error=kept["error"]
+        )
         note(call, Kind.SNAPSHOT_TAKEN, body, actor=ACTOR)
+    return outcome

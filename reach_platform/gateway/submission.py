@@ -37,6 +37,7 @@ class Ask:
     metadata: dict[str, Any] = field(default_factory=dict)
     idempotency_key: str = ""
     trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    depth: int = 1
 
     @property
     def actor(self) -> str:
@@ -74,7 +75,7 @@ def _decide(ask: Ask) -> Decision | None:
     listing = catalogue.find(session.agent, session.user, ask.action)
     if listing is None:
         return None
-    return decide(Decision(session.key, session.user, listing, ask.params, ask.utterance))
+    return decide(Decision(session.key, session.user, listing, ask.params, ask.utterance, ask.depth))
 
 
 def _repeat_of_key(ask: Ask) -> Call | Problem | None:
@@ -113,6 +114,7 @@ def _store(ask: Ask, decision: Decision) -> tuple[Call, Event]:
     session, action = ask.session, decision.action
     call = Call(
         trace_id=ask.trace_id,
+        depth=ask.depth,
         agent=session.agent,
         user=session.user,
         key=session.key,

@@ -4,7 +4,7 @@ import threading
 import time
 from uuid import UUID
 
-from probes.outbound import release_connection
+from probes.connections import release_connection
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.models import UNFINISHED, Call
 from reach_platform.gateway.reviews import expire_overdue

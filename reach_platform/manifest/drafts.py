@@ -78,7 +78,8 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         definition = kind.definition({k: v for k, v in raw.items() if k not in ActionEntry.model_fields})
         action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters"))
         action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
-        action.parameters = {"type": "object", "properties": {}} | entry.parameters
+        default = kind.default_parameters(raw["operation"]) if "operation" in raw else None
+        action.parameters = {"type": "object", "properties": {}} | (entry.parameters or default or {})
         with under("parameters"):
             validate_schema(action.parameters)
         action.effect = kind.effect(definition, entry.effect)

@@ -11,6 +11,7 @@ from probes.models import Action, Probe
 from probes.shapes import KeyPath, ShapeError, near_miss
 from reach_platform.accounts.models import Agent
 from reach_platform.home import Home
+from reach_platform.manifest.code import file_declaring, with_code
 from reach_platform.manifest.document import Document
 from reach_platform.manifest.drafts import (
     Draft,
@@ -41,11 +42,12 @@ def secret_variable(probe_id: str) -> str:
 def read_manifest(path: Path, home: Home) -> Manifest:
     """Raises ManifestError, listing every fault found."""
     variables = home.variables()
-    return _Reader(Document(path, variables), variables).read()
+    return _Reader(Document(path, variables), variables, home.probes).read()
 
 
 class _Reader:
-    def __init__(self, document: Document, variables: Mapping[str, str]) -> None:
+    def __init__(self, document: Document, variables: Mapping[str, str], code: Path) -> None:
+        self._code = code
         self._document = document
         self._variables = variables
         self._faults: list[ShapeError] = []
@@ -80,11 +82,21 @@ class _Reader:
         return manifest
 
     def _read_probe(self, manifest: Manifest, raw: Any, place: KeyPath) -> None:
-        if isinstance(raw, str) or (isinstance(raw, dict) and set(raw) == {"id"}):
-            self._list(self._defined_elsewhere(raw if isinstance(raw, str) else str(raw["id"])))
-            return
+        raw = {"id": raw} if isinstance(raw, str) else raw
         if not isinstance(raw, dict):
             raise ShapeError("expected a probe's keys, or the id of a probe that another manifest defines")
+        slug = str(raw.get("id", ""))
+        elsewhere = Probe.objects.exclude(state=Probe.State.RETIRED).exclude(
+            defined_by=manifest.agent.row.slug
+        )
+        refers = set(raw) == {"id"} and elsewhere.filter(slug=slug).exists()
+        if not refers and (path := file_declaring(self._code, slug)):
+            raw = with_code(raw, path, self._secret_for(slug))
+        elif set(raw) == {"id"}:
+            self._list(self._defined_elsewhere(slug))
+            return
+        elif raw.get("type") == "custom":
+            raise ShapeError(f'no file in probes/ has @app.probe(id="{slug}")', "id")
         draft = draft_probe(raw)
         probe = draft.row
         self._list(probe.slug)
@@ -94,7 +106,7 @@ class _Reader:
         for index, raw_action in enumerate(declared or probe.kind.describe()):
             action_place = (*place, "actions", index) if declared else place
             with self._collecting(*action_place):
-                action = draft_action(raw_action, probe)
+                action = draft_action(_with_default(raw_action, probe), probe)
                 name = action.row.name
                 if name in manifest.actions:
                     raise ShapeError(f"another action is already named '{name}'", "name")
@@ -112,9 +124,33 @@ class _Reader:
             raise ShapeError(f"no probe '{slug}' is defined.{hint}")
         return slug
 
-    def _take_secret_from_environment(self, probe: Probe) -> None:
-        name = secret_variable(probe.slug)
+    def _secret_for(self, slug: str) -> str:
+        name = secret_variable(slug)
         # A probe named `key` must not be handed the platform's own REACH_SECRET_KEY.
-        value = self._variables.get(name) if name != "REACH_SECRET_KEY" else None
-        if value and (missing := probe.missing_secrets()):
-            probe.secrets |= {missing[0]: value}
+        return self._variables.get(name, "") if name != "REACH_SECRET_KEY" else ""
+
+    def _take_secret_from_environment(self, probe: Probe) -> None:
+        if value := self._secret_for(probe.slug):
+            probe.secrets = dict.fromkeys(probe.kind.config.secret_names()[:1], value) | probe.secrets
+
+
+def _with_default(raw: Any, probe: Probe) -> Any:
+    """A default action may be named alone, with or without the probe's id, or be given settings."""
+    entry = {"name": raw} if isinstance(raw, str) else raw
+    if not isinstance(entry, dict) or entry.keys() & {"sql", "path"}:
+        return entry
+    try:
+        offered = {default["name"]: default for default in probe.kind.describe() if "name" in default}
+    except ShapeError:
+        return entry
+    for name in (
+        entry.get("name"),
+        f"{probe.slug}_{entry.get('name')}",
+        f"{probe.slug}_{entry.get('operation')}",
+    ):
+        if isinstance(name, str) and name in offered:
+            return offered[name] | entry | ({} if "operation" in entry else {"name": name})
+    if isinstance(raw, str):
+        short = [name.removeprefix(f"{probe.slug}_") for name in offered]
+        raise ShapeError(f"this probe's default actions are: {', '.join(short)}.{near_miss(raw, short)}")
+    return entry

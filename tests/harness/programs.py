@@ -11,6 +11,7 @@ import uuid
 from pathlib import Path
 
 import psycopg
+import pymysql
 import pytest
 
 
@@ -118,3 +119,24 @@ class Redis(Service):
     @property
     def url(self):
         return f"redis://127.0.0.1:{self.port}/0"
+
+
+class MariaDb(Service):
+    def prepare(self):
+        self.settings = [
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            "--innodb-flush-log-at-trx-commit=0",
+        ]
+        install = [program("mariadb-install-db"), *self.settings, "--auth-root-authentication-method=normal"]
+        subprocess.run([*install, "--skip-test-db"], check=True, **self.options)
+
+    def command(self):
+        address = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        return [program("mariadbd"), *self.settings, *address, "--character-set-server=utf8mb4"]
+
+    def new_database(self):
+        name = f"db_{uuid.uuid4().hex}"
+        with pymysql.connect(host="127.0.0.1", port=self.port, user="root") as connection:
+            connection.cursor().execute(f"CREATE DATABASE {name}")
+        return f"mysql://root@127.0.0.1:{self.port}/{name}"

@@ -1,6 +1,8 @@
 """The installation that most tests share. Its server is a real process; its commands run in this one."""
 
+import shutil
 import subprocess
+import textwrap
 import uuid
 from datetime import UTC, datetime
 
@@ -45,12 +47,20 @@ class Shared(Installation):
 
         Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
         self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
+        shutil.rmtree(self.folder / "probes", ignore_errors=True)
         Probe.objects.update(state="retired")
         for model, column in ((Action, "name"), (Probe, "slug"), (Agent, "slug")):
             for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list(
                 "pk", flat=True
             ):
                 model.objects.filter(pk=row).update(**{column: f"old-{row}"})
+
+    def write_code(self, name, text):
+        (self.folder / "probes").mkdir(exist_ok=True)
+        (self.folder / "probes" / name).write_text(textwrap.dedent(text))
+
+    def snapshots(self, call):
+        return [event["snapshot"] for event in self.story(call) if "snapshot" in event]
 
     def newcomer(self, *options):
         return self.add_user(f"u{uuid.uuid4().hex[:10]}", *options)

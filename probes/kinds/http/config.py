@@ -3,22 +3,29 @@
 import base64
 import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote_plus
 
 import httpx
 from pydantic import AfterValidator, BeforeValidator, SecretStr, model_validator
 
 from agent_reach import ProbeError
+from probes import expressions
 from probes.kinds.base import KindConfig
 from probes.kinds.http import paths
-from probes.shapes import OneOrMore, Shape, ShapeError
+from probes.shapes import Names, OneOrMore, Shape, ShapeError
 
-# By auth type: its secret, then its other keys.
-_AUTH_KEYS = {
-    "none": (),
-    "bearer": ("token",),
-    "basic": ("password", "username"),
-    "api_key": ("key", "header", "query"),
+# By auth type: its secrets, then its other keys.
+_AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "none": ((), ()),
+    "bearer": (("token",), ()),
+    "basic": (("password",), ("username",)),
+    "api_key": (("key",), ("header", "query")),
+    "hmac": (("secret",), ("key_id", "header", "signs", "encoding")),
+    "oauth2": (("client_secret", "refresh_token"), ("token_endpoint", "client_id", "scope", "client_auth")),
 }
+_PERSONAL = {"basic": ("username", "password"), "oauth2": ("refresh_token",)}
+SIGNED_PARTS = ("timestamp", "method", "path", "body", "body_sha256")
+RESPONSE_VARIABLES = ("body", "status")
 
 
 def _url(text: str) -> str:
@@ -55,6 +62,7 @@ def header_name(text: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(_url)]
+BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 UrlPath = Annotated[str, AfterValidator(_path)]
 HeaderName = Annotated[str, AfterValidator(header_name)]
 Method = Annotated[
@@ -62,52 +70,128 @@ Method = Annotated[
 ]
 
 
+def _signed_text(text: str) -> str:
+    for name in set(paths.PLACEHOLDER.findall(text)) - set(SIGNED_PARTS):
+        raise ValueError(f"{{{name}}} is not one of {', '.join(SIGNED_PARTS)}")
+    return text
+
+
+def _condition(text: str) -> str:
+    expressions.require_condition(text, RESPONSE_VARIABLES)
+    return text
+
+
+def _expression(text: str) -> str:
+    expressions.compiled(text, RESPONSE_VARIABLES)
+    return text
+
+
 class Auth(Shape):
-    type: Literal["none", "bearer", "basic", "api_key"]
+    type: Literal["none", "bearer", "basic", "api_key", "hmac", "oauth2"]
     token: SecretStr | None = None
     username: str | None = None
     password: SecretStr | None = None
     key: SecretStr | None = None
     header: HeaderName | None = None
     query: str | None = None
+    secret: SecretStr | None = None
+    key_id: str | None = None
+    signs: Annotated[str, AfterValidator(_signed_text)] = "{timestamp}\n{method}\n{path}\n{body_sha256}"
+    encoding: Literal["hex", "base64"] = "hex"
+    token_endpoint: Url | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+    client_auth: Literal["basic", "body"] = "basic"
+    scope: Names = []
+    refresh_token: SecretStr | None = None
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
-        for name in self.model_fields_set - {"type", *_AUTH_KEYS[self.type]}:
+        secrets, others = _AUTH_KEYS[self.type]
+        for name in self.model_fields_set - {"type", *secrets, *others}:
             raise ShapeError(f"does not apply to auth type '{self.type}'", name)
-        if self.type == "basic" and self.username is None:
-            raise ShapeError("this key is required", "username")
+        if self.type == "oauth2" and self.token_endpoint is None:
+            raise ShapeError("this key is required", "token_endpoint")
         if self.header and self.query:
             raise ShapeError("give `header` or `query`, not both", "query")
         return self
 
     @property
-    def secret(self) -> str:
-        value = next((getattr(self, name) for name in _AUTH_KEYS[self.type]), None)
+    def main_secret(self) -> str:
+        value = next((getattr(self, name) for name in _AUTH_KEYS[self.type][0]), None)
         return value.get_secret_value() if value else ""
 
     @property
     def basic(self) -> str:
-        return base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
+        pair = (self.username or "", self.main_secret)
+        if self.type == "oauth2":
+            pair = (quote_plus(self.client_id or ""), quote_plus(self.main_secret))
+        return base64.b64encode(":".join(pair).encode()).decode()
 
     @property
     def key_header(self) -> str:
-        return self.header or "X-API-Key"
+        return self.header or ("X-Signature" if self.type == "hmac" else "X-API-Key")
+
+
+class ResponseRules(Shape):
+    """For targets that report failure inside an HTTP 200."""
+
+    ok_when: Annotated[str, AfterValidator(_condition)] | None = None
+    refresh_when: Annotated[str, AfterValidator(_condition)] | None = None
+    caller_error_when: Annotated[str, AfterValidator(_condition)] | None = None
+    message: Annotated[str, AfterValidator(_expression)] | None = None
+
+
+class Tls(Shape):
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
 
 
 class HttpConfig(KindConfig):
-    target_keys = ("base_url", "auth")
+    target_keys = ("base_url", "auth", "tls")
 
-    base_url: Annotated[Url, AfterValidator(_base_url)]
+    base_url: BaseUrl
     allowed_paths: Annotated[list[UrlPath], OneOrMore] | None = None
     health_path: UrlPath | None = None
     auth: Auth = Auth(type="none")
+    personal_credentials: bool = False
+    tls: Tls = Tls()
+    response: ResponseRules = ResponseRules()
 
-    def required_secrets(self) -> list[str]:
-        return [f"auth.{name}" for name in _AUTH_KEYS[self.auth.type][:1]]
+    @model_validator(mode="after")
+    def _has_someone_to_sign_in(self) -> Self:
+        if self.personal_credentials and self.auth.type == "none":
+            raise ShapeError(
+                "needs an `auth` type, which says what each person enters", "personal_credentials"
+            )
+        if self.auth.type == "basic" and self.auth.username is None and not self.personal_credentials:
+            raise ShapeError("this key is required", "auth", "username")
+        return self
+
+    def secret_names(self) -> list[str]:
+        return [f"auth.{name}" for name in _AUTH_KEYS[self.auth.type][0]]
+
+    def missing(self, secrets: dict[str, str]) -> list[str]:
+        names = self.secret_names()
+        unnamed = ["auth.client_id"] if self.auth.type == "oauth2" and not self.auth.client_id else []
+        return unnamed + ([] if secrets.keys() & names else names[:1])
+
+    def personal_keys(self) -> list[str]:
+        names = _PERSONAL.get(self.auth.type, _AUTH_KEYS[self.auth.type][0])
+        return [f"auth.{name}" for name in names if self.personal_credentials]
+
+    def token_secrets(self) -> list[str]:
+        return self.secret_names() if self.auth.type == "oauth2" else []
+
+    def token_basis(self) -> Any:
+        # Without the client's secret or the API's address: a rotated refresh token must outlive those.
+        secrets, auth = self.secrets(), self.auth
+        origin = secrets.get("auth.refresh_token") or [secrets, auth.scope, self.base_url]
+        return [auth.token_endpoint, auth.client_id, origin]
 
     def derived_secrets(self) -> list[str]:
-        return [self.auth.basic] if self.auth.type == "basic" else []
+        return [self.auth.basic] if self.auth.type in ("basic", "oauth2") else []
 
 
 class HttpAction(Shape):

@@ -5,14 +5,10 @@ import unicodedata
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-from agent_reach import ProbeError
+from probes.kinds.base import out_of_bounds
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _DECODINGS = 4
-
-
-def out_of_bounds(message: str) -> ProbeError:
-    return ProbeError(message, code="out_of_bounds")
 
 
 def is_plain_segment(segment: str) -> bool:

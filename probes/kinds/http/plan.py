@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import httpx
 
 from agent_reach import ProbeError, exact_json
+from probes.kinds.base import invalid, out_of_bounds
 from probes.kinds.http import paths
 from probes.kinds.http.config import HttpAction, HttpConfig
 
@@ -35,9 +36,9 @@ def plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan
     # A declared action is bounded by its own path; `ID_get` has nothing but the list.
     allowed = config.allowed_paths if config.allowed_paths is not None else ["/"] * (action.path is not None)
     if not paths.is_within(path, allowed):
-        raise paths.out_of_bounds(f"That path is not allowed. Allowed paths: {', '.join(allowed) or 'none'}.")
+        raise out_of_bounds(f"That path is not allowed. Allowed paths: {', '.join(allowed) or 'none'}.")
     if config.auth.query in placed["query"]:
-        raise paths.out_of_bounds(f"The query parameter '{config.auth.query}' is set by the gateway.")
+        raise out_of_bounds(f"The query parameter '{config.auth.query}' is set by the gateway.")
 
     query = urlencode(_pairs(placed["query"]))
     address = config.base_url + path + (f"?{query}" if query else "")
@@ -58,7 +59,7 @@ def plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan
 
 def _callers_path(path: str) -> str:
     if "?" in path or "#" in path:
-        raise paths.out_of_bounds("The path cannot hold '?' or '#'. Put query values under `query`.")
+        raise out_of_bounds("The path cannot hold '?' or '#'. Put query values under `query`.")
     return paths.encode("/" + path.removeprefix("/"))
 
 
@@ -79,5 +80,5 @@ def _header_value(name: str, value: Any) -> str:
     text = _text(value)
     if not re.fullmatch(r"[ -~]*", text) or text != text.strip():
         message = f"'{name}' travels in a header, so it can hold only printable ASCII, with no outer spaces."
-        raise ProbeError(message, code="invalid_params", details={"params": [name]})
+        raise invalid(name, message)
     return text

@@ -5,19 +5,16 @@ from urllib.parse import quote
 
 import httpx
 
-from agent_reach import Health, ProbeError, Request
-from probes.kinds.base import Effect, Kind
-from probes.kinds.http import paths
+from agent_reach import Health, Request
+from probes.kinds.base import Effect, Grant, Kind, TokenRejected, out_of_bounds
+from probes.kinds.http import auth, paths
+from probes.kinds.http.answers import REDIRECTS, refuses_credential, result_of
 from probes.kinds.http.config import HttpAction, HttpConfig, header_name
 from probes.kinds.http.plan import Plan, plan
-from probes.kinds.http.wire import Answer, Wire, too_large
-from probes.sandbox.progress import interrupted
+from probes.kinds.http.wire import Answer, Wire, tls_context
 from probes.shapes import ShapeError, near_miss
 
 MOST_REDIRECTS = 5
-_REDIRECTS = (301, 302, 303, 307, 308)
-# These answer a write without saying whether it took effect.
-_INCONCLUSIVE = (302, 303, 502, 504)
 _GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "transfer-encoding"} | {
     "connection",
     "cookie",
@@ -105,7 +102,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
 
     @cached_property
     def _wire(self) -> Wire:
-        return Wire(tls=self.config.base_url.lower().startswith("https"))
+        return Wire(tls_context(self.config.base_url, self.config.tls))
 
     async def invoke(self, request: Request) -> Any:
         planned = plan(self.config, self.definition(request.definition), request.params)
@@ -118,18 +115,21 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
 
         answer = await self._send(planned, write=request.write, limit=request.max_result_size)
         for _ in range(0 if request.write else MOST_REDIRECTS):
-            if answer.status not in _REDIRECTS or "location" not in answer.headers:
+            if answer.status not in REDIRECTS or "location" not in answer.headers:
                 break
             planned = self._redirected(planned, answer)
             answer = await self._send(planned, write=False, limit=request.max_result_size)
-        return _result(answer, request)
+        return result_of(answer, request, self.config.response)
 
     async def check(self) -> Health:
         path = self.config.health_path or next(iter(self.config.allowed_paths or []), "")
         url = httpx.URL(self.config.base_url + paths.encode(path))
-        status = (await self._send(Plan("GET", url), write=False, limit=65536)).status
+        answer = await self._send(Plan("GET", url), write=False, limit=65536)
+        status = answer.status
         detail = f"GET {path or '/'} answered {status}"
-        if status in (401, 403):
+        if refuses_credential(answer, self.config.response):
+            raise TokenRejected(detail, details={"credential": "rejected"})
+        if status == 403:
             return Health(False, detail, "rejected")
         # Without a health path, a 404 or 405 still shows that the target is there.
         ok = status < (300 if self.config.health_path else 500)
@@ -140,30 +140,15 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
     async def revoke(self) -> None:
         await self._wire.close()
 
-    async def _send(self, planned: Plan, *, write: bool, limit: int) -> Answer:
-        try:
-            return await self._wire.exchange(self._with_credential(planned), write=write, limit=limit)
-        except httpx.ConnectTimeout as error:
-            raise interrupted("The target did not accept a connection in time.", code="timeout") from error
-        except httpx.RequestError as error:
-            reason = str(error).rstrip(".") or type(error).__name__
-            raise interrupted(f"The connection to the target failed: {reason}.") from error
+    async def fetch_token(self, refresh: str | None) -> Grant:
+        return await auth.fetch_token(self.config, refresh)
 
-    def _with_credential(self, planned: Plan) -> Plan:
-        auth, headers, url = self.config.auth, {"User-Agent": "Agent-Reach"}, planned.url
-        if auth.type == "bearer":
-            headers["Authorization"] = f"Bearer {auth.secret}"
-        elif auth.type == "basic":
-            headers["Authorization"] = f"Basic {auth.basic}"
-        elif auth.query:
-            url = url.copy_set_param(auth.query, auth.secret)
-        elif auth.type == "api_key":
-            headers[auth.key_header] = auth.secret
-        return replace(planned, url=url, headers=planned.headers | headers)
+    async def _send(self, planned: Plan, *, write: bool, limit: int) -> Answer:
+        return await self._wire.send(auth.signed(planned, self.config.auth), write=write, limit=limit)
 
     def _redirected(self, planned: Plan, answer: Answer) -> Plan:
         base = httpx.URL(self.config.base_url)
-        refusal = paths.out_of_bounds("The target redirected outside `allowed_paths`; that was not followed.")
+        refusal = out_of_bounds("The target redirected outside `allowed_paths`; that was not followed.")
         try:
             url = planned.url.join(answer.headers["location"])
         except (httpx.InvalidURL, ValueError):
@@ -181,25 +166,3 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         if answer.status in (307, 308) or planned.method == "HEAD":
             return replace(planned, url=url)
         return replace(planned, method="GET", url=url, content=None)
-
-
-def _result(answer: Answer, request: Request) -> Any:
-    if 200 <= answer.status < 300:
-        if answer.content is None:
-            error = too_large(request.max_result_size)
-            error.details["completed"] = True
-            raise error
-        return answer.payload
-    details = {"status": answer.status, "body": answer.payload}
-    said = f"The target answered {answer.status}"
-    if request.write and answer.status in _INCONCLUSIVE:
-        raise interrupted(f"{said}.", details=details)
-    if answer.status in _REDIRECTS:
-        advice = "a redirect, which was not followed. An administrator should correct the probe's address"
-    elif answer.status == 401:
-        advice = "it does not accept the credential. Tell the user; repeating the call will not help"
-    elif answer.status < 500 and answer.status not in (408, 429):
-        advice = "it refused the request. See details.body, and do not repeat the call unchanged"
-    else:
-        advice = "it is having trouble. Tell the user, and try again later"
-    raise ProbeError(f"{said}: {advice}.", details=details)

@@ -1,19 +1,23 @@
 """One HTTP exchange, bounded in size. The sandbox bounds it in time."""
 
 import ssl
+import time
 import zlib
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any
 
 import httpx
 
 from agent_reach import ProbeError, exact_json
+from probes.kinds.http.config import Tls
 from probes.kinds.http.plan import Plan
-from probes.sandbox.progress import mark_sent, mark_unsent
-from probes.units import format_size
+from probes.project import located
+from probes.sandbox.progress import interrupted, mark_sent, mark_unsent
 
 CONNECT_TIMEOUT = 3.0
+_HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "Agent-Reach"}
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,35 @@ class Answer:
         # Many servers label JSON wrongly, but text such as 007 or 1.50 must stay text.
         return value if "json" in content_type or isinstance(value, dict | list) else text
 
+    @property
+    def retry_after(self) -> float:
+        """The header holds whole seconds or a date."""
+        said = self.headers.get("retry-after", "").strip()
+        if said.isdecimal():
+            return float(said[:9])
+        date = parsedate_tz(said)
+        return max(mktime_tz(date) - time.time(), 0) if date else 0
 
-def too_large(limit: int) -> ProbeError:
-    message = f"The answer is larger than {format_size(limit)}. Ask for less."
-    return ProbeError(message, code="result_too_large")
+
+def tls_context(url: str, tls: Tls | None = None) -> ssl.SSLContext | bool:
+    if not url.lower().startswith("https"):
+        return False  # never used, and building a context is slow
+    tls = tls or Tls()
+    try:
+        context = ssl.create_default_context(cafile=located(tls.ca_file)) if tls.ca_file else _public_roots()
+        if tls.cert_file:
+            context.load_cert_chain(
+                located(tls.cert_file), tls.key_file and located(tls.key_file), password=""
+            )
+    except OSError as error:
+        raise ProbeError(
+            f"A file under `tls` cannot be used ({error.strerror}). Tell an administrator."
+        ) from None
+    return context
+
+
+def _public_roots() -> ssl.SSLContext:
+    return httpx.create_ssl_context(trust_env=True)  # so that SSL_CERT_FILE counts
 
 
 class Wire:
@@ -53,16 +82,30 @@ class Wire:
         # A kept connection may be closed just as it is reused, which would make a write `unknown`.
         self._fresh = transport(keep_alive=0)
 
+    async def send(self, plan: Plan, *, write: bool, limit: int) -> Answer:
+        """Within a job in the sandbox. Raises ProbeError where no answer came."""
+        mark_unsent()
+        try:
+            return await self.exchange(plan, write=write, limit=limit)
+        except httpx.ConnectTimeout as error:
+            raise interrupted("The target did not accept a connection in time.", code="timeout") from error
+        except (httpx.RequestError, ssl.SSLError) as error:
+            reason = str(error).rstrip(".") or type(error).__name__
+            passing = (
+                isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError) and "SSL" not in reason
+            )
+            what = f"The connection to the target failed: {reason}."
+            raise interrupted(what, retry_after=0 if passing else None) from error
+
     async def exchange(self, plan: Plan, *, write: bool, limit: int) -> Answer:
         async def trace(event: str, _: dict[str, Any]) -> None:
             if write and event.endswith("send_request_headers.started"):
                 mark_sent()
 
-        mark_unsent()
         request = httpx.Request(
             plan.method,
             plan.url,
-            headers={"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"} | plan.headers,
+            headers=_HEADERS | plan.headers,
             content=plan.content,
             extensions={"timeout": {"connect": CONNECT_TIMEOUT}, "trace": trace},
         )
@@ -90,3 +133,16 @@ async def _read(response: httpx.Response, limit: int) -> bytes | None:
         if max(len(content), received) > limit:
             return None
     return bytes(content)
+
+
+async def exchange_once(plan: Plan, tls: Tls | None = None) -> Answer:
+    """For the server's own requests for tokens."""
+    wire = Wire(tls_context(str(plan.url), tls))
+    try:
+        return await wire.exchange(plan, write=False, limit=65536)
+    except (httpx.RequestError, ssl.SSLError) as error:
+        raise ProbeError(
+            f"The target's sign-in service cannot be reached ({type(error).__name__})."
+        ) from None
+    finally:
+        await wire.close()

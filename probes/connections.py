@@ -1,0 +1,48 @@
+"""Letting go of connections: the gateway's own around a wait, and a probe's once it is withdrawn."""
+
+import threading
+import time
+
+from django.db import DatabaseError, connection
+
+from probes.models import Probe
+from probes.sandbox import pool
+
+_INTERVAL = 1.0
+_lock = threading.Lock()
+_in_use: set[str] = set()
+_watcher: threading.Thread | None = None
+
+
+def release_connection() -> None:
+    """Call before any wait, so that slow calls cannot drain the database pool."""
+    if connection.vendor == "postgresql" and not connection.in_atomic_block:
+        connection.close()
+
+
+def watch(probe: Probe) -> None:
+    """Each process watches the probes it has used, since any other process may revoke one."""
+    global _watcher
+    with _lock:
+        _in_use.add(probe.slug)
+        if _watcher is None:
+            _watcher = threading.Thread(target=_drop_withdrawn, daemon=True, name="probe-watcher")
+            _watcher.start()
+
+
+def _drop_withdrawn() -> None:
+    while True:
+        time.sleep(_INTERVAL)
+        with _lock:
+            used = set(_in_use)
+        try:
+            active = Probe.objects.filter(slug__in=used, state=Probe.State.ACTIVE)
+            withdrawn = used - set(active.values_list("slug", flat=True))
+        except DatabaseError:
+            withdrawn = set()
+        finally:
+            release_connection()
+        with _lock:
+            _in_use.difference_update(withdrawn)
+        for slug in withdrawn:
+            pool.revoke(slug)

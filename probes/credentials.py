@@ -1,0 +1,50 @@
+"""Whose credential a request carries."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from agent_reach import ProbeError, exact_json
+from probes.kinds.base import KindConfig
+from probes.models import Credential, Probe
+
+
+@dataclass(frozen=True)
+class Identity:
+    probe: Probe
+    secrets: dict[str, str]
+    holder: int = 0  # the user whose own credential this is; 0 for the service account
+
+    @property
+    def config(self) -> KindConfig:
+        config: KindConfig = self.probe.kind.Config.restore(self.probe.config, self.secrets)
+        return config
+
+
+def target_digest(probe: Probe) -> str:
+    target = [probe.type, *(probe.config.get(key) for key in probe.kind.config.target_keys)]
+    return hashlib.sha256(exact_json.canonical(target).encode()).hexdigest()
+
+
+def personal_credential(probe: Probe, user: Any) -> dict[str, str]:
+    """Empty once the probe has moved: a person gave it for one target only."""
+    stored = Credential.objects.filter(probe=probe, user=user, target=target_digest(probe)).first()
+    return stored.secrets if stored else {}
+
+
+def identity_for(probe: Probe, user: Any | None) -> Identity:
+    """`user` is None for the service account. Raises ProbeError (`missing_credential`)."""
+    config, secrets, holder = probe.kind.config, probe.secrets, 0
+    if user is not None and (keys := config.personal_keys()):
+        own = personal_credential(probe, user)
+        if not all(own.get(key) for key in keys):
+            raise ProbeError(
+                f"{probe.slug} acts with each person's own credential, and {user.get_username()} has none "
+                "stored. Tell the user to enter it in the admin, under Credentials.",
+                code="missing_credential",
+            )
+        secrets, holder = secrets | own, user.pk
+    if config.missing(secrets):
+        message = f"The probe {probe.slug} lacks a credential. Tell the user to ask an administrator."
+        raise ProbeError(message, code="missing_credential")
+    return Identity(probe, secrets, holder)

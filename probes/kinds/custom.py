@@ -1,0 +1,147 @@
+"""Probes written in a project's `probes/` folder. That code is imported here, in the sandbox, and nowhere else."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import traceback
+import types
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, SecretStr
+
+from agent_reach import Health, Probe, ProbeError, ReachApp, Request
+from agent_reach.app import Declaration, Registration
+from probes.kinds.base import Effect, Kind, KindConfig, call_either
+from probes.kinds.values import plain
+from probes.project import project_root
+from probes.sandbox.progress import mark_sent, mark_unsent
+from probes.shapes import Shape, ShapeError, near_miss
+
+# Under its own name the folder would shadow this package.
+_PACKAGE = "_reach_project_probes"
+
+
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+class CustomConfig(KindConfig):
+    target_keys = ("options",)
+    manifest_only = ("file", "digest", "offers")
+
+    options: dict[str, Any] = {}
+    secret: SecretStr | None = None
+    # Filled in when the manifest is applied.
+    file: Annotated[str, Field(pattern=r"^[^/.]+\.py$")]
+    digest: str
+    offers: list[dict[str, Any]] = []
+
+    def secret_names(self) -> list[str]:
+        return ["secret"]
+
+    def missing(self, secrets: dict[str, str]) -> list[str]:
+        return []
+
+
+class CustomAction(Shape):
+    operation: str
+
+
+class CustomProbe(Kind[CustomConfig, CustomAction]):
+    Config = CustomConfig
+    Definition = CustomAction
+    isolated = True
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [{"parameters": {}} | entry | {"operation": entry.get("name")} for entry in self.config.offers]
+
+    def effect(self, definition: CustomAction, declared: Effect | None) -> Effect:
+        return declared or "write"
+
+    def validate_action(self, definition: CustomAction, parameters: dict[str, Any]) -> None:
+        offered = [str(entry["operation"]) for entry in self.describe()]
+        if definition.operation not in offered:
+            raise ShapeError(
+                f"the probe's code does not offer this.{near_miss(definition.operation, offered)}",
+                "operation",
+            )
+
+    def address(self, definition: CustomAction, params: dict[str, Any]) -> str:
+        return f"probes/{self.config.file}: {definition.operation}"
+
+    def boundary(self) -> dict[str, str]:
+        return {
+            "Target": f"probes/{self.config.file}",
+            "Actions": ", ".join(e["operation"] for e in self.describe()),
+        }
+
+    def _registration(self) -> Registration:
+        folder = project_root() / "probes"
+        if not (path := folder / self.config.file).exists() or digest_of(path) != self.config.digest:
+            raise ProbeError(f"probes/{path.name} has changed since it was applied. Tell an administrator.")
+        package = sys.modules.setdefault(_PACKAGE, types.ModuleType(_PACKAGE))
+        package.__path__ = [str(folder)]
+        sys.modules.pop(f"{_PACKAGE}.{path.stem}", None)
+        sys.dont_write_bytecode = True  # cached bytecode can miss a quick edit
+        module = importlib.import_module(f"{_PACKAGE}.{path.stem}")
+        for app in vars(module).values():
+            if isinstance(app, ReachApp) and self.id in app.probes:
+                return app.probes[self.id]
+        raise ProbeError(f"probes/{path.name} does not register it with @app.probe(id={self.id!r}).")
+
+    def _build(self, registration: Registration) -> Any:
+        secret = self.config.secret.get_secret_value() if self.config.secret else None
+        wanted, given = (
+            inspect.signature(registration.factory).parameters,
+            {"options": self.config.options, "secret": secret},
+        )
+        return registration.factory(**{name: value for name, value in given.items() if name in wanted})
+
+    @cached_property
+    def _probe(self) -> Probe:
+        probe: Probe = self._build(self._registration())
+        return probe
+
+    async def discover(self) -> dict[str, Any]:
+        try:
+            registration = self._registration()
+            made, found = (
+                self._build(registration),
+                {"type": registration.type, "version": registration.version},
+            )
+            if isinstance(made, Declaration):
+                return found | asdict(made)
+            if not isinstance(made, Probe) or registration.type != "custom":
+                raise ProbeError(
+                    "The function must return a declaration, or a Probe if its type is `custom`."
+                )
+            return found | {"keys": {"offers": list(made.describe())}, "described": []}
+        except ProbeError:
+            raise
+        except BaseException as error:
+            lines = [
+                f.lineno
+                for f in traceback.extract_tb(error.__traceback__)
+                if f.filename.endswith(self.config.file)
+            ]
+            where = f"probes/{self.config.file}" + (f":{lines[-1]}" if lines else "")
+            raise ProbeError(f"{where}: {type(error).__name__}: {error}") from None
+
+    async def invoke(self, request: Request) -> Any:
+        mark_unsent()
+        invoke = self._probe.invoke
+        mark_sent()
+        operation = self.definition(request.definition).operation
+        return plain(await call_either(invoke, replace(request, action=operation)))
+
+    async def check(self) -> Health:
+        said = await call_either(self._probe.check)
+        return said if isinstance(said, Health) else Health(said is not False)
+
+    async def revoke(self) -> None:
+        if "_probe" in self.__dict__:
+            await call_either(self._probe.revoke)

@@ -1,0 +1,1 @@
+"""The database probe. A model never supplies SQL."""

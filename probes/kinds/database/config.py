@@ -1,0 +1,137 @@
+"""The manifest keys of a database probe and its actions, and what they let a statement touch."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from probes.kinds.base import KindConfig
+from probes.shapes import Names, OneOrMore, Shape, ShapeError
+
+Dialect = Literal["postgres", "mysql", "sqlite"]
+_SCHEMES: dict[str, Dialect] = {
+    "postgres": "postgres",
+    "postgresql": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "sqlite": "sqlite",
+}
+# Other options could carry a password, run a command at connection, or send local files.
+_OPTIONS = {
+    "postgres": ("sslmode", "sslrootcert", "sslcert", "sslkey", "application_name", "target_session_attrs"),
+    "mysql": ("charset", "ssl_ca", "ssl_cert", "ssl_key"),
+    "sqlite": (),
+}
+_SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")
+
+
+def _parts(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url.strip())
+        readable = parts.port != 0 and not parts.fragment and "@" not in parts.query
+    except ValueError:
+        readable = False
+    if not readable or (parts.netloc and "@" in parts.path):
+        raise ShapeError("this URL cannot be read. Percent-encode symbols in its password.", "target")
+    return parts
+
+
+class DatabaseConfig(KindConfig):
+    target_keys = ("target",)
+
+    target: str
+    username: str | None = None
+    password: SecretStr | None = None
+    personal_credentials: bool = False
+    permissions: Annotated[list[Literal["select", "insert", "update", "delete"]], OneOrMore] = ["select"]
+    allowed_schemas: Names | None = None
+    denied_tables: Names = []
+    masked_columns: Names = []
+    row_limit: Annotated[int, Field(ge=1, le=100_000)] = 100
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_password_out(cls, data: Any) -> Any:
+        """So that the address can be shown and stored in the clear."""
+        if not isinstance(data, dict) or not isinstance(data.get("target"), str):
+            return data
+        parts = _parts(data["target"])
+        if parts.password is None:
+            return data
+        host = parts.netloc.rpartition("@")[2]
+        target = parts._replace(netloc=f"{parts.username}@{host}").geturl()
+        return data | {"target": target, "password": unquote(parts.password)}
+
+    @field_validator("target")
+    @classmethod
+    def _known_target(cls, text: str) -> str:
+        parts = urlsplit(text.strip())
+        dialect = _SCHEMES.get(parts.scheme.partition("+")[0])
+        if dialect is None or not parts.path.strip("/") or bool(parts.hostname) == (dialect == "sqlite"):
+            raise ValueError("expected postgresql://HOST/NAME, mysql://HOST/NAME or sqlite:///PATH")
+        if any(name not in _OPTIONS[dialect] for name, _ in parse_qsl(parts.query)):
+            raise ValueError(
+                f"the options that this URL may have are: {', '.join(_OPTIONS[dialect]) or 'none'}"
+            )
+        return text.strip()
+
+    @model_validator(mode="after")
+    def _has_accounts(self) -> Self:
+        if self.personal_credentials and self.dialect == "sqlite":
+            raise ShapeError("SQLite has no accounts", "personal_credentials")
+        return self
+
+    @property
+    def url(self) -> SplitResult:
+        return urlsplit(self.target)
+
+    @property
+    def dialect(self) -> Dialect:
+        return _SCHEMES[self.url.scheme.partition("+")[0]]
+
+    @property
+    def database(self) -> str:
+        return unquote(self.url.path[1:])
+
+    @property
+    def schemas(self) -> list[str]:
+        """Those that the structured select sees."""
+        default = {"postgres": "public", "mysql": self.database, "sqlite": "main"}[self.dialect]
+        return [default] if self.allowed_schemas is None else self.allowed_schemas
+
+    def secret_names(self) -> list[str]:
+        return [] if self.dialect == "sqlite" else ["password"]
+
+    def missing(self, secrets: dict[str, str]) -> list[str]:
+        return []  # a server may ask for no password
+
+    def personal_keys(self) -> list[str]:
+        return ["username", "password"] if self.personal_credentials else []
+
+    def denies(self, schema: str | None, table: str) -> bool:
+        """An unknown schema is taken to be the one that is denied."""
+        system = table.lower().startswith(
+            {"postgres": "pg_", "sqlite": "sqlite_", "mysql": "\0"}[self.dialect]
+        )
+        if system or (schema or "").lower() in _SYSTEM_SCHEMAS or (schema or "").lower().startswith("pg_"):
+            return True
+        return any(_matches(entry.split("."), [schema, table]) for entry in self.denied_tables)
+
+    def masked_in(self, schema: str | None, table: str) -> set[str]:
+        """Column names, case-folded."""
+        entries = (entry.split(".") for entry in self.masked_columns)
+        return {parts[-1].casefold() for parts in entries if _matches(parts[:-1], [schema, table])}
+
+
+def _matches(entry: list[str], name: list[str | None]) -> bool:
+    pairs = zip(reversed(entry), reversed(name), strict=False)
+    return all(
+        part is None or wanted in ("*", part) or wanted.casefold() == part.casefold()
+        for wanted, part in pairs
+    )
+
+
+class DatabaseAction(Shape):
+    sql: Annotated[str, Field(max_length=20_000)] | None = None
+    max_rows: Annotated[int, Field(ge=1, le=100_000)] = 1
+    operation: Literal["tables", "select"] | None = None  # of the default actions

@@ -1,0 +1,168 @@
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agent_reach import Health, Request
+from probes.kinds.base import Effect, Kind, object_schema, out_of_bounds, text_schema
+from probes.kinds.database import select_shape, statements
+from probes.kinds.database.config import DatabaseAction, DatabaseConfig
+from probes.kinds.database.statements import CALLER_PARAMETERS, Statement
+from probes.project import unprotected
+from probes.sandbox.progress import mark_unsent
+from probes.shapes import ShapeError, near_miss
+
+# SQLAlchemy and the drivers are imported where they are used, so that only the sandbox loads them.
+if TYPE_CHECKING:
+    from probes.kinds.database.sessions import Session
+    from probes.kinds.database.writes import Affected
+
+
+class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
+    Config = DatabaseConfig
+    Definition = DatabaseAction
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": f"{self.id}_tables",
+                "description": f"List the tables of the {self.id} database, with their columns.",
+                "operation": "tables",
+                "parameters": object_schema(search=text_schema("Only tables whose name holds this")),
+            },
+            {
+                "name": f"{self.id}_select",
+                "description": f"Read rows or totals from one table of the {self.id} database.",
+                "operation": "select",
+                "parameters": select_shape.SCHEMA,
+            },
+        ]
+
+    def _statement(self, definition: DatabaseAction) -> Statement:
+        if definition.sql is None:
+            raise ShapeError("this key is required", "sql")
+        return statements.parse(definition.sql, self.config.dialect)
+
+    def effect(self, definition: DatabaseAction, declared: Effect | None) -> Effect:
+        verb = "select" if definition.operation else self._statement(definition).verb
+        actual: Effect = "read" if verb == "select" else "write"
+        if declared not in (None, actual):
+            raise ShapeError(f"this {verb.upper()} is a {actual}", "effect")
+        return actual
+
+    def _hold_to_bounds(self, definition: DatabaseAction) -> None:
+        if definition.operation is None:
+            statements.hold_to_bounds(self._statement(definition), self.config)
+        elif "select" not in self.config.permissions:
+            raise ShapeError("it needs `select` in the probe's `permissions`")
+
+    def validate_action(self, definition: DatabaseAction, parameters: dict[str, Any]) -> None:
+        self._hold_to_bounds(definition)
+        if definition.operation:
+            if definition.sql or parameters != self.default_parameters(definition.operation):
+                raise ShapeError("a default action has no `sql` or `parameters` of its own", "operation")
+            return
+        declared = parameters["properties"]
+        for name in declared.keys() & set(CALLER_PARAMETERS):
+            raise ShapeError(
+                "is bound by the gateway, so it cannot be a parameter", "parameters", "properties", name
+            )
+        for name in self._statement(definition).names - {*declared, *CALLER_PARAMETERS}:
+            raise ShapeError(
+                f":{name} is not a parameter.{near_miss(name, [*declared, *CALLER_PARAMETERS])}", "sql"
+            )
+
+    def address(self, definition: DatabaseAction, params: dict[str, Any]) -> str:
+        try:
+            self._hold_to_bounds(definition)
+        except ShapeError as error:
+            raise out_of_bounds(f"This action is outside its probe's bounds: {error.message}.") from None
+        if self.config.dialect == "sqlite":
+            unprotected(self.config.database)
+        if definition.operation == "select":
+            select_shape.Select.read(params)
+        return f"{self.config.target}: {' '.join((definition.sql or definition.operation or '').split())}"
+
+    def boundary(self) -> dict[str, str]:
+        config = self.config
+        return {
+            "Target": config.target,
+            "Permissions": ", ".join(config.permissions),
+            "Schemas": ", ".join(config.schemas),
+            "Denied tables": ", ".join(config.denied_tables) or "none",
+            "Masked columns": ", ".join(config.masked_columns) or "none",
+            "Row limit": str(config.row_limit),
+        }
+
+    def limits(self, definition: DatabaseAction) -> list[str]:
+        if self.effect(definition, None) == "write":
+            return [f"Changes at most {definition.max_rows} row(s), or else nothing."]
+        cut = f"Returns at most {self.config.row_limit} rows; `truncated` says when there are more."
+        return [] if definition.operation == "tables" else [cut]
+
+    def observes(self, definition: DatabaseAction) -> bool:
+        return bool(definition.sql) and self._statement(definition).changes_one_table
+
+    @cached_property
+    def _engine(self) -> Any:
+        from probes.kinds.database.sessions import make_engine
+
+        return make_engine(self.config)
+
+    def _transaction(self, *, write: bool = False, size: int) -> AbstractContextManager["Session"]:
+        from probes.kinds.database.sessions import transaction
+
+        return transaction(self._engine, self.config, write=write, size=size)
+
+    def invoke(self, request: Request) -> Any:
+        mark_unsent()
+        from probes.kinds.database import structured, writes
+
+        definition = self.definition(request.definition)
+        self.address(definition, request.params)
+        with self._transaction(write=request.write, size=request.max_result_size) as session:
+            if definition.operation == "tables":
+                return structured.list_tables(session, request.params)
+            if definition.operation == "select":
+                return structured.select(session, select_shape.Select.read(request.params))
+            statement = self._statement(definition)
+            if request.write:
+                return writes.run(session, statement, _values(request), max_rows=definition.max_rows)
+            result = session.execute(statement.sql, _values(request))
+            return session.rows(result, limit=self.config.row_limit, masked=statement.masked(self.config))
+
+    def _affected(self, session: "Session", request: Request) -> "Affected":
+        from probes.kinds.database.writes import Affected
+
+        definition = self.definition(request.definition)
+        return Affected(session, self._statement(definition), _values(request), max_rows=definition.max_rows)
+
+    def observe(self, request: Request, earlier: Any) -> Any:
+        with self._transaction(size=request.max_result_size) as session:
+            affected = self._affected(session, request)
+            return affected.matching() if earlier is None else affected.again(earlier)
+
+    def preview(self, request: Request) -> Any:
+        with self._transaction(size=request.max_result_size) as session:
+            affected = self._affected(session, request)
+            state = affected.matching()
+            return {"state": state, "after": affected.predicted(state)}
+
+    def check(self) -> Health:
+        with self._transaction(size=1024) as session:
+            # SQLite reads nothing of the file for a bare SELECT.
+            session.execute(
+                "SELECT 1" + " FROM sqlite_master LIMIT 1" * (self.config.dialect == "sqlite"), {}
+            ).all()
+        return Health(True, "The database answers.", "valid" if self.config.password else "not needed")
+
+    def revoke(self) -> None:
+        if "_engine" in self.__dict__:
+            self._engine.dispose()
+
+
+def _values(request: Request) -> dict[str, Any]:
+    caller = request.caller
+    return request.params | {
+        "reach_user": caller and caller.username,
+        "reach_department": caller and caller.department,
+    }

@@ -1,0 +1,165 @@
+"""Connections to a target database: one bounded transaction at a time."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import sqlalchemy as sa
+
+from agent_reach import ProbeError, exact_json
+from probes.kinds.database.config import DatabaseConfig
+from probes.kinds.database.statements import bind
+from probes.kinds.values import table
+from probes.project import unprotected
+from probes.sandbox import progress
+
+CONNECT_TIMEOUT = 3
+MASK = "***"
+_BATCH = 50
+_DRIVERS = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql"}
+# By SQLSTATE, MySQL error number, or SQLite error name.
+_TIMEOUTS = ("57014", "55P03", 1205, 1969, 3024, "SQLITE_INTERRUPT", "SQLITE_BUSY")
+_BAD_VALUES = (1264, 1292, 1366, 1406, 1644, 3819, 4025, "P0001", "42883", "42804", "SQLITE_MISMATCH")
+
+
+def make_engine(config: DatabaseConfig) -> sa.Engine:
+    if config.dialect == "sqlite":
+        return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(config), poolclass=sa.NullPool)
+    pool: dict[str, Any] = {"pool_size": 4, "max_overflow": 16, "hide_parameters": True}
+    parts = config.url
+    url = sa.URL.create(
+        _DRIVERS[config.dialect],
+        config.username or unquote(parts.username or "") or None,
+        config.password.get_secret_value() if config.password else None,
+        parts.hostname,
+        parts.port,
+        config.database,
+        dict(parse_qsl(parts.query)),
+    )
+    options: dict[str, Any] = {"connect_timeout": CONNECT_TIMEOUT}
+    if config.dialect == "postgres":
+        pool["json_deserializer"] = exact_json.loads
+        # Never the server account's own ~/.pgpass. Unprepared, so that it works behind a connection pooler.
+        options |= {"passfile": "/nonexistent", "prepare_threshold": None}
+    return sa.create_engine(url, connect_args=options, pool_pre_ping=True, **pool)
+
+
+def _open_sqlite(config: DatabaseConfig) -> sqlite3.Connection:
+    address = f"{unprotected(config.database).as_uri()}?mode=rw"  # which never creates the file
+    connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=progress.time_left() * 0.9)
+    connection.text_factory = lambda raw: raw.decode(errors="replace")
+    return connection
+
+
+class Session:
+    def __init__(self, connection: sa.Connection, config: DatabaseConfig, *, size: int) -> None:
+        self.connection = connection
+        self.config = config
+        self._size = size
+
+    def value(self, given: Any) -> Any:
+        """As the driver should get it, so that 0.1 is not sent as a binary fraction."""
+        if self.config.dialect == "sqlite":
+            oversized = isinstance(given, int) and not -(2**63) <= given < 2**63
+            return str(given) if isinstance(given, Decimal) or oversized else given
+        return Decimal(repr(given)) if isinstance(given, float) else given
+
+    def execute(self, sql: str, values: dict[str, Any], *, stream: bool = True) -> sa.CursorResult[Any]:
+        text, bound = bind(sql, self.config.dialect, values)
+        options = {"stream_results": stream, "max_row_buffer": _BATCH}
+        return self.connection.exec_driver_sql(text, tuple(map(self.value, bound)), execution_options=options)
+
+    def rows(
+        self, result: sa.CursorResult[Any], *, limit: int, masked: set[str], names: list[str] | None = None
+    ) -> dict[str, Any]:
+        names = names or list(result.keys())
+        hidden = [name.casefold() in masked for name in names]
+
+        def shown(row: Sequence[Any]) -> list[Any]:
+            return [MASK if hide else value for hide, value in zip(hidden, row, strict=True)]
+
+        finished = False
+        try:
+            found = table(names, map(shown, result), limit=limit, size=self._size)
+            finished = not found["truncated"]
+            return found
+        finally:
+            if finished or self.config.dialect != "mysql" or progress.current.get().write:
+                result.close()
+            else:
+                self.connection.invalidate()  # MySQL's cursor would read every remaining row to close
+
+
+def _begin(connection: sa.Connection, config: DatabaseConfig, *, write: bool) -> None:
+    seconds = progress.time_left()
+    milliseconds, run = int(seconds * 1000) + 1, connection.exec_driver_sql
+    if config.dialect == "postgres":
+        run(
+            f"SET TRANSACTION READ {'WRITE' if write else 'ONLY'}; SET LOCAL statement_timeout = {milliseconds}"
+        )
+        if config.allowed_schemas is not None:
+            path = ", ".join('"' + name.replace('"', '""') + '"' for name in config.allowed_schemas)
+            run("SELECT set_config('search_path', %s, true)", (path,))
+    elif config.dialect == "mysql":
+        maria = getattr(connection.dialect, "is_mariadb", False)
+        limit = (
+            f"max_statement_time = {milliseconds / 1000}" if maria else f"max_execution_time = {milliseconds}"
+        )
+        run(f"SET SESSION {limit}, innodb_lock_wait_timeout = {int(seconds) + 1}")
+        run(f"START TRANSACTION READ {'WRITE' if write else 'ONLY'}")
+    else:
+        deadline, raw = time.monotonic() + seconds, connection.connection.driver_connection
+        assert raw is not None
+        raw.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+        run("PRAGMA foreign_keys = ON" if write else "PRAGMA query_only = ON")
+        run("BEGIN IMMEDIATE" if write else "BEGIN")
+
+
+@contextmanager
+def transaction(engine: sa.Engine, config: DatabaseConfig, *, write: bool, size: int) -> Iterator[Session]:
+    """Only a write that reaches the end is committed."""
+    progress.mark_unsent()
+    connected = False
+    try:
+        with engine.connect() as connection:
+            connected = True
+            _begin(connection, config, write=write)
+            yield Session(connection, config, size=size)
+            if write:
+                progress.mark_sent()
+                connection.commit()
+    except sa.exc.DBAPIError as error:
+        # Without the cause, whose text can quote a row.
+        raise _explained(error, connected=connected) from None
+
+
+def _explained(error: sa.exc.DBAPIError, *, connected: bool) -> ProbeError:
+    cause: Any = error.orig
+    numbered = cause.args and isinstance(cause.args[0], int)
+    code = (
+        getattr(cause, "sqlstate", None)
+        or getattr(cause, "sqlite_errorname", None)
+        or (numbered and cause.args[0])
+    )
+    reason = (
+        str(cause.args[-1] if cause.args else type(cause).__name__).strip().partition("\n")[0].rstrip(".")
+    )
+    if not connected:
+        rejected = code in (1044, 1045, 1698) or "authentication failed" in reason or "no password" in reason
+        details = {"credential": "rejected"} if rejected else {}
+        what = f"The database cannot be reached: {reason}."
+        return progress.interrupted(what, details=details, retry_after=None if rejected else 0)
+    if error.connection_invalidated:
+        return progress.interrupted("The connection to the database was lost.", retry_after=0)
+    progress.mark_unsent()  # the database itself said no, even if to the commit
+    if code in _TIMEOUTS:
+        return progress.interrupted("The database did not finish in time.", code="timeout")
+    mistaken = isinstance(error, sa.exc.DataError | sa.exc.IntegrityError) or code in _BAD_VALUES
+    advice = "Check the values" if mistaken else "Tell an administrator"
+    return ProbeError(
+        f"The database refused this: {reason}. Nothing was changed. {advice}.", callers_fault=mistaken
+    )

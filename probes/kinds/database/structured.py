@@ -1,0 +1,154 @@
+"""`ID_tables` and `ID_select`. Every identifier in a query is one that the database itself reported."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from probes.kinds.base import invalid, out_of_bounds
+from probes.kinds.database.select_shape import Select
+from probes.kinds.database.sessions import Session
+from probes.shapes import near_miss
+
+_COMPARISONS = {
+    "=": lambda column, value: column == value,
+    "!=": lambda column, value: column != value,
+    "<": lambda column, value: column < value,
+    "<=": lambda column, value: column <= value,
+    ">": lambda column, value: column > value,
+    ">=": lambda column, value: column >= value,
+}
+
+
+def _catalogue(session: Session) -> dict[str, tuple[str, str]]:
+    """By the name that a model uses: with the schema only where the probe has several."""
+    inspector, config = sa.inspect(session.connection), session.config
+    return {
+        f"{schema}.{name}" if len(config.schemas) > 1 else name: (schema, name)
+        for schema in config.schemas
+        if config.dialect == "postgres" or schema in inspector.get_schema_names()
+        for name in sorted([*inspector.get_table_names(schema), *inspector.get_view_names(schema)])
+        if not config.denies(schema, name)
+    }
+
+
+def _columns(session: Session, schema: str, name: str) -> dict[str, Any]:
+    reflected = sa.inspect(session.connection).get_columns(name, schema)
+    escaped = "``" if session.config.dialect == "mysql" else "`"  # reflection leaves that one doubled
+    return {column["name"].replace(escaped, "`"): column["type"] for column in reflected}
+
+
+def list_tables(session: Session, params: dict[str, Any]) -> dict[str, Any]:
+    matching = [
+        pair
+        for pair in _catalogue(session).items()
+        if params.get("search", "").casefold() in pair[0].casefold()
+    ]
+    tables, limit = [], max(session.config.row_limit, 100)
+    for label, place in matching[:limit]:
+        masked = session.config.masked_in(*place)
+        columns = [
+            {"name": name, "type": type(kind).__name__.lower()}
+            | ({"masked": True} if name.casefold() in masked else {})
+            for name, kind in _columns(session, *place).items()
+        ]
+        tables.append({"name": label, "columns": columns})
+    return {"tables": tables, "truncated": len(matching) > limit}
+
+
+def _find_table(session: Session, typed: str) -> tuple[str, str]:
+    known = _catalogue(session)
+    spellings = {place: (place[1], ".".join(place)) for place in known.values()}
+    found = [place for place, names in spellings.items() if typed in names] or [
+        place for place, names in spellings.items() if typed.casefold() in map(str.casefold, names)
+    ]
+    if len(found) > 1:
+        raise invalid("table", f"That name is ambiguous. Use one of: {', '.join(map('.'.join, found))}.")
+    if not found:
+        # The same words whether it is denied or absent.
+        raise out_of_bounds(f"There is no such table within this probe's bounds.{near_miss(typed, known)}")
+    return found[0]
+
+
+class _Query:
+    def __init__(self, session: Session, asked: Select) -> None:
+        schema, name = _find_table(session, asked.table)
+        self._session = session
+        self._types = _columns(session, schema, name)
+        self.masked = session.config.masked_in(schema, name)
+        # Untyped columns, so that values pass to and from the driver unconverted.
+        columns: list[Any] = [sa.column(sa.quoted_name(column, True)) for column in self._types]
+        self.table = sa.table(sa.quoted_name(name, True), *columns, schema=sa.quoted_name(schema, True))
+        self._key = sa.inspect(session.connection).get_pk_constraint(name, schema)["constrained_columns"]
+
+    def column(self, typed: str, parameter: str) -> Any:
+        matches = (
+            [typed] if typed in self._types else [n for n in self._types if n.casefold() == typed.casefold()]
+        )
+        if len(matches) != 1:
+            raise invalid(parameter, f"{parameter}: there is no such column.{near_miss(typed, self._types)}")
+        if parameter != "columns" and matches[0].casefold() in self.masked:
+            raise out_of_bounds(f"{matches[0]} is masked, so it cannot be used in `{parameter}`.")
+        return self.table.c[matches[0]]
+
+    def _bound(self, column: Any, value: Any) -> Any:
+        kind = self._types[column.name]
+        if not isinstance(value, str | bool) and not isinstance(
+            kind, sa.Integer | sa.Numeric | sa.Float | sa.types.NullType
+        ):
+            value = str(value)  # or MySQL would compare a text column as numbers
+        return sa.type_coerce(self._session.value(value), sa.types.NullType())
+
+    def condition(self, name: str, operator: str, value: Any) -> Any:
+        column = self.column(name, "where")
+        if operator in ("is_null", "not_null") or value is None:
+            return column.is_(None) if operator in ("is_null", "=") else column.is_not(None)
+        if operator in ("in", "not_in"):
+            among = column.in_([self._bound(column, item) for item in value])
+            return among if operator == "in" else ~among
+        if operator in _COMPARISONS:
+            return _COMPARISONS[operator](column, self._bound(column, value))
+        text = sa.cast(column, sa.Text)
+        if operator == "like":
+            return text.like(str(value))
+        return (text.icontains if operator == "contains" else text.istartswith)(str(value), autoescape=True)
+
+    def build(self, asked: Select) -> sa.Select[Any]:
+        groups = [self.column(name, "group_by") for name in asked.group_by]
+        totals = {
+            total.label: getattr(sa.func, total.function)(
+                *([self.column(total.column, "aggregates")] if total.column not in (None, "*") else [])
+            ).label(f"total_{place}")
+            for place, total in enumerate(asked.aggregates)
+        }
+        chosen = [self.column(name, "columns") for name in asked.columns]
+        if groups or totals:
+            if {column.name for column in chosen} - {column.name for column in groups}:
+                raise invalid(
+                    "columns", "With `aggregates` or `group_by`, each of `columns` must be in `group_by`."
+                )
+            chosen = [*groups, *totals.values()]
+        order = []
+        for key in asked.order_by:
+            term = totals[key.column] if key.column in totals else self.column(key.column, "order_by")
+            if (groups or totals) and not any(term is item for item in chosen):
+                raise invalid("order_by", f"Sort by a grouped column or by one of: {', '.join(totals)}.")
+            order.append(term.desc() if key.direction == "desc" else term.asc())
+        self.labels = [column.name for column in groups] + list(totals) if groups or totals else None
+        stable = (
+            groups if self.labels else [self.table.c[n] for n in self._key if n.casefold() not in self.masked]
+        )
+        conditions = [self.condition(test.column, test.op, test.value) for test in asked.where]
+        query = sa.select(*(chosen or self.table.c)).select_from(self.table).where(*conditions)
+        return query.group_by(*groups).order_by(*order, *stable)
+
+
+def select(session: Session, asked: Select) -> dict[str, Any]:
+    query, limit = (
+        _Query(session, asked),
+        min(asked.limit or session.config.row_limit, session.config.row_limit),
+    )
+    statement = query.build(asked).limit(limit + 1).offset(asked.offset or None)
+    result = session.connection.execute(statement, execution_options={"stream_results": True})
+    return session.rows(
+        result, limit=limit, masked=set() if query.labels else query.masked, names=query.labels
+    )

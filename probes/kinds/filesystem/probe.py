@@ -1,0 +1,277 @@
+import codecs
+import contextlib
+import hashlib
+import os
+import stat
+import uuid
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import charset_normalizer
+from pydantic import AfterValidator, Field
+
+from agent_reach import Health, ProbeError, Request
+from probes.kinds.base import Effect, Kind, KindConfig, invalid, object_schema, out_of_bounds, text_schema
+from probes.kinds.filesystem import tables
+from probes.kinds.filesystem.paths import confined, folder_at
+from probes.project import located
+from probes.sandbox.progress import mark_sent, mark_unsent
+from probes.shapes import OneOrMore, Shape, ShapeError
+from probes.units import FileSize, byte_count
+
+ROWS, LINES, MOST_ITEMS = 100, 1000, 10_000
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_LONGEST_OBSERVED = 100_000
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("expected an encoding such as utf-8 or gb18030") from None
+    return codecs.lookup(name).name
+
+
+Extension = Annotated[str, AfterValidator(lambda text: "." + text.strip().lstrip("*.").lower())]
+
+
+class FilesystemConfig(KindConfig):
+    target_keys = ("root",)
+
+    root: Annotated[str, Field(min_length=1)]
+    read_only: bool = True
+    allow_extensions: Annotated[list[Extension], OneOrMore] | None = None
+    max_file_size: FileSize = "10MB"
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+
+
+class FilesystemAction(Shape):
+    operation: Literal["list", "read", "write"]
+
+
+class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
+    Config = FilesystemConfig
+    Definition = FilesystemAction
+    isolated = True
+
+    def describe(self) -> list[dict[str, Any]]:
+        path = text_schema("The file's path, relative to the root")
+        paging = {
+            "offset": {"type": "integer", "minimum": 0, "description": "How many to skip"},
+            "limit": {
+                "type": "integer",
+                "minimum": 1,
+                "maximum": MOST_ITEMS,
+                "description": "How many to return",
+            },
+        }
+        tabular = {
+            "sheet": text_schema("A workbook's sheet. Default: the first with data."),
+            "delimiter": text_schema("Only when an error asks for it", enum=list(tables.DELIMITERS)),
+        }
+        offered = {
+            "list": (
+                f"List a folder of {self.id}.",
+                object_schema(path=text_schema("Default: the root"), **paging),
+            ),
+            "read": (
+                f"Read a file of {self.id}: lines of text, or rows from CSV, TSV and Excel.",
+                object_schema("path", path=path, **paging, **tabular),
+            ),
+            "write": (
+                f"Create or replace a text file in {self.id}.",
+                object_schema("path", "content", path=path, content=text_schema("The whole new text")),
+            ),
+        }
+        return [
+            {
+                "name": f"{self.id}_{operation}",
+                "description": text,
+                "operation": operation,
+                "parameters": schema,
+            }
+            for operation, (text, schema) in offered.items()
+            if operation != "write" or not self.config.read_only
+        ]
+
+    def effect(self, definition: FilesystemAction, declared: Effect | None) -> Effect:
+        if definition.operation == "write" and declared == "read":
+            raise ShapeError("writing a file cannot be a read", "effect")
+        return "write" if definition.operation == "write" else "read"
+
+    def validate_action(self, definition: FilesystemAction, parameters: dict[str, Any]) -> None:
+        if definition.operation == "write" and self.config.read_only:
+            raise ShapeError("writing needs `read_only: false` on the probe", "operation")
+        if parameters != self.default_parameters(definition.operation):
+            raise ShapeError("a file action has no `parameters` of its own", "operation")
+
+    def _allows(self, name: str) -> bool:
+        allowed = self.config.allow_extensions
+        return allowed is None or name.lower().endswith(tuple(allowed))
+
+    def _place(self, operation: str, params: dict[str, Any]) -> tuple[Path, Path]:
+        base, inner = confined(self.config.root, params.get("path", ""))
+        if operation != "list" and not (inner.name and self._allows(inner.name)):
+            raise out_of_bounds(f"Only these files are allowed: {self.boundary()['Extensions']}.")
+        if operation == "write":
+            if self.config.read_only:
+                raise out_of_bounds("This probe is read-only.")
+            if inner.suffix.lower() in tables.WORKBOOKS:
+                raise invalid("path", "Only text can be written. Write a .csv file instead.")
+            if len(self._encoded(params["content"])) > byte_count(self.config.max_file_size):
+                raise invalid("content", f"A file may be at most {self.config.max_file_size}.")
+        return base, inner
+
+    def address(self, definition: FilesystemAction, params: dict[str, Any]) -> str:
+        base, inner = self._place(definition.operation, params)
+        return f"{definition.operation} {base / inner}"
+
+    def boundary(self) -> dict[str, str]:
+        allowed = self.config.allow_extensions
+        return {
+            "Target": str(located(self.config.root)),
+            "Access": "read-only" if self.config.read_only else "read and write",
+            "Extensions": "any" if allowed is None else ", ".join(allowed),
+            "Largest file": self.config.max_file_size,
+        }
+
+    def limits(self, definition: FilesystemAction) -> list[str]:
+        files = f"Files up to {self.config.max_file_size}; extensions: {self.boundary()['Extensions']}."
+        pages = f"Returns {ROWS} rows or {LINES} lines unless `limit` is given; `truncated` says when more follow."
+        return [files, pages] if definition.operation == "read" else [files]
+
+    def observes(self, definition: FilesystemAction) -> bool:
+        return True
+
+    def check(self) -> Health:
+        with _explaining(), folder_at(*confined(self.config.root, "")) as folder:
+            if not self.config.read_only and not os.access(".", os.W_OK, dir_fd=folder):
+                return Health(False, "The root is not writable.", "not needed")
+        return Health(True, "The root is readable.", "not needed")
+
+    def invoke(self, request: Request) -> Any:
+        mark_unsent()
+        operation = self.definition(request.definition).operation
+        base, inner = self._place(operation, request.params)
+        with _explaining():
+            return {"path": str(inner), **getattr(self, f"_{operation}")(base, inner, request)}
+
+    def _list(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
+        offset, limit = int(request.params.get("offset", 0)), int(request.params.get("limit", LINES))
+        entries: list[dict[str, Any]] = []
+        with folder_at(base, inner) as folder:
+            names = sorted(os.listdir(folder))  # noqa: PTH208 (a descriptor)
+        for name in names:
+            with contextlib.suppress(ProbeError, OSError):
+                real = confined(self.config.root, str(inner / name))[1]
+                status = (base / real).stat()
+                modified = datetime.fromtimestamp(status.st_mtime, UTC).isoformat(timespec="seconds")
+                entry = {"name": name, "path": str(inner / name), "modified": modified}
+                if stat.S_ISDIR(status.st_mode):
+                    entries.append(entry | {"type": "folder"})
+                elif stat.S_ISREG(status.st_mode) and self._allows(real.name):
+                    entries.append({**entry, "type": "file", "size": status.st_size})
+            if len(entries) > offset + limit:
+                break
+        return {"entries": entries[offset : offset + limit], "truncated": len(entries) > offset + limit}
+
+    def _content(self, base: Path, inner: Path) -> bytes:
+        largest = byte_count(self.config.max_file_size)
+        with folder_at(base, inner.parent) as folder:
+            if not stat.S_ISREG(os.stat(inner.name, dir_fd=folder, follow_symlinks=False).st_mode):
+                raise out_of_bounds("That is not an ordinary file.")
+            descriptor = os.open(inner.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with os.fdopen(descriptor, "rb") as file:
+            if os.fstat(descriptor).st_size > largest:
+                message = f"The file is larger than {self.config.max_file_size}, so it is not read."
+                raise ProbeError(message, code="result_too_large", callers_fault=True)
+            return file.read(largest)
+
+    def _decoded(self, content: bytes) -> tuple[str, str]:
+        candidates = [self.config.encoding.removesuffix("-sig")] if self.config.encoding else _ENCODINGS
+        match = charset_normalizer.from_bytes(
+            content, cp_isolation=candidates, threshold=10, preemptive_behaviour=False
+        ).best()
+        if match is None or "\0" in (text := str(match)):
+            raise tables.unreadable(
+                f"This is not text in {', '.join(candidates)}. The probe's `encoding` can name another."
+            )
+        return text, match.encoding
+
+    def _encoded(self, text: str) -> bytes:
+        try:
+            return text.encode(self.config.encoding or "utf-8")
+        except UnicodeEncodeError:
+            raise invalid(
+                "content", f"Some characters cannot be written in {self.config.encoding}."
+            ) from None
+
+    def _read(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
+        params, content, suffix = request.params, self._content(base, inner), inner.suffix.lower()
+        offset, limit = int(params.get("offset", 0)), int(params.get("limit", 0))
+        if suffix in tables.WORKBOOKS:
+            rows, about = tables.workbook_rows(content, params.get("sheet"))
+        else:
+            text, encoding = self._decoded(content)
+            about = {"encoding": encoding}
+            if suffix not in tables.DELIMITED:
+                lines, end = text.splitlines(keepends=True), offset + (limit or LINES)
+                return {
+                    "text": "".join(lines[offset:end]),
+                    "truncated": len(lines) > end,
+                    "total_lines": len(lines),
+                    **about,
+                }
+            rows = tables.delimited_rows(text, suffix, params.get("delimiter"))
+        return tables.page(rows, offset=offset, limit=limit or ROWS, size=request.max_result_size) | about
+
+    def _write(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
+        content, draft = self._encoded(request.params["content"]), f".reach-{uuid.uuid4().hex}"
+        with folder_at(base, inner.parent, create=True) as folder:
+            try:
+                with os.fdopen(
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb"
+                ) as file:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.fchmod(file.fileno(), os.stat(inner.name, dir_fd=folder).st_mode & 0o777)
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                mark_sent()
+                os.replace(draft, inner.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+            with contextlib.suppress(
+                OSError
+            ):  # it is in place, whether or not this file system can sync a folder
+                os.fsync(folder)
+        return {"size": len(content)}
+
+    def observe(self, request: Request, earlier: Any) -> Any:
+        with _explaining():
+            try:
+                content = self._content(*self._place("write", request.params))
+            except FileNotFoundError:
+                return {"exists": False}
+        state = {"exists": True, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        with contextlib.suppress(ProbeError):
+            state |= {"text": self._decoded(content)[0]} if len(content) <= _LONGEST_OBSERVED else {}
+        return state
+
+    def preview(self, request: Request) -> Any:
+        return {"state": self.observe(request, None), "text": request.params["content"][:_LONGEST_OBSERVED]}
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+        raise ProbeError(
+            f"{error.strerror}. List the folder to see what is there.", callers_fault=True
+        ) from None
+    except OSError as error:
+        raise ProbeError(f"The file system refused this: {error.strerror}. Nothing was changed.") from None

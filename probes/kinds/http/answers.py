@@ -1,0 +1,61 @@
+"""What an HTTP answer means: a result, the caller's mistake, the target's trouble, or nobody knows."""
+
+import contextlib
+from typing import Any
+
+from agent_reach import ProbeError, Request
+from probes import expressions
+from probes.kinds.base import TokenRejected
+from probes.kinds.http.config import ResponseRules
+from probes.kinds.http.wire import Answer
+from probes.kinds.values import too_large
+from probes.sandbox.progress import interrupted
+
+REDIRECTS = (301, 302, 303, 307, 308)
+# These answer a write without saying whether it took effect.
+_INCONCLUSIVE = (302, 303, 502, 504)
+_PASSING = (408, 429, 502, 503, 504)
+
+
+def _facts(answer: Answer) -> dict[str, Any]:
+    return {"status": answer.status, "body": answer.payload}
+
+
+def refuses_credential(answer: Answer, rules: ResponseRules) -> bool:
+    return answer.status == 401 or expressions.surely(rules.refresh_when, _facts(answer))
+
+
+def _succeeded(answer: Answer, rules: ResponseRules) -> bool:
+    if not 200 <= answer.status < 300:
+        return False
+    try:
+        return not rules.ok_when or expressions.holds(rules.ok_when, _facts(answer))
+    except expressions.Undecided:
+        raise interrupted("The target's answer has an unexpected shape.", details=_facts(answer)) from None
+
+
+def result_of(answer: Answer, request: Request, rules: ResponseRules) -> Any:
+    status, facts = answer.status, _facts(answer)
+    if answer.content is None and status < 300 and not (request.write and rules.ok_when):
+        raise too_large(request.max_result_size, completed=True)
+    said = f"The target answered {status}"
+    if refuses_credential(answer, rules):
+        advice = "it does not accept the credential. Tell the user; repeating the call will not help"
+        raise TokenRejected(f"{said}: {advice}.", details=facts)
+    if _succeeded(answer, rules):
+        return answer.payload
+    with contextlib.suppress(expressions.Undecided):
+        said += f" ({expressions.evaluate(rules.message, facts)})" if rules.message else ""
+    if request.write and status in _INCONCLUSIVE:
+        raise interrupted(f"{said}.", details=facts)
+    if status in _PASSING:
+        advice = "it is busy or down. Tell the user, and try again later"
+        raise ProbeError(f"{said}: {advice}.", details=facts, retry_after=answer.retry_after)
+    mistaken = 400 <= status < 500 or expressions.surely(rules.caller_error_when, facts)
+    if mistaken:
+        advice = "it refused the request. See details.body, and do not repeat the call unchanged"
+    elif status in REDIRECTS:
+        advice = "a redirect, which was not followed. An administrator should correct the probe's address"
+    else:
+        advice = "it reports a failure. See details.body, tell the user, and try again later"
+    raise ProbeError(f"{said}: {advice}.", details=facts, callers_fault=mistaken)

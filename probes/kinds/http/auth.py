@@ -1,0 +1,89 @@
+"""Putting the credential on a request, and obtaining OAuth tokens."""
+
+import base64
+import hashlib
+import hmac
+import re
+import time
+from dataclasses import replace
+from urllib.parse import urlencode
+
+import httpx
+
+from agent_reach import ProbeError
+from probes.kinds.base import Grant
+from probes.kinds.http import paths
+from probes.kinds.http.config import Auth, HttpConfig
+from probes.kinds.http.plan import Plan
+from probes.kinds.http.wire import exchange_once
+from probes.sandbox import progress
+
+_DEFAULT_LIFETIME = 3600
+
+
+def signed(planned: Plan, auth: Auth) -> Plan:
+    headers, url = {}, planned.url
+    if auth.type in ("bearer", "oauth2"):
+        headers["Authorization"] = f"Bearer {progress.current.get().token or auth.main_secret}"
+    elif auth.type == "basic":
+        headers["Authorization"] = f"Basic {auth.basic}"
+    elif auth.type == "hmac":
+        headers = _signature(planned, auth)
+    elif auth.query:
+        url = url.copy_set_param(auth.query, auth.main_secret)
+    elif auth.type == "api_key":
+        headers[auth.key_header] = auth.main_secret
+    return replace(planned, url=url, headers=planned.headers | headers)
+
+
+def _signature(planned: Plan, auth: Auth) -> dict[str, str]:
+    body = planned.content or b""
+    parts = {
+        "timestamp": str(int(time.time())),
+        "method": planned.method,
+        "path": planned.url.raw_path.decode(),
+        "body": body.decode(),
+        "body_sha256": hashlib.sha256(body).hexdigest(),
+    }
+    text = paths.PLACEHOLDER.sub(lambda match: parts[match[1]], auth.signs)
+    digest = hmac.digest(auth.main_secret.encode(), text.encode(), "sha256")
+    signature = digest.hex() if auth.encoding == "hex" else base64.b64encode(digest).decode()
+    named = {"X-Key-Id": auth.key_id} if auth.key_id else {}
+    return {auth.key_header: signature, "X-Timestamp": parts["timestamp"], **named}
+
+
+async def fetch_token(config: HttpConfig, refresh: str | None) -> Grant:
+    auth = config.auth
+    if auth.refresh_token:
+        form = {
+            "grant_type": "refresh_token",
+            "refresh_token": refresh or auth.refresh_token.get_secret_value(),
+        }
+    else:
+        form = {"grant_type": "client_credentials", "scope": " ".join(auth.scope)}
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    if auth.client_auth == "basic" and auth.client_secret:
+        headers["Authorization"] = f"Basic {auth.basic}"
+    else:
+        form |= {"client_id": auth.client_id or "", "client_secret": auth.main_secret}
+    content = urlencode({name: value for name, value in form.items() if value}).encode()
+    answer = await exchange_once(
+        Plan("POST", httpx.URL(auth.token_endpoint or ""), headers, content), config.tls
+    )
+
+    said = answer.payload if isinstance(answer.payload, dict) else {}
+    if answer.status == 200 and isinstance(token := said.get("access_token"), str) and token:
+        lifetime = str(said.get("expires_in")).partition(".")[0][:9]
+        return Grant(
+            token, int(lifetime) if lifetime.isdecimal() else _DEFAULT_LIFETIME, said.get("refresh_token")
+        )
+    # Only the error's code: the rest of the answer may repeat a token.
+    code = said["error"] if re.fullmatch("[a-z_]{1,32}", str(said.get("error", ""))) else "no token"
+    if answer.status not in (400, 401, 403):
+        raise ProbeError(f"The target's sign-in service answered {answer.status} ({code}). Try again later.")
+    raise ProbeError(
+        f"The target's sign-in service refused the credential ({code}). It must be entered again in the "
+        "admin. Tell the user; repeating the call will not help.",
+        details={"credential": "rejected"},
+        callers_fault=config.personal_credentials,
+    )

@@ -1,0 +1,76 @@
+"""Access tokens, fetched once for all processes under a lease in the database.
+
+This runs in the server, not the sandbox: a refresh token works once, and a child can be killed at any moment.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+
+from agent_reach import ProbeError, exact_json
+from audit.signing import sign
+from probes.connections import release_connection
+from probes.credentials import Identity
+from probes.kinds.base import Grant
+from probes.models import Token
+
+FETCH_SECONDS = 10
+_LEASE = timedelta(seconds=FETCH_SECONDS + 5)
+_AHEAD_SECONDS = 60
+_POLL_SECONDS = 0.05
+
+
+def _key(identity: Identity) -> str:
+    return sign(
+        "token", exact_json.canonical([identity.probe.pk, identity.holder, identity.config.token_basis()])
+    )
+
+
+def access_token(identity: Identity, *, rejected: str, timeout: float, announce: Callable[[], object]) -> str:
+    """`rejected` is a token that the target has just refused. `announce` commits the audit event."""
+    row = Token.objects.get_or_create(key=_key(identity), probe=identity.probe)[0]
+    rows, until = Token.objects.filter(pk=row.pk), time.monotonic() + timeout
+    while True:
+        now = timezone.now()
+        if row.fresh_until > now and (token := row.secrets.get("access", "")) not in ("", rejected):
+            return token
+        unchanged = rows.filter(Q(leased_until__lte=now), sealed_secrets=row.sealed_secrets)
+        if unchanged.update(leased_until=now + _LEASE):
+            break
+        if time.monotonic() > until:
+            raise ProbeError("Signing in to the target is taking too long. Try again.", code="timeout")
+        release_connection()
+        time.sleep(_POLL_SECONDS)
+        row = rows.first() or row
+
+    try:
+        announce()
+        release_connection()
+        grant = asyncio.run(_fetch(identity, row.secrets.get("refresh")))
+        row.secrets = (
+            row.secrets | {"access": grant.token} | ({"refresh": grant.refresh} if grant.refresh else {})
+        )
+        usable = timedelta(seconds=grant.lifetime - min(_AHEAD_SECONDS, grant.lifetime / 4))
+        rows.update(sealed_secrets=row.sealed_secrets, fresh_until=now + usable)
+        return grant.token
+    finally:
+        rows.update(leased_until=now)
+
+
+def discard(identity: Identity, token: str) -> None:
+    """So that the next call does not try a token that the target has refused."""
+    row = Token.objects.filter(key=_key(identity)).first()
+    if row and row.secrets.get("access") == token:
+        Token.objects.filter(pk=row.pk, sealed_secrets=row.sealed_secrets).update(fresh_until=timezone.now())
+
+
+async def _fetch(identity: Identity, refresh: str | None) -> Grant:
+    kind = type(identity.probe.kind)(identity.probe.slug, identity.config)
+    try:
+        return await asyncio.wait_for(kind.fetch_token(refresh), FETCH_SECONDS)
+    except TimeoutError:
+        raise ProbeError("The target's sign-in service did not answer in time.", code="timeout") from None

@@ -1,0 +1,188 @@
+"""OAuth, signatures, TLS, personal credentials, response rules and retries."""
+
+import base64
+import hashlib
+import hmac
+import ssl
+import time
+from functools import partial
+from urllib.parse import parse_qsl
+
+import pytest
+import trustme
+
+from harness.clients import Agent, together
+from harness.programs import free_port
+from harness.shop import ORDER, REFUND, direct_write, get_order, shop
+from harness.target import Target
+
+
+class Provider:
+    """Issues one valid access token at a time. Each refresh token works once."""
+
+    def __init__(self, target):
+        self.target, self.issued, self.lifetime, self.valid = target, [], 3600, None
+        target.routes |= {"POST /token": self.issue, "GET": self.guard, "POST": self.guard}
+
+    def issue(self, request):
+        form = dict(parse_qsl(request.seen.body.decode()))
+        if form.get("refresh_token", f"refresh-{len(self.issued)}") != f"refresh-{len(self.issued)}":
+            return request.reply(400, {"error": "invalid_grant"})
+        self.issued.append((form, request.headers["Authorization"]))
+        time.sleep(0.2)
+        self.valid = f"access-{len(self.issued)}"
+        tokens = {"access_token": self.valid, "refresh_token": f"refresh-{len(self.issued)}"}
+        return request.reply(200, tokens | {"expires_in": self.lifetime})
+
+    def guard(self, request):
+        sent = request.headers["Authorization"]
+        request.reply(200 if sent == f"Bearer {self.valid}" else 401, {"you_sent": sent})
+
+    def probe(self, auth=(), **keys):
+        client = {"type": "oauth2", "token_endpoint": f"{self.target.url}/token", "client_id": "a b"}
+        auth = client | {"client_secret": "s3cret/+"} | dict(auth)
+        return shop(self.target, get_order(), direct_write(), auth=auth, **keys)
+
+
+@pytest.fixture
+def provider(target):
+    return Provider(target)
+
+
+def test_client_credentials_are_fetched_once_and_ahead_of_expiry(reach, provider):
+    provider.lifetime = 2
+    reach.apply(provider.probe({"scope": "orders"}))
+    agent = reach.agent()
+    assert [agent.result("get_order", ORDER) for _ in range(2)] == [{"you_sent": "Bearer ***"}] * 2
+    basic = "Basic " + base64.b64encode(b"a+b:s3cret%2F%2B").decode()
+    assert provider.issued == [({"grant_type": "client_credentials", "scope": "orders"}, basic)]
+    time.sleep(1.5)
+    agent.result("get_order", ORDER)
+    assert len(provider.issued) == 2
+    assert [event["kind"] for event in reach.events()].count("token.requested") == 2
+    assert "access-" not in str(reach.events()) + str(reach.sql("SELECT * FROM probes_token"))
+
+
+def test_eight_calls_over_two_processes_refresh_once(own, provider):
+    own.add_user("sam", "--group", "support")
+    own.write(provider.probe({"refresh_token": "refresh-0"}))
+    own.serve()
+    own.serve(port=(second := free_port()))
+    first = own.agent()
+    agents = [first, Agent(f"http://127.0.0.1:{second}", first.key)] * 4
+    for refreshes in (1, 2):
+        calls = together(*(partial(agent.call, "get_order", ORDER) for agent in agents))
+        assert ({call.http for call in calls}, len(provider.issued)) == ({200}, refreshes)
+        provider.valid = None
+
+
+def test_after_a_401_a_read_is_repeated_once_and_a_write_never(reach, provider, target):
+    reach.apply(provider.probe())
+    agent = reach.agent()
+    agent.result("get_order", ORDER)
+    provider.valid = None
+    assert agent.call("refund_order", REFUND)["status"] == "failed"
+    assert [request.path for request in target.received[2:]] == ["/orders/7/refunds"]
+    assert agent.call("refund_order", REFUND)["status"] == "succeeded"
+    target.answer("GET", 401)
+    target.received.clear()
+    assert agent.call("get_order", ORDER).http == 502
+    assert [request.path for request in target.received] == ["/orders/7", "/token", "/orders/7"]
+
+
+def test_a_spent_refresh_token_asks_for_a_new_one(reach, provider):
+    reach.apply(provider.probe({"refresh_token": "refresh-spent"}))
+    assert "invalid_grant" in reach.agent().call("get_order", ORDER)["error"]["message"]
+    assert "Auth: rejected" in reach.attempt("test", "shop").stdout
+
+
+def test_each_person_s_own_credential_is_used_and_never_the_service_s(reach, target):
+    override = {"permission_mode": "override", "override_reason": "shared catalogue"}
+    reach.apply(
+        shop(target, get_order(), get_order(name="as_service", **override), personal_credentials=True)
+    )
+    agent, sam = reach.agent(), reach.person("sam")
+    assert (agent.call("get_order", ORDER).refusal, target.received) == ((403, "missing_credential"), [])
+    assert "sams-token" not in sam.save("/admin/probes/credential/", **{"auth.token": "sams-token"}).text
+    agent.result("get_order", ORDER)
+    agent.result("as_service", ORDER)
+    own, service = (request.headers for request in target.received)
+    assert (own["Authorization"], service["Reach-User"]) == ("Bearer sams-token", None)
+    assert "sams" not in service["Authorization"]
+    assert "shop" not in reach.person("otto").read("/admin/probes/credential/")
+
+    reach.person("admin").save(reach.page_of("probe", "shop"), base_url=f"{target.url}/moved")
+    assert agent.call("get_order", ORDER).refusal == (403, "missing_credential")
+
+
+def test_hmac_signs_what_is_sent(reach, target):
+    reach.apply(shop(target, direct_write(), auth={"type": "hmac", "secret": "signing-key", "key_id": "k1"}))
+    reach.agent().result("refund_order", REFUND)
+    [sent] = target.received
+    text = f"{sent.headers['X-Timestamp']}\nPOST\n/orders/7/refunds\n{hashlib.sha256(sent.body).hexdigest()}"
+    assert sent.headers["X-Signature"] == hmac.new(b"signing-key", text.encode(), "sha256").hexdigest()
+    assert sent.headers["X-Key-Id"] == "k1"
+
+
+def test_a_private_ca_and_a_client_certificate(reach, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    authority.cert_pem.write_to_path(ca := str(tmp_path / "ca.pem"))
+    authority.issue_cert("reach").private_key_and_cert_chain_pem.write_to_path(
+        cert := str(tmp_path / "cert.pem")
+    )
+    with Target(context) as target:
+        statuses = []
+        for tls in (
+            {"cert_file": cert},
+            {"ca_file": ca},
+            {"ca_file": "missing"},
+            {"ca_file": ca, "cert_file": cert},
+        ):
+            reach.apply(shop(target, tls=tls))
+            statuses.append(reach.agent().call("get_order", ORDER).http)
+    assert statuses == [502, 502, 502, 200]
+
+
+def test_failure_and_expiry_inside_an_http_200(reach, provider, target):
+    rules = {
+        "ok_when": "body.errcode == 0",
+        "refresh_when": "body.errcode == 42001",
+        "message": "body.errmsg",
+    }
+    reach.apply(provider.probe(response=rules))
+    agent, codes = reach.agent(), [42001, 0, 310000]
+    target.routes["GET"] = lambda request: request.reply(200, {"errcode": codes.pop(0), "errmsg": "bad sign"})
+    assert (agent.result("get_order", ORDER)["errcode"], len(provider.issued)) == (0, 2)
+    failed = agent.call("get_order", ORDER)
+    assert (failed["status"], "bad sign" in failed["error"]["message"]) == ("failed", True)
+    target.answer("POST", 200, b"<html>maintenance</html>")
+    assert agent.call("refund_order", REFUND)["status"] == "unknown"
+    wrong = reach.write(provider.probe(response={"ok_when": "bdy.ok"}), name="a.yaml")
+    assert "not valid CEL" in reach.attempt("apply", wrong).stderr
+
+
+def test_reads_are_retried_within_bounds_and_writes_are_not(reach, target):
+    reach.apply(shop(target, get_order(), direct_write()))
+    agent, arrivals = reach.agent(), []
+
+    def busy_once(request):
+        arrivals.append(time.monotonic())
+        request.reply(429 if len(arrivals) == 1 else 200, {}, {"Retry-After": "1"})
+
+    target.routes["GET"] = busy_once
+    call = agent.call("get_order", ORDER)
+    assert (call.http, arrivals[1] - arrivals[0] >= 1) == (200, True)
+    assert "read.retried" in [event["kind"] for event in reach.story(call)]
+    for route, action, headers, requests in [
+        ("GET", "get_order", {}, 3),
+        ("GET", "get_order", {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, 1),
+        ("POST", "refund_order", {}, 1),
+    ]:
+        target.received.clear()
+        target.answer(route, 503, headers=headers)
+        call = agent.call(action, REFUND if route == "POST" else ORDER)
+        assert (call["status"], len(target.received)) == ("failed", requests)
+    assert call["id"] in target.received[0].headers["Idempotency-Key"]
