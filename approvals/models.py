@@ -1,4 +1,5 @@
 import uuid
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from django.conf import settings
@@ -9,6 +10,23 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit.actors import history
+from audit.fields import JSONText
+
+
+@dataclass(frozen=True)
+class Need:
+    """`quorum` votes from among these users and groups, which are given by id."""
+
+    label: str
+    users: list[int]
+    groups: list[int]
+    quorum: int
+
+    def __str__(self) -> str:
+        return f"{self.quorum} from {self.label}"
+
+    def people(self, *, excluding: int | None) -> models.QuerySet[Any]:
+        return _eligible(users=self.users, groups=self.groups, excluding=excluding)
 
 
 class ApprovalQuerySet(models.QuerySet["Approval"]):
@@ -45,6 +63,7 @@ class Approval(models.Model):
     requester = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
     is_confirmation = models.BooleanField(help_text="The requester decides, not other people.")
     quorum = models.PositiveSmallIntegerField(default=1)
+    needs = JSONText(default=list, help_text="Each must be met. The reviewers are everyone they name.")
     reviewers = models.ManyToManyField(settings.AUTH_USER_MODEL, related_name="+", blank=True)
     reviewer_groups = models.ManyToManyField(Group, related_name="+", blank=True)
     status = models.CharField(max_length=9, choices=Status, default=Status.PENDING.value)
@@ -65,28 +84,41 @@ class Approval(models.Model):
     def is_overdue(self) -> bool:
         return self.expires_at <= timezone.now()
 
+    def ask(self, needs: list[Need]) -> None:
+        if (stored := [asdict(need) for need in needs]) != self.needs:
+            self.needs, self.quorum = stored, max(need.quorum for need in needs)
+            self.save(update_fields=["needs", "quorum"])
+            self.reviewers.set({user for need in needs for user in need.users})
+            self.reviewer_groups.set({group for need in needs for group in need.groups})
+
     def eligible(self) -> models.QuerySet[Any]:
         """The people whose vote counts now. A superuser is no exception."""
-        return eligible(
-            users=self.reviewers.all(),
-            groups=self.reviewer_groups.all(),
-            excluding=None if self.is_confirmation else self.requester_id,
+        excluding = None if self.is_confirmation else self.requester_id
+        return _eligible(
+            users=self.reviewers.values("pk"), groups=self.reviewer_groups.all(), excluding=excluding
         )
 
-    def votes(self) -> int:
-        return self.reviews.filter(
-            decision=Review.Decision.APPROVE, digest=self.digest, reviewer__in=self.eligible()
-        ).count()
+    def progress(self) -> list[tuple[Need, int]]:
+        agreeing = self.reviews.filter(decision=Review.Decision.APPROVE, digest=self.digest)
+        agreeing = agreeing.filter(reviewer__in=self.eligible())
+        needs = [Need(**need) for need in self.needs]
+        return [(need, agreeing.filter(reviewer__in=need.people(excluding=None)).count()) for need in needs]
+
+    def is_met(self) -> bool:
+        return bool(self.needs) and all(votes >= need.quorum for need, votes in self.progress())
+
+    def tally(self) -> str:
+        return "; ".join(f"{votes} of {need}" for need, votes in self.progress())
 
     def close(self, status: "Approval.Status") -> None:
         self.status = status
         self.save(update_fields=["status"])
 
 
-def eligible(*, users: Any, groups: Any, excluding: int | None) -> models.QuerySet[Any]:
+def _eligible(*, users: Any, groups: Any, excluding: int | None) -> models.QuerySet[Any]:
     people = get_user_model().objects.filter(is_active=True)
     members = people.filter(groups__in=groups).values("pk")
-    return people.filter(Q(pk__in=[user.pk for user in users]) | Q(pk__in=members), ~Q(pk=excluding))
+    return people.filter(Q(pk__in=users) | Q(pk__in=members), ~Q(pk=excluding))
 
 
 class Review(models.Model):

@@ -33,5 +33,5 @@ def vote(approval: Approval, *, reviewer: Any, decision: Review.Decision, commen
     approval.reviews.create(reviewer=reviewer, decision=decision, digest=approval.digest, comment=comment)
     if decision == Review.Decision.DENY:
         approval.close(Approval.Status.REJECTED)
-    elif approval.votes() >= approval.quorum:
+    elif approval.is_met():
         approval.close(Approval.Status.APPROVED)

@@ -36,6 +36,7 @@ DEFAULTS: dict[str, Any] = {
     "user_rate_limit": "60/m",
     "cache_ttl": "5m",
 }
+SLOW_SECONDS, SHORTEST_ADAPTIVE = 600.0, 5.0
 
 
 def _setting(example: str) -> Any:
@@ -99,6 +100,7 @@ class Probe(Settings, Sealed):
     description = models.TextField(blank=True)
     state = models.CharField(max_length=8, choices=State, default=State.ACTIVE.value)
     exposure = models.CharField(max_length=8, choices=Exposure, default=Exposure.AUTO.value)
+    max_in_flight = models.PositiveIntegerField(null=True, blank=True)
     config = JSONText(default=dict, blank=True, help_text="The keys of this type, as in the manifest.")
     defined_by = models.CharField(max_length=64, blank=True, editable=False)
     history = history(excluded_fields=["applied", "sealed_secrets", "defined_by"])
@@ -174,7 +176,8 @@ class Action(Settings):
     # An empty list of its own means nobody, which differs from inheriting the probe's.
     own_allow = models.BooleanField(default=False, editable=False)
     own_approvers = models.BooleanField(default=False, editable=False)
-    history = history(excluded_fields=["applied"])
+    measured = JSONText(null=True, editable=False)
+    history = history(excluded_fields=["applied", "measured"])
 
     class Meta:
         ordering = ["name"]
@@ -203,8 +206,19 @@ class Action(Settings):
         return bool(self.setting("permission_mode") == Mode.OVERRIDE)
 
     @property
+    def longest_seconds(self) -> float:
+        unset = not (self.timeout or self.probe.timeout)
+        return SLOW_SECONDS if unset and self.setting("slow") else seconds(self.setting("timeout"))
+
+    @property
     def timeout_seconds(self) -> float:
-        return seconds(self.setting("timeout"))
+        """Where nobody set it, an HTTP action gets three times its mean latency, within bounds."""
+        unset = not (self.timeout or self.probe.timeout or self.setting("slow"))
+        if unset and self.measured and self.probe.type == "http":
+            return float(
+                min(max(3 * self.measured["latency_ms"] / 1000, SHORTEST_ADAPTIVE), self.longest_seconds)
+            )
+        return self.longest_seconds
 
     @property
     def result_limit(self) -> int:

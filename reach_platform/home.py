@@ -41,6 +41,9 @@ class Home:
     def policies(self) -> Path:
         return self.root / "policies"
 
+    def policy_files(self) -> list[Path]:
+        return sorted(self.policies.glob("[!.]*.[jJ][sS][oO][nN]"))
+
     @property
     def logs(self) -> Path:
         return self.root / "logs"

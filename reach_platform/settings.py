@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import dj_database_url
 
+from probes.units import seconds
 from reach_platform.home import Home, UserError
 
 REACH_HOME = Home.current()
@@ -42,6 +43,11 @@ REACH_AUDIT_MIRROR = REACH_HOME.logs / "reach-audit.log"
 REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
 REACH_TRUSTED_PROXIES = _listed("REACH_TRUSTED_PROXIES")
 REACH_PUBLIC_URL = (_variables.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
+
+try:
+    REACH_CHECK_SECONDS = seconds(_variables.get("REACH_CHECK_INTERVAL") or "5m")
+except ValueError as error:
+    raise UserError(f"REACH_CHECK_INTERVAL: {error}.") from None
 
 _public = urlsplit(REACH_PUBLIC_URL)
 if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:

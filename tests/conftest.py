@@ -57,6 +57,7 @@ def _shared(pytestconfig, django_db_blocker):
         for name, options in CAST.items():
             shared.add_user(name, *options)
         shared.serve()
+        shared.end_test()
         yield shared
         verified = shared.attempt("audit", "verify")
         shared.stop()

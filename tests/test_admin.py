@@ -10,7 +10,7 @@ from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, keep_
 
 CONFIGURATION = [
     *("probes/probe", "probes/action", "accounts/agent", "accounts/user", "accounts/department"),
-    *("accounts/session", "auth/group", "audit/event"),
+    *("accounts/session", "auth/group", "gateway/policy", "audit/event"),
 ]
 EVERYONE_S = ["approvals/approval", "gateway/call", "accounts/key"]
 

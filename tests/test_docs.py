@@ -40,3 +40,15 @@ def test_the_custom_probe_and_the_database_entry(reach, tmp_path):
     (tmp_path / "m.yaml").write_text(manifest)
     reach.run("apply", str(tmp_path / "m.yaml"))
     assert reach.agent().result("get_rate", {"currency": "EUR"}) == {"rate": 7.8}
+
+
+def test_the_policy_and_its_examples_in_an_empty_installation(own):
+    (own.folder / ".env").write_text("SHOP_URL=http://127.0.0.1:9\nSHOP_TOKEN=the-token\n")
+    (own.folder / "policies").mkdir()
+    for name, page, language in [
+        ("reach.yaml", "first-system.md", "yaml"),
+        ("policies/a.json", "policies.md", "json"),
+        ("examples.yaml", "policies.md", "yaml"),
+    ]:
+        (own.folder / name).write_text(*blocks(page, language))
+    assert "2 passed" in own.run("policy", "test", "examples.yaml")

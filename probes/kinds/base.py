@@ -109,6 +109,8 @@ class Kind(Probe, Generic[C, D]):
     Config: ClassVar[type[KindConfig]]
     Definition: ClassVar[type[Shape]]  # an action's own manifest keys
     isolated: ClassVar[bool] = False  # each call needs a process that can be killed alone
+    most_in_flight: ClassVar[int] = 32
+    cacheable: ClassVar[bool] = True
 
     def __init__(self, probe_id: str, config: C) -> None:
         self.id = probe_id
@@ -136,6 +138,10 @@ class Kind(Probe, Generic[C, D]):
     def limits(self, definition: D) -> list[str]:
         """Sentences that tell a model what this action will not do."""
         return []
+
+    def security(self, secrets: dict[str, str]) -> tuple[float, str]:
+        """For the score: a grade from 0 to 1, and how to raise it."""
+        return 1, ""
 
     def observes(self, definition: D) -> bool:
         """Whether `observe` and `preview` know what this write changes."""
@@ -176,3 +182,12 @@ def invalid(name: str, message: str) -> ProbeError:
 
 def out_of_bounds(message: str) -> ProbeError:
     return ProbeError(message, code="out_of_bounds")
+
+
+def network_security(host: str | None, *, authenticated: bool, encrypted: bool) -> tuple[float, str]:
+    if not authenticated:
+        return 0, "Make the target require authentication, and give the probe a credential."
+    local = host in ("localhost", "::1") or (host or "").startswith("127.")
+    return (
+        (1, "") if encrypted or local else (0.7, "Use TLS: the credential crosses the network in the clear.")
+    )

@@ -67,6 +67,8 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     if session.expires_at <= now:
         raise Refused("The session has ended. Open a new one.")
     session.agent = key.agent
+    if key.user_id:  # such a session is shared by wherever the key is used
+        session.client_ip = client_ip
     return session
 
 

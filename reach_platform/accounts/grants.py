@@ -5,14 +5,15 @@ guardian's own `has_perm` is not used: it passes superusers and costs several qu
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 from django.contrib.auth.models import Group, Permission
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Exists, OuterRef, Q
+from pydantic import AfterValidator
 
 from probes.models import Action, Probe
-from probes.shapes import near_miss
+from probes.shapes import OneOrMore, near_miss
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
 
 DEPARTMENT_HEAD = "department-head"
@@ -36,6 +37,10 @@ def parse_approver(text: str) -> str:
     if ":" not in text and (hint := near_miss(text, [DEPARTMENT_HEAD])):
         raise ValueError(f"this is not a kind of approver.{hint}")
     return parse_principal(text)
+
+
+Principals = Annotated[list[Annotated[str, AfterValidator(parse_principal)]], OneOrMore]
+Approvers = Annotated[list[Annotated[str, AfterValidator(parse_approver)]], OneOrMore]
 
 
 def label(holder: User | Group) -> str:
@@ -67,12 +72,20 @@ def holders(target: Guarded, verb: str) -> tuple[list[User], list[Group]]:
     )
 
 
-def labels(users: list[User], groups: list[Group]) -> list[str]:
+def principals(target: Guarded, verb: str) -> list[str]:
+    users, groups = holders(target, verb)
     return sorted([*map(label, users), *map(label, groups)])
 
 
-def principals(target: Guarded, verb: str) -> list[str]:
-    return labels(*holders(target, verb))
+def existing(named: Iterable[str]) -> tuple[list[int], list[int]]:
+    """The ids of the users and of the groups that these principals name."""
+    users = User.objects.filter(
+        username__in=[p.removeprefix("user:") for p in named if p.startswith("user:")]
+    )
+    groups = Group.objects.filter(
+        name__in=[p.removeprefix("group:") for p in named if p.startswith(_FORMS[1:]) and ":" in p]
+    )
+    return sorted(users.values_list("pk", flat=True)), sorted(groups.values_list("pk", flat=True))
 
 
 def set_principals(target: Guarded, verb: str, wanted: Iterable[str]) -> None:

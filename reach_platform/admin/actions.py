@@ -28,7 +28,7 @@ def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
 
 @admin.register(Action, site=site)
 class ActionAdmin(EntryAdmin):
-    list_display = ["name", "probe", "effect", "effective_level", "is_active"]
+    list_display = ["name", "probe", "effect", "effective_level", "measured_cost", "is_active"]
     list_filter = ["probe", "effect", "is_active"]
     list_select_related = ["probe"]
     search_fields = ["name", "title", "description"]
@@ -38,6 +38,12 @@ class ActionAdmin(EntryAdmin):
     @admin.display(description=gettext_lazy("auth level"))
     def effective_level(self, action: Action) -> int:
         return action.level
+
+    @admin.display(description=gettext_lazy("cost: declared; measured"))
+    def measured_cost(self, action: Action) -> str:
+        declared = ", ".join(f"{name} {value}" for name, value in (action.cost or {}).items())
+        measured = action.measured and "tokens {tokens}, latency {latency_ms}ms".format(**action.measured)
+        return f"{declared or '—'}; {measured or '—'}"
 
     def shape(self, request: HttpRequest, row: Action | None) -> type[BaseModel]:
         return action_shape(_probe_of(request, row).type)

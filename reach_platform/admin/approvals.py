@@ -64,7 +64,8 @@ class ApprovalAdmin(RecordAdmin):
             reason=shown(reveal(call.reason)),
             utterance=shown(reveal(call.utterance)),
             objection=objection,
-            votes=approval.votes(),
+            progress=approval.progress(),
+            holds=[shown(hold["why"]) for hold in call.holds],
             reviews=[(vote, shown(vote.comment)) for vote in approval.reviews.select_related("reviewer")],
         )
 

@@ -23,6 +23,20 @@ HELP = {
     "max_result_size": _("A size, such as 500KB."),
     "rate_limit": _("For the whole probe, such as 5/s."),
     "user_rate_limit": _("For one user and action, such as 60/m."),
+    "auto_when": _(
+        "A CEL condition, such as params.amount <= 50. Where it holds, the auth level is skipped."
+    ),
+    "trusted_networks": _(
+        "One a line, such as 10.0.0.0/8. If any is listed, calls from elsewhere are denied."
+    ),
+    "sensitive_windows": _('JSON, such as [{"days": ["fri"], "from": "22:00", "to": "06:00"}].'),
+    "rules": _(
+        'JSON, such as [{"id": "large", "actions": ["refund"], "when": "params.amount > 500", "then": "approve"}].'
+    ),
+    "suspend_after": _(
+        "An agent is suspended for a user after this many limits or denials in a minute. Default 30."
+    ),
+    "suspend_for": _("For this long. Default 5m."),
     "base_url": _("Changing the target or the way of signing in clears the stored secrets."),
     "allowed_paths": _("One a line. Whole segments: /orders admits /orders/7, never /orders-old."),
     "parameters": _("A JSON Schema of type object."),

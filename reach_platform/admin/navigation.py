@@ -10,17 +10,20 @@ _SECTIONS = {
     _("Work"): [
         ("approvals_approval", _("Approvals"), "approval"),
         ("gateway_call", _("Calls"), "swap_horiz"),
+        ("gateway_alert", _("Alerts"), "notifications"),
         ("audit_event", _("Audit log"), "receipt_long"),
     ],
     _("Systems"): [
         ("probes_probe", _("Probes"), "cable"),
         ("probes_action", _("Actions"), "bolt"),
+        ("gateway_policy", _("Policies"), "policy"),
     ],
     _("Access"): [
         ("accounts_agent", _("Agents"), "smart_toy"),
         ("accounts_key", _("Keys"), "key"),
         ("probes_credential", _("Credentials"), "password"),
         ("accounts_session", _("Sessions"), "schedule"),
+        ("gateway_suspension", _("Suspensions"), "pause_circle"),
         ("accounts_user", _("Users"), "person"),
         ("auth_group", _("Groups"), "group"),
         ("accounts_department", _("Departments"), "apartment"),

@@ -12,9 +12,10 @@ from probes.shapes import ShapeError
 from reach_platform.admin.entries import EntryAdmin
 from reach_platform.admin.roles import actor, require_admin
 from reach_platform.admin.sites import site
+from reach_platform.gateway import breaker
 from reach_platform.gateway.config_state import save_state
-from reach_platform.gateway.health import check_probe
 from reach_platform.gateway.revoking import restore_probe, revoke_probe
+from reach_platform.gateway.scoring import rate_probe
 from reach_platform.manifest.drafts import Draft, Faults, draft_action, draft_probe
 from reach_platform.manifest.exporting import probe_entry
 from reach_platform.manifest.schema import ProbeEntry, SettingsEntry, probe_shape
@@ -38,13 +39,27 @@ def _type_of(request: HttpRequest, probe: Probe | None) -> str:
 
 @admin.register(Probe, site=site)
 class ProbeAdmin(EntryAdmin):
-    list_display = ["slug", "type", "state", "exposure", "credential"]
+    list_display = ["slug", "type", "state", "score", "effective_exposure", "circuit", "credential"]
+    list_select_related = ["standing"]
+    change_form_outer_before_template = "admin/reach/probe_standing.html"
     list_filter = ["type", "state"]
     search_fields = ["slug", "description"]
 
     @admin.display(description=gettext_lazy("credential"))
     def credential(self, probe: Probe) -> str:
         return _("missing") if probe.missing_secrets() else _("stored") if probe.sealed_secrets else "—"
+
+    @admin.display(description=gettext_lazy("score"), ordering="standing__score")
+    def score(self, probe: Probe) -> float | None:
+        return probe.standing.score
+
+    @admin.display(description=gettext_lazy("exposure"))
+    def effective_exposure(self, probe: Probe) -> str:
+        return probe.standing.exposure
+
+    @admin.display(description=gettext_lazy("breaker"))
+    def circuit(self, probe: Probe) -> str:
+        return _("tripped") if breaker.is_open(probe) else "—"
 
     def shape(self, request: HttpRequest, row: Probe | None) -> type[BaseModel]:
         return probe_shape(_type_of(request, row))
@@ -100,13 +115,26 @@ class ProbeAdmin(EntryAdmin):
 
     def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
         if row.state == Probe.State.ACTIVE:
-            return {"test": _("Test"), "revoke": _("Revoke")}
+            switch = (
+                {"reset": _("Reset the breaker")} if breaker.is_open(row) else {"trip": _("Trip the breaker")}
+            )
+            return {"test": _("Test"), **switch, "revoke": _("Revoke")}
         return {"restore": _("Restore")}
 
     def do_revoke(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
         cancelled = revoke_probe(probe, actor=actor(request))
         messages.success(request, _("The probe is revoked. Waiting calls cancelled: %d.") % cancelled)
+
+    def do_trip(self, request: HttpRequest, probe: Probe) -> None:
+        require_admin(request)
+        breaker.trip(probe, actor=actor(request))
+        messages.success(request, _("Nothing is sent to this probe until the breaker is reset."))
+
+    def do_reset(self, request: HttpRequest, probe: Probe) -> None:
+        require_admin(request)
+        breaker.reset(probe, actor=actor(request))
+        messages.success(request, _("Calls go through again."))
 
     def do_restore(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
@@ -115,5 +143,8 @@ class ProbeAdmin(EntryAdmin):
 
     def do_test(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
-        health = check_probe(probe, timeout=10, actor=actor(request).label).health
-        messages.add_message(request, messages.SUCCESS if health.ok else messages.ERROR, health.detail)
+        check = rate_probe(probe, actor=actor(request).label)
+        if check.ok:
+            messages.success(request, _("The target answers."))
+        else:
+            messages.error(request, check.detail)

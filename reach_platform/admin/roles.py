@@ -51,6 +51,7 @@ class RecordAdmin(ModelAdmin):
     actions = None
     show_full_result_count = False
     list_per_page = 50
+    change_form_outer_before_template = "admin/reach/toolbar.html"
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Any]:
         return rows.none()
@@ -85,6 +86,15 @@ class RecordAdmin(ModelAdmin):
             raise Http404
         return getattr(self, f"do_{verb}")(request, row) or redirect(url_of(row))
 
+    def buttons(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """Verbs and their labels, for the row's toolbar."""
+        return {}
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if row := context.get("original"):
+            context["buttons"] = self.buttons(request, row)
+        return super().render_change_form(request, context, *args, **kwargs)
+
     def row_or_404(self, request: HttpRequest, object_id: str) -> Any:
         if (row := self.get_object(request, object_id)) is None:
             raise Http404
@@ -118,8 +128,6 @@ def _text(value: Any) -> str:
 class ConfigAdmin(RecordAdmin):
     """What an administrator saves here goes through `changing`, so it has history and an audit event."""
 
-    change_form_outer_before_template = "admin/reach/toolbar.html"
-
     def has_add_permission(self, request: HttpRequest) -> bool:
         return person(request).is_superuser
 
@@ -139,12 +147,3 @@ class ConfigAdmin(RecordAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         self.changes(request).watch(obj)
         obj.save()
-
-    def buttons(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        """Verbs and their labels, for the row's toolbar."""
-        return {}
-
-    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
-        if row := context.get("original"):
-            context["buttons"] = self.buttons(request, row)
-        return super().render_change_form(request, context, *args, **kwargs)

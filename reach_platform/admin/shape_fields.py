@@ -63,7 +63,7 @@ def _field(name: str, kind: Any, **options: Any) -> forms.Field:
     if item is str:
         return Lines(widget=area(2), **options)
     if get_origin(kind) in (dict, list):
-        return JSONTextInput(widget=area(12 if name == "parameters" else 2), **options)
+        return JSONTextInput(widget=area(12 if name in ("parameters", "rules") else 2), **options)
     return forms.CharField(
         widget=area(3) if name in _PROSE else widgets.UnfoldAdminTextInputWidget, **options
     )

@@ -7,7 +7,7 @@ from unfold.sites import UnfoldAdminSite
 
 from approvals.models import Approval
 from reach_platform.admin.roles import person
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.models import Alert, Call
 
 _SHOWN = 20
 
@@ -19,10 +19,9 @@ class Site(UnfoldAdminSite):
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         user = person(request)
         inbox = Approval.objects.awaiting(user).select_related("call__agent", "call__action", "requester")
-        unknown = Call.objects.filter(status=Status.UNKNOWN).select_related("user")
         context = {
             "inbox": inbox.order_by("expires_at")[:_SHOWN],
-            "unknown": unknown[:_SHOWN] if user.sees_everything else [],
+            "alerts": Alert.objects.filter(is_open=True)[:_SHOWN] if user.sees_everything else [],
             "own_calls": Call.objects.filter(user=user).select_related("user")[:5],
         }
         return super().index(request, context)

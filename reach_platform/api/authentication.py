@@ -1,3 +1,4 @@
+import ipaddress
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
@@ -25,7 +26,11 @@ class BearerAuthentication(BaseAuthentication):
 
 
 def client_ip(request: Request) -> str | None:
-    return request.META.get("REMOTE_ADDR") or None
+    """The server has already applied X-Forwarded-For, if it came from a trusted proxy."""
+    try:
+        return str(ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0]))
+    except ValueError:
+        return None
 
 
 class BearerScheme(OpenApiAuthenticationExtension):

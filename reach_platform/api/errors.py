@@ -30,7 +30,8 @@ _STATUSES: dict[str, int] = {
         404: [Code.UNKNOWN_ACTION, Code.NOT_FOUND],
         409: [Code.STALE_APPROVAL, Code.NOT_CANCELLABLE],
         422: [Code.INVALID_PARAMS, Code.NEEDS_CLARIFICATION, Code.IDEMPOTENCY_MISMATCH],
-        503: [Code.AUDIT_UNAVAILABLE],
+        429: [Code.RATE_LIMITED],
+        503: [Code.AUDIT_UNAVAILABLE, Code.CIRCUIT_OPEN],
         504: [Code.TIMEOUT, Code.OUTCOME_UNKNOWN],
     }.items()
     for code in codes
@@ -44,6 +45,8 @@ def status_of(code: str) -> int:
 def refusal(problem: Problem, *, status: int | None = None) -> Response:
     status = status or status_of(problem.code)
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if "retry_after" in problem.details:
+        headers["Retry-After"] = str(problem.details["retry_after"])
     return Response({"error": problem.as_json()}, status=status, headers=headers)
 
 

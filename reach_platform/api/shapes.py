@@ -119,6 +119,9 @@ class CallAnswer(Shape):
     result = serializers.JSONField(allow_null=True)
     error = Error(allow_null=True)
     cached = serializers.BooleanField()
+    message = serializers.CharField(
+        allow_null=True, help_text="What to tell the user while it has not ended."
+    )
     approval = ApprovalAnswer(allow_null=True)
     metadata = Object()
     created_at = serializers.DateTimeField()

@@ -32,8 +32,10 @@ def _database(home: Home) -> Finding:
 
 
 def _manifest(home: Home) -> Finding:
+    from reach_platform.manifest.policies import read_policies
     from reach_platform.manifest.reading import read_manifest
 
+    read_policies(home)
     if not home.manifest.exists():
         return Finding("warn", f"There is no {home.manifest}; only the admin configures this gateway.")
     manifest = read_manifest(home.manifest, home)

@@ -1,13 +1,20 @@
-"""`reach test` and `revoke`."""
+"""`reach test`, `scan` and `revoke`."""
 
-from typing import Annotated
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Annotated, Any, Literal
 
 import typer
+from rich.console import Console
+from rich.progress import track
 
+from agent_reach import exact_json
 from reach_platform.cli.boot import boot, operator
 from reach_platform.cli.lookup import duration, named
+from reach_platform.cli.output import print_table
 
 commands = typer.Typer()
+
+_SCANNED_AT_ONCE = 16
 
 
 @commands.command()
@@ -34,6 +41,57 @@ def test(
     for label, text in lines.items():
         print(f"{label}: {text}")
     raise typer.Exit(not checked.health.ok)
+
+
+@commands.command()
+def scan(format: Annotated[Literal["table", "json"], typer.Option()] = "table") -> None:
+    """Check and score every probe."""
+    home = boot()
+    from django.db import connection
+
+    from probes.models import Probe
+    from reach_platform.gateway.scoring import rate_probe
+    from reach_platform.manifest.applying import apply_if_changed
+
+    def rate(probe: Probe) -> dict[str, Any]:
+        earlier = probe.checks.filter(full=True).first()
+        check = rate_probe(probe, actor=operator().label, full=True)
+        connection.close()
+        change = round(check.score - earlier.score, 2) if earlier else None
+        figures = {"score": check.score, "change": change, "grade": check.grade, "parts": check.parts}
+        return {"id": probe.slug, "type": probe.type, **figures, "advice": check.advice}
+
+    apply_if_changed(home)
+    active = list(Probe.objects.filter(state=Probe.State.ACTIVE))
+    with ThreadPoolExecutor(_SCANNED_AT_ONCE) as pool:
+        jobs, console = [pool.submit(rate, probe) for probe in active], Console(stderr=True)
+        quiet = not console.is_terminal
+        list(
+            track(
+                as_completed(jobs),
+                "Checking",
+                total=len(jobs),
+                console=console,
+                transient=True,
+                disable=quiet,
+            )
+        )
+    scores = [job.result() for job in jobs]
+    if format == "json":
+        print(exact_json.dumps(scores, indent=2))
+    else:
+        print_table([_scan_row(score) for score in scores])
+
+
+def _scan_row(score: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Probe": score["id"],
+        "Type": score["type"],
+        "Score": f"{score['score']:.2f}",
+        "Change": "new" if score["change"] is None else f"{score['change']:+.2f}",
+        "Grade": score["grade"],
+        "Advice": exact_json.dumps(score["advice"])[1:-1],
+    }
 
 
 @commands.command()

@@ -29,6 +29,7 @@ probes:
         method: POST
         path: /orders/{order_id}/refunds
         risk: [funds]
+        auto_when: params.amount <= 20
         snapshot:
           action: get_order
           params: {order_id: order_id}

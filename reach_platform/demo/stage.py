@@ -24,6 +24,7 @@ from reach_platform.manifest.applying import apply_file
 ACTOR = Actor("demo")
 _PEOPLE: dict[str, tuple[str, dict[str, Any]]] = {
     "fiona": ("finance: approves refunds", {"groups": ["finance"]}),
+    "frank": ("finance: large refunds need two", {"groups": ["finance"]}),
     "sam": ("support: the agent acts for him", {"groups": ["support"], "department": "Customer care"}),
     "admin": ("configures everything", {"admin": True}),
     "audrey": ("auditor: reads everything", {"auditor": True}),
@@ -38,6 +39,8 @@ def staged(folder: Path) -> Iterator[str]:
         home.dotenv.write_text(f"SHOP_URL={shop_url}\nSHOP_TOKEN={token}\n")
         shutil.copy(Path(__file__).with_name("reach.yaml"), home.manifest)
         make_records(folder)
+        home.policies.mkdir()
+        shutil.copy(Path(__file__).with_name("refunds.json"), home.policies)
         passwords = {name: secrets.token_hex(6) for name in _PEOPLE}
         for name, (_, role) in _PEOPLE.items():
             add_user(name, password=passwords[name], actor=ACTOR, **role)

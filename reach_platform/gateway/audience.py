@@ -2,43 +2,64 @@
 
 from dataclasses import dataclass
 
-from django.contrib.auth.models import Group
-
-from approvals.models import Approval, eligible
-from probes.models import Action, Level, Probe
+from approvals.models import Approval, Need
+from probes.models import Action, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
 
 
 @dataclass(frozen=True)
+class Hold:
+    """One reason for a call to wait. What it leaves unset comes from the action."""
+
+    why: str
+    confirm: bool = False
+    quorum: int | None = None
+    approvers: list[str] | None = None
+
+
+@dataclass(frozen=True)
 class Audience:
-    users: list[User]
-    groups: list[Group]
-    quorum: int
+    needs: list[Need]
     is_confirmation: bool = False
 
-    def labels(self) -> list[str]:
-        return grants.labels(self.users, self.groups)
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.needs))
 
-    def able(self, requester: User | None) -> int:
+    def unmet(self, requester: User | None) -> Need | None:
+        """One that too few people are able to meet."""
         excluded = requester.pk if requester and not self.is_confirmation else None
-        return eligible(users=self.users, groups=self.groups, excluding=excluded).count()
+        return next(
+            (need for need in self.needs if need.people(excluding=excluded).count() < need.quorum), None
+        )
 
     def address(self, approval: Approval) -> None:
-        approval.reviewers.set(self.users)
-        approval.reviewer_groups.set(self.groups)
+        approval.ask(self.needs)
 
 
 def approvers_source(action: Action) -> Action | Probe:
     return action if action.own_approvers else action.probe
 
 
-def audience_for(action: Action, requester: User | None) -> Audience:
-    if action.level == Level.CONFIRM:
-        return Audience([requester] if requester else [], [], quorum=1, is_confirmation=True)
+def _approvers_of(action: Action) -> list[str]:
     source = approvers_source(action)
-    users, groups = grants.holders(source, "approve")
-    head = requester and requester.department and requester.department.head
-    if source.department_head_approves and head:
-        users.append(head)
-    return Audience(users, groups, quorum=action.setting("quorum"))
+    return grants.principals(source, "approve") + [grants.DEPARTMENT_HEAD] * source.department_head_approves
+
+
+def audience_for(action: Action, requester: User | None, holds: list[Hold]) -> Audience:
+    """Every hold must be met, so that a rule can add approvers but never replace the action's own."""
+    if requester and all(hold.confirm for hold in holds):
+        return Audience([Need(grants.label(requester), [requester.pk], [], 1)], is_confirmation=True)
+    quorums: dict[tuple[str, ...], int] = {}
+    for hold in (hold for hold in holds if not hold.confirm):
+        own = hold.approvers is None
+        names = tuple(sorted(_approvers_of(action) if hold.approvers is None else hold.approvers))
+        least = action.setting("quorum") if own else 1
+        quorums[names] = max(quorums.get(names, 1), least, hold.quorum or 1)
+    head = requester and requester.department and requester.department.head_id
+    needs = []
+    for names, quorum in quorums.items():
+        users, groups = grants.existing(names)
+        heads = [head] if isinstance(head, int) and grants.DEPARTMENT_HEAD in names else []
+        needs.append(Need(", ".join(names) or "nobody", users + heads, groups, quorum))
+    return Audience(needs)

@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet, Subquery
+from django.utils import timezone
 
 from audit.models import Event, Kind
 from probes.models import Action, Level, Probe
 from probes.units import format_duration, format_size
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.models import Suspension
 
 ACTION_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _WAITS = {
@@ -24,6 +27,7 @@ class Listing:
     action: Action
     granted: bool
     revision: int  # the number of the audit event that last changed any configuration
+    suspended_until: datetime | None = None
 
 
 def _listed(agent: Agent, user: User) -> QuerySet[Any]:
@@ -31,17 +35,21 @@ def _listed(agent: Agent, user: User) -> QuerySet[Any]:
     own = Q(own_allow=True) & grants.held_by(user, Action, "call")
     inherited = Q(own_allow=False) & grants.held_by(user, Probe, "call", on="probe")
     last_change = Event.objects.filter(kind=Kind.CONFIG_CHANGED).order_by("-seq").values("seq")[:1]
+    suspended = Suspension.objects.filter(agent=agent, user=user, until__gt=timezone.now()).values("until")[
+        :1
+    ]
     return (
         Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent)
-        .select_related("probe")
+        .select_related("probe__standing")
         .defer("applied", "probe__applied")
         .annotate(granted=ExpressionWrapper(own | inherited, BooleanField()), seen=Subquery(last_change))
+        .annotate(suspended=Subquery(suspended))
     )
 
 
 def find(agent: Agent, user: User, name: str) -> Listing | None:
     action = _listed(agent, user).filter(name=name).first() if ACTION_NAME.fullmatch(name) else None
-    return action and Listing(action, action.granted, action.seen or 0)
+    return action and Listing(action, action.granted, action.seen or 0, action.suspended)
 
 
 def granted(agent: Agent, user: User) -> list[Action]:
@@ -51,12 +59,16 @@ def granted(agent: Agent, user: User) -> list[Action]:
 def as_tool(action: Action) -> dict[str, Any]:
     kind = action.probe.kind
     bounds = (
-        f"Answers within {format_duration(action.timeout_seconds)}, up to {format_size(action.result_limit)}."
+        f"Answers within {format_duration(action.longest_seconds)}, up to {format_size(action.result_limit)}."
     )
     sentences = [
         action.description or action.title,
         *kind.limits(kind.definition(action.definition)),
         _WAITS.get(Level(action.level), ""),
+        f"It runs at once if {action.auto_when}."
+        if action.auto_when and action.level > Level.IMMEDIATE
+        else "",
+        "It is slow: you may get a call id, and fetch the result later." if action.setting("slow") else "",
         bounds,
     ]
     return {
@@ -67,5 +79,5 @@ def as_tool(action: Action) -> dict[str, Any]:
         "effect": action.effect,
         "risk": action.risk,
         "auth_level": action.level,
-        "cost": action.cost or {},
+        "cost": (action.cost or {}) | ({"measured": action.measured} if action.measured else {}),
     }

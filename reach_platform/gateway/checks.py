@@ -4,9 +4,12 @@ import logging
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, partial
 from typing import Any
 
 from django.db import DatabaseError
+from django.utils import timezone
 
 from agent_reach import ProbeError
 from probes.credentials import identity_for
@@ -14,8 +17,11 @@ from probes.models import Action, Level, Probe
 from probes.parameters import validate_params
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.models import Key, User
-from reach_platform.gateway.audience import Audience, audience_for
+from reach_platform.gateway import locks
+from reach_platform.gateway.audience import Audience, Hold, audience_for
 from reach_platform.gateway.catalogue import Listing
+from reach_platform.gateway.policy import judging, totals
+from reach_platform.gateway.policy.judging import Case
 from reach_platform.gateway.problems import Code, Problem
 from reach_platform.gateway.tracing import DEEPEST
 
@@ -32,16 +38,23 @@ class Decision:
     params: dict[str, Any]
     utterance: str = ""
     depth: int = 1
+    ip: str | None = None
+    asked_at: datetime | None = None  # set when an earlier call is checked again
 
     verdicts: list[dict[str, Any]] = field(default_factory=list)
     problem: Problem | None = None
     target: str = ""
+    holds: list[Hold] = field(default_factory=list)
     audience: Audience | None = None  # set when people must agree first
     stack: str = ""
 
     @property
     def action(self) -> Action:
         return self.listing.action
+
+    @cached_property
+    def case(self) -> Case:
+        return Case(self.action, self.params, self.user, self.key.agent, self.ip, timezone.now())
 
     @property
     def outcome(self) -> str:
@@ -51,7 +64,7 @@ class Decision:
         denied = isinstance(finding, Problem)
         if isinstance(finding, Problem):
             self.problem, finding = finding, finding.code  # the words are in the event's `error`
-        verdict = "deny" if denied else "hold" if check == "auth level" and self.audience else "pass"
+        verdict = "deny" if denied else "hold" if check in ("risk", "auth level") and self.holds else "pass"
         self.verdicts.append(
             {"check": check, "verdict": verdict, "reason": str(finding), "revision": self.listing.revision}
         )
@@ -80,13 +93,15 @@ def identity_problem(key: Key, user: User) -> Problem | None:
 
 
 def exposure_problem(probe: Probe, key: Key) -> Problem | None:
-    if probe.exposure == Probe.Exposure.CLOSED:
-        return Problem(
-            Code.POLICY_DENIED, f"The probe {probe.slug} is closed. Tell the user it is unavailable."
-        )
-    if probe.exposure == Probe.Exposure.PILOT and not key.pilot:
-        return Problem(Code.POLICY_DENIED, f"The probe {probe.slug} is open to pilot sessions only.")
-    return None
+    exposure, by_score = probe.standing.exposure, probe.exposure == Probe.Exposure.AUTO
+    if exposure == Probe.Exposure.OPEN or (exposure == Probe.Exposure.PILOT and key.pilot):
+        return None
+    if by_score and probe.missing_secrets():
+        return None  # which is why it scored badly, and the boundary check says so better
+    state = "closed" if exposure == Probe.Exposure.CLOSED else "open to pilot sessions only"
+    why = f", because its score is {probe.standing.score}" if by_score else ""
+    message = f"The probe {probe.slug} is {state}{why}. Tell the user to ask an administrator."
+    return Problem(Code.POLICY_DENIED, message, {"reason": "exposure", "exposure": exposure})
 
 
 def _identity(decision: Decision) -> str | Problem:
@@ -123,35 +138,63 @@ def _boundary(decision: Decision) -> str | Problem:
     return f"within the bounds of {probe.slug}"
 
 
+def _risk(decision: Decision) -> str | Problem:
+    policies, case = judging.policies_at(decision.listing.revision), decision.case
+    if decision.asked_at is None:
+        locks.hold(*judging.totals_for(policies, decision.action))
+    found = judging.judge(policies, case, partial(totals.earlier_sum, before=decision.asked_at, now=case.now))
+    if isinstance(found, Problem):
+        return found
+    decision.holds += found
+    return "; ".join(hold.why for hold in found) or "no rule applies"
+
+
+def own_holds(case: Case) -> list[Hold]:
+    level = case.action.level
+    if level == Level.IMMEDIATE or case.skips_its_level:
+        return []
+    return [Hold(f"auth level {level}", confirm=level == Level.CONFIRM)]
+
+
 def _auth_level(decision: Decision) -> str | Problem:
-    if decision.action.level == Level.IMMEDIATE:
-        return "level 1 runs at once"
-    audience = audience_for(decision.action, decision.user)
-    if (able := audience.able(decision.user)) < audience.quorum:
+    action = decision.action
+    decision.holds += own_holds(decision.case)
+    if not decision.holds:
+        return (
+            "level 1 runs at once"
+            if action.level == Level.IMMEDIATE
+            else f"auto_when holds: {action.auto_when}"
+        )
+    audience = audience_for(action, decision.user, decision.holds)
+    if need := audience.unmet(decision.user):
         return Problem(
             Code.POLICY_DENIED,
-            f"Nobody is able to approve this: it needs {audience.quorum} approver(s) besides the requester, "
-            f"and there are {able}. Tell the user to ask an administrator to name approvers.",
+            f"Nobody is able to approve this: it needs {need.quorum} approver(s) besides the requester, and "
+            "there are fewer. Tell the user to ask an administrator to name approvers.",
             {"reason": "no_approver"},
         )
     decision.audience = audience
-    if audience.is_confirmation:
-        return "level 2 needs the requester's confirmation"
-    return f"level 3 needs {audience.quorum} approval(s) from {', '.join(audience.labels())}"
+    return (
+        "it needs the requester's confirmation"
+        if audience.is_confirmation
+        else f"it needs approval: {audience}"
+    )
 
 
+Checks = dict[str, Callable[[Decision], str | Problem]]
 # Permission comes before parameters, so that errors do not describe an action to someone without it.
-CHECKS: dict[str, Callable[[Decision], str | Problem]] = {
+ENTITLEMENT: Checks = {
     "identity": _identity,
     "permission": _permission,
     "parameters": _parameters,
     "boundary": _boundary,
-    "auth level": _auth_level,
 }
+# These run in the transaction that stores the call, which is what makes a total exact.
+RISK: Checks = {"risk": _risk, "auth level": _auth_level}
 
 
-def decide(decision: Decision) -> Decision:
-    for name, check in CHECKS.items():
+def decide(decision: Decision, checks: Checks = ENTITLEMENT | RISK) -> Decision:
+    for name, check in () if decision.problem else checks.items():
         try:
             finding = check(decision)
         except ProbeError as error:

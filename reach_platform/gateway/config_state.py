@@ -9,6 +9,7 @@ from probes.configured import BOOKKEEPING
 from probes.models import Action, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.models import Policy
 
 State = dict[str, Any]
 
@@ -68,7 +69,7 @@ def state_of(row: Model) -> State:
     return state
 
 
-def save_state(row: Agent | Probe | Action, state: State) -> None:
+def save_state(row: Agent | Probe | Action | Policy, state: State) -> None:
     """Save the keys that `state` has. Secrets and an action's probe are set on the row beforehand."""
     for name in state.keys() & set(_columns(row)) - {"probe"}:
         setattr(row, name, state[name])
@@ -82,7 +83,7 @@ def save_state(row: Agent | Probe | Action, state: State) -> None:
     row.save()
 
     for key, verb in {"allow": "call", "approvers": "approve", "acts_for": "use"}.items():
-        if key in state:
+        if key in state and not isinstance(row, Policy):
             grants.set_principals(row, verb, set(state[key] or ()) - {grants.DEPARTMENT_HEAD})
     if isinstance(row, Agent) and "probes" in state:
         row.probes.set(Probe.objects.filter(slug__in=state["probes"]))

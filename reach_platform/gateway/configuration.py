@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Model
 from django.utils import timezone
 
@@ -15,10 +15,10 @@ from audit.models import Kind
 from probes.models import Action, Probe
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, User
+from reach_platform.gateway import locks
 from reach_platform.gateway.config_state import SECRET, SETS, State, differences, label_of, state_of
+from reach_platform.gateway.models import Standing
 from reach_platform.gateway.reviews import readdress_waiting
-
-_LOCK = 0x52454143  # any number that no other user of the database takes
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Changes:
             if (stored := _stored(row)) and (fields := differences(before, after := state_of(stored))):
                 _explain_in_history(stored, before, after)
                 self.made.append(Change(stored, not before, fields))
+        for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
+            probe = Probe.objects.get(slug=slug)
+            Standing.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
         for change in self.made:
             body = {
                 "object": change.name,
@@ -62,8 +65,7 @@ class Changes:
 @contextmanager
 def changing(actor: Actor) -> Iterator[Changes]:
     with transaction.atomic(), acting_as(actor):
-        if connection.vendor == "postgresql":
-            connection.cursor().execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        locks.hold("configuration")
         changes = Changes()
         yield changes
         changes.record(actor)

@@ -1,5 +1,6 @@
 """Running a call that is stored as `running`, and storing what came of it."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -9,11 +10,12 @@ from functools import partial
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
 
+from agent_reach import exact_json
 from audit.models import Event, Kind, Snapshot
 from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
-from reach_platform.gateway import snapshots
+from reach_platform.gateway import breaker, cache, snapshots
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
 from reach_platform.gateway.sending import send
@@ -43,12 +45,22 @@ def run(call: Call, *, recorded: Event) -> Call:
             Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
         )
         told = problem.as_json() if action.snapshot else error
-        move(call, Status.FAILED, actor=ACTOR, error=told)
+        ours = not action.snapshot or (snapshots.reader_of(action) or action).probe_id == action.probe_id
+        move(
+            call,
+            Status.FAILED,
+            actor=ACTOR,
+            error=told,
+            target_failed=not before.callers_fault if ours else None,
+        )
+        breaker.count(call)
         return call
 
     outcome = send(call, action, call.params, recorded=recorded)
     status, fields = _settled(call, outcome)
     try:
+        if call.write:
+            _persist(partial(cache.clear_after, action))
         if before:
             _persist(partial(_keep_answer, call, status, fields))
             _persist(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
@@ -59,6 +71,8 @@ def run(call: Call, *, recorded: Event) -> Call:
         # Not `audit_unavailable`, which invites a retry. The sweep will store the same.
         logger.exception("The outcome of call %s could not be stored.", call.id)
         call.status, call.result, call.error = Status.UNKNOWN.value, None, lost_track().as_json()
+    with contextlib.suppress(DatabaseError):
+        breaker.count(call)
     return call
 
 
@@ -78,7 +92,13 @@ def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, object]]:
             error["message"] = "The write succeeded, but its answer could not be returned. Do not repeat it."
         else:
             status = Status.UNKNOWN if call.write and error["code"] == Code.OUTCOME_UNKNOWN else Status.FAILED
-    return status, {"result": outcome.result, "error": error, "duration_ms": outcome.duration_ms}
+    return status, {
+        "result": outcome.result,
+        "error": error,
+        "duration_ms": outcome.duration_ms,
+        "result_bytes": None if error else len(exact_json.dumps(outcome.result).encode()),
+        "target_failed": bool(error) and not outcome.callers_fault,
+    }
 
 
 def _keep_answer(call: Call, status: Status, fields: dict[str, object]) -> None:

@@ -10,6 +10,7 @@ from probes.credentials import target_digest
 from probes.models import Action, Credential, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
+from reach_platform.gateway import cache
 
 
 def probes_asking(user: User) -> list[Probe]:
@@ -29,6 +30,7 @@ def store_credential(probe: Probe, user: User, secrets: dict[str, str]) -> None:
             Credential.objects.create(
                 probe=probe, user=user, target=target_digest(probe), sealed_secrets=sealed
             )
+        cache.clear(probe)
         body = {"change": "stored" if secrets else "removed"}
         record(
             Kind.CREDENTIAL_CHANGED,

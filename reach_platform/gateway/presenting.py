@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from reach_platform.gateway.models import UNFINISHED, Call
+from reach_platform.gateway.models import UNFINISHED, Call, Status
+
+_UNDER_WAY = "This is still running. Tell the user so, and fetch the result later by this call's id."
+_TO_RELAY: dict[str, str] = {
+    Status.PENDING_APPROVAL: "This has not run: it is waiting for a person's approval at approval.url. "
+    "Tell the user so, and fetch the result later by this call's id. Do not ask again.",
+    Status.QUEUED: _UNDER_WAY,
+    Status.RUNNING: _UNDER_WAY,
+}
 
 
 def call_as_json(call: Call) -> dict[str, Any]:
@@ -15,7 +23,8 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "status": call.status,
         "result": call.result if finished else None,
         "error": call.error if finished else None,
-        "cached": False,
+        "cached": call.cached,
+        "message": _TO_RELAY.get(call.status),
         "approval": approval
         and {
             "id": str(approval.id),

@@ -24,6 +24,8 @@ class Code(StrEnum):
     INVALID_PARAMS = "invalid_params"
     NEEDS_CLARIFICATION = "needs_clarification"
     IDEMPOTENCY_MISMATCH = "idempotency_mismatch"
+    RATE_LIMITED = "rate_limited"
+    CIRCUIT_OPEN = "circuit_open"
     AUDIT_UNAVAILABLE = "audit_unavailable"
     UPSTREAM_ERROR = "upstream_error"
     RESULT_TOO_LARGE = "result_too_large"

@@ -1,57 +1,94 @@
-"""Handing an approved call to a worker, and the worker's claim on it."""
+"""Handing an approved or slow call to a worker, and the worker's claim on it."""
 
 import logging
+from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
 from django.db import transaction
+from django.utils import timezone
 
 from audit.actors import Actor, acting_as
+from audit.models import Event, Kind
 from reach_platform.celery import app
-from reach_platform.gateway import execution
+from reach_platform.gateway import admission, breaker, execution, limits
 from reach_platform.gateway.binding import recheck
+from reach_platform.gateway.checks import Decision
+from reach_platform.gateway.health import check_probe
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.transitions import move
+from reach_platform.gateway.transitions import move, note
 
 logger = logging.getLogger(__name__)
 
 WORKER = Actor("worker")
+_LONGEST_PAUSE = 3  # so that a breaker that is reset, or a limit that is raised, is noticed soon
 
 
-def enqueue(call_id: UUID) -> None:
+def send_task(name: str, argument: object, *, after: float = 0) -> None:
+    """A lost message loses nothing: the sweep finds the work in the database."""
     try:
-        app.send_task("reach.run_call", args=[str(call_id)], ignore_result=True)
+        app.send_task(name, args=[argument], countdown=after or None, ignore_result=True)
     except Exception as error:
-        logger.warning("Call %s stays queued until the broker is back (%s).", call_id, type(error).__name__)
+        logger.warning("%s(%s) waits until the broker is back (%s).", name, argument, type(error).__name__)
+
+
+def enqueue(call_id: UUID, *, after: float = 0) -> None:
+    send_task("reach.run_call", str(call_id), after=after)
 
 
 def run_queued(call_id: UUID) -> None:
     """Safe to deliver any number of times: only one delivery finds the call still `queued`."""
     with transaction.atomic(), acting_as(WORKER):
         call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
-        if call is None:
+        if call is None or (call.deadline and call.deadline > timezone.now()):
             return
-        decision = recheck(call)
-        if not decision.problem and (approval := call.approval):
-            if decision.audience:
-                decision.audience.address(approval)
-            votes = approval.votes()
-            lapsed = Problem(Code.STALE_APPROVAL, "Someone who approved this may no longer do so. Ask again.")
-            decision.conclude(
-                "votes", f"{votes} of {approval.quorum}" if votes >= approval.quorum else lapsed
-            )
-        if decision.problem:
-            move(
-                call,
-                Status.DENIED,
-                actor=WORKER.label,
-                body=decision.as_body(),
-                error=decision.problem.as_json(),
-            )
-            return
-        # What runs is the configuration that was just checked, not a later reading of it.
-        call.action, call.probe = decision.action, decision.action.probe
-        deadline = execution.deadline_for(call.action)
-        claimed = move(call, Status.RUNNING, actor=WORKER.label, body=decision.as_body(), deadline=deadline)
+        claimed = _claim(call)
     if claimed:
         execution.run(call, recorded=claimed)
+    elif call.status == Status.QUEUED and breaker.is_open(call.probe) and breaker.claim_trial(call.probe):
+        # A health check is the trial: an approved write is too dear to spend on one.
+        breaker.end_trial(
+            call.probe, failed=not check_probe(call.probe, timeout=10, actor=WORKER.label).health.ok
+        )
+
+
+def _count_votes(call: Call, decision: Decision) -> None:
+    agreed = call.approval.is_met() if call.approval else decision.audience is None
+    lapsed = Problem(Code.STALE_APPROVAL, "This lacks an approval that it now needs. Ask again.")
+    decision.conclude(
+        "votes", (call.approval.tally() if call.approval else "none needed") if agreed else lapsed
+    )
+
+
+def _claim(call: Call) -> Event | None:
+    decision = recheck(call)
+    if not decision.problem:
+        _count_votes(call, decision)
+    if decision.problem:
+        move(
+            call, Status.DENIED, actor=WORKER.label, body=decision.as_body(), error=decision.problem.as_json()
+        )
+        return None
+    # What runs is the configuration that was just checked, not a later reading of it.
+    call.action, call.probe = decision.action, decision.action.probe
+    admission.take_turn(call.action)
+    counted = [admission.target_limit(call.action)]
+    stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None
+    if problem := stopped or admission.obstacle(call.action, counted, sending=True, on_worker=True):
+        _defer(call, problem)
+        return None
+    limits.use(counted)
+    deadline = execution.deadline_for(call.action)
+    return move(
+        call, Status.RUNNING, actor=WORKER.label, body=decision.as_body(), deadline=deadline, on_worker=True
+    )
+
+
+def _defer(call: Call, problem: Problem) -> None:
+    """While a call is queued, its deadline is when to try next."""
+    pause = min(problem.details["retry_after"], _LONGEST_PAUSE)
+    Call.objects.filter(pk=call.pk).update(deadline=timezone.now() + timedelta(seconds=pause))
+    if call.deadline is None:
+        note(call, Kind.CALL_DEFERRED, {"reason": problem.code}, actor=WORKER.label)
+    transaction.on_commit(partial(enqueue, call.id, after=pause + 0.01))

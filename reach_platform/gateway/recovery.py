@@ -8,10 +8,11 @@ from django.utils import timezone
 
 from audit.actors import Actor
 from reach_platform.celery import SWEEP_SECONDS
+from reach_platform.gateway import cache, limits, measuring, scoring
 from reach_platform.gateway.execution import lost_track
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.queue import enqueue
+from reach_platform.gateway.queue import enqueue, send_task
 from reach_platform.gateway.reviews import expire_overdue
 from reach_platform.gateway.transitions import move
 
@@ -26,11 +27,16 @@ def sweep() -> None:
         Call.objects.filter(status=Status.RUNNING, deadline__lt=now).values_list("pk", flat=True)
     ):
         _abandon(call_id)
-    forgotten = Call.objects.filter(
-        status=Status.QUEUED, updated_at__lt=now - timedelta(seconds=SWEEP_SECONDS)
+    long_ago = now - timedelta(seconds=SWEEP_SECONDS)
+    forgotten = Call.objects.filter(status=Status.QUEUED, updated_at__lt=long_ago).exclude(
+        deadline__gt=long_ago
     )
     for call_id in forgotten.order_by("updated_at").values_list("pk", flat=True)[:_MOST_RESENT]:
         enqueue(call_id)
+    for probe_id in scoring.claim_due():
+        send_task("reach.check_probe", probe_id)
+    measuring.measure_recent()
+    limits.forget_expired()
 
 
 def _abandon(call_id: UUID) -> None:
@@ -38,6 +44,8 @@ def _abandon(call_id: UUID) -> None:
         call = Call.objects.locked().get(pk=call_id)
         if call.status != Status.RUNNING:
             return
+        if call.write:
+            cache.clear_after(call.action)
         if call.answered_as:
             answer = {"result": call.result, "error": call.error, "duration_ms": call.duration_ms}
             move(call, Status(call.answered_as), actor=ACTOR, **answer)
@@ -54,6 +62,7 @@ def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> 
         call = Call.objects.locked().get(pk=call_id)
         if call.status != Status.UNKNOWN:
             return False
+        call.alerts.update(is_open=False)
         problem = Problem(Code.UPSTREAM_ERROR, "A person found that this write did not take effect.")
         status, error = (Status.SUCCEEDED, None) if took_effect else (Status.FAILED, problem.as_json())
         move(

@@ -53,6 +53,8 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
         | Q(status__in=under_way, approval__isnull=False)
         | Q(status=Status.UNKNOWN)
     )
+    if not action.is_write:  # a slow read that is still under way
+        same |= Q(status=Status.QUEUED) | Q(status=Status.RUNNING, on_worker=True)
     if action.is_write and action.dedupe_seconds and not keyed:
         since = now - timedelta(seconds=action.dedupe_seconds)
         same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since)

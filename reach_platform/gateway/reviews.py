@@ -11,8 +11,7 @@ from approvals.models import Approval, Review
 from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.accounts.models import User
-from reach_platform.gateway.audience import audience_for
-from reach_platform.gateway.binding import recheck
+from reach_platform.gateway.binding import readdress, recheck
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
 from reach_platform.gateway.problems import Code, Problem
 from reach_platform.gateway.queue import enqueue
@@ -56,7 +55,7 @@ def review(
         note(
             call,
             Kind.CALL_REVIEWED,
-            body | {"votes": f"{approval.votes()} of {approval.quorum}"},
+            body | {"votes": approval.tally()},
             actor=actor.label,
         )
         if approval.status == Approval.Status.REJECTED:
@@ -107,7 +106,5 @@ def readdress_waiting() -> None:
 
 
 def _readdress(call: Call) -> None:
-    if call.status == Status.PENDING_APPROVAL and call.approval and not call.approval.is_confirmation:
-        audience = audience_for(call.action, call.user)
-        if not audience.is_confirmation:
-            audience.address(call.approval)
+    if call.status == Status.PENDING_APPROVAL:
+        readdress(call, call.action, [])

@@ -2,7 +2,7 @@ from uuid import UUID
 
 from audit import chain
 from reach_platform.celery import app
-from reach_platform.gateway import queue, recovery
+from reach_platform.gateway import queue, recovery, scoring
 
 
 @app.task(name="reach.run_call")
@@ -18,3 +18,8 @@ def sweep() -> None:
 @app.task(name="reach.sign_head")
 def sign_head() -> None:
     chain.sign_head()
+
+
+@app.task(name="reach.check_probe")
+def check_probe(probe_id: int) -> None:
+    scoring.scheduled_check(probe_id)

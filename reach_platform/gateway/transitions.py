@@ -8,7 +8,8 @@ from django.utils import timezone
 from audit.chain import record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
-from reach_platform.gateway.models import REACHED_FROM, Call, Status
+from reach_platform.gateway.alerts import raise_alert
+from reach_platform.gateway.models import REACHED_FROM, Alert, Call, Status
 
 
 def note(call: Call, kind: Kind, body: dict[str, Any], *, actor: str) -> Event:
@@ -47,5 +48,8 @@ def move(
             return None
         for name, value in fields.items():
             setattr(call, name, value)
+        if status == Status.UNKNOWN:
+            said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."
+            raise_alert(Alert.Kind.UNKNOWN, call.probe, said, call=call)
         outcome = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields}
         return note(call, kind_of(status), outcome | (body or {}), actor=actor)

@@ -6,7 +6,7 @@ from probes.models import Action, Level, Probe
 from probes.units import format_duration
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
-from reach_platform.gateway.audience import approvers_source, audience_for
+from reach_platform.gateway.audience import Hold, approvers_source, audience_for
 from reach_platform.manifest.reading import secret_variable
 
 
@@ -23,7 +23,7 @@ def effective_settings(agent: Agent) -> list[dict[str, str]]:
             "Effect": action.effect,
             "Level": str(action.level),
             "Mode": action.setting("permission_mode"),
-            "Timeout": format_duration(action.timeout_seconds),
+            "Timeout": format_duration(action.longest_seconds),
             "Result": action.setting("max_result_size"),
             "Rate": f"{action.setting('rate_limit')}, {action.setting('user_rate_limit')} a user",
         }
@@ -40,13 +40,11 @@ def warnings(agent: Agent) -> list[str]:
     for action in _actions(agent):
         if not grants.principals(action if action.own_allow else action.probe, "call"):
             found.append(f"Nobody may call {action.name}. Name people or groups under `allow`.")
-        if action.level == Level.APPROVE and not approvers_source(action).department_head_approves:
-            audience = audience_for(action, None)
-            if (able := audience.able(None)) < audience.quorum:
-                found.append(
-                    f"Nobody can approve {action.name} yet: it needs {audience.quorum}, and `approvers` "
-                    f"({', '.join(audience.labels()) or 'not set'}) covers {able} active user(s)."
-                )
+        fixed = action.level == Level.APPROVE and not approvers_source(action).department_head_approves
+        if fixed and (need := audience_for(action, None, [Hold("")]).unmet(None)):
+            found.append(
+                f"Nobody can approve {action.name} yet: it needs {need}, and there are too few of them."
+            )
     granted = (
         Q(agentusergrant__isnull=False) | Q(probeusergrant__isnull=False) | Q(actionusergrant__isnull=False)
     )

@@ -9,26 +9,22 @@ from django.db import transaction
 from agent_reach import exact_json
 from audit.actors import Actor
 from audit.signing import sign
-from audit.story import shown
 from probes.models import Action, Probe
 from probes.shapes import ShapeError
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config_state import (
     CONFIG,
     SECRET,
-    State,
-    label_of,
-    printable,
-    save_state,
-    state_of,
 )
-from reach_platform.gateway.configuration import Change, Changes, changing
+from reach_platform.gateway.configuration import Change, changing
 from reach_platform.home import Home
 from reach_platform.manifest import advice
 from reach_platform.manifest.drafts import Draft
-from reach_platform.manifest.merge import Merged, merge
+from reach_platform.manifest.merge import Merged
 from reach_platform.manifest.models import AppliedFile
+from reach_platform.manifest.policies import PolicyFile, read_policies, write_policies
 from reach_platform.manifest.reading import Manifest, read_manifest
+from reach_platform.manifest.rows import RowWriter, public
 
 
 @dataclass
@@ -40,43 +36,66 @@ class Report:
 
 
 def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry_run: bool = False) -> Report:
-    """Raises ManifestError, having changed nothing."""
-    return _apply(read_manifest(path, home), actor=actor, force=force, dry_run=dry_run)
+    """With the project's policies. Raises ManifestError, having changed nothing."""
+    return _apply(
+        home, read_manifest(path, home), read_policies(home), actor=actor, force=force, dry_run=dry_run
+    )
 
 
 def apply_if_changed(home: Home) -> Report | None:
-    if not home.manifest.exists():
+    manifest, policies = (
+        read_manifest(home.manifest, home) if home.manifest.exists() else None,
+        read_policies(home),
+    )
+    stored = dict(AppliedFile.objects.values_list("path", "digest"))
+    digests = _digests(home, manifest, policies)
+    changed = {path for path, digest in digests.items() if stored.get(path, _digest([])) != digest}
+    if not changed:
         return None
-    manifest = read_manifest(home.manifest, home)
-    if AppliedFile.objects.filter(path=home.manifest, digest=_digest(manifest)).exists():
-        return None
-    return _apply(manifest, actor=Actor(f"manifest:{home.manifest.name}"), force=False, dry_run=False)
+    manifest = manifest if changed - {str(home.policies)} else None
+    return _apply(home, manifest, policies, actor=Actor("project folder"), force=False, dry_run=False)
 
 
-def _digest(manifest: Manifest) -> str:
-    drafts: list[Any] = [manifest.agent, *manifest.probes.values(), *manifest.actions.values()]
+def _digest(drafts: list[Any]) -> str:
     return sign("manifest", exact_json.canonical([draft.state for draft in drafts]))
 
 
-def _apply(manifest: Manifest, *, actor: Actor, force: bool, dry_run: bool) -> Report:
+def _digests(home: Home, manifest: Manifest | None, policies: list[PolicyFile]) -> dict[str, str]:
+    digests = {str(home.policies): _digest([policy.draft for policy in policies])}
+    if manifest:
+        drafts = [manifest.agent, *manifest.probes.values(), *manifest.actions.values()]
+        digests[str(manifest.document.path.resolve())] = _digest(drafts)
+    return digests
+
+
+def _apply(
+    home: Home,
+    manifest: Manifest | None,
+    policies: list[PolicyFile],
+    *,
+    actor: Actor,
+    force: bool,
+    dry_run: bool,
+) -> Report:
     report = Report()
     with transaction.atomic():
         with changing(actor) as changes:
-            agent = _Writer(manifest, changes, report, force=force).write()
-            path = manifest.document.path.resolve()
-            AppliedFile.objects.update_or_create(path=str(path), defaults={"digest": _digest(manifest)})
-            report.actions, report.warnings = advice.effective_settings(agent), advice.warnings(agent)
+            rows = RowWriter(changes, report.kept, force=force)
+            agent = _Writer(manifest, rows).write() if manifest else None
+            write_policies(policies, rows)
+            for path, digest in _digests(home, manifest, policies).items():
+                AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
+            if agent:
+                report.actions, report.warnings = advice.effective_settings(agent), advice.warnings(agent)
         report.changes = changes.made
         transaction.set_rollback(dry_run)
     return report
 
 
 class _Writer:
-    def __init__(self, manifest: Manifest, changes: Changes, report: Report, *, force: bool) -> None:
+    def __init__(self, manifest: Manifest, rows: RowWriter) -> None:
         self._manifest = manifest
-        self._changes = changes
-        self._report = report
-        self._force = force
+        self._rows = rows
         self._owner = manifest.agent.row.slug
 
     def write(self) -> Agent:
@@ -85,29 +104,29 @@ class _Writer:
             self._write_action(draft, probes[draft.row.probe.slug])
         agent = Agent.objects.filter(slug=self._owner).first() or Agent()
         wanted = self._manifest.agent.state
-        self._save(agent, wanted, self._merge(agent, wanted))
+        self._rows.save(agent, wanted, self._rows.merge(agent, wanted))
 
         dropped = Action.objects.filter(probe__in=probes.values(), applied__isnull=False, is_active=True)
         for action in dropped:
             if action.name not in self._manifest.actions:
-                self._withdraw(action, is_active=False)
+                self._rows.withdraw(action, is_active=False)
         for probe in Probe.objects.filter(defined_by=self._owner, state=Probe.State.ACTIVE, agents=None):
             if probe.slug not in probes:
-                self._withdraw(probe, state=Probe.State.RETIRED.value)
+                self._rows.withdraw(probe, state=Probe.State.RETIRED.value)
         return agent
 
     def _write_probe(self, draft: Draft[Probe]) -> Probe:
         slug, wanted = draft.row.slug, draft.state
         probe = Probe.objects.filter(slug=slug).first() or Probe()
         foreign = probe.pk and probe.defined_by != self._owner and probe.state != Probe.State.RETIRED
-        if foreign and not self._force and _public(probe.applied or {}) != _public(wanted):
+        if foreign and not self._rows.force and public(probe.applied or {}) != public(wanted):
             owner = f"the manifest of {probe.defined_by}" if probe.defined_by else "the admin"
             message = f"'{slug}' is defined differently by {owner}. List only its id, or apply with --force."
             raise self._manifest.document.error(
                 [ShapeError(message, *self._manifest.places[Probe, slug], "id")]
             )
 
-        merged = self._merge(probe, wanted, force=probe.type != draft.row.type)
+        merged = self._rows.merge(probe, wanted, force=probe.type != draft.row.type)
         if probe.state == Probe.State.REVOKED:
             merged = Merged(
                 merged.state | {"state": probe.state}, list(dict.fromkeys([*merged.kept, "state"]))
@@ -122,7 +141,7 @@ class _Writer:
         kept = [key for key in merged.kept if not key.startswith(SECRET) or _differs(key, secrets, draft.row)]
         rekeyed = secrets != probe.secrets or probe.defined_by != self._owner
         probe.secrets, probe.defined_by = secrets, self._owner
-        self._save(probe, wanted, Merged(merged.state, kept), changed=rekeyed)
+        self._rows.save(probe, wanted, Merged(merged.state, kept), changed=rekeyed)
         return probe
 
     def _write_action(self, draft: Draft[Action], probe: Probe) -> None:
@@ -136,42 +155,9 @@ class _Writer:
             raise self._manifest.document.error(
                 [ShapeError(message, *self._manifest.places[Action, name], "name")]
             )
-        merged = self._merge(action, draft.state, force=other.type != probe.type)
+        merged = self._rows.merge(action, draft.state, force=other.type != probe.type)
         action.probe = probe
-        self._save(action, draft.state, merged)
-
-    def _merge(self, row: Agent | Probe | Action, wanted: State, *, force: bool = False) -> Merged:
-        stored = state_of(row) if row.pk else {}
-        return merge(
-            applied=row.applied or {}, wanted=wanted, stored=stored, force=force or self._force or not row.pk
-        )
-
-    def _save(
-        self, row: Agent | Probe | Action, wanted: State, merged: Merged, *, changed: bool = False
-    ) -> None:
-        if (
-            changed
-            or not row.pk
-            or _public(merged.state) != _public(state_of(type(row).objects.get(pk=row.pk)))
-        ):
-            self._changes.watch(row)
-            row.applied = wanted
-            save_state(row, merged.state)
-        elif row.applied != wanted:
-            type(row).objects.filter(pk=row.pk).update(applied=wanted)
-        for key in merged.kept:
-            stored, said = (shown(printable(key, state.get(key))) for state in (merged.state, wanted))
-            name = f"{row._meta.model_name} {getattr(row, 'slug', row)}"
-            self._report.kept.append(f"{name}: {label_of(key)} stays {stored}; the manifest says {said}")
-
-    def _withdraw(self, row: Probe | Action, **values: Any) -> None:
-        self._changes.watch(row)
-        row.applied = (row.applied or {}) | values  # so that listing it again brings it back
-        save_state(row, state_of(row) | values)
-
-
-def _public(state: State) -> State:
-    return {key: value for key, value in state.items() if not key.startswith(SECRET) and value is not None}
+        self._rows.save(action, draft.state, merged)
 
 
 def _differs(key: str, secrets: dict[str, str], wanted: Probe) -> bool:

@@ -60,7 +60,14 @@ class Document:
             if self.path.stat().st_size > MAX_BYTES:
                 raise ManifestError(f"{self.name}: the file is over 10 MB.")
             # As bytes: YAML itself defines how a byte order mark selects UTF-8 or UTF-16.
-            node: Node | None = YAML(pure=True).compose(self.path.read_bytes())
+            content = self.path.read_bytes()
+            # In JSON a tab is only ever white space, but YAML refuses it as indentation.
+            content = (
+                content.replace(b"\t", b" ")
+                if self.path.suffix == ".json" and b"\0" not in content
+                else content
+            )
+            node: Node | None = YAML(pure=True).compose(content)
         except OSError as error:
             raise ManifestError(f"{self.name}: {error.strerror}.") from None
         except ReaderError:

@@ -7,15 +7,18 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from probes.expressions import Undecided
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Level, Mode, Probe
 from probes.parameters import validate_schema
 from probes.shapes import ShapeError, faults_of, near_miss
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config_state import State, columns_of
+from reach_platform.gateway.models import Policy
+from reach_platform.gateway.policy.facts import vet
 from reach_platform.manifest.schema import ActionEntry, AgentEntry, ProbeEntry, action_shape, probe_shape
 
-Row = TypeVar("Row", Agent, Probe, Action)
+Row = TypeVar("Row", Agent, Probe, Action, Policy)
 
 
 class Faults(Exception):
@@ -31,6 +34,15 @@ def under(*path: str | int) -> Iterator[None]:
     except (ValidationError, ShapeError, Faults) as error:
         found = faults_of(error) if isinstance(error, ValidationError) else getattr(error, "faults", [error])
         raise Faults([ShapeError(fault.message, *path, *fault.path) for fault in found]) from None
+
+
+@contextmanager
+def located(*path: str | int) -> Iterator[None]:
+    """Likewise for a faulty expression."""
+    try:
+        yield
+    except Undecided as error:
+        raise ShapeError(str(error), *path) from None
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,9 @@ def _validate_settings(action: Action) -> None:
         raise ShapeError("an action with a `risk` cannot be set below 2", "auth_level")
     if action.snapshot and not action.is_write:
         raise ShapeError("only a write has a snapshot", "snapshot")
+    if action.auto_when:
+        with located("auto_when"):
+            vet(action.auto_when, [action])
     declared = action.parameters["properties"]
     for index, name in enumerate(action.editable):
         if name not in declared:

@@ -9,8 +9,9 @@ from pydantic import AfterValidator, Field, create_model, field_validator
 from probes.kinds import kind_named
 from probes.shapes import Names, OneOrMore, Shape, ShapeError
 from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
-from reach_platform.accounts.grants import parse_approver, parse_principal
+from reach_platform.accounts.grants import Approvers, Principals
 from reach_platform.gateway.catalogue import ACTION_NAME
+from reach_platform.gateway.policy.shapes import Quorum
 
 
 def identifier(text: str) -> str:
@@ -26,9 +27,6 @@ def action_name(text: str) -> str:
 
 
 Identifier = Annotated[str, AfterValidator(identifier)]
-Principals = Annotated[list[Annotated[str, AfterValidator(parse_principal)]], OneOrMore]
-Approvers = Annotated[list[Annotated[str, AfterValidator(parse_approver)]], OneOrMore]
-Quorum = Annotated[int, Field(ge=1, le=100)]
 
 
 class SettingsEntry(Shape):
@@ -89,6 +87,7 @@ class ProbeEntry(SettingsEntry):
     version: Annotated[str, Field(max_length=32)] | None = None
     description: str | None = None
     exposure: Literal["auto", "open", "pilot", "closed"] = "auto"
+    max_in_flight: Annotated[int, Field(ge=1, le=10_000)] | None = None
     actions: list[Any] = []
 
 

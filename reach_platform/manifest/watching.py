@@ -22,7 +22,7 @@ def apply_or_warn(home: Home) -> bool:
         logger.error("Not applied; the last good configuration stays in force.\n%s", error)
         return False
     if report:
-        logger.info("Applied %s: %d change(s).", home.manifest.name, len(report.changes))
+        logger.info("Applied the project's files: %d change(s).", len(report.changes))
         for line in [*(f"Kept an admin's edit: {kept}" for kept in report.kept), *report.warnings]:
             logger.warning("%s", line)
     return True
@@ -30,7 +30,7 @@ def apply_or_warn(home: Home) -> bool:
 
 def stamps(home: Home) -> dict[Path, tuple[int, int]]:
     found = {}
-    for path in [home.manifest, home.dotenv, *home.policies.glob("*.json"), *home.probes.glob("*.py")]:
+    for path in [home.manifest, home.dotenv, *home.policy_files(), *home.probes.glob("*.py")]:
         try:
             status = path.stat()
         except OSError:

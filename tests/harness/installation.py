@@ -45,7 +45,7 @@ class Installation:
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith(("REACH_", "DATABASE_", "DJANGO_"))
         }
-        self.variables = {"REACH_HOME": str(folder)} | variables
+        self.variables = {"REACH_HOME": str(folder), "REACH_CHECK_INTERVAL": "0"} | variables
         self._inherited = inherited
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -90,6 +90,10 @@ class Installation:
     def write(self, *probes, name="reach.yaml", **agent):
         (path := self.folder / name).write_text(json.dumps(manifest_of(probes, agent), indent=1))
         return str(path)
+
+    def write_policy(self, *rules, name="policy", **keys):
+        (self.folder / "policies").mkdir(exist_ok=True)
+        (self.folder / f"policies/{name}.json").write_text(json.dumps({"rules": rules} | keys, indent="\t"))
 
     def apply(self, *probes, **agent):
         return self.run("apply", self.write(*probes, name="applied.yaml", **agent))

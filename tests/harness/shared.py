@@ -31,6 +31,10 @@ class Shared(Installation):
         said = str(result.exception) if isinstance(result.exception, UserError) else ""
         return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr + said)
 
+    def write_policy(self, *rules, **keys):
+        """Only tests of suspension want it, and property tests would set it off."""
+        super().write_policy(*rules, **{"suspend_after": 10_000} | keys)
+
     def begin_test(self):
         self._since = datetime.now(UTC).isoformat()
         self._logged = self.log.stat().st_size
@@ -48,6 +52,9 @@ class Shared(Installation):
         Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
         self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
         shutil.rmtree(self.folder / "probes", ignore_errors=True)
+        self.sql("UPDATE gateway_alert SET is_open = false")
+        self.write_policy()
+        self.sql("UPDATE gateway_policy SET applied = NULL, is_active = false, slug = 'old-' || id")
         Probe.objects.update(state="retired")
         for model, column in ((Action, "name"), (Probe, "slug"), (Agent, "slug")):
             for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list(
@@ -76,6 +83,7 @@ class Shared(Installation):
         app, column = {
             "probe": ("probes", "slug"),
             "action": ("probes", "name"),
+            "policy": ("gateway", "slug"),
             "agent": ("accounts", "slug"),
             "user": ("accounts", "username"),
             "key": ("accounts", "prefix"),

@@ -3,7 +3,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agent_reach import Health, Request
-from probes.kinds.base import Effect, Kind, object_schema, out_of_bounds, text_schema
+from probes.kinds.base import Effect, Kind, network_security, object_schema, out_of_bounds, text_schema
 from probes.kinds.database import select_shape, statements
 from probes.kinds.database.config import DatabaseAction, DatabaseConfig
 from probes.kinds.database.statements import CALLER_PARAMETERS, Statement
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
     Config = DatabaseConfig
     Definition = DatabaseAction
+    most_in_flight = 20  # its connection pool
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -98,6 +99,14 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             return [f"Changes at most {definition.max_rows} row(s), or else nothing."]
         cut = f"Returns at most {self.config.row_limit} rows; `truncated` says when there are more."
         return [] if definition.operation == "tables" else [cut]
+
+    def security(self, secrets: dict[str, str]) -> tuple[float, str]:
+        config, options = self.config, self.config.url.query
+        if config.dialect == "sqlite":
+            return 1, ""
+        authenticated = "password" in secrets or config.personal_credentials or "cert=" in options
+        encrypted = any(option in options for option in ("sslmode=require", "sslmode=verify", "ssl_ca="))
+        return network_security(config.url.hostname, authenticated=authenticated, encrypted=encrypted)
 
     def observes(self, definition: DatabaseAction) -> bool:
         return bool(definition.sql) and self._statement(definition).changes_one_table

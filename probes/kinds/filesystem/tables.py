@@ -35,7 +35,9 @@ def _extent(row: list[Any]) -> int:
 
 
 def _reader(text: str, delimiter: str, *, strict: bool) -> Any:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    return csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, strict=strict, skipinitialspace=True
+    )
 
 
 def _fit(text: str, delimiter: str) -> tuple[float, int]:

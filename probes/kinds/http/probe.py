@@ -6,7 +6,7 @@ from urllib.parse import quote
 import httpx
 
 from agent_reach import Health, Request
-from probes.kinds.base import Effect, Grant, Kind, TokenRejected, out_of_bounds
+from probes.kinds.base import Effect, Grant, Kind, TokenRejected, network_security, out_of_bounds
 from probes.kinds.http import auth, paths
 from probes.kinds.http.answers import REDIRECTS, refuses_credential, result_of
 from probes.kinds.http.config import HttpAction, HttpConfig, header_name
@@ -27,6 +27,7 @@ _GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "
 class HttpProbe(Kind[HttpConfig, HttpAction]):
     Config = HttpConfig
     Definition = HttpAction
+    most_in_flight = 250
 
     def describe(self) -> list[dict[str, Any]]:
         if not self.config.allowed_paths:
@@ -99,6 +100,11 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         if definition.path is not None:
             return []
         return [f"Only these paths and those below them: {', '.join(self.config.allowed_paths or [])}."]
+
+    def security(self, secrets: dict[str, str]) -> tuple[float, str]:
+        url, config = httpx.URL(self.config.base_url), self.config
+        authenticated = config.auth.type != "none" or bool(config.tls.cert_file)
+        return network_security(url.host, authenticated=authenticated, encrypted=url.scheme == "https")
 
     @cached_property
     def _wire(self) -> Wire:

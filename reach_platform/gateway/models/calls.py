@@ -66,8 +66,8 @@ class Call(models.Model):
     session_id = models.UUIDField()
     client_ip = models.GenericIPAddressField(null=True, blank=True)
 
-    probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="calls")
-    action = models.ForeignKey(Action, on_delete=models.PROTECT, related_name="calls")
+    probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="calls", db_index=False)
+    action = models.ForeignKey(Action, on_delete=models.PROTECT, related_name="calls", db_index=False)
     action_name = models.CharField("action", max_length=64)
     write = models.BooleanField()
     params = JSONText()
@@ -80,11 +80,19 @@ class Call(models.Model):
 
     status = models.CharField(max_length=16, choices=Status)
     approval = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="call")
+    holds = JSONText(default=list, help_text="Why it waits for people.")
     result = JSONText(null=True)
     error = JSONText(null=True)
     # Set while the after-snapshot is taken, so that a crash then does not lose the answer.
     answered_as = models.CharField(max_length=16, choices=Status, blank=True)
     duration_ms = models.PositiveIntegerField(null=True)
+    result_bytes = models.PositiveIntegerField(null=True)
+    target_failed = models.BooleanField(null=True, help_text="Empty unless it was sent.")
+    on_worker = models.BooleanField(default=False)
+    cached = models.BooleanField(default=False)
+    cache_key = models.CharField(
+        max_length=64, blank=True, help_text="Set where others may reuse its result."
+    )
     created_at = models.DateTimeField("asked", default=timezone.now, db_index=True)
     updated_at = models.DateTimeField("updated", default=timezone.now)
     deadline = models.DateTimeField(null=True)
@@ -97,6 +105,9 @@ class Call(models.Model):
             models.Index(fields=["user", "agent", "created_at"]),
             models.Index(fields=["fingerprint", "user"]),
             models.Index(fields=["status", "updated_at"]),
+            models.Index(fields=["probe", "updated_at"]),
+            models.Index(fields=["action", "created_at"]),
+            models.Index(fields=["cache_key"]),
         ]
 
     def __str__(self) -> str:

@@ -1,0 +1,145 @@
+"""What a door asks for, and how that is put on record: as a call, or as a refusal alone."""
+
+import secrets
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from approvals.models import Approval
+from audit.actors import Actor, acting_as
+from audit.chain import record
+from audit.models import Event, Kind
+from audit.redaction import MASK, Redactor
+from probes.units import seconds
+from reach_platform.accounts.models import Session
+from reach_platform.gateway import (
+    cache,
+    execution,
+    repeats,
+)
+from reach_platform.gateway.audience import Audience
+from reach_platform.gateway.binding import digest_of
+from reach_platform.gateway.checks import Decision
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.problems import Problem
+from reach_platform.gateway.transitions import kind_of, note, redacted
+
+
+@dataclass(frozen=True)
+class Ask:
+    session: Session
+    action: str
+    params: dict[str, Any]
+    reason: str = ""
+    utterance: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    idempotency_key: str = ""
+    trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    depth: int = 1
+
+    @property
+    def actor(self) -> str:
+        return f"agent:{self.session.agent.slug}"
+
+
+def draft(ask: Ask, decision: Decision) -> Call:
+    session, action = ask.session, decision.action
+    call = Call(
+        trace_id=ask.trace_id,
+        depth=ask.depth,
+        agent=session.agent,
+        user=session.user,
+        key=session.key,
+        session_id=session.id,
+        client_ip=session.client_ip,
+        probe=action.probe,
+        action=action,
+        action_name=action.name,
+        write=action.is_write,
+        params=ask.params,
+        fingerprint=repeats.fingerprint(ask.action, ask.params),
+        target=decision.target,
+        reason=ask.reason,
+        utterance=ask.utterance,
+        metadata=ask.metadata,
+        holds=[asdict(hold) for hold in decision.holds],
+    )
+    call.cache_key = cache.key_for(call) if decision.outcome == "allow" else ""
+    return call
+
+
+def store(call: Call, ask: Ask, decision: Decision, source: Call | None) -> Event:
+    body = _request_body(ask, decision)
+    if decision.problem:
+        call.status = Status.DENIED.value
+        call.error = body["error"] = decision.problem.as_json()
+    elif decision.audience:
+        call.status = Status.PENDING_APPROVAL.value
+        call.approval = approval = _ask_people(call, decision.audience, actor=ask.actor)
+        body |= {
+            "approval": str(approval.id),
+            "digest": approval.digest,
+            "expires": approval.expires_at.isoformat(),
+        }
+    elif source:
+        call.status, call.result, call.deadline = source.status, source.result, source.deadline
+        call.cached, call.cache_key = True, ""
+        body |= {"cached_from": str(source.id), "result": call.result}
+    elif call.action.setting("slow"):
+        call.status = Status.QUEUED.value
+    else:
+        call.status = Status.RUNNING.value
+        call.deadline = execution.deadline_for(call.action)
+    call.save(force_insert=True)
+    repeats.remember_key(ask.session, ask.idempotency_key, call)
+    return note(call, kind_of(call.status), body, actor=ask.actor)
+
+
+def _ask_people(call: Call, audience: Audience, *, actor: str) -> Approval:
+    action = call.action
+    with acting_as(Actor(actor)):
+        approval = Approval.objects.create(
+            digest=digest_of(call, action),
+            summary=f"{action.title or action.name} for {call.user.username}",
+            requester=call.user,
+            is_confirmation=audience.is_confirmation,
+            expires_at=timezone.now() + timedelta(seconds=seconds(action.setting("approval_ttl"))),
+        )
+        audience.address(approval)
+    return approval
+
+
+def _request_body(ask: Ask, decision: Decision | None) -> dict[str, Any]:
+    # Nothing says whether an undeclared parameter is sensitive, so only its name is kept.
+    declared = decision.action.parameters.get("properties", {}) if decision else {}
+    body = {
+        "action": ask.action,
+        "params": {name: value if name in declared else MASK for name, value in ask.params.items()},
+        "metadata": ask.metadata,
+        "session": str(ask.session.id),
+        "key": ask.session.key.prefix,
+        "client_ip": ask.session.client_ip,
+    }
+    return body | (
+        {"reason": ask.reason, "utterance": ask.utterance} | decision.as_body() if decision else {}
+    )
+
+
+def refuse(ask: Ask, problem: Problem, decision: Decision | None) -> Problem:
+    record_without_call(ask, Kind.CALL_REFUSED, {"error": problem.as_json()}, decision)
+    return problem
+
+
+def record_without_call(ask: Ask, kind: Kind, extra: dict[str, Any], decision: Decision | None) -> None:
+    redact = Redactor.for_params(decision.action.sensitive if decision else (), ask.params)
+    record(
+        kind,
+        redacted(_request_body(ask, decision) | extra, redact),
+        actor=ask.actor,
+        trace_id=ask.trace_id,
+        user=ask.session.user.username,
+        agent=ask.session.agent.slug,
+        probe=decision.action.probe.slug if decision else "",
+    )

@@ -1,0 +1,28 @@
+from reach_platform.gateway.models.calls import (
+    CANCELLABLE,
+    REACHED_FROM,
+    UNFINISHED,
+    Call,
+    CallQuerySet,
+    IdempotencyKey,
+    Status,
+)
+from reach_platform.gateway.models.controls import Hit, Policy, Suspension, Tally
+from reach_platform.gateway.models.health import Alert, Check, Standing
+
+__all__ = [
+    "CANCELLABLE",
+    "REACHED_FROM",
+    "UNFINISHED",
+    "Alert",
+    "Call",
+    "CallQuerySet",
+    "Check",
+    "Hit",
+    "IdempotencyKey",
+    "Policy",
+    "Standing",
+    "Status",
+    "Suspension",
+    "Tally",
+]

@@ -1,0 +1,73 @@
+"""What holds a runaway agent back."""
+
+from django.db import models
+from django.utils import timezone
+
+from audit.actors import history
+from audit.fields import JSONText
+from probes.configured import Configured
+from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.models.calls import Call
+
+
+class Policy(Configured):
+    """One file of `policies/`, or one made in the admin. Each applies on its own."""
+
+    slug = models.CharField("id", max_length=200, unique=True)
+    is_active = models.BooleanField("active", default=True)
+    timezone = models.CharField(max_length=64, default="UTC")
+    trusted_networks = JSONText(default=list, blank=True)
+    sensitive_windows = JSONText(default=list, blank=True)
+    rules = JSONText(default=list, blank=True)
+    suspend_after = models.PositiveIntegerField(null=True, blank=True)
+    suspend_for = models.CharField(max_length=32, blank=True)
+    history = history(excluded_fields=["applied"])
+
+    class Meta:
+        ordering = ["slug"]
+        verbose_name_plural = "policies"
+
+    def __str__(self) -> str:
+        return self.slug
+
+
+class Tally(models.Model):
+    """What one call adds to one rule's total. Derived from the call, and made when first needed."""
+
+    total = models.CharField(max_length=32)
+    call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="tallies")
+    group = models.CharField(max_length=32)
+    amount = models.TextField()  # exact decimal text
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["total", "call"], name="counted_once")]
+        indexes = [models.Index(fields=["total", "group"])]
+
+    def __str__(self) -> str:
+        return self.amount
+
+
+class Hit(models.Model):
+    """One use of a rate limit, until it leaves the window."""
+
+    key = models.CharField(max_length=100)
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "expires_at"])]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Suspension(models.Model):
+    agent = models.ForeignKey(Agent, on_delete=models.CASCADE, related_name="+")
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
+    created_at = models.DateTimeField("since", default=timezone.now)
+    until = models.DateTimeField()
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return f"{self.agent} for {self.user}"

@@ -1,0 +1,86 @@
+"""How probes are doing."""
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from audit.fields import JSONText
+from probes.models import Probe
+from reach_platform.gateway.models.calls import Call
+
+OPEN_FROM, PILOT_FROM = 0.8, 0.6
+
+
+def grade_of(score: float) -> str:
+    return "A" if score >= OPEN_FROM else "B" if score >= 0.7 else "C"
+
+
+class Standing(models.Model):
+    """What changes without anyone editing the probe. Written only by UPDATE, a few columns at a time."""
+
+    probe = models.OneToOneField(Probe, primary_key=True, on_delete=models.CASCADE, related_name="standing")
+
+    trial_at = models.DateTimeField(null=True, help_text="Set while the breaker is open.")
+    tripped_by_hand = models.BooleanField(default=False)
+    closed_at = models.DateTimeField(default=timezone.now)
+    last_fault_at = models.DateTimeField(null=True)
+
+    cache_epoch = models.BigIntegerField(default=0)
+
+    score = models.FloatField(null=True)
+    earned = models.CharField(max_length=8, choices=Probe.Exposure, default=Probe.Exposure.OPEN.value)
+    has_been_open = models.BooleanField(default=False)
+    check_due_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"standing of {self.probe}"
+
+    @property
+    def exposure(self) -> str:
+        return self.earned if self.probe.exposure == Probe.Exposure.AUTO else self.probe.exposure
+
+
+class Check(models.Model):
+    """One health check, and the score that followed. Those of a full scan are kept for good."""
+
+    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="checks")
+    at = models.DateTimeField(default=timezone.now)
+    full = models.BooleanField()
+    revision = models.PositiveIntegerField()
+    ok = models.BooleanField()
+    latency_ms = models.PositiveIntegerField(null=True)
+    score = models.FloatField()
+    parts = JSONText()
+    detail = JSONText(default=str)
+    advice = JSONText(default=str)
+
+    class Meta:
+        ordering = ["-at"]
+        indexes = [models.Index(fields=["probe", "at"])]
+
+    def __str__(self) -> str:
+        return f"{self.probe}: {self.score}"
+
+    @property
+    def grade(self) -> str:
+        return grade_of(self.score)
+
+
+class Alert(models.Model):
+    class Kind(models.TextChoices):
+        SCORE = "score_drop", _("Score fell")
+        BREAKER = "breaker_open", _("Breaker opened")
+        UNKNOWN = "unknown_outcome", _("Outcome unknown")
+
+    kind = models.CharField(max_length=20, choices=Kind)
+    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="alerts")
+    call = models.ForeignKey(Call, null=True, on_delete=models.CASCADE, related_name="alerts")
+    message = models.TextField()
+    created_at = models.DateTimeField("raised", default=timezone.now)
+    is_open = models.BooleanField("open", default=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,1 @@
+"""Risk, the third check: networks, time windows and rules."""

@@ -1,0 +1,130 @@
+"""What an expression can see of a call, and checking an expression against that before it is saved."""
+
+import re
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from django.utils import timezone
+
+from probes import expressions
+from probes.expressions import Undecided
+from probes.models import Action, Probe
+from probes.shapes import near_miss
+from reach_platform.accounts.models import Agent, User
+
+_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_BARE = re.compile(rf"({_STRING})|(?<![\w.])(user|agent|action)(?!\w|\s*(?:\[|\.\s*\w+\b(?!\s*\()))")
+_FIELD = re.compile(
+    rf"""{_STRING}|(has\(\s*)?(?<![\w.])(params|user|agent|action)((?:\.\w+\b(?!\s*\()|\[(?:{_STRING})\])+)"""
+)
+_SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array": []}
+
+
+@lru_cache(maxsize=1024)
+def spelt_out(expression: str) -> str:
+    """`action == "x"` means its name. As written, it would compare an object and never be true."""
+    return _BARE.sub(lambda match: match[1] or f"{match[2]}.name", expression)
+
+
+def _typed(value: Any, schema: Any) -> Any:
+    """CEL's arithmetic does not mix integers with fractions, so a number's type follows the schema."""
+    schema = schema if isinstance(schema, dict) else {}
+    if isinstance(value, dict):
+        return {name: _typed(item, schema.get("properties", {}).get(name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item, schema.get("items")) for item in value]
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        kind = schema.get("type")
+        return float(Decimal(value)) if kind == "number" else int(value) if kind == "integer" else value
+    return value
+
+
+def facts_of(
+    action: Action, params: dict[str, Any], *, user: User, agent: Agent, ip: str | None, now: datetime
+) -> dict[str, Any]:
+    groups = user.groups.filter(department__isnull=True).values_list("name", flat=True) if user.pk else []
+    department = user.department.name if user.department else ""
+    return {
+        "params": _typed(params, action.parameters),
+        "user": {
+            **dict.fromkeys(("name", "username"), user.username),
+            **{"groups": list(groups), "department": department, "email": user.email},
+        },
+        "agent": dict.fromkeys(("name", "id"), agent.slug),
+        "action": {
+            "name": action.name,
+            "probe": action.probe.slug,
+            "effect": action.effect,
+            "risk": action.risk,
+        },
+        "now": now,
+        "ip": ip or "",
+    }
+
+
+def _sample(schema: Any, depth: int = 0) -> Any:
+    schema = schema if isinstance(schema, dict) and depth < 8 else {}
+    if "properties" in schema:
+        return {name: _sample(inner, depth + 1) for name, inner in schema["properties"].items()}
+    return _SAMPLES.get(str(schema.get("type")))
+
+
+def _missing(path: list[str], known: Any) -> str | None:
+    for depth, step in enumerate(path):
+        if known is None:
+            return None  # the schema does not say what is inside
+        if not isinstance(known, dict) or step not in known:
+            return f"there is no {'.'.join(path[: depth + 1])}.{near_miss(step, known if isinstance(known, dict) else ())}"
+        known = known[step]
+    return None
+
+
+def vet(
+    expression: str, actions: list[Action], *, gives: str = "condition", with_total: bool = False
+) -> None:
+    """Raises Undecided. `gives` is `condition`, `number` or `anything`. No actions means all of them."""
+    stand_in = Action(probe=Probe(), parameters={"properties": {}})
+    samples = [
+        facts_of(action, _sample(action.parameters), user=User(), agent=Agent(), ip="", now=timezone.now())
+        | ({"total": 1.0} if with_total else {})
+        for action in actions or [stand_in]
+    ]
+    expression = spelt_out(expression)
+    expressions.compiled(expression, tuple(sorted(samples[0])))
+    uses = [
+        (bool(m[1]), (m[2], *re.findall(r"""[^.\[\]"']+""", m[3])))
+        for m in _FIELD.finditer(expression)
+        if m[2]
+    ]
+    guarded = {path for has, path in uses if has}
+    for _, path in uses:
+        faults = [_missing(list(path), sample) for sample in samples]
+        optional = path[0] == "params" and any(path[: len(known)] == known for known in guarded)
+        if not actions and path[0] == "params":
+            if not optional:
+                raise Undecided(
+                    f"not every action has {'.'.join(path)}. List the `actions`, or test it with has()"
+                )
+        elif (all if optional else any)(faults):
+            action, fault = next(pair for pair in zip(actions or [stand_in], faults, strict=True) if pair[1])
+            raise Undecided(f"in {action.name}, {fault}" if path[0] == "params" else str(fault))
+    for sample in samples:
+        _try_out(expression, sample, gives)
+
+
+def _try_out(expression: str, sample: dict[str, Any], gives: str) -> None:
+    try:
+        value = expressions.evaluate(expression, sample)
+    except Undecided as error:
+        if "No matching overloads" in str(error) and "null" not in str(error):
+            hint = (
+                " Write a whole number as 2.0 to compute with a fraction." if "double" in str(error) else ""
+            )
+            raise Undecided(f"the types do not fit: {str(error).rpartition(' : ')[2]}.{hint}") from None
+        return
+    if gives == "condition" and not isinstance(value, bool | None):
+        raise Undecided("this must be true or false, such as a comparison")
+    if gives == "number" and (isinstance(value, bool) or not isinstance(value, int | float | None)):
+        raise Undecided("this must be a number")

@@ -1,0 +1,89 @@
+"""From `policies/*.json`, or the admin's form, to Policy rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from probes.models import Action
+from probes.shapes import ShapeError, near_miss
+from reach_platform.gateway.config_state import state_of
+from reach_platform.gateway.models import Policy
+from reach_platform.gateway.policy.facts import vet
+from reach_platform.gateway.policy.judging import entry_of
+from reach_platform.gateway.policy.shapes import PolicyEntry, Rule
+from reach_platform.home import Home
+from reach_platform.manifest.document import Document
+from reach_platform.manifest.drafts import Draft, Faults, located, under
+from reach_platform.manifest.rows import RowWriter
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    document: Document
+    draft: Draft[Policy]
+
+
+def draft_policy(raw: Any) -> Draft[Policy]:
+    with under():
+        keys = PolicyEntry.model_validate(raw).model_dump(by_alias=True, exclude_unset=True)
+    return Draft(Policy(slug=keys.pop("id"), **keys), {})
+
+
+def _actions(names: list[str] | None, *path: str | int) -> list[Action]:
+    found = {
+        action.name: action for action in Action.objects.filter(name__in=names or ()).select_related("probe")
+    }
+    for place, name in enumerate(names or ()):
+        if name not in found:
+            hint = near_miss(name, Action.objects.values_list("name", flat=True))
+            raise ShapeError(f"there is no action '{name}'.{hint}", *path, "actions", place)
+    return list(found.values())
+
+
+def _vet_rule(rule: Rule) -> None:
+    actions = _actions(rule.actions)
+    with located("when"):
+        vet(rule.when, actions, with_total=rule.total is not None)
+    if rule.total:
+        with located("total", "sum"):
+            vet(rule.total.sum, actions, gives="number")
+        with located("total", "by"):
+            vet(rule.total.by, actions, gives="anything")
+
+
+def vet_policy(policy: Policy) -> None:
+    """Against the actions as they are stored. Raises Faults."""
+    entry = PolicyEntry.model_validate(entry_of(policy))
+    for place, window in enumerate(entry.sensitive_windows):
+        with under("sensitive_windows", place):
+            _actions(window.actions)
+    for place, rule in enumerate(entry.rules):
+        with under("rules", place):
+            if rule.id in [other.id for other in entry.rules[:place]]:
+                raise ShapeError("another rule has this id", "id")
+            _vet_rule(rule)
+
+
+def read_policies(home: Home) -> list[PolicyFile]:
+    files = []
+    for path in home.policy_files():
+        document = Document(path, home.variables())
+        try:
+            named = document.data | {"id": path.stem} if isinstance(document.data, dict) else document.data
+            files.append(PolicyFile(document, draft_policy(named)))
+        except Faults as error:
+            raise document.error(error.faults) from None
+    return files
+
+
+def write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
+    for file in files:
+        try:
+            vet_policy(file.draft.row)
+        except Faults as error:
+            raise file.document.error(error.faults) from None
+        policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
+        rows.save(policy, wanted, rows.merge(policy, wanted))
+    gone = Policy.objects.filter(is_active=True, applied__isnull=False)
+    for policy in gone.exclude(slug__in=[file.draft.row.slug for file in files]):
+        if state_of(policy) == policy.applied:  # one that an admin has edited is theirs to switch off
+            rows.withdraw(policy, is_active=False)
