@@ -27,6 +27,7 @@ class Request:
     caller: Caller | None = None  # None in override mode
     traceparent: str = ""
     definition: dict[str, Any] = field(default_factory=dict)
+    session_id: str = ""
     gateway: Callable[[str, dict[str, Any]], dict[str, Any]] | None = field(default=None, repr=False)
 
     def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
+from django.urls import reverse
 from django.utils import timezone
 
 from audit.actors import history
@@ -40,7 +41,11 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         return (
             self.addressed_to(user)
             .filter(status=Approval.Status.PENDING, expires_at__gt=timezone.now())
-            .exclude(reviews__reviewer=user)
+            .exclude(
+                Exists(
+                    Review.objects.filter(approval=OuterRef("pk"), digest=OuterRef("digest"), reviewer=user)
+                )
+            )
             .exclude(requester=user, is_confirmation=False)
         )
 
@@ -109,6 +114,15 @@ class Approval(models.Model):
 
     def tally(self) -> str:
         return "; ".join(f"{votes} of {need}" for need, votes in self.progress())
+
+    @property
+    def url(self) -> str:
+        return settings.REACH_PUBLIC_URL + reverse("admin:approvals_approval_change", args=[self.pk])
+
+    def reopen(self, digest: str) -> None:
+        """Votes belong to a digest, so a new one starts from none."""
+        self.status, self.digest = self.Status.PENDING.value, digest
+        self.save(update_fields=["status", "digest"])
 
     def close(self, status: "Approval.Status") -> None:
         self.status = status

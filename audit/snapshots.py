@@ -7,6 +7,7 @@ from typing import Any
 from agent_reach import exact_json
 from audit.models import Snapshot
 from audit.signing import sign
+from audit.story import shown
 
 ABSENT = object()
 
@@ -17,9 +18,9 @@ class Change:
     before: Any
     after: Any
 
-    @property
-    def sides(self) -> tuple[Any, Any]:
-        return self.before, self.after
+    @staticmethod
+    def text_of(side: Any) -> str:
+        return "" if side is ABSENT else shown(side)
 
 
 def store(*, call_id: str, source: str, stage: Snapshot.Stage, data: Any, error: Any) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def changes_of(call_id: str) -> list[Change] | None:
     pair = list(versions(call_id).values())
     if len(pair) < 2 or any(version.error for version in pair):
         return None
-    return list(differences(pair[0].data, pair[1].data))
+    return [change for change in differences(pair[0].data, pair[1].data) if change.path != "screenshot"]
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[Change]:

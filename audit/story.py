@@ -1,10 +1,10 @@
 """Events in words, for `reach trace`, `reach logs` and the admin's timeline."""
 
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
 from agent_reach import exact_json
+from agent_reach.text import visible
 from audit.models import Event, Kind
 
 _HEADLINES = {
@@ -12,7 +12,7 @@ _HEADLINES = {
     Kind.CALL_DRY_RUN: "Dry run",
     Kind.CALL_REPEATED: "Asked again; answered with this call",
     Kind.CALL_DENIED: "Denied",
-    Kind.CALL_WAITING: "Asked; waiting for approval",
+    Kind.CALL_WAITING: "Held; waiting for approval",
     Kind.CALL_REVIEWED: "Reviewed",
     Kind.CALL_QUEUED: "Queued",
     Kind.CALL_REJECTED: "Rejected",
@@ -39,6 +39,11 @@ _HEADLINES = {
     Kind.PROBE_SCORED: "Probe scored",
     Kind.ALERT_RAISED: "Alert raised",
     Kind.ALERT_DISMISSED: "Alert dismissed",
+    Kind.QUESTION_CHANGED: "Question to a person",
+    Kind.PREVIEW_TAKEN: "Preview stored",
+    Kind.NOTICE_REQUESTED: "Notification on its way",
+    Kind.NOTICE_SENT: "Notification delivered",
+    Kind.NOTICE_FAILED: "Notification failed",
     Kind.SESSION_OPENED: "Session opened",
     Kind.ACCESS_REFUSED: "Access refused",
     Kind.CONFIG_CHANGED: "Configuration changed",
@@ -56,8 +61,6 @@ _LEADING = (
     "error",
 )
 _MACHINE_ONLY = {"snapshot_digest", "digest", "session"}
-# Letters and marks that fonts draw as nothing.
-_BLANK = {0x034F, 0x115F, 0x1160, 0x3164, 0xFFA0, *range(0xE0100, 0xE01F0)}
 
 
 @dataclass(frozen=True)
@@ -65,17 +68,6 @@ class Step:
     event: Event
     headline: str
     facts: list[tuple[str, str]]
-
-
-def visible(text: str) -> str:
-    """Spell out characters that would hide, reorder or overwrite the text around them."""
-    return "".join(f"[U+{ord(char):04X}]" if _is_invisible(char) else char for char in text)
-
-
-def _is_invisible(char: str) -> bool:
-    if " " <= char <= "~" or char == "\n":
-        return False
-    return unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") or ord(char) in _BLANK
 
 
 def shown(value: Any, *, indent: int | None = None) -> str:

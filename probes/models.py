@@ -171,6 +171,7 @@ class Action(Settings):
     examples = JSONText(default=list, blank=True)
     sensitive = JSONText(default=list, blank=True, help_text="Parameter and result fields masked in logs.")
     editable = JSONText(default=list, blank=True)
+    ignore_changes = JSONText(default=list, blank=True)
     require_utterance = models.BooleanField(default=False)
     auto_when = models.TextField(blank=True)
     # An empty list of its own means nobody, which differs from inheriting the probe's.
@@ -197,9 +198,18 @@ class Action(Settings):
     @property
     def level(self) -> int:
         level = self.setting("auth_level")
-        if self.risk and level in (None, Level.IMMEDIATE):
+        if self.risks and level in (None, Level.IMMEDIATE):
             return Level.APPROVE.value
-        return int(level or (Level.APPROVE if self.is_write else Level.IMMEDIATE))
+        return int(level or (self.probe.kind.write_level if self.is_write else Level.IMMEDIATE))
+
+    @property
+    def risks(self) -> list[str]:
+        kind = self.probe.kind
+        return list(dict.fromkeys([*self.risk, *kind.risks(kind.definition(self.definition))]))
+
+    @property
+    def runs_on_worker(self) -> bool:
+        return bool(self.setting("slow") or self.probe.kind.keeps_sessions)
 
     @property
     def overrides(self) -> bool:
@@ -226,7 +236,10 @@ class Action(Settings):
 
     @property
     def dedupe_seconds(self) -> float:
-        return seconds(self.setting("dedupe_window") or ("10m" if "funds" in self.risk else "0"))
+        return seconds(
+            self.setting("dedupe_window")
+            or ("10m" if "funds" in self.risk else self.probe.kind.collapses_for or "0")
+        )
 
     @property
     def has_snapshot(self) -> bool:

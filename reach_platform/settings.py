@@ -1,5 +1,6 @@
 """Django settings, taken from the environment and the project folder's `.env`."""
 
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -57,6 +58,9 @@ ALLOWED_HOSTS = [_public_host, "127.0.0.1", "localhost", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 SESSION_COOKIE_AGE = 12 * 3600
+
+if _variables.get("REACH_CHROMIUM"):
+    os.environ["REACH_CHROMIUM"] = _variables["REACH_CHROMIUM"]  # from .env, for the sandbox to inherit
 
 DEBUG = False
 ROOT_URLCONF = "reach_platform.urls"

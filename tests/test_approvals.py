@@ -1,12 +1,14 @@
 """An approved write runs at most once, exactly as approved."""
 
+import re
 import time
 from functools import partial
 
 import pytest
 
 from harness.clients import together
-from harness.shop import REFUND, SNAPSHOT, get_order, refund_order, shop
+from harness.programs import eventually
+from harness.shop import REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
 
 
 def waiting(reach, target, *, user="sam", **settings):
@@ -163,3 +165,24 @@ def test_a_write_does_not_run_without_its_before_snapshot(reach, target):
     agent, call = waiting(reach, target, snapshot=SNAPSHOT)
     reach.person("fiona").review(call)
     assert (agent.wait(call)["status"], target.writes) == ("failed", [])
+
+
+def test_an_approval_of_data_that_has_since_changed_goes_back_for_review(reach, target):
+    order = keep_accounts(target)
+    order["seen_at"] = "earlier"
+    agent, call = waiting(reach, target, snapshot=SNAPSHOT, ignore_changes=["seen_at"])
+    fiona = reach.person("fiona")
+    assert "The current state" in fiona.read(call["approval"]["url"])
+    order["refunded"] = 450
+    fiona.review(call)
+    eventually(lambda: agent.status(call) == "pending_approval")
+    again = agent.get(f"/calls/{call['id']}")
+    assert re.search(r"did not run.*refunded.*>0<.*>450<", fiona.read(call["approval"]["url"]), re.S)
+    assert (fiona.review(call).http, target.writes, call["approval"]["id"] in fiona.read("/admin/")) == (
+        409,
+        [],
+        True,
+    )
+    order["seen_at"] = "later"
+    fiona.review(again)
+    assert (agent.wait(call)["status"], len(target.writes)) == ("succeeded", 1)

@@ -17,12 +17,27 @@ def sample(request, reach, target, tmp_path):
     if kind == "database":
         with closing(sqlite3.connect(tmp_path / "a.db")) as database:
             database.execute("CREATE TABLE a (b)")
+    if kind == "browser":
+        request.getfixturevalue("chromium")
+    target.answer("POST", 200, {"code": 0, "tenant_access_token": "t-token"})
     example = files("reach_platform") / "cli/skeleton/probes/custom_probe.py.txt"
     reach.write_code("own.py", example.read_text().replace("calendar", "it" if kind == "custom" else "x"))
     keys, action, params = {
         "http": ({"base_url": target.url, "allowed_paths": ["/a"]}, "it_get", {"path": "/a"}),
         "database": ({"target": f"sqlite:///{tmp_path}/a.db"}, "it_tables", {}),
         "filesystem": ({"root": str(tmp_path)}, "it_list", {}),
+        "message": (
+            {
+                "channel": "feishu",
+                "app_id": "a",
+                "app_secret": "secret",
+                "api_url": target.url,
+                "recipients": ["user:fiona"],
+            },
+            "it_send",
+            {"text": "hello", "to": "fiona"},
+        ),
+        "browser": ({"entry_url": target.url}, "it_read", {}),
         "custom": ({}, "next_working_day", {"day": "2026-12-25"}),
     }[kind]
     return {"id": "it", "type": kind, **OPEN_TO_SUPPORT, **keys}, action, params

@@ -10,6 +10,8 @@ KINDS = {
     "http": "probes.kinds.http.probe:HttpProbe",
     "database": "probes.kinds.database.probe:DatabaseProbe",
     "filesystem": "probes.kinds.filesystem.probe:FilesystemProbe",
+    "message": "probes.kinds.message.probe:MessageProbe",
+    "browser": "probes.kinds.browser.probe:BrowserProbe",
     "custom": "probes.kinds.custom:CustomProbe",
 }
 

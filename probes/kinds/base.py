@@ -111,6 +111,9 @@ class Kind(Probe, Generic[C, D]):
     isolated: ClassVar[bool] = False  # each call needs a process that can be killed alone
     most_in_flight: ClassVar[int] = 32
     cacheable: ClassVar[bool] = True
+    keeps_sessions: ClassVar[bool] = False  # so its calls must all go to the one worker that holds them
+    write_level: ClassVar[int] = 3  # of a write without a risk, by default
+    collapses_for: ClassVar[str] = ""  # identical writes are one for this long, whatever their keys
 
     def __init__(self, probe_id: str, config: C) -> None:
         self.id = probe_id
@@ -138,6 +141,21 @@ class Kind(Probe, Generic[C, D]):
     def limits(self, definition: D) -> list[str]:
         """Sentences that tell a model what this action will not do."""
         return []
+
+    def default_actions(self) -> list[dict[str, Any]]:
+        """Those of `describe` that a probe has when its entry lists none."""
+        return self.describe()
+
+    def risks(self, definition: D) -> list[str]:
+        """Those that an action has whether or not it declares them."""
+        return []
+
+    def target_rates(self) -> tuple[str, ...]:
+        """Rates that the target itself enforces."""
+        return ()
+
+    async def end_session(self, session_id: str) -> None:
+        return None
 
     def security(self, secrets: dict[str, str]) -> tuple[float, str]:
         """For the score: a grade from 0 to 1, and how to raise it."""

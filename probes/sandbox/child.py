@@ -62,6 +62,10 @@ class Runner:
             return Reply.failure(progress.interrupted(what), traceback.format_exc(), unfinished=True)
 
     async def _run(self, job_id: int, job: Job) -> Any:
+        if job.operation == "end_session":
+            for instance in [probe for key, probe in self._instances.items() if key[0] == job.probe]:
+                await instance.end_session(job.argument)
+            return None
         if job.operation == "revoke":
             for key in [key for key in self._instances if key[0] == job.probe]:
                 await call_either(self._instances.pop(key).revoke)

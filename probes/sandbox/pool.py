@@ -1,6 +1,7 @@
 """Which process a job runs in. Children are kept warm and replaced when they die.
 
 Network kinds share one. Files and users' code get one to themselves, which can be killed alone.
+The browser has one of its own.
 """
 
 import atexit
@@ -19,22 +20,23 @@ _MOST_IDLE = 6
 _REVOKE_SECONDS = 3.0
 
 _lock = threading.Lock()
-_shared: Process | None = None
+_shared: dict[str, Process] = {}  # by the kind that each was started for
 _idle: list[tuple[str, Process]] = []  # least recently used first
 _turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(MOST_ISOLATED))
 
 
-def warm() -> Process:
-    global _shared
+def warm(kind: str = "http") -> Process:
     with _lock:
-        if _shared is None or not _shared.alive:
-            _shared = Process(memory=SHARED_MEMORY, first_kind="http")
-        return _shared
+        if kind not in _shared or not _shared[kind].alive:
+            # Chromium would inherit a memory limit, and reserves far more than it uses.
+            _shared[kind] = Process(memory=SHARED_MEMORY if kind == "http" else 0, first_kind=kind)
+        return _shared[kind]
 
 
 def run(job: Job, nested: Nested | None = None) -> Reply:
-    if not kind_named(job.type).isolated:
-        return warm().run(job)
+    kind = kind_named(job.type)
+    if not kind.isolated:
+        return warm(job.type if kind.keeps_sessions and job.request else "http").run(job)
     with _lock:
         turn = _turns[job.probe]
     if not turn.acquire(timeout=job.timeout):
@@ -71,15 +73,20 @@ def _run_alone(job: Job, nested: Nested | None) -> Reply:
 def revoke(probe: str) -> None:
     """Have this process's children drop a probe's connections."""
     job = Job("revoke", probe, "", {}, {}, _REVOKE_SECONDS)
-    if _shared is not None and _shared.alive:
-        _shared.run(job)
+    for shared in list(_shared.values()):
+        shared.run(job)
     while process := _take_idle(probe):
         process.run(job)
         process.kill()
 
 
+def end_session(probe: str, session_id: str) -> None:
+    if process := _shared.get("browser"):
+        process.run(Job("end_session", probe, "", {}, {}, _REVOKE_SECONDS, argument=session_id))
+
+
 @atexit.register
 def stop() -> None:
     with _lock:
-        for process in filter(None, [_shared, *(process for _, process in _idle)]):
+        for process in [*_shared.values(), *(process for _, process in _idle)]:
             process.kill()

@@ -22,7 +22,18 @@ from probes.units import format_duration
 
 # The child keeps the deadline itself. This much later, it is taken to be stuck.
 GRACE = 3.0
-_INHERITED = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_INHERITED = (
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "HOME",
+    "REACH_CHROMIUM",
+    "PLAYWRIGHT_BROWSERS_PATH",
+)
 _PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 # Appended, not put in PYTHONPATH: an installed root must not come before the standard library.
 _START = (

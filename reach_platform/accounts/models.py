@@ -1,17 +1,22 @@
+import re
 import uuid
 from typing import Any
 
 from django.contrib.auth.models import AbstractUser, Group
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 from simple_history import register
 
 from audit.actors import Attributed, history
+from audit.fields import JSONText
 from probes.configured import Configured, GroupGrant, UserGrant
 from probes.models import Probe
 
 # A department is a group under this prefix, so `group:sales` never admits the sales department.
 DEPARTMENT_PREFIX = "department:"
+CHANNELS = ("feishu", "dingtalk", "slack")
 
 register(Group, app=__package__, bases=[Attributed])
 
@@ -37,10 +42,28 @@ class Department(models.Model):
         super().save(*args, **kwargs)
 
 
+def validate_addresses(addresses: Any) -> None:
+    # One plain id each: DingTalk would read a comma as a list of recipients.
+    pairs = addresses.items() if isinstance(addresses, dict) else [("", "")]
+    if not all(
+        name in CHANNELS and isinstance(text, str) and re.fullmatch(r"[\w@.+-]+", text)
+        for name, text in pairs
+    ):
+        raise ValidationError(_("Give one plain id for each of: %s.") % ", ".join(CHANNELS))
+
+
 class User(AbstractUser):
     # Everyone may sign in to the admin; what they see there depends on their role.
     is_staff = models.BooleanField(default=True, editable=False)
     is_auditor = models.BooleanField("auditor", default=False, help_text="Reads everything, changes nothing.")
+    display_name = models.CharField(_("name"), max_length=150, blank=True)
+    addresses = JSONText(
+        _("addresses"),
+        default=dict,
+        blank=True,
+        validators=[validate_addresses],
+        help_text=_('Their id on each message channel, such as {"feishu": "ou_1", "slack": "U1"}.'),
+    )
     is_placeholder = models.BooleanField(
         default=False, editable=False, help_text="Named in a grant, but not added yet."
     )
@@ -52,7 +75,12 @@ class User(AbstractUser):
     class Meta:
         ordering = ["username"]
 
+    @property
+    def label(self) -> str:
+        return self.display_name or self.get_full_name() or self.username
+
     def save(self, *args: Any, **kwargs: Any) -> None:
+        self.addresses = self.addresses or {}
         signing_in = set(kwargs.get("update_fields") or ()) == {"last_login"}
         if signing_in:
             self.skip_history_when_saving = True

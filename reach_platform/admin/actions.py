@@ -15,7 +15,7 @@ from reach_platform.admin.roles import require_admin
 from reach_platform.admin.shape_fields import NESTING
 from reach_platform.admin.sites import site
 from reach_platform.gateway.config_state import save_state
-from reach_platform.manifest.drafts import Draft, draft_action, validate_snapshot
+from reach_platform.manifest.drafts import Draft, draft_action, validate_notifier, validate_snapshot
 from reach_platform.manifest.exporting import action_entry
 from reach_platform.manifest.schema import ActionEntry, SettingsEntry, action_shape
 
@@ -65,6 +65,7 @@ class ActionAdmin(EntryAdmin):
         if not form.instance.pk and Action.objects.filter(name=draft.row.name).exists():
             raise ShapeError(_("Another action has this name."), "name")
         validate_snapshot(draft.row, {draft.row.name: draft.row})
+        validate_notifier(draft.row, {})
         return draft
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:

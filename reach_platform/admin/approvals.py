@@ -10,6 +10,7 @@ from approvals import voting
 from approvals.models import Approval, Review
 from audit.story import shown
 from reach_platform.accounts.models import User
+from reach_platform.admin.effects import preview_for
 from reach_platform.admin.roles import RecordAdmin, person, report
 from reach_platform.admin.sites import site
 from reach_platform.gateway.models import Call
@@ -47,8 +48,8 @@ class ApprovalAdmin(RecordAdmin):
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, approval = person(request), self.row_or_404(request, object_id)
-        expire_overdue(Call.objects.filter(approval=approval))
-        call = Call.objects.select_related("action__probe", "agent", "user").get(approval=approval)
+        expire_overdue(Call.objects.behind(approval.pk))
+        call = Call.objects.select_related("action__probe", "agent", "user").behind(approval.pk).get()
         approval.refresh_from_db()
         objection = voting.objection_to(approval, reviewer=user, digest=approval.digest)
         # Those who decide must see what will really be sent. To anyone else this page is a log.
@@ -63,6 +64,9 @@ class ApprovalAdmin(RecordAdmin):
             target=shown(reveal(call.target)),
             reason=shown(reveal(call.reason)),
             utterance=shown(reveal(call.utterance)),
+            preview=preview_for(user, call),
+            is_question=call.question_id == approval.pk,
+            message=shown(reveal(call.params).get("text", "")),
             objection=objection,
             progress=approval.progress(),
             holds=[shown(hold["why"]) for hold in call.holds],

@@ -5,51 +5,16 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
-from approvals.models import Approval
-from audit import snapshots, story
-from audit.models import Event, Snapshot
+from audit import story
+from audit.models import Event
 from audit.reading import in_order
 from reach_platform.accounts.models import User
 from reach_platform.admin.approvals import labelled
+from reach_platform.admin.effects import snapshot_for
 from reach_platform.admin.roles import RecordAdmin, actor, person, report, require_admin
 from reach_platform.admin.sites import site
-from reach_platform.gateway import catalogue, recovery, reviews
+from reach_platform.gateway import recovery, reviews
 from reach_platform.gateway.models import CANCELLABLE, Call, Status
-
-_MOST_CHANGES = 200
-
-
-def _may_see_snapshot(user: User, call: Call, source: str) -> bool:
-    """A snapshot is read on the gateway's authority, so it may hold more than its requester may read."""
-    if user.sees_everything:
-        return True
-    if user != call.user:
-        return Approval.objects.concerning(user).filter(call=call).exists()
-    listing = catalogue.find(call.agent, user, source)
-    return bool(listing and listing.granted)
-
-
-def _side(value: Any) -> str:
-    return "" if value is snapshots.ABSENT else story.shown(value, indent=2)
-
-
-def _snapshot(user: User, call: Call) -> dict[str, Any] | None:
-    versions = snapshots.versions(str(call.id))
-    before, after = versions.get(Snapshot.Stage.BEFORE), versions.get(Snapshot.Stage.AFTER)
-    if before is None or not _may_see_snapshot(user, call, before.source):
-        return None
-    compared = snapshots.changes_of(str(call.id))
-    changes = compared or []
-    return {
-        "changes": [(story.shown(c.path), _side(c.before), _side(c.after)) for c in changes[:_MOST_CHANGES]],
-        "more": max(len(changes) - _MOST_CHANGES, 0),
-        "compared": compared is not None,
-        "sides": [
-            (label, _side(version.error["message"] if version.error else version.data))
-            for label, version in ((_("Before"), before), (_("After"), after))
-            if version
-        ],
-    }
 
 
 @admin.register(Call, site=site)
@@ -74,7 +39,7 @@ class CallAdmin(RecordAdmin):
             params=labelled(call, call.redactor(call.params)),
             error=call.error and story.shown(call.redactor(call.error["message"])),
             steps=[story.tell(event, private=user.sees_everything) for event in events],
-            snapshot=_snapshot(user, call),
+            snapshot=snapshot_for(user, call),
             may_cancel=call.status in CANCELLABLE and (user == call.user or user.is_superuser),
             may_resolve=call.status == Status.UNKNOWN and user.is_superuser,
         )

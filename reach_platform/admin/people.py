@@ -25,18 +25,27 @@ _ROLE: Any = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is
 class UserAdmin(ConfigAdmin, DjangoUserAdmin):
     form, add_form, change_password_form = UserChangeForm, UserCreationForm, AdminPasswordChangeForm
     actions = None
-    list_display = ["username", "email", "department", "is_superuser", "is_auditor", "is_active"]
+    list_display = [
+        "username",
+        "display_name",
+        "email",
+        "department",
+        "is_superuser",
+        "is_auditor",
+        "is_active",
+    ]
     list_filter = ["is_active", "department", "is_superuser", "is_auditor"]
     list_select_related = ["department"]
+    search_fields = ["username", "display_name", "email"]
     filter_horizontal = ()
     autocomplete_fields = ["groups"]
-    fieldsets = [(None, {"fields": ["username", "password", "first_name", "last_name", "email"]}), _ROLE]
+    fieldsets = [(None, {"fields": ["username", "password", "display_name", "email", "addresses"]}), _ROLE]
     add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         if self.has_change_permission(request):
             return super().get_fieldsets(request, obj)
-        return [(None, {"fields": ["username", "first_name", "last_name", "email"]}), _ROLE]
+        return [(None, {"fields": ["username", "display_name", "email", "addresses"]}), _ROLE]
 
     def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return super().formfield_for_manytomany(db_field, request, queryset=_plain_groups(), **kwargs)

@@ -16,7 +16,7 @@ from reach_platform.gateway import breaker
 from reach_platform.gateway.config_state import save_state
 from reach_platform.gateway.revoking import restore_probe, revoke_probe
 from reach_platform.gateway.scoring import rate_probe
-from reach_platform.manifest.drafts import Draft, Faults, draft_action, draft_probe
+from reach_platform.manifest.drafts import Draft, Faults, draft_action, draft_probe, validate_notifier
 from reach_platform.manifest.exporting import probe_entry
 from reach_platform.manifest.schema import ProbeEntry, SettingsEntry, probe_shape
 
@@ -82,6 +82,7 @@ class ProbeAdmin(EntryAdmin):
         draft = draft_probe(entry | kept | {"type": kind})
         if not form.instance.pk and Probe.objects.filter(slug=draft.row.slug).exists():
             raise ShapeError(_("Another probe has this id."), "id")
+        validate_notifier(draft.row, {})
         return draft
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -105,7 +106,7 @@ class ProbeAdmin(EntryAdmin):
 
     def _add_default_actions(self, request: HttpRequest, probe: Probe) -> None:
         try:
-            drafts = [draft_action(entry, probe) for entry in probe.kind.describe()]
+            drafts = [draft_action(entry, probe) for entry in probe.kind.default_actions()]
         except (ShapeError, Faults):
             return
         for draft in drafts:

@@ -1,6 +1,6 @@
 """Who sees and changes what. Administrators change, auditors read, and others see their own rows."""
 
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
@@ -12,8 +12,10 @@ from django.template.response import TemplateResponse
 from django.urls import path, reverse
 from django.views.decorators.http import require_POST
 from unfold.admin import ModelAdmin
+from unfold.widgets import UnfoldAdminTextareaWidget
 
 from audit.actors import Actor
+from audit.fields import JSONText
 from audit.story import shown
 from reach_platform.accounts.models import User
 from reach_platform.gateway.configuration import Changes, changing
@@ -49,6 +51,7 @@ class RecordAdmin(ModelAdmin):
 
     open_to_everyone = False
     actions = None
+    formfield_overrides: ClassVar[Any] = {JSONText: {"widget": UnfoldAdminTextareaWidget({"rows": 2})}}
     show_full_result_count = False
     list_per_page = 50
     change_form_outer_before_template = "admin/reach/toolbar.html"

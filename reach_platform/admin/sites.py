@@ -18,7 +18,9 @@ class Site(UnfoldAdminSite):
 
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         user = person(request)
-        inbox = Approval.objects.awaiting(user).select_related("call__agent", "call__action", "requester")
+        inbox = Approval.objects.awaiting(user).select_related(
+            "call__agent", "call__action__probe", "requester"
+        )
         context = {
             "inbox": inbox.order_by("expires_at")[:_SHOWN],
             "alerts": Alert.objects.filter(is_open=True)[:_SHOWN] if user.sees_everything else [],

@@ -24,6 +24,9 @@ def add(
     name: str,
     group: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
     department: str | None = None,
+    display_name: Annotated[str, typer.Option("--name", help="What people call them.")] = "",
+    email: str = "",
+    address: Annotated[list[str] | None, typer.Option(metavar="CHANNEL=ID", help="May be repeated.")] = None,
     head: Annotated[bool, typer.Option("--head", help="Make them head of that department.")] = False,
     admin: Annotated[bool, typer.Option("--admin", help="May configure everything.")] = False,
     auditor: Annotated[bool, typer.Option("--auditor", help="May read everything.")] = False,
@@ -39,6 +42,11 @@ def add(
 
     password = sys.stdin.readline().rstrip("\r\n") if password_stdin else secrets.token_urlsafe(12)
     role: dict[str, Any] = {"department": department, "head": head, "admin": admin, "auditor": auditor}
+    role |= {
+        "display_name": display_name,
+        "email": email,
+        "addresses": dict(a.partition("=")[::2] for a in address or ()),
+    }
     try:
         add_user(name, password=password, actor=operator(), groups=group or [], **role)
     except ValidationError as error:

@@ -9,16 +9,18 @@ from celery.exceptions import SecurityWarning
 from audit.chain import sign_head
 from probes.sandbox import pool
 from reach_platform.celery import app
+from reach_platform.gateway.special import browsing
 
 
 def run_worker(*, with_scheduler: bool = False) -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # about root, which is usual in a container
     pool.warm()
+    browsing.start_hosting()
     if with_scheduler:
         threading.Thread(target=run_scheduler, daemon=True).start()
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
     try:
-        app.worker_main(["--quiet", "worker", *quiet])
+        app.worker_main(["--quiet", "worker", f"--queues=reach,{browsing.HOST}", *quiet])
     finally:
         sign_head()
 

@@ -63,8 +63,8 @@ def trace(request_id: Annotated[str, typer.Option(help="A call id, trace id or u
             print(f"    {name}: {_cut(text, _LONGEST_FACT)}".replace("\n", "\n        "))
         if event.kind == Kind.SNAPSHOT_TAKEN and event.data.get("stage") == "after":
             for change in snapshots.changes_of(event.call_id) or ():
-                before, after = ("-" if side is snapshots.ABSENT else side for side in change.sides)
-                line = f"{story.shown(change.path)}: {story.shown(before)} → {story.shown(after)}"
+                before, after = (change.text_of(side) or "-" for side in (change.before, change.after))
+                line = f"{story.shown(change.path)}: {before} → {after}"
                 print(f"    changed {_cut(line, _LONGEST_FACT)}".replace("\n", "\n        "))
 
 

@@ -13,6 +13,7 @@ probes:
     allowed_paths: [/orders]
     allow: [group:support]
     approvers: [group:finance]
+    notify_via: chat
     actions:
       - name: get_order
         title: Look up an order
@@ -47,6 +48,7 @@ probes:
     masked_columns: [customers.phone]
     allow: [group:support]
     approvers: [group:finance]
+    notify_via: chat
     actions:
       - tables
       - select
@@ -70,6 +72,25 @@ probes:
     allow_extensions: [.csv, .txt]
     allow: [group:support]
     approvers: [group:finance]
+    notify_via: chat
   - id: calendar
     type: custom
     allow: [group:support]
+  - id: chat
+    type: message
+    channel: feishu
+    api_url: ${OUTBOX_URL}
+    app_id: demo
+    app_secret: ${SHOP_TOKEN}
+    recipients: [group:support, group:finance]
+    allow: [group:support]
+    actions: [send, send_approval, revoke_approval]
+  - id: warehouse
+    type: browser
+    entry_url: ${CONSOLE_URL}
+    login: {username: robot, password: "${SHOP_TOKEN}"}
+    operations: [read, click]
+    max_steps: 20
+    allow: [group:support]
+    approvers: [group:finance]
+    notify_via: chat

@@ -12,6 +12,7 @@ from django.conf import settings
 from audit.actors import Actor
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, Session, User
+from reach_platform.demo.office import console, outbox
 from reach_platform.demo.records import make_records
 from reach_platform.demo.serving import serving
 from reach_platform.demo.shop import shop
@@ -35,19 +36,29 @@ _PEOPLE: dict[str, tuple[str, dict[str, Any]]] = {
 def staged(folder: Path) -> Iterator[str]:
     """Yields what to tell the person trying it."""
     home, token = Home(folder), secrets.token_urlsafe(24)
-    with serving(shop(token)) as shop_url:
-        home.dotenv.write_text(f"SHOP_URL={shop_url}\nSHOP_TOKEN={token}\n")
+    with (
+        serving(shop(token)) as shop_url,
+        serving(console(token)) as console_url,
+        serving(outbox()) as outbox_url,
+    ):
+        variables = {
+            "SHOP_URL": shop_url,
+            "SHOP_TOKEN": token,
+            "CONSOLE_URL": console_url,
+            "OUTBOX_URL": outbox_url,
+        }
+        home.dotenv.write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
         shutil.copy(Path(__file__).with_name("reach.yaml"), home.manifest)
         make_records(folder)
         home.policies.mkdir()
         shutil.copy(Path(__file__).with_name("refunds.json"), home.policies)
         passwords = {name: secrets.token_hex(6) for name in _PEOPLE}
         for name, (_, role) in _PEOPLE.items():
-            add_user(name, password=passwords[name], actor=ACTOR, **role)
+            add_user(name, password=passwords[name], actor=ACTOR, addresses={"feishu": name}, **role)
         apply_file(home, home.manifest, actor=ACTOR)
         key = issue_key(Key(agent=Agent.objects.get(), user=User.objects.get(username="sam")), actor=ACTOR)
         _ask_for_refund(key)
-        yield _greeting(home, passwords, key)
+        yield _greeting(home, passwords, key, outbox_url)
 
 
 def _ask_for_refund(key: str) -> None:
@@ -64,7 +75,7 @@ def _ask_for_refund(key: str) -> None:
     )
 
 
-def _greeting(home: Home, passwords: dict[str, str], key: str) -> str:
+def _greeting(home: Home, passwords: dict[str, str], key: str, outbox_url: str) -> str:
     url = settings.REACH_PUBLIC_URL
     sign_ins = "\n".join(f"  {name:<8}{passwords[name]}  {role}" for name, (role, _) in _PEOPLE.items())
     call = '{"action": "get_order", "params": {"order_id": "1001"}}'
@@ -77,6 +88,7 @@ Admin: {url}/admin/
 Call as the agent, before and after approving:
   curl -s {url}/api/v1/calls -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{call}'
 
+Messages that were sent: {outbox_url}
 API docs: {url}/api/docs
 For commands such as `reach logs`: export REACH_HOME={home.root}
 Ctrl-C stops the demo and removes its data."""

@@ -1,6 +1,6 @@
 """Whether there is room for a permitted call now: rate limits, calls in flight, and the breaker."""
 
-from probes.models import Action
+from probes.models import Action, Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway import breaker, limits, locks
 from reach_platform.gateway.limits import Limit
@@ -18,10 +18,18 @@ def user_limit(action: Action, user: User) -> Limit:
     return Limit(f"user:{user.pk}:{action.pk}", action.setting("user_rate_limit"), f"{user} on {action}")
 
 
-def target_limit(action: Action) -> Limit:
+def vendor_limits(probe: Probe) -> list[Limit]:
+    return [
+        Limit(f"vendor:{probe.pk}:{rate}", rate, f"the target of {probe}")
+        for rate in probe.kind.target_rates()
+    ]
+
+
+def target_limits(action: Action) -> list[Limit]:
     """An action with a limit of its own is counted apart from its probe's other actions."""
     owner = action if action.rate_limit else action.probe
-    return Limit(f"{owner._meta.model_name}:{owner.pk}", action.setting("rate_limit"), str(owner))
+    own = Limit(f"{owner._meta.model_name}:{owner.pk}", action.setting("rate_limit"), str(owner))
+    return [own, *vendor_limits(action.probe)]
 
 
 def crowding(action: Action, *, on_worker: bool = False) -> Problem | None:

@@ -17,6 +17,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.gateway import (
     cache,
     execution,
+    notices,
     repeats,
 )
 from reach_platform.gateway.audience import Audience
@@ -87,13 +88,15 @@ def store(call: Call, ask: Ask, decision: Decision, source: Call | None) -> Even
         call.status, call.result, call.deadline = source.status, source.result, source.deadline
         call.cached, call.cache_key = True, ""
         body |= {"cached_from": str(source.id), "result": call.result}
-    elif call.action.setting("slow"):
+    elif call.action.runs_on_worker:
         call.status = Status.QUEUED.value
     else:
         call.status = Status.RUNNING.value
         call.deadline = execution.deadline_for(call.action)
     call.save(force_insert=True)
     repeats.remember_key(ask.session, ask.idempotency_key, call)
+    if call.status == Status.PENDING_APPROVAL:
+        notices.tell_approvers(call)
     return note(call, kind_of(call.status), body, actor=ask.actor)
 
 

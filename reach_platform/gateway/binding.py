@@ -16,7 +16,7 @@ from reach_platform.gateway.problems import Code, Problem
 def _terms(call: Call, action: Action) -> str:
     # The contents as well as the revisions, so that a change made by SQL counts too.
     probe = action.probe
-    terms: list[Any] = [str(call.id), call.agent_id, call.user_id, call.params, action.pk]
+    terms: list[Any] = [str(call.id), call.agent_id, call.user_id, call.params, action.pk, call.round]
     terms += [action.revision, action.definition, probe.revision, probe.type, probe.config]
     return exact_json.canonical(terms)
 
@@ -57,10 +57,10 @@ def recheck(call: Call) -> Decision:
         )
         changed = Problem(
             Code.STALE_APPROVAL,
-            f"The configuration of {call.probe.slug} or {call.action_name} has changed since this was asked, "
+            f"The configuration or the target of {call.action_name} has changed since this was asked, "
             "so the request is void. Ask again if it is still wanted.",
         )
-        binds = still_binds(call, listing.action) and not outranked
+        binds = still_binds(call, listing.action) and decision.target == call.target and not outranked
         decision.conclude("approval", "same call, same revision" if binds else changed)
         if binds:
             readdress(call, listing.action, decision.holds)

@@ -77,7 +77,7 @@ def as_tool(action: Action) -> dict[str, Any]:
         "description": " ".join(filter(None, sentences)),
         "parameters": {"properties": {}} | action.parameters | {"additionalProperties": False},
         "effect": action.effect,
-        "risk": action.risk,
+        "risk": action.risks,
         "auth_level": action.level,
         "cost": (action.cost or {}) | ({"measured": action.measured} if action.measured else {}),
     }

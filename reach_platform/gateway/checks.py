@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
+from uuid import UUID
 
 from django.db import DatabaseError
 from django.utils import timezone
@@ -23,6 +24,7 @@ from reach_platform.gateway.catalogue import Listing
 from reach_platform.gateway.policy import judging, totals
 from reach_platform.gateway.policy.judging import Case
 from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.special import handling
 from reach_platform.gateway.tracing import DEEPEST
 
 logger = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ class Decision:
     depth: int = 1
     ip: str | None = None
     asked_at: datetime | None = None  # set when an earlier call is checked again
+    session_id: UUID | None = None
 
     verdicts: list[dict[str, Any]] = field(default_factory=list)
     problem: Problem | None = None
@@ -129,7 +132,7 @@ def _parameters(decision: Decision) -> str | Problem:
 
 def _boundary(decision: Decision) -> str | Problem:
     probe = decision.action.probe
-    decision.target = decision.action.address(decision.params)
+    decision.target = handling(probe).target(decision)
     identity_for(probe, None if decision.action.overrides else decision.user)
     if decision.depth > DEEPEST:
         return Problem(
@@ -141,6 +144,8 @@ def _boundary(decision: Decision) -> str | Problem:
 def _risk(decision: Decision) -> str | Problem:
     policies, case = judging.policies_at(decision.listing.revision), decision.case
     if decision.asked_at is None:
+        if spent := handling(decision.action.probe).allowance(decision):
+            return spent
         locks.hold(*judging.totals_for(policies, decision.action))
     found = judging.judge(policies, case, partial(totals.earlier_sum, before=decision.asked_at, now=case.now))
     if isinstance(found, Problem):

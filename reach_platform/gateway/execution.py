@@ -15,10 +15,10 @@ from audit.models import Event, Kind, Snapshot
 from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
-from reach_platform.gateway import breaker, cache, snapshots
+from reach_platform.gateway import breaker, cache, previews, snapshots
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.sending import send
+from reach_platform.gateway.special import handling
 from reach_platform.gateway.transitions import move, note
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,11 @@ def deadline_for(action: Action) -> datetime:
 
 def run(call: Call, *, recorded: Event) -> Call:
     action = call.action
-    before = snapshots.take(call, Snapshot.Stage.BEFORE) if action.has_snapshot else None
+    before = snapshots.Reading.of(call).read(Snapshot.Stage.BEFORE) if action.has_snapshot else None
+    if before and not before.error and previews.sent_back_as_stale(call, before.result):
+        return call
+    if before:
+        snapshots.keep(call, Snapshot.Stage.BEFORE, before)
     if before and (error := before.error):
         # Another action's own words stay out: the caller may have no grant for it.
         answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}
@@ -56,7 +60,7 @@ def run(call: Call, *, recorded: Event) -> Call:
         breaker.count(call)
         return call
 
-    outcome = send(call, action, call.params, recorded=recorded)
+    outcome = handling(action.probe).perform(call, recorded=recorded)
     status, fields = _settled(call, outcome)
     try:
         if call.write:

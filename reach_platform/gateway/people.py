@@ -1,6 +1,7 @@
 """Adding and disabling people."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
@@ -23,6 +24,7 @@ def add_user(
     head: bool = False,
     admin: bool = False,
     auditor: bool = False,
+    **details: Any,
 ) -> User:
     """Raises ValidationError."""
     validate_password(password)
@@ -31,7 +33,7 @@ def add_user(
         department = department and _name("department", department)
     except ValueError as error:
         raise ValidationError(str(error)) from None
-    user = User(username=username)
+    user = User(username=username, **details)
     user.set_password(password)  # slow, so before the transaction
     with changing(actor) as changes:
         if named := User.objects.filter(username=username, is_placeholder=True).first():

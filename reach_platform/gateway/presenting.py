@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from approvals.models import Approval
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 
 _UNDER_WAY = "This is still running. Tell the user so, and fetch the result later by this call's id."
@@ -14,28 +15,40 @@ _TO_RELAY: dict[str, str] = {
 
 
 def call_as_json(call: Call) -> dict[str, Any]:
-    approval, finished = call.approval, call.status not in UNFINISHED
+    approval, finished = call.approval or call.question, call.status not in UNFINISHED
+    result = (call.result or {}) | {"approval": _answer_to(call.question)} if call.question else call.result
     return {
         "id": str(call.id),
         "trace_id": call.trace_id,
         "action": call.action_name,
         "params": call.params,
         "status": call.status,
-        "result": call.result if finished else None,
+        "result": result if finished else None,
         "error": call.error if finished else None,
         "cached": call.cached,
         "message": _TO_RELAY.get(call.status),
-        "approval": approval
-        and {
-            "id": str(approval.id),
-            "digest": approval.digest,
-            "url": call.approval_url,
-            "status": approval.status,
-            "expires_at": timestamp(approval.expires_at),
-        },
+        "approval": approval and _approval_as_json(approval),
         "metadata": call.metadata,
         "created_at": timestamp(call.created_at),
         "updated_at": timestamp(call.updated_at),
+    }
+
+
+def _approval_as_json(approval: Approval) -> dict[str, Any]:
+    return {
+        "id": str(approval.id),
+        "digest": approval.digest,
+        "url": approval.url,
+        "status": approval.status,
+        "expires_at": timestamp(approval.expires_at),
+    }
+
+
+def _answer_to(question: Approval) -> dict[str, Any]:
+    review = question.reviews.first()
+    return _approval_as_json(question) | {
+        "by": review and review.reviewer.username,
+        "comment": review and review.comment,
     }
 
 

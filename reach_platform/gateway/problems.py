@@ -29,6 +29,7 @@ class Code(StrEnum):
     AUDIT_UNAVAILABLE = "audit_unavailable"
     UPSTREAM_ERROR = "upstream_error"
     RESULT_TOO_LARGE = "result_too_large"
+    BROWSER_SESSION_LOST = "browser_session_lost"
     TIMEOUT = "timeout"
     OUTCOME_UNKNOWN = "outcome_unknown"
 

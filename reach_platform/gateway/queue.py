@@ -1,6 +1,5 @@
 """Handing an approved or slow call to a worker, and the worker's claim on it."""
 
-import logging
 from datetime import timedelta
 from functools import partial
 from uuid import UUID
@@ -10,31 +9,18 @@ from django.utils import timezone
 
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
-from reach_platform.celery import app
 from reach_platform.gateway import admission, breaker, execution, limits
 from reach_platform.gateway.binding import recheck
 from reach_platform.gateway.checks import Decision
+from reach_platform.gateway.dispatch import enqueue
 from reach_platform.gateway.health import check_probe
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.special import browsing
 from reach_platform.gateway.transitions import move, note
-
-logger = logging.getLogger(__name__)
 
 WORKER = Actor("worker")
 _LONGEST_PAUSE = 3  # so that a breaker that is reset, or a limit that is raised, is noticed soon
-
-
-def send_task(name: str, argument: object, *, after: float = 0) -> None:
-    """A lost message loses nothing: the sweep finds the work in the database."""
-    try:
-        app.send_task(name, args=[argument], countdown=after or None, ignore_result=True)
-    except Exception as error:
-        logger.warning("%s(%s) waits until the broker is back (%s).", name, argument, type(error).__name__)
-
-
-def enqueue(call_id: UUID, *, after: float = 0) -> None:
-    send_task("reach.run_call", str(call_id), after=after)
 
 
 def run_queued(call_id: UUID) -> None:
@@ -42,6 +28,11 @@ def run_queued(call_id: UUID) -> None:
     with transaction.atomic(), acting_as(WORKER):
         call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
         if call is None or (call.deadline and call.deadline > timezone.now()):
+            return
+        here = not call.probe.kind.keeps_sessions or browsing.is_hosted_here(call, "reach.run_call")
+        if isinstance(here, Problem):
+            move(call, Status.FAILED, actor=WORKER.label, error=here.as_json())
+        if here is not True:
             return
         claimed = _claim(call)
     if claimed:
@@ -73,7 +64,7 @@ def _claim(call: Call) -> Event | None:
     # What runs is the configuration that was just checked, not a later reading of it.
     call.action, call.probe = decision.action, decision.action.probe
     admission.take_turn(call.action)
-    counted = [admission.target_limit(call.action)]
+    counted = admission.target_limits(call.action)
     stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None
     if problem := stopped or admission.obstacle(call.action, counted, sending=True, on_worker=True):
         _defer(call, problem)

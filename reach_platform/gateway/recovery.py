@@ -8,11 +8,11 @@ from django.utils import timezone
 
 from audit.actors import Actor
 from reach_platform.celery import SWEEP_SECONDS
-from reach_platform.gateway import cache, limits, measuring, scoring
+from reach_platform.gateway import cache, delivery, limits, measuring, scoring
+from reach_platform.gateway.dispatch import enqueue, send_task
 from reach_platform.gateway.execution import lost_track
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.queue import enqueue, send_task
 from reach_platform.gateway.reviews import expire_overdue
 from reach_platform.gateway.transitions import move
 
@@ -35,6 +35,7 @@ def sweep() -> None:
         enqueue(call_id)
     for probe_id in scoring.claim_due():
         send_task("reach.check_probe", probe_id)
+    delivery.send_due()
     measuring.measure_recent()
     limits.forget_expired()
 

@@ -53,11 +53,16 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
         | Q(status__in=under_way, approval__isnull=False)
         | Q(status=Status.UNKNOWN)
     )
-    if not action.is_write:  # a slow read that is still under way
+    if action.setting("slow") and not action.is_write:  # a slow read that is still under way
         same |= Q(status=Status.QUEUED) | Q(status=Status.RUNNING, on_worker=True)
     if action.is_write and action.dedupe_seconds and not keyed:
         since = now - timedelta(seconds=action.dedupe_seconds)
         same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since)
     earlier = Call.objects.of_session(session).filter(same, fingerprint=fingerprint)
+    earlier = earlier.filter(session_id=session.id) if action.probe.kind.keeps_sessions else earlier
+    if action.definition.get("operation") == "send_approval":  # an open question is not put twice
+        earlier |= Call.objects.of_session(session).filter(
+            fingerprint=fingerprint, question__status="pending"
+        )
     # A request that a configuration change has voided must not swallow its replacement.
     return next((c for c in earlier if c.status != Status.PENDING_APPROVAL or still_binds(c, action)), None)

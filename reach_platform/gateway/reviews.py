@@ -11,10 +11,11 @@ from approvals.models import Approval, Review
 from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.accounts.models import User
+from reach_platform.gateway import questions
 from reach_platform.gateway.binding import readdress, recheck
+from reach_platform.gateway.dispatch import enqueue
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
 from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.queue import enqueue
 from reach_platform.gateway.transitions import move, note
 
 LONGEST_COMMENT = 4000
@@ -23,10 +24,14 @@ LONGEST_COMMENT = 4000
 def review(
     *, approval_id: UUID, reviewer: User, decision: Review.Decision, digest: str, comment: str = ""
 ) -> Call | Problem:
-    expire_overdue(Call.objects.filter(approval=approval_id))
+    expire_overdue(Call.objects.behind(approval_id))
     actor = Actor.person(reviewer)
     with transaction.atomic(), acting_as(actor):
-        call = Call.objects.locked().filter(approval=approval_id).first()
+        call = Call.objects.locked().behind(approval_id).first()
+        if call and call.question_id == approval_id:
+            return questions.answer(
+                call, reviewer=reviewer, decision=decision, digest=digest, comment=comment
+            )
         if call is None or (approval := call.approval) is None:
             return Problem(Code.NOT_FOUND, "There is no such approval.")
         _readdress(call)
@@ -86,6 +91,7 @@ def cancel(
 
 
 def expire_overdue(calls: CallQuerySet) -> None:
+    questions.expire_overdue(calls)
     overdue = calls.filter(status=Status.PENDING_APPROVAL, approval__expires_at__lte=timezone.now())
     for call_id in list(overdue.values_list("pk", flat=True)):
         with transaction.atomic(), acting_as(Actor("gateway")):

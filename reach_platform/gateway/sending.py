@@ -20,6 +20,7 @@ def send(
     recorded: Event,
     operation: Operation = "invoke",
     argument: Any = None,
+    timeout: float | None = None,
 ) -> outbound.Outcome:
     user = call.user
     caller = Caller(user.username, user.department.name if user.department else None)
@@ -28,11 +29,12 @@ def send(
         action=action.name,
         params=params,
         write=action.is_write and operation == "invoke",
-        timeout=action.timeout_seconds,
+        timeout=timeout or action.timeout_seconds,
         max_result_size=action.result_limit,
         caller=None if action.overrides else caller,
         traceparent=tracing.traceparent(call.trace_id, call.depth),
         definition=action.definition,
+        session_id=str(call.session_id),
     )
 
     def nested(name: str, params: dict[str, Any]) -> dict[str, Any]:

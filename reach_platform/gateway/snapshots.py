@@ -20,6 +20,7 @@ from reach_platform.gateway.sending import send
 from reach_platform.gateway.transitions import note, redacted
 
 ACTOR = "gateway"
+_PREVIEW_SECONDS = 10  # the agent is waiting for its 202
 BUILT_IN = "(built in)"  # no action has this name, so no grant reveals such a snapshot
 
 
@@ -33,8 +34,8 @@ class Reading:
     params: dict[str, Any]
 
     @classmethod
-    def of(cls, call: Call) -> "Reading":
-        if not (wanted := call.action.snapshot):
+    def of(cls, call: Call, *, built_in: bool = False) -> "Reading":
+        if built_in or not (wanted := call.action.snapshot):
             return cls(call, BUILT_IN, call.action, call.params)
         given = {
             theirs: call.params[ours] for theirs, ours in wanted["params"].items() if ours in call.params
@@ -58,8 +59,15 @@ class Reading:
         body = redacted({"stage": stage, "target": target, **asked}, self.redactor)
         requested = note(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
         operation = built_in if self.source == BUILT_IN else "invoke"
+        hurried = min(self.reader.timeout_seconds, _PREVIEW_SECONDS) if stage == "preview" else None
         return send(
-            self.call, self.reader, self.params, recorded=requested, operation=operation, argument=earlier
+            self.call,
+            self.reader,
+            self.params,
+            recorded=requested,
+            operation=operation,
+            argument=earlier,
+            timeout=hurried,
         )
 
 
@@ -72,14 +80,16 @@ def reader_of(action: Action) -> Action | None:
     return readers.select_related("probe").filter(name=action.snapshot["action"]).first()
 
 
-def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> Outcome:
-    """Store one side of the pair. `earlier` is what the first side read."""
+def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> None:
+    """`earlier` is what the first side read."""
+    keep(call, stage, Reading.of(call).read(stage, earlier=earlier))
+
+
+def keep(call: Call, stage: Snapshot.Stage, outcome: Outcome) -> None:
     reading = Reading.of(call)
-    outcome = reading.read(stage, earlier=earlier)
     kept = redacted({"result": outcome.result, "error": outcome.error}, reading.redactor)
     with transaction.atomic(), acting_as(Actor(ACTOR)):
         body = snapshots.store(
             call_id=str(call.id), source=reading.source, stage=stage, data=kept["result"], error=kept["error"]
         )
         note(call, Kind.SNAPSHOT_TAKEN, body, actor=ACTOR)
-    return outcome

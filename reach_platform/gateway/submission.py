@@ -12,17 +12,19 @@ from reach_platform.gateway import (
     catalogue,
     execution,
     limits,
-    queue,
+    previews,
     repeats,
     suspension,
     waiting,
 )
 from reach_platform.gateway.asks import Ask, draft, record_without_call, refuse, store
 from reach_platform.gateway.checks import ENTITLEMENT, RISK, Decision, decide, identity_problem
+from reach_platform.gateway.dispatch import enqueue
 from reach_platform.gateway.limits import Limit
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.policy import judging
 from reach_platform.gateway.problems import UNKNOWN_ACTION, Code, Problem
+from reach_platform.gateway.special import handling
 from reach_platform.gateway.transitions import note
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
@@ -73,8 +75,10 @@ def _submit_new(ask: Ask) -> Call | Problem:
         event = store(call, ask, decision, source)
 
     if call.status == Status.QUEUED:
-        queue.enqueue(call.id)
-        return waiting.fetch(ask.session, call.id, wait=waiting.LONGEST_WAIT) or call
+        enqueue(call.id)
+        return waiting.fetch(ask.session, call.id, wait=waiting.LONGEST_WAIT, for_answer=False) or call
+    if call.status == Status.PENDING_APPROVAL:
+        previews.prepare(call)
     if call.status != Status.RUNNING:
         return call
     return cache.follow(call, source) if source else execution.run(call, recorded=event)
@@ -88,6 +92,7 @@ def _entitle(ask: Ask) -> Decision | None:
     decision = Decision(
         session.key, session.user, listing, ask.params, ask.utterance, ask.depth, session.client_ip
     )
+    decision.session_id = session.id
     if listing.suspended_until:
         decision.conclude("limits", suspension.refusal(listing.suspended_until))
     return decide(decision, ENTITLEMENT)
@@ -96,15 +101,15 @@ def _entitle(ask: Ask) -> Decision | None:
 def _limits(decision: Decision, *, sending: bool) -> list[Limit]:
     """A call that a worker will send meets its target's limit then, and waits for it."""
     action = decision.action
-    now = sending and not action.setting("slow")
-    return [admission.user_limit(action, decision.user), *([admission.target_limit(action)] if now else [])]
+    now = admission.target_limits(action) if sending and not action.runs_on_worker else []
+    return [admission.user_limit(action, decision.user), *handling(action.probe).limits(decision), *now]
 
 
 def _admit(decision: Decision, *, from_cache: bool) -> Problem | None:
     action, sending = decision.action, not (from_cache or decision.audience)
     counted = _limits(decision, sending=sending)
     problem = admission.obstacle(action, counted, sending=sending)
-    trial = sending and not problem and breaker.is_open(action.probe) and not action.setting("slow")
+    trial = sending and not problem and breaker.is_open(action.probe) and not action.runs_on_worker
     if trial and not breaker.claim_trial(action.probe):
         problem = breaker.refusal(action.probe)
     if not problem:
@@ -142,6 +147,7 @@ def _repeat(ask: Ask, decision: Decision) -> Call | Problem | None:
     if ask.idempotency_key and (answer := _repeat_of_key(ask)):
         return answer
     fingerprint, keyed = repeats.fingerprint(ask.action, ask.params), bool(ask.idempotency_key)
+    keyed = keyed and not decision.action.probe.kind.collapses_for
     if collapses and (earlier := repeats.by_content(ask.session, decision.action, fingerprint, keyed=keyed)):
         repeats.remember_key(ask.session, ask.idempotency_key, earlier)
         return _repeated(ask, earlier, "same action and parameters")

@@ -8,8 +8,9 @@ from django.utils import timezone
 from audit.chain import record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
+from reach_platform.gateway import notices
 from reach_platform.gateway.alerts import raise_alert
-from reach_platform.gateway.models import REACHED_FROM, Alert, Call, Status
+from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
 
 
 def note(call: Call, kind: Kind, body: dict[str, Any], *, actor: str) -> Event:
@@ -51,5 +52,7 @@ def move(
         if status == Status.UNKNOWN:
             said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."
             raise_alert(Alert.Kind.UNKNOWN, call.probe, said, call=call)
+        if call.approval_id and status not in UNFINISHED:
+            notices.tell_requester(call)
         outcome = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields}
         return note(call, kind_of(status), outcome | (body or {}), actor=actor)

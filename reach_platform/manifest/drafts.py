@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from probes.expressions import Undecided
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Level, Mode, Probe
 from probes.parameters import validate_schema
 from probes.shapes import ShapeError, faults_of, near_miss
+from reach_platform.accounts.grants import Principals
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config_state import State, columns_of
 from reach_platform.gateway.models import Policy
@@ -79,6 +80,11 @@ def draft_probe(raw: dict[str, Any]) -> Draft[Probe]:
         )
         probe = Probe(slug=entry.id, config=config.public(), **_columns(entry, ProbeEntry, "id", "actions"))
         probe.secrets = config.secrets()
+        if "recipients" in probe.config:
+            with under("recipients"):
+                probe.config["recipients"] = TypeAdapter(Principals).validate_python(
+                    probe.config["recipients"]
+                )
         _require_override_reason(probe.permission_mode, probe.override_reason)
     return Draft(probe, {"allow": entry.allow or [], "approvers": entry.approvers or []})
 
@@ -107,7 +113,7 @@ def _require_override_reason(mode: str, reason: str | None) -> None:
 
 
 def _validate_settings(action: Action) -> None:
-    if action.risk and action.auth_level == Level.IMMEDIATE:
+    if action.risks and action.auth_level == Level.IMMEDIATE:
         raise ShapeError("an action with a `risk` cannot be set below 2", "auth_level")
     if action.snapshot and not action.is_write:
         raise ShapeError("only a write has a snapshot", "snapshot")
@@ -146,3 +152,18 @@ def validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
                 )
         for required in set(reader.parameters.get("required", [])) - set(mapping):
             raise ShapeError(f"{name} needs its parameter '{required}'", "params")
+
+
+def validate_notifier(row: Probe | Action, drafted: dict[str, Probe]) -> None:
+    if row.notify_via:
+        stored = (
+            Probe.objects.filter(type="message")
+            .exclude(state=Probe.State.RETIRED)
+            .values_list("slug", flat=True)
+        )
+        known = [*stored, *(slug for slug, probe in drafted.items() if probe.type == "message")]
+        if row.notify_via not in known:
+            raise ShapeError(
+                f"there is no message probe '{row.notify_via}'.{near_miss(row.notify_via, known)}",
+                "notify_via",
+            )

@@ -20,6 +20,7 @@ from reach_platform.manifest.drafts import (
     draft_agent,
     draft_probe,
     under,
+    validate_notifier,
     validate_snapshot,
 )
 from reach_platform.manifest.schema import ManifestEntry
@@ -74,10 +75,15 @@ class _Reader:
             with self._collecting("probes", index):
                 self._read_probe(manifest, raw, ("probes", index))
         self._stop_on_faults()
+        probes = {slug: draft.row for slug, draft in manifest.probes.items()}
         drafted = {name: draft.row for name, draft in manifest.actions.items()}
         for name, action in drafted.items():
             with self._collecting(*manifest.places[Action, name]):
                 validate_snapshot(action, drafted)
+                validate_notifier(action, probes)
+        for slug, probe in probes.items():
+            with self._collecting(*manifest.places[Probe, slug]):
+                validate_notifier(probe, probes)
         self._stop_on_faults()
         return manifest
 
@@ -103,7 +109,7 @@ class _Reader:
         self._take_secret_from_environment(probe)
         manifest.probes[probe.slug], manifest.places[Probe, probe.slug] = draft, place
         declared = raw.get("actions")
-        for index, raw_action in enumerate(declared or probe.kind.describe()):
+        for index, raw_action in enumerate(declared or probe.kind.default_actions()):
             action_place = (*place, "actions", index) if declared else place
             with self._collecting(*action_place):
                 action = draft_action(_with_default(raw_action, probe), probe)

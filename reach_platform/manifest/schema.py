@@ -77,6 +77,7 @@ class ActionEntry(SettingsEntry):
     examples: Names = []
     sensitive: Names = []
     editable: Names = []
+    ignore_changes: Names = []
     require_utterance: bool = False
     auto_when: str | None = None
 

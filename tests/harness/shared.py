@@ -12,13 +12,14 @@ from harness.installation import Installation
 from reach_platform.cli import app
 from reach_platform.home import UserError
 
+ADDRESSES = ["--address", "feishu=ou_fiona", "--address", "dingtalk=d-fiona", "--address", "slack=UFIONA"]
 CAST = {
-    "sam": ["--group", "support"],
+    "sam": ["--group", "support", "--email", "sam@example.com"],
     "sue": ["--group", "support"],
-    "fiona": ["--group", "finance"],
+    "fiona": ["--group", "finance", "--name", "Fiona Field", "--email", "fiona@example.com", *ADDRESSES],
     "frank": ["--group", "finance"],
     "otto": [],
-    "admin": ["--admin"],
+    "admin": ["--admin", "--email", "admin@example.com"],
     "audrey": ["--auditor"],
 }
 

@@ -9,6 +9,7 @@ from reach_platform.gateway.models.calls import (
 )
 from reach_platform.gateway.models.controls import Hit, Policy, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
+from reach_platform.gateway.models.reaching import Notice, Page, Preview
 
 __all__ = [
     "CANCELLABLE",
@@ -20,7 +21,10 @@ __all__ = [
     "Check",
     "Hit",
     "IdempotencyKey",
+    "Notice",
+    "Page",
     "Policy",
+    "Preview",
     "Standing",
     "Status",
     "Suspension",

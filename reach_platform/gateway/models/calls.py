@@ -1,9 +1,7 @@
 import uuid
 
-from django.conf import settings
 from django.db import models
 from django.db.models import Q
-from django.urls import reverse
 from django.utils import timezone
 
 from approvals.models import Approval
@@ -28,8 +26,9 @@ class Status(models.TextChoices):
 
 UNFINISHED = (Status.PENDING_APPROVAL, Status.QUEUED, Status.RUNNING)
 CANCELLABLE = (Status.PENDING_APPROVAL, Status.QUEUED)
-# For each state, those it can be reached from. Nothing leads back to `queued` or `running`.
+# For each state, those it can be reached from.
 REACHED_FROM = {
+    Status.PENDING_APPROVAL: (Status.RUNNING,),  # only before anything is sent, when its preview is stale
     Status.DENIED: (Status.PENDING_APPROVAL, Status.QUEUED),
     Status.REJECTED: (Status.PENDING_APPROVAL,),
     Status.EXPIRED: (Status.PENDING_APPROVAL,),
@@ -37,7 +36,7 @@ REACHED_FROM = {
     Status.QUEUED: (Status.PENDING_APPROVAL,),
     Status.RUNNING: (Status.QUEUED,),
     Status.SUCCEEDED: (Status.RUNNING, Status.UNKNOWN),
-    Status.FAILED: (Status.RUNNING, Status.UNKNOWN),
+    Status.FAILED: (Status.QUEUED, Status.RUNNING, Status.UNKNOWN),
     Status.UNKNOWN: (Status.RUNNING,),
 }
 
@@ -49,7 +48,11 @@ class CallQuerySet(models.QuerySet["Call"]):
     def visible_to(self, user: User) -> "CallQuerySet":
         if user.sees_everything:
             return self
-        return self.filter(Q(user=user) | Q(approval__in=Approval.objects.concerning(user)))
+        concerning = Approval.objects.concerning(user)
+        return self.filter(Q(user=user) | Q(approval__in=concerning) | Q(question__in=concerning))
+
+    def behind(self, approval_id: uuid.UUID) -> "CallQuerySet":
+        return self.filter(Q(approval=approval_id) | Q(question=approval_id))
 
     def locked(self) -> "CallQuerySet":
         """A call's row lock also guards its approval. Related rows are read later, so they are fresh."""
@@ -80,6 +83,8 @@ class Call(models.Model):
 
     status = models.CharField(max_length=16, choices=Status)
     approval = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="call")
+    round = models.PositiveSmallIntegerField(default=1, help_text="Rises each time it goes back for review.")
+    question = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="asking_call")
     holds = JSONText(default=list, help_text="Why it waits for people.")
     result = JSONText(null=True)
     error = JSONText(null=True)
@@ -116,10 +121,6 @@ class Call(models.Model):
     @property
     def redactor(self) -> Redactor:
         return Redactor.for_params(self.action.sensitive, self.params)
-
-    @property
-    def approval_url(self) -> str:
-        return settings.REACH_PUBLIC_URL + reverse("admin:approvals_approval_change", args=[self.approval_id])
 
 
 class IdempotencyKey(models.Model):

@@ -57,7 +57,7 @@ def facts_of(
             "name": action.name,
             "probe": action.probe.slug,
             "effect": action.effect,
-            "risk": action.risk,
+            "risk": action.risks if action.probe.type else [],
         },
         "now": now,
         "ip": ip or "",

@@ -1,0 +1,118 @@
+"""The manifest keys of a message probe."""
+
+import base64
+import binascii
+from typing import Annotated, Literal, Self
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import Field, SecretStr, model_validator
+
+from probes.kinds.base import KindConfig
+from probes.kinds.http.config import BaseUrl
+from probes.shapes import Names, Shape, ShapeError
+from probes.units import Rate
+
+# By adapter: the secrets that it needs, then its other keys.
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "feishu_bot": (("webhook_url",), ("secret",)),
+    "feishu_app": (("app_secret",), ("app_id", "api_url", "address")),
+    "dingtalk_bot": (("webhook_url",), ("secret",)),
+    "dingtalk_app": (("app_secret",), ("app_id", "agent_id", "api_url")),
+    "wecom_bot": (("webhook_url",), ()),
+    "slack_bot": (("webhook_url",), ()),
+    "slack_app": (("token",), ("app_id", "api_url", "address")),
+    "webhook_bot": (("webhook_url", "secret"), ()),
+    "email_app": (
+        (),
+        ("password", "username", "smtp_host", "smtp_port", "smtp_security", "sender", "address"),
+    ),
+}
+_REQUIRED = {"dingtalk_app": ("agent_id",), "email_app": ("smtp_host", "sender")}
+_SECRETS = ("webhook_url", "secret", "app_secret", "token", "password")
+_COMMON = {"channel", "recipients", "recipient_rate_limit", "sender_rate_limit"}
+
+
+class MessageConfig(KindConfig):
+    target_keys = ("channel", "api_url", "app_id", "smtp_host", "smtp_port", "smtp_security")
+
+    channel: Literal["feishu", "dingtalk", "wecom", "slack", "email", "webhook"]
+    recipients: Names = []
+    recipient_rate_limit: Rate = "5/m"
+    sender_rate_limit: Rate = "5/m"
+    address: str | None = None
+    webhook_url: SecretStr | None = None
+    secret: SecretStr | None = None
+    app_id: str | None = None
+    app_secret: SecretStr | None = None
+    agent_id: int | None = None
+    token: SecretStr | None = None
+    api_url: BaseUrl | None = None
+    smtp_host: str | None = None
+    smtp_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    smtp_security: Literal["starttls", "tls", "none"] | None = None
+    sender: str | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_channel(self) -> Self:
+        if self.token and not self.app_id:
+            self.app_id = (
+                "slack"  # the token is stored apart, so something public must say that this is an app
+            )
+        if self.adapter not in _KEYS:
+            raise ShapeError(f"{self.channel} has only a `webhook_url`", "app_id")
+        needed, others = _KEYS[self.adapter]
+        for name in (self.model_fields_set & MessageConfig.model_fields.keys()) - {
+            *needed,
+            *others,
+            *_COMMON,
+        }:
+            hint = " without `app_id`" if name in _KEYS.get(f"{self.channel}_app", ((), ()))[0] else ""
+            raise ShapeError(f"does not apply to this {self.channel} probe{hint}", name)
+        for name in _REQUIRED.get(self.adapter, ()):
+            if getattr(self, name) is None:
+                raise ShapeError("this key is required", name)
+        if self.webhook_url and not self.reveal("webhook_url").startswith(("http://", "https://")):
+            raise ShapeError("expected a URL that starts with http:// or https://", "webhook_url")
+        if self.channel == "webhook" and self.secret:
+            self.signing_key()
+        return self
+
+    @property
+    def adapter(self) -> str:
+        return f"{self.channel}_{'app' if self.app_id or self.channel == 'email' else 'bot'}"
+
+    @property
+    def broadcasts(self) -> bool:
+        """To a group, a webhook or a fixed address, as opposed to one person of the directory."""
+        return self.adapter.endswith("_bot") or bool(self.address)
+
+    def reveal(self, name: str) -> str:
+        return self.secrets().get(name, "")
+
+    def signing_key(self) -> bytes:
+        try:
+            return base64.b64decode(self.reveal("secret").removeprefix("whsec_"), validate=True)
+        except (binascii.Error, ValueError):
+            raise ShapeError("expected whsec_ followed by Base64", "secret") from None
+
+    def secret_names(self) -> list[str]:
+        needed, others = _KEYS[self.adapter]
+        return [name for name in (*needed, *others) if name in _SECRETS]
+
+    def missing(self, secrets: dict[str, str]) -> list[str]:
+        needed = [*_KEYS[self.adapter][0], *(["password"] if self.username else [])]
+        return [name for name in needed if name not in secrets]
+
+    def token_secrets(self) -> list[str]:
+        return [name for name in self.secret_names() if name == "app_secret"]
+
+    def derived_secrets(self) -> list[str]:
+        url = urlsplit(self.reveal("webhook_url"))
+        parts = [url.path.rpartition("/")[2], *(value for _, value in parse_qsl(url.query))]
+        return [part for part in parts if len(part) >= 8]
+
+
+class MessageAction(Shape):
+    operation: Literal["send", "send_approval", "revoke_approval"]

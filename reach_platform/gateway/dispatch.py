@@ -1,0 +1,19 @@
+"""Sending work to the workers. A lost message loses nothing: the sweep finds the work in the database."""
+
+import logging
+from uuid import UUID
+
+from reach_platform.celery import app
+
+logger = logging.getLogger(__name__)
+
+
+def send_task(name: str, argument: object, *, after: float = 0, queue: str | None = None) -> None:
+    try:
+        app.send_task(name, args=[argument], countdown=after or None, queue=queue, ignore_result=True)
+    except Exception as error:
+        logger.warning("%s(%s) waits until the broker is back (%s).", name, argument, type(error).__name__)
+
+
+def enqueue(call_id: UUID, *, after: float = 0) -> None:
+    send_task("reach.run_call", str(call_id), after=after)

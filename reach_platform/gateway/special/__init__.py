@@ -1,0 +1,45 @@
+"""What the pipeline does differently for probe types that need the gateway's own data."""
+
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from audit.models import Event
+from probes.models import Probe
+from probes.outbound import Outcome
+from reach_platform.gateway.limits import Limit
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.problems import Problem
+from reach_platform.gateway.sending import send
+
+if TYPE_CHECKING:
+    from reach_platform.gateway.checks import Decision
+
+_SPECIAL = {"message": f"{__name__}.messaging:Messaging", "browser": f"{__name__}.browsing:Browsing"}
+
+
+class Handling:
+    def target(self, decision: "Decision") -> str:
+        """Where the call goes. Raises ProbeError where that is out of bounds."""
+        return decision.action.address(decision.params)
+
+    def limits(self, decision: "Decision") -> list[Limit]:
+        """Further limits, which apply when the call is submitted."""
+        return []
+
+    def allowance(self, decision: "Decision") -> Problem | None:
+        """In the transaction that stores the call."""
+        return None
+
+    def perform(self, call: Call, *, recorded: Event) -> Outcome:
+        return send(call, call.action, call.params, recorded=recorded)
+
+
+@cache
+def _for_type(name: str) -> Handling:
+    handling: Handling = resolve_name(_SPECIAL[name])() if name in _SPECIAL else Handling()
+    return handling
+
+
+def handling(probe: Probe) -> Handling:
+    return _for_type(probe.type)
