@@ -28,6 +28,7 @@ class Request:
     traceparent: str = ""
     definition: dict[str, Any] = field(default_factory=dict)
     session_id: str = ""
+    depth: int = 1
     gateway: Callable[[str, dict[str, Any]], dict[str, Any]] | None = field(default=None, repr=False)
 
     def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:

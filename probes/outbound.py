@@ -68,6 +68,11 @@ def run(
         reply = _attempts(identity, replace(job, argument=argument), recorded, nested, hidden)
     except ProbeError as error:
         reply = Reply.failure(error)
+    rejected = reply.token_rejected or bool(
+        reply.error and reply.error["details"].get("credential") == "rejected"
+    )
+    if rejected and user is not None and probe.kind.config.personal_keys():
+        reply = replace(reply, callers_fault=True)  # one person's credential says nothing of the target
     scrub = Redactor(values=hidden)
     failure = reply.error and {
         "code": reply.error["code"],
@@ -91,7 +96,10 @@ def _attempts(
                 _follow_up, recorded, Kind.TOKEN_REQUESTED, {"personal": bool(identity.holder)}
             )
             token = tokens.access_token(identity, rejected=rejected, timeout=job.timeout, announce=announce)
-            job = replace(job, token=token, timeout=max(until - time.monotonic(), 0.01))
+            # A write keeps its whole timeout: cut short, it would end as `unknown`.
+            job = replace(
+                job, token=token, timeout=job.timeout if job.write else max(until - time.monotonic(), 0.01)
+            )
             hidden.append(token)
         connections.release_connection()
         reply = pool.run(job, nested)

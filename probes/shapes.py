@@ -1,10 +1,11 @@
 """The base of every piece of typed configuration: unknown keys are refused, with the near miss."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 KeyPath = tuple[str | int, ...]
 
@@ -67,3 +68,15 @@ def faults_of(error: ValidationError) -> list[ShapeError]:
             message = f"must be {context['expected']}.{near_miss(item['input'], choices)}"
         faults.append(ShapeError(message, *path))
     return faults
+
+
+def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:
+    for name in values:
+        if re.search(r"secret$|passw(or)?d$|api.?key$|^((access|auth|api|app).?)?token$", name, re.I):
+            raise ShapeError(
+                "looks like a secret, but these values are logged. Use the probe's own keys for it.", name
+            )
+    return values
+
+
+PublicValues = Annotated[dict[str, Any], AfterValidator(_without_secrets)]

@@ -52,13 +52,23 @@ def test_a_review_of_another_version_is_refused(reach, target):
 
 @pytest.mark.parametrize(
     ("change", "why"),
-    [("user", "revoked"), ("grant", "not allowed"), ("base_url", "has changed"), ("sql", "has changed")],
+    [
+        ("user", "revoked"),
+        ("grant", "not allowed"),
+        ("base_url", "has changed"),
+        ("sql", "has changed"),
+        ("department", "has changed"),
+    ],
 )
 def test_a_change_while_it_waits_stops_it(reach, target, change, why):
     user = reach.newcomer("--group", "support")
     _, call = waiting(reach, target, user=user)
     if change == "user":
         reach.run("user", "disable", user)
+    elif change == "department":
+        reach.newcomer("--department", "West")
+        [(west,)] = reach.sql("SELECT id FROM accounts_department WHERE name = 'West'")
+        reach.person("admin").save(reach.page_of("user", user), department=west)
     elif change == "sql":
         reach.sql(
             f"UPDATE gateway_call SET params = replace(params, '100', '9') "
@@ -186,3 +196,10 @@ def test_an_approval_of_data_that_has_since_changed_goes_back_for_review(reach, 
     order["seen_at"] = "later"
     fiona.review(again)
     assert (agent.wait(call)["status"], len(target.writes)) == ("succeeded", 1)
+
+
+def test_what_does_not_exist_yet_can_be_created(reach, target):
+    target.answer("GET", 404)
+    agent, call = waiting(reach, target, snapshot=SNAPSHOT)
+    reach.person("fiona").review(call)
+    assert (agent.wait(call)["status"], reach.snapshots(call)) == ("succeeded", [None, None])

@@ -139,3 +139,9 @@ def test_a_probe_that_points_back_at_the_gateway_stops_at_depth_3(reach, target)
     agent.call("loop")
     assert agent.get("/calls")["calls"][0]["error"]["details"] == {"reason": "too_deep"}
     assert max(depth for (depth,) in reach.sql("SELECT depth FROM gateway_call")) == 4
+
+
+def test_calls_that_wait_for_their_nested_calls_do_not_starve_them(reach):
+    code = "time.sleep(1); result = request.call('look', {'code': 'result = 7'})['result']"
+    calls = together(*[partial(wild(reach, timeout="60s").call, "look", {"code": code})] * 6)
+    assert [call["result"] for call in calls] == [7] * 6

@@ -351,3 +351,10 @@ def test_the_gateway_s_own_database_and_missing_files_are_refused(reach, tmp_pat
     assert agent.call("db_tables").refusal == (403, "out_of_bounds")
     reach.apply(Database("sqlite", f"sqlite:///{tmp_path}/typo.db").probe())
     assert (reach.attempt("test", "db").returncode, list(tmp_path.iterdir())) == (1, [])
+
+
+def test_bounds_that_match_nothing_are_reported(reach, db):
+    reach.apply(
+        db.probe(denied_tables=["Salaries", "wages"], masked_columns=["phone", "orders.phone", "order.phone"])
+    )
+    assert "protect nothing: wages, order.phone." in reach.run("test", "db")

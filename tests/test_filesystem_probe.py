@@ -65,6 +65,9 @@ def test_odd_tables_lose_nothing_or_say_why(agent, root):
     ]
     assert rows("price;item\n1,50;tea\n2,25;rice\n")[0] == {"price": "1,50", "item": "tea"}
     assert rows("note\nplain\nthis; that\nplain\n")[1] == {"note": "this; that"}
+    assert rows("Report,2024\nid,name,sum\n1,a,2\n2,b,3\n")[0] == {"id": "1", "name": "a", "sum": "2"}
+    assert [row["id"] for row in rows("id,name,,,\n1,a,x,y,z\n2,b,x,y,z\n")] == ["1", "2"]
+    assert rows("a,b\nc,d\ne,f\n", header_row=2) == [{"c": "e", "d": "f"}]
     assert rows("") == rows("a,b\n") == []
     ambiguous = "item;price, EUR\ntea;1,50\n"
     assert "commas or semicolons" in read(agent, root, "a.csv", ambiguous)["error"]["message"]

@@ -186,3 +186,30 @@ def test_reads_are_retried_within_bounds_and_writes_are_not(reach, target):
         call = agent.call(action, REFUND if route == "POST" else ORDER)
         assert (call["status"], len(target.received)) == ("failed", requests)
     assert call["id"] in target.received[0].headers["Idempotency-Key"]
+
+
+def test_a_slow_token_does_not_eat_a_write_s_time(reach, provider, target):
+    target.routes["POST /token"] = lambda request: time.sleep(1) or provider.issue(request)
+    reach.apply(provider.probe(timeout="1s"))
+    assert reach.agent().call("refund_order", REFUND)["status"] == "succeeded"
+
+
+def test_one_person_s_wrong_credential_does_not_open_the_breaker(reach, target):
+    target.answer("GET", 401)
+    reach.apply(shop(target, personal_credentials=True))
+    reach.person("sam").save("/admin/probes/credential/", **{"auth.token": "wrong-token"})
+    agent = reach.agent()
+    assert {agent.call("get_order", ORDER).http for _ in range(7)} == {502}
+
+
+def test_a_secret_for_the_body_goes_under_auth_and_not_fixed(reach, target):
+    fixed = reach.write(shop(target, direct_write(fixed={"app_secret": "in-the-body"})), name="a.yaml")
+    assert "looks like a secret" in reach.attempt("apply", fixed).stderr
+    reach.apply(
+        shop(target, direct_write(), auth={"type": "api_key", "field": "app_secret", "key": "in-the-body"})
+    )
+    reach.agent().result("refund_order", REFUND)
+    assert (target.writes[0].json["app_secret"], "in-the-body" in str(reach.events())) == (
+        "in-the-body",
+        False,
+    )

@@ -80,6 +80,38 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(reach, tmp_path):
     assert "Save it as UTF-8" in attempt(reach, tmp_path, MANIFEST.encode("gbk")).stderr
 
 
+def test_a_probe_of_each_type_applies_without_its_secrets_or_its_target(reach):
+    oauth = {"type": "oauth2", "token_endpoint": "https://127.0.0.1:9/token"}
+    said = reach.apply(
+        {
+            "id": "db",
+            "type": "database",
+            "target": "postgresql://u:p@127.0.0.1:9/x",
+            "allowed_schemas": ["a", "b"],
+        },
+        {
+            "id": "api",
+            "type": "http",
+            "base_url": "https://127.0.0.1:9/x",
+            "auth": oauth,
+            "allowed_paths": ["/a"],
+        },
+        {"id": "dir", "type": "filesystem", "root": "/no/such/folder", "max_file_size": "10MB"},
+        {
+            "id": "chat",
+            "type": "message",
+            "channel": "feishu",
+            "actions": ["send_approval", "revoke_approval"],
+        },
+        {"id": "web", "type": "browser", "entry_url": "https://localhost/a", "allowed_hosts": ["localhost"]},
+    )
+    assert (said.count("+ probe"), said.count("lacks a credential"), "chat_send_approval" in said) == (
+        5,
+        2,
+        True,
+    )
+
+
 def test_apply_shows_the_difference_and_a_dry_run_keeps_none_of_it(reach, tmp_path):
     assert "Nobody can approve refund" in attempt(reach, tmp_path, MANIFEST).stdout
     changed = MANIFEST.replace("5s", "7s")

@@ -211,3 +211,9 @@ def test_policy_test_runs_examples_across_midnight_and_daylight_saving(reach, ta
     failed = reach.attempt("policy", "test", str(path))
     assert (failed.returncode, "expected deny, got allow" in failed.stdout) == (1, True)
     assert (target.received, reach.sql("SELECT 1 FROM accounts_user WHERE username = 'made-up'")) == ([], [])
+
+
+def test_renaming_an_action_cannot_shed_its_rules(reach, target):
+    governed(reach, target, LARGE)
+    renamed = reach.write(shop(target, direct_write(name="refund")), name="applied.yaml")
+    assert "there is no action 'refund_order'" in reach.attempt("apply", renamed).stderr

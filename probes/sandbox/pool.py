@@ -6,7 +6,9 @@ The browser has one of its own.
 
 import atexit
 import threading
+import time
 from collections import defaultdict
+from dataclasses import replace
 
 from agent_reach import ProbeError
 from probes.kinds import kind_named
@@ -38,12 +40,16 @@ def run(job: Job, nested: Nested | None = None) -> Reply:
     if not kind.isolated:
         return warm(job.type if kind.keeps_sessions and job.request else "http").run(job)
     with _lock:
-        turn = _turns[job.probe]
-    if not turn.acquire(timeout=job.timeout):
-        busy = ProbeError("The probe is busy with other calls. Nothing was sent; try again.", code="timeout")
-        return Reply.failure(busy)
+        # By depth too, or calls that wait for their own nested calls could hold every place.
+        turn = _turns[f"{job.probe} {job.request and job.request['depth']}"]
+    started = time.monotonic()
+    if not turn.acquire(timeout=job.timeout / 2):
+        busy = "The probe is busy with other calls. Nothing was sent; try again."
+        return Reply.failure(ProbeError(busy, code="timeout", callers_fault=True))
     try:
-        return _run_alone(job, nested)
+        return _run_alone(
+            replace(job, timeout=round(job.timeout - (time.monotonic() - started), 1) or job.timeout), nested
+        )
     finally:
         turn.release()
 

@@ -18,6 +18,10 @@ def _terms(call: Call, action: Action) -> str:
     probe = action.probe
     terms: list[Any] = [str(call.id), call.agent_id, call.user_id, call.params, action.pk, call.round]
     terms += [action.revision, action.definition, probe.revision, probe.type, probe.config]
+    terms += [
+        call.user.username,
+        call.user.department and call.user.department.name,
+    ]  # the target is told both
     return exact_json.canonical(terms)
 
 
@@ -57,7 +61,7 @@ def recheck(call: Call) -> Decision:
         )
         changed = Problem(
             Code.STALE_APPROVAL,
-            f"The configuration or the target of {call.action_name} has changed since this was asked, "
+            f"The configuration, the target or the requester of {call.action_name} has changed since this was asked, "
             "so the request is void. Ask again if it is still wanted.",
         )
         binds = still_binds(call, listing.action) and decision.target == call.target and not outranked

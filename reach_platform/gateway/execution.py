@@ -15,6 +15,7 @@ from audit.models import Event, Kind, Snapshot
 from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
+from probes.tokens import FETCH_SECONDS
 from reach_platform.gateway import breaker, cache, previews, snapshots
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
@@ -31,7 +32,12 @@ def deadline_for(action: Action) -> datetime:
     """When the sweep may take a call that is still `running` to be abandoned."""
     reader = snapshots.reader_of(action)
     steps = [action, reader, reader] if reader else [action]
-    return timezone.now() + timedelta(seconds=sum(step.timeout_seconds + GRACE for step in steps) + 1)
+    signing_in = sum(
+        step.timeout_seconds + FETCH_SECONDS for step in steps if step.probe.kind.config.token_secrets()
+    )
+    return timezone.now() + timedelta(
+        seconds=sum(step.timeout_seconds + GRACE for step in steps) + signing_in + 1
+    )
 
 
 def run(call: Call, *, recorded: Event) -> Call:
@@ -44,7 +50,7 @@ def run(call: Call, *, recorded: Event) -> Call:
     if before and (error := before.error):
         # Another action's own words stay out: the caller may have no grant for it.
         answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}
-        message = "The write was not sent, because the data it would change could not be read first."
+        message = "The write was not sent, because the data it would change could not be read first. Ask again later."
         problem = Problem(
             Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
         )
@@ -112,7 +118,10 @@ def _keep_answer(call: Call, status: Status, fields: dict[str, object]) -> None:
 
 
 def _finish(call: Call, status: Status, fields: dict[str, object], stack: str) -> None:
-    if not move(call, status, actor=ACTOR, body={"stack": stack}, **fields):
+    if move(call, status, actor=ACTOR, body={"stack": stack}, **fields):
+        if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():
+            call.alerts.update(is_open=False)  # the sweep gave up on it too soon
+    else:
         # The sweep or a person settled it first. The late answer still belongs in the record.
         note(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
         call.refresh_from_db()

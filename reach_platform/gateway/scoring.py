@@ -83,6 +83,7 @@ def rate_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
         parts={name: round(value, 2) for name, value in values.items()},
         advice=parts[worst][1] if values[worst] < 1 else "Nothing to fix.",
     )
+    check.advice = checked.health.detail.partition("Warning: ")[2] or check.advice
     _store(check, if_well=_weighted(values | {"health": 1, "latency": 1}), actor=actor)
     return check
 

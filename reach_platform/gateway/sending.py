@@ -34,6 +34,7 @@ def send(
         caller=None if action.overrides else caller,
         traceparent=tracing.traceparent(call.trace_id, call.depth),
         definition=action.definition,
+        depth=call.depth,
         session_id=str(call.session_id),
     )
 

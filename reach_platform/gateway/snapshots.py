@@ -1,6 +1,6 @@
 """Reading the business data before and after a write."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import transaction
@@ -60,7 +60,7 @@ class Reading:
         requested = note(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
         operation = built_in if self.source == BUILT_IN else "invoke"
         hurried = min(self.reader.timeout_seconds, _PREVIEW_SECONDS) if stage == "preview" else None
-        return send(
+        outcome = send(
             self.call,
             self.reader,
             self.params,
@@ -69,6 +69,9 @@ class Reading:
             argument=earlier,
             timeout=hurried,
         )
+        # What a write creates does not exist before it, and what it deletes does not afterwards.
+        absent = outcome.error and outcome.error["details"].get("status") in (404, 410)
+        return replace(outcome, error=None) if absent else outcome
 
 
 def reader_of(action: Action) -> Action | None:

@@ -22,7 +22,7 @@ from reach_platform.manifest import advice
 from reach_platform.manifest.drafts import Draft
 from reach_platform.manifest.merge import Merged
 from reach_platform.manifest.models import AppliedFile
-from reach_platform.manifest.policies import PolicyFile, read_policies, write_policies
+from reach_platform.manifest.policies import PolicyFile, read_policies, stale_policies, write_policies
 from reach_platform.manifest.reading import Manifest, read_manifest
 from reach_platform.manifest.rows import RowWriter, public
 
@@ -86,7 +86,10 @@ def _apply(
             for path, digest in _digests(home, manifest, policies).items():
                 AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
             if agent:
-                report.actions, report.warnings = advice.effective_settings(agent), advice.warnings(agent)
+                report.actions, report.warnings = (
+                    advice.effective_settings(agent),
+                    advice.warnings(agent) + stale_policies(),
+                )
         report.changes = changes.made
         transaction.set_rollback(dry_run)
     return report

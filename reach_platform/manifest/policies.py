@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from probes.models import Action
+from django.db.models import QuerySet
+
+from probes.models import Action, Probe
 from probes.shapes import ShapeError, near_miss
 from reach_platform.gateway.config_state import state_of
 from reach_platform.gateway.models import Policy
@@ -28,13 +30,22 @@ def draft_policy(raw: Any) -> Draft[Policy]:
     return Draft(Policy(slug=keys.pop("id"), **keys), {})
 
 
+def _defined() -> QuerySet[Action]:
+    return Action.objects.exclude(probe__state=Probe.State.RETIRED).select_related("probe")
+
+
+def _dropped(action: Action) -> bool:
+    """From its manifest, perhaps by renaming, after which a rule on it would guard nothing."""
+    return not action.is_active and (action.applied or {}).get("is_active") is False
+
+
 def _actions(names: list[str] | None, *path: str | int) -> list[Action]:
     found = {
-        action.name: action for action in Action.objects.filter(name__in=names or ()).select_related("probe")
+        action.name: action for action in _defined().filter(name__in=names or ()) if not _dropped(action)
     }
     for place, name in enumerate(names or ()):
         if name not in found:
-            hint = near_miss(name, Action.objects.values_list("name", flat=True))
+            hint = near_miss(name, _defined().filter(is_active=True).values_list("name", flat=True))
             raise ShapeError(f"there is no action '{name}'.{hint}", *path, "actions", place)
     return list(found.values())
 
@@ -87,3 +98,14 @@ def write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
     for policy in gone.exclude(slug__in=[file.draft.row.slug for file in files]):
         if state_of(policy) == policy.applied:  # one that an admin has edited is theirs to switch off
             rows.withdraw(policy, is_active=False)
+
+
+def stale_policies() -> list[str]:
+    """Warnings about those made or edited in the admin, which no file can be refused for."""
+    found = []
+    for policy in Policy.objects.filter(is_active=True):
+        try:
+            vet_policy(policy)
+        except Faults as error:
+            found.append(f"The policy {policy} no longer fits the actions: {error.faults[0].message}")
+    return found

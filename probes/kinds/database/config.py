@@ -1,5 +1,6 @@
 """The manifest keys of a database probe and its actions, and what they let a statement touch."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -115,15 +116,15 @@ class DatabaseConfig(KindConfig):
         )
         if system or (schema or "").lower() in _SYSTEM_SCHEMAS or (schema or "").lower().startswith("pg_"):
             return True
-        return any(_matches(entry.split("."), [schema, table]) for entry in self.denied_tables)
+        return any(matches(entry.split("."), [schema, table]) for entry in self.denied_tables)
 
     def masked_in(self, schema: str | None, table: str) -> set[str]:
         """Column names, case-folded."""
         entries = (entry.split(".") for entry in self.masked_columns)
-        return {parts[-1].casefold() for parts in entries if _matches(parts[:-1], [schema, table])}
+        return {parts[-1].casefold() for parts in entries if matches(parts[:-1], [schema, table])}
 
 
-def _matches(entry: list[str], name: list[str | None]) -> bool:
+def matches(entry: list[str], name: Sequence[str | None]) -> bool:
     pairs = zip(reversed(entry), reversed(name), strict=False)
     return all(
         part is None or wanted in ("*", part) or wanted.casefold() == part.casefold()

@@ -157,12 +157,18 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             return {"state": state, "after": affected.predicted(state)}
 
     def check(self) -> Health:
+        from probes.kinds.database import structured
+
         with self._transaction(size=1024) as session:
             # SQLite reads nothing of the file for a bare SELECT.
             session.execute(
                 "SELECT 1" + " FROM sqlite_master LIMIT 1" * (self.config.dialect == "sqlite"), {}
             ).all()
-        return Health(True, "The database answers.", "valid" if self.config.password else "not needed")
+            idle = structured.unmatched_bounds(session)
+        warning = f" Warning: These match nothing, so protect nothing: {', '.join(idle)}." if idle else ""
+        return Health(
+            True, f"The database answers.{warning}", "valid" if self.config.password else "not needed"
+        )
 
     def revoke(self) -> None:
         if "_engine" in self.__dict__:

@@ -159,7 +159,7 @@ def _explained(error: sa.exc.DBAPIError, *, connected: bool) -> ProbeError:
     if code in _TIMEOUTS:
         return progress.interrupted("The database did not finish in time.", code="timeout")
     mistaken = isinstance(error, sa.exc.DataError | sa.exc.IntegrityError) or code in _BAD_VALUES
-    advice = "Check the values" if mistaken else "Tell an administrator"
+    advice = "Check the values" if mistaken else "Tell an administrator" + " to CAST it" * (code == "42P18")
     return ProbeError(
         f"The database refused this: {reason}. Nothing was changed. {advice}.", callers_fault=mistaken
     )

@@ -12,6 +12,7 @@ from sqlglot import exp
 from sqlglot.tokens import Token, TokenType
 
 from agent_reach import exact_json
+from probes.kinds.base import invalid
 from probes.kinds.database.config import DatabaseConfig, Dialect
 from probes.shapes import ShapeError
 
@@ -219,6 +220,8 @@ def bind(sql: str, dialect: Dialect, values: dict[str, Any]) -> tuple[str, list[
                 [None if value is None else True],
                 "CAST(%s AS boolean)" if dialect == "postgres" else mark,
             )
+        elif role == "IN" and value == [] and re.search(r"NOT\s+IN\s*\(\s*$", sql[:start], re.I):
+            raise invalid(name, f"{name}: give at least one value.")  # SQL has no empty list to exclude
         else:
             items = (value or [None]) if role == "IN" and isinstance(value, list) else [value]
             marks = ", ".join([mark] * len(items))

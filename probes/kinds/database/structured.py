@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from probes.kinds.base import invalid, out_of_bounds
+from probes.kinds.database.config import matches
 from probes.kinds.database.select_shape import Select
 from probes.kinds.database.sessions import Session
 from probes.shapes import near_miss
@@ -55,6 +56,35 @@ def list_tables(session: Session, params: dict[str, Any]) -> dict[str, Any]:
     return {"tables": tables, "truncated": len(matching) > limit}
 
 
+def unmatched_bounds(session: Session) -> list[str]:
+    """Entries of `denied_tables` and `masked_columns` that name nothing, and so may be misspelt."""
+    config, inspector = session.config, sa.inspect(session.connection)
+    if not (config.denied_tables or config.masked_columns):
+        return []
+    entries = [entry.split(".") for entry in config.denied_tables]
+    entries += [entry.split(".")[:-1] for entry in config.masked_columns]
+    schemas = {*config.schemas, *(parts[0] for parts in entries if len(parts) == 2)} & set(
+        inspector.get_schema_names()
+    )
+    tables = [
+        [schema, name]
+        for schema in schemas
+        for name in inspector.get_table_names(schema) + inspector.get_view_names(schema)
+    ]
+
+    def has_column(entry: str) -> bool:
+        *table, column = entry.casefold().split(".")
+        holders = (place for place in tables if matches(table, place))
+        return any(column in map(str.casefold, _columns(session, *place)) for place in holders)
+
+    denied = [
+        entry
+        for entry in config.denied_tables
+        if not any(matches(entry.split("."), place) for place in tables)
+    ]
+    return denied + [entry for entry in config.masked_columns if not has_column(entry)]
+
+
 def _find_table(session: Session, typed: str) -> tuple[str, str]:
     known = _catalogue(session)
     spellings = {place: (place[1], ".".join(place)) for place in known.values()}
@@ -81,14 +111,14 @@ class _Query:
         self._key = sa.inspect(session.connection).get_pk_constraint(name, schema)["constrained_columns"]
 
     def column(self, typed: str, parameter: str) -> Any:
-        matches = (
+        found = (
             [typed] if typed in self._types else [n for n in self._types if n.casefold() == typed.casefold()]
         )
-        if len(matches) != 1:
+        if len(found) != 1:
             raise invalid(parameter, f"{parameter}: there is no such column.{near_miss(typed, self._types)}")
-        if parameter != "columns" and matches[0].casefold() in self.masked:
-            raise out_of_bounds(f"{matches[0]} is masked, so it cannot be used in `{parameter}`.")
-        return self.table.c[matches[0]]
+        if parameter != "columns" and found[0].casefold() in self.masked:
+            raise out_of_bounds(f"{found[0]} is masked, so it cannot be used in `{parameter}`.")
+        return self.table.c[found[0]]
 
     def _bound(self, column: Any, value: Any) -> Any:
         kind = self._types[column.name]

@@ -9,13 +9,14 @@ from pathlib import Path
 from probes.kinds.base import out_of_bounds
 from probes.project import located, unprotected
 
-_LONGEST = 1024
+_LONGEST, _LONGEST_NAME = 1024, 255
 
 
 def confined(root: str, typed: str) -> tuple[Path, Path]:
     """The real root, and the real place below it that `typed` leads to."""
     base = located(root)
-    if len(typed) > _LONGEST or re.search(r"[\x00-\x1f\x7f]", typed):
+    overlong = any(len(part) > _LONGEST_NAME for part in typed.encode(errors="replace").split(b"/"))
+    if overlong or len(typed) > _LONGEST or re.search(r"[\x00-\x1f\x7f]", typed):
         raise out_of_bounds("That is not a usable path.")
     path = Path(typed.replace("\\", "/"))
     real = located(base / path) if str(path) != "/" else base

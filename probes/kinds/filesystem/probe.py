@@ -69,6 +69,12 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         }
         tabular = {
             "sheet": text_schema("A workbook's sheet. Default: the first with data."),
+            "header_row": {
+                "type": "integer",
+                "minimum": 1,
+                "maximum": 50,
+                "description": "If the columns are wrong: which non-blank row has the headings",
+            },
             "delimiter": text_schema("Only when an error asks for it", enum=list(tables.DELIMITERS)),
         }
         offered = {
@@ -225,7 +231,16 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
                     **about,
                 }
             rows = tables.delimited_rows(text, suffix, params.get("delimiter"))
-        return tables.page(rows, offset=offset, limit=limit or ROWS, size=request.max_result_size) | about
+        return (
+            tables.page(
+                rows,
+                offset=offset,
+                limit=limit or ROWS,
+                size=request.max_result_size,
+                header_row=int(params.get("header_row", 0)),
+            )
+            | about
+        )
 
     def _write(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
         content, draft = self._encoded(request.params["content"]), f".reach-{uuid.uuid4().hex}"

@@ -111,13 +111,24 @@ def _cell(value: Any) -> Any:
     )
 
 
-def page(rows: Iterable[list[Any]], *, offset: int, limit: int, size: int) -> dict[str, Any]:
+def _header_place(sample: list[list[Any]]) -> int:
+    """Above the header come titles: a lone cell, or a short row that a full row of words follows."""
+    widths = [_extent(row) for row in sample]
+    typical = max(sorted(widths)[len(widths) * 3 // 4 :][:1], default=0)
+    full = next((place for place, width in enumerate(widths) if width >= typical), 0)
+    if all(
+        isinstance(cell, str) and not re.fullmatch(r"[-+\d.,/: %]*", cell) for cell in sample[full][:typical]
+    ):
+        return full
+    return next((place for place, width in enumerate(widths) if width > 1 or typical == 1), 0)
+
+
+def page(
+    rows: Iterable[list[Any]], *, offset: int, limit: int, size: int, header_row: int | None
+) -> dict[str, Any]:
     filled = filter(_extent, rows)
     sample = list(islice(filled, _SAMPLE))
-    widths = [_extent(row) for row in sample]
-    # A title or a note reaches at most half-way across the table below it.
-    typical = max(sorted(widths)[len(widths) * 3 // 4 :][:1], default=0)
-    start = next((place for place, width in enumerate(widths) if width * 2 > typical), 0)
+    start = 0 if not sample else min(header_row, len(sample)) - 1 if header_row else _header_place(sample)
     header, wanted, total = sample[start] if sample else [], [], 0
     width = _extent(header)
     for total, row in enumerate(chain(sample[start + 1 :], filled), 1):

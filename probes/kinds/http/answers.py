@@ -56,6 +56,8 @@ def result_of(answer: Answer, request: Request, rules: ResponseRules) -> Any:
         advice = "it refused the request. See details.body, and do not repeat the call unchanged"
     elif status in REDIRECTS:
         advice = "a redirect, which was not followed. An administrator should correct the probe's address"
+    elif request.write:
+        advice = "it reports a failure. See details.body, and check the data before repeating this write"
     else:
         advice = "it reports a failure. See details.body, tell the user, and try again later"
     raise ProbeError(f"{said}: {advice}.", details=facts, callers_fault=mistaken)

@@ -31,7 +31,7 @@ def signed(planned: Plan, auth: Auth) -> Plan:
         headers = _signature(planned, auth)
     elif auth.query:
         url = url.copy_set_param(auth.query, auth.main_secret)
-    elif auth.type == "api_key":
+    elif auth.type == "api_key" and not auth.field:
         headers[auth.key_header] = auth.main_secret
     return replace(planned, url=url, headers=planned.headers | headers)
 

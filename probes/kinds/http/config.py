@@ -12,14 +12,14 @@ from agent_reach import ProbeError
 from probes import expressions
 from probes.kinds.base import KindConfig
 from probes.kinds.http import paths
-from probes.shapes import Names, OneOrMore, Shape, ShapeError
+from probes.shapes import Names, OneOrMore, PublicValues, Shape, ShapeError
 
 # By auth type: its secrets, then its other keys.
 _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "none": ((), ()),
     "bearer": (("token",), ()),
     "basic": (("password",), ("username",)),
-    "api_key": (("key",), ("header", "query")),
+    "api_key": (("key",), ("header", "query", "field")),
     "hmac": (("secret",), ("key_id", "header", "signs", "encoding")),
     "oauth2": (("client_secret", "refresh_token"), ("token_endpoint", "client_id", "scope", "client_auth")),
 }
@@ -94,6 +94,7 @@ class Auth(Shape):
     key: SecretStr | None = None
     header: HeaderName | None = None
     query: str | None = None
+    field: str | None = None
     secret: SecretStr | None = None
     key_id: str | None = None
     signs: Annotated[str, AfterValidator(_signed_text)] = "{timestamp}\n{method}\n{path}\n{body_sha256}"
@@ -112,8 +113,8 @@ class Auth(Shape):
             raise ShapeError(f"does not apply to auth type '{self.type}'", name)
         if self.type == "oauth2" and self.token_endpoint is None:
             raise ShapeError("this key is required", "token_endpoint")
-        if self.header and self.query:
-            raise ShapeError("give `header` or `query`, not both", "query")
+        if sum(map(bool, (self.header, self.query, self.field))) > 1:
+            raise ShapeError("give only one of `header`, `query` and `field`")
         return self
 
     @property
@@ -199,7 +200,7 @@ class HttpAction(Shape):
     path: UrlPath | None = None  # absent only in `ID_get`, where the caller supplies it
     body: Literal["json", "form"] = "json"
     locations: dict[str, Literal["query", "header", "body"]] = {}
-    fixed: dict[str, Any] = {}
+    fixed: PublicValues = {}
 
     @property
     def path_names(self) -> list[str]:

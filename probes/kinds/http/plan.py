@@ -40,6 +40,8 @@ def plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan
     if config.auth.query in placed["query"]:
         raise out_of_bounds(f"The query parameter '{config.auth.query}' is set by the gateway.")
 
+    if config.auth.field:
+        placed[action.location_of(config.auth.field)][config.auth.field] = config.auth.main_secret
     query = urlencode(_pairs(placed["query"]))
     address = config.base_url + path + (f"?{query}" if query else "")
     if len(address) > _LONGEST_URL:
