@@ -1,6 +1,21 @@
 """What users of Agent-Reach import. Nothing here needs Django."""
 
+from agent_reach.answers import Call, ReachError
 from agent_reach.app import ReachApp, declare, http_probe
+from agent_reach.client import AsyncClient, Client
 from agent_reach.probe import Caller, Health, Probe, ProbeError, Request
 
-__all__ = ["Caller", "Health", "Probe", "ProbeError", "ReachApp", "Request", "declare", "http_probe"]
+__all__ = [
+    "AsyncClient",
+    "Call",
+    "Caller",
+    "Client",
+    "Health",
+    "Probe",
+    "ProbeError",
+    "ReachApp",
+    "ReachError",
+    "Request",
+    "declare",
+    "http_probe",
+]

@@ -47,6 +47,7 @@ class Kind(models.TextChoices):
     NOTICE_REQUESTED = "notice.requested"
     NOTICE_SENT = "notice.sent"
     NOTICE_FAILED = "notice.failed"
+    TOOLS_REQUESTED = "tools.requested"
     SESSION_OPENED = "session.opened"
     ACCESS_REFUSED = "access.refused"
     CONFIG_CHANGED = "config.changed"

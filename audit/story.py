@@ -44,6 +44,7 @@ _HEADLINES = {
     Kind.NOTICE_REQUESTED: "Notification on its way",
     Kind.NOTICE_SENT: "Notification delivered",
     Kind.NOTICE_FAILED: "Notification failed",
+    Kind.TOOLS_REQUESTED: "Tool definitions requested",
     Kind.SESSION_OPENED: "Session opened",
     Kind.ACCESS_REFUSED: "Access refused",
     Kind.CONFIG_CHANGED: "Configuration changed",

@@ -9,7 +9,7 @@ from audit.actors import history
 from audit.fields import JSONText
 
 # Not configuration: left out of history, of differences and of the revision.
-BOOKKEEPING = ("applied", "sealed_secrets", "defined_by", "measured")
+BOOKKEEPING = ("applied", "sealed_secrets", "defined_by", "measured", "pinned", "offered")
 
 
 class Configured(models.Model):

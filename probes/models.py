@@ -4,6 +4,7 @@ from typing import Any
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from audit.actors import history
 from audit.fields import JSONText
@@ -155,6 +156,11 @@ class Action(Settings):
         READ = "read"
         WRITE = "write"
 
+    class Withheld(models.TextChoices):
+        UNSEEN = "unseen", _("Its server has not been reached yet.")
+        CHANGED = "changed", _("Its server has changed its description or schema.")
+        MISSING = "missing", _("Its server does not offer it.")
+
     probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="actions")
     name = models.CharField(max_length=64, unique=True)
     title = models.CharField(max_length=200, blank=True)
@@ -178,7 +184,12 @@ class Action(Settings):
     own_allow = models.BooleanField(default=False, editable=False)
     own_approvers = models.BooleanField(default=False, editable=False)
     measured = JSONText(null=True, editable=False)
-    history = history(excluded_fields=["applied", "measured"])
+    # For a tool of a wrapped server: its definition as accepted, and as the server gives it now if that differs.
+    pinned = JSONText(null=True, editable=False)
+    offered = JSONText(null=True, editable=False)
+    withheld = models.CharField(max_length=8, choices=Withheld, blank=True, editable=False)
+
+    history = history(excluded_fields=["applied", "measured", "pinned", "offered"])
 
     class Meta:
         ordering = ["name"]
@@ -186,6 +197,22 @@ class Action(Settings):
 
     def __str__(self) -> str:
         return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if not self.probe.kind.pins_actions:
+            self.pinned, self.offered, self.withheld = None, None, ""
+        elif self.pinned is None and not self.withheld:
+            self.withheld = self.Withheld.UNSEEN.value
+        super().save(*args, **kwargs)
+
+    @property
+    def parameters_are_known(self) -> bool:
+        return bool(
+            self.parameters.get("properties")
+            or self.pinned
+            or not self.probe.type
+            or not self.probe.kind.pins_actions
+        )
 
     def setting(self, name: str) -> Any:
         own, inherited = getattr(self, name), getattr(self.probe, name)

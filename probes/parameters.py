@@ -10,7 +10,7 @@ from agent_reach import ProbeError, exact_json
 from probes.shapes import ShapeError, near_miss
 
 _MOST_REPORTED = 10
-_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 # JSON Schema ignores unknown keywords, so a misspelt `maximum` would silently lift a limit.
 _LIMITS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "pattern"),
@@ -22,6 +22,7 @@ _OTHER_KEYWORDS = {"patternProperties", "minProperties", "maxProperties", "prope
     "dependentRequired",
     "uniqueItems",
     "title",
+    "default",
 }
 
 
@@ -32,8 +33,9 @@ def _validator(schema_text: str) -> Any:
     return jsonschema_rs.validator_for(schema, validate_formats=True, offline=True, mask="the value")
 
 
-def validate_schema(schema: dict[str, Any]) -> None:
-    _refuse_misspellings(schema, ())
+def validate_schema(schema: dict[str, Any], *, by_hand: bool = True) -> None:
+    if by_hand:
+        _refuse_misspellings(schema, ())
     try:
         _validator(exact_json.dumps(schema))
     except jsonschema_rs.ValidationError as error:
@@ -56,8 +58,8 @@ def _refuse_misspellings(schema: Any, path: tuple[str, ...]) -> None:
     for key in schema.keys() - {*_LIMITS, *_OTHER_KEYWORDS}:
         if not key.startswith("x-") and (hint := near_miss(key, _LIMITS, cutoff=0.75)):
             raise ShapeError(f"unknown JSON Schema keyword.{hint}", *path, key)
-    if isinstance(kind := schema.get("type"), str) and kind not in _TYPES:
-        raise ShapeError(f"must be one of {', '.join(_TYPES)}.{near_miss(kind, _TYPES)}", *path, "type")
+    if isinstance(kind := schema.get("type"), str) and kind not in TYPES:
+        raise ShapeError(f"must be one of {', '.join(TYPES)}.{near_miss(kind, TYPES)}", *path, "type")
     _refuse_misspellings(schema.get("items"), (*path, "items"))
     if isinstance(properties := schema.get("properties"), dict):
         for name, inner in properties.items():

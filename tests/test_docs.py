@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from harness.clients import Agent, Person
-from harness.shop import keep_accounts
+from harness.shop import keep_accounts, shop
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,3 +52,24 @@ def test_the_policy_and_its_examples_in_an_empty_installation(own):
     ]:
         (own.folder / name).write_text(*blocks(page, language))
     assert "2 passed" in own.run("policy", "test", "examples.yaml")
+
+
+def test_the_agent_loop_and_the_mcp_set_up(reach, target, monkeypatch, capsys):
+    reach.apply(shop(target))
+    key, asked = reach.agent().key, {"name": "get_order", "arguments": '{"order_id": "7"}'}
+
+    def model(request):
+        last = request.seen.json["messages"][-1]
+        calls = {"tool_calls": [{"id": "c1", "type": "function", "function": asked}]}
+        said = {"content": last["content"]} if last["role"] == "tool" else calls
+        request.reply(200, {"choices": [{"message": {"role": "assistant", **said}}]})
+
+    target.routes["POST /v1/chat/completions"] = model
+    variables = {"OPENAI_BASE_URL": f"{target.url}/v1", "OPENAI_API_KEY": "none", "MODEL": "m"}
+    for name, value in (variables | {"REACH_URL": reach.url, "REACH_KEY": key}).items():
+        monkeypatch.setenv(name, value)
+    exec(blocks("python-client.md", "python")[0], {})
+    assert '"result":{"path":"/orders/7"}' in capsys.readouterr().out
+
+    exec(blocks("mcp.md", "python")[0], {})
+    assert "succeeded" in capsys.readouterr().out

@@ -7,6 +7,7 @@ from importlib.resources import files
 import pytest
 
 from harness.shop import OPEN_TO_SUPPORT
+from harness.wrapped import stdio_command
 from probes.kinds import KINDS
 
 
@@ -38,6 +39,7 @@ def sample(request, reach, target, tmp_path):
             {"text": "hello", "to": "fiona"},
         ),
         "browser": ({"entry_url": target.url}, "it_read", {}),
+        "mcp": ({"command": stdio_command(tmp_path), "allowed_tools": ["echo"]}, "it_echo", {"text": "hi"}),
         "custom": ({}, "next_working_day", {"day": "2026-12-25"}),
     }[kind]
     return {"id": "it", "type": kind, **OPEN_TO_SUPPORT, **keys}, action, params
@@ -59,6 +61,9 @@ def test_check_describe_invoke_and_revoke(reach, sample):
     admin.save(reach.page_of("probe", "it"))
     admin.save(reach.page_of("action", action))
     assert sum(event["kind"] == "config.changed" for event in reach.events()) == changes
+
+    (exported := reach.folder / "exported.yaml").write_text(reach.run("export", "bot"))
+    assert "No changes" in reach.run("apply", "--check", str(exported))
 
     reach.apply(entry | {"auth_level": 3})
     assert "approval" in agent.tools()[action]["description"]

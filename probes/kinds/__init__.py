@@ -12,6 +12,7 @@ KINDS = {
     "filesystem": "probes.kinds.filesystem.probe:FilesystemProbe",
     "message": "probes.kinds.message.probe:MessageProbe",
     "browser": "probes.kinds.browser.probe:BrowserProbe",
+    "mcp": "probes.kinds.mcp.probe:McpProbe",
     "custom": "probes.kinds.custom:CustomProbe",
 }
 

@@ -112,6 +112,7 @@ class Kind(Probe, Generic[C, D]):
     most_in_flight: ClassVar[int] = 32
     cacheable: ClassVar[bool] = True
     keeps_sessions: ClassVar[bool] = False  # so its calls must all go to the one worker that holds them
+    pins_actions: ClassVar[bool] = False  # its target defines them, and may change them
     write_level: ClassVar[int] = 3  # of a write without a risk, by default
     collapses_for: ClassVar[str] = ""  # identical writes are one for this long, whatever their keys
 

@@ -1,6 +1,7 @@
 """Keys and session tokens: made here, stored hashed, and recognised here."""
 
 import hashlib
+import ipaddress
 import secrets
 from datetime import timedelta
 
@@ -25,6 +26,13 @@ def _hashed(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
+def _address(given: str | None) -> str | None:
+    try:
+        return str(ipaddress.ip_address((given or "").partition("%")[0]))
+    except ValueError:
+        return None
+
+
 def mint(key: Key) -> str:
     """Give an unsaved key its token, which is returned this once."""
     key.prefix = (_PERSONAL if key.user_id else _AGENT) + secrets.token_hex(5)
@@ -46,7 +54,7 @@ def fault_of(key: Key, user: User | None) -> str | None:
 
 def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     """A session for a personal key or a session token; the key itself for an agent key."""
-    token_hash, now = _hashed(token), timezone.now()
+    token_hash, now, client_ip = _hashed(token), timezone.now(), _address(client_ip)
     sessions = Session.objects.select_related("key__agent", "user__department")
     if token.startswith(_SESSION):
         session = sessions.filter(token_hash=token_hash).first()
@@ -82,7 +90,7 @@ def open_session(*, key: Key, username: str, client_ip: str | None) -> tuple[Ses
         _record_refusal(key, username, fault)
         raise Refused(fault)
     token = _SESSION + secrets.token_urlsafe(32)
-    return _open(key, user, client_ip=client_ip, token_hash=_hashed(token)), token
+    return _open(key, user, client_ip=_address(client_ip), token_hash=_hashed(token)), token
 
 
 def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None) -> Session:

@@ -1,19 +1,22 @@
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
 
+from audit.snapshots import differences
+from audit.story import shown
 from probes.models import Action, Probe
 from probes.shapes import ShapeError
 from reach_platform.admin.entries import EntryAdmin
 from reach_platform.admin.probes import settings_sections
-from reach_platform.admin.roles import require_admin
+from reach_platform.admin.roles import actor, require_admin
 from reach_platform.admin.shape_fields import NESTING
 from reach_platform.admin.sites import site
+from reach_platform.gateway import pins
 from reach_platform.gateway.config_state import save_state
 from reach_platform.manifest.drafts import Draft, draft_action, validate_notifier, validate_snapshot
 from reach_platform.manifest.exporting import action_entry
@@ -28,8 +31,9 @@ def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
 
 @admin.register(Action, site=site)
 class ActionAdmin(EntryAdmin):
-    list_display = ["name", "probe", "effect", "effective_level", "measured_cost", "is_active"]
-    list_filter = ["probe", "effect", "is_active"]
+    list_display = ["name", "probe", "effect", "effective_level", "measured_cost", "withheld", "is_active"]
+    list_filter = ["probe", "effect", "withheld", "is_active"]
+    change_form_outer_before_template = "admin/reach/action_pin.html"
     list_select_related = ["probe"]
     search_fields = ["name", "title", "description"]
     identifier = "name"
@@ -79,3 +83,19 @@ class ActionAdmin(EntryAdmin):
         self.changes(request).watch(obj)
         obj.probe = form.draft.row.probe
         save_state(obj, form.draft.state | {"is_active": obj.is_active})
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        action, context["drift"] = context.get("original"), None
+        if action and action.withheld == Action.Withheld.CHANGED:
+            found = (
+                change for change in differences(action.pinned, action.offered) if change.path != "digest"
+            )
+            context["drift"] = [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in found]
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def do_accept(self, request: HttpRequest, action: Action) -> None:
+        require_admin(request)
+        if pins.accept(action, digest=request.POST.get("digest", ""), actor=actor(request)):
+            messages.success(request, _("The new definition is accepted."))
+        else:
+            messages.error(request, _("The definition has changed again. Read it once more."))

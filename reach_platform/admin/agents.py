@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from probes.shapes import ShapeError
 from reach_platform.accounts import credentials
+from reach_platform.accounts.client_setup import mcp_configurations
 from reach_platform.accounts.models import Agent, Key, Session, User
 from reach_platform.admin.entries import EntryAdmin
 from reach_platform.admin.roles import ConfigAdmin, RecordAdmin, actor, person, require_admin
@@ -67,7 +68,8 @@ class KeyAdmin(ConfigAdmin):
 
     def response_add(self, request: HttpRequest, obj: Key, post_url_continue: Any = None) -> HttpResponse:
         # In this response only: a message would pass through the session or a cookie.
-        return self.page(request, "new_key", obj, token=request.token)  # type: ignore[attr-defined]
+        token = request.token  # type: ignore[attr-defined]
+        return self.page(request, "new_key", obj, token=token, mcp=obj.user and mcp_configurations(token))
 
     def buttons(self, request: HttpRequest, row: Key) -> dict[str, Any]:
         may = person(request).is_superuser or row.user == request.user

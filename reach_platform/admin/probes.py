@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
@@ -9,6 +11,7 @@ from pydantic import BaseModel
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
 from probes.shapes import ShapeError
+from reach_platform.admin import openapi
 from reach_platform.admin.entries import EntryAdmin
 from reach_platform.admin.roles import actor, require_admin
 from reach_platform.admin.sites import site
@@ -90,7 +93,11 @@ class ProbeAdmin(EntryAdmin):
         if request.GET.get("type", "custom") != "custom":  # code is declared in the project folder
             return super().add_view(request, *args, **kwargs)
         choices = [(f"?type={kind}", kind) for kind in KINDS if kind != "custom"]
+        choices.append(("../import/", _("http, from an OpenAPI document")))
         return self.page(request, "choose", None, question=_("What kind of system is it?"), choices=choices)
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("import/", partial(openapi.import_view, self)), *super().get_urls()]
 
     def save_model(self, request: HttpRequest, obj: Probe, form: Any, change: bool) -> None:
         wanted: Probe = form.draft.row
@@ -99,14 +106,29 @@ class ProbeAdmin(EntryAdmin):
         moved = any(obj.config.get(key) != wanted.config.get(key) for key in wanted.kind.config.target_keys)
         obj.secrets = ({} if moved else obj.secrets) | wanted.secrets
         save_state(obj, form.draft.state | {"state": obj.state})
-        if not obj.actions.exists():
-            self._add_default_actions(request, obj)
+        if obj.kind.pins_actions:
+            self._follow_allowed_tools(request, obj)
+        elif not obj.actions.exists():
+            self._add_actions(request, obj)
         if obj.missing_secrets():
             messages.warning(request, _("This probe lacks a credential. Enter it before use."))
 
-    def _add_default_actions(self, request: HttpRequest, probe: Probe) -> None:
+    def _follow_allowed_tools(self, request: HttpRequest, probe: Probe) -> None:
+        for action in probe.actions.filter(is_active=True):
+            if action.definition["operation"] not in probe.config["allowed_tools"]:
+                self.changes(request).watch(action)
+                action.is_active = False
+                action.save()
+        self._add_actions(
+            request, probe, besides=[action.definition["operation"] for action in probe.actions.all()]
+        )
+
+    def _add_actions(self, request: HttpRequest, probe: Probe, besides: Sequence[str] = ()) -> None:
         try:
-            drafts = [draft_action(entry, probe) for entry in probe.kind.default_actions()]
+            entries = [
+                entry for entry in probe.kind.default_actions() if entry.get("operation") not in besides
+            ]
+            drafts = [draft_action(entry, probe) for entry in entries]
         except (ShapeError, Faults):
             return
         for draft in drafts:

@@ -1,15 +1,16 @@
 """Who sees and changes what. Administrators change, auditors read, and others see their own rows."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import path, reverse
+from django.urls import URLPattern, path, reverse
 from django.views.decorators.http import require_POST
 from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminTextareaWidget
@@ -82,6 +83,10 @@ class RecordAdmin(ModelAdmin):
         name = f"{self.opts.app_label}_{self.opts.model_name}_do"
         view = self.admin_site.admin_view(require_POST(self._operate))
         return [path("<object_id>/do/<slug:verb>/", view, name=name), *super().get_urls()]
+
+    def route(self, address: str, view: Callable[..., HttpResponseBase]) -> URLPattern:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_{address.strip('/').rpartition('/')[2]}"
+        return path(address, self.admin_site.admin_view(view), name=name)
 
     def _operate(self, request: HttpRequest, object_id: str, verb: str) -> HttpResponse:
         row = self.row_or_404(request, object_id)

@@ -1,4 +1,3 @@
-import ipaddress
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
@@ -27,10 +26,7 @@ class BearerAuthentication(BaseAuthentication):
 
 def client_ip(request: Request) -> str | None:
     """The server has already applied X-Forwarded-For, if it came from a trusted proxy."""
-    try:
-        return str(ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0]))
-    except ValueError:
-        return None
+    return request.META.get("REMOTE_ADDR")
 
 
 class BearerScheme(OpenApiAuthenticationExtension):

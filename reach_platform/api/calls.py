@@ -1,24 +1,19 @@
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
 from drf_spectacular.utils import OpenApiParameter, PolymorphicProxySerializer, extend_schema
-from rest_framework.exceptions import NotFound, ValidationError
+from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from audit.actors import Actor
 from reach_platform.api import shapes
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal, status_of
-from reach_platform.gateway import reviews, tracing, waiting
+from reach_platform.gateway import own_calls, tracing, waiting
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.presenting import call_as_json
 from reach_platform.gateway.problems import Problem
 from reach_platform.gateway.submission import Ask, dry_run, submit
-
-PAGE_SIZE = 50
-_NO_SUCH_CALL = "There is no such call for this agent and user."
 
 
 def _either(name: str, *alternatives: type[shapes.Shape]) -> PolymorphicProxySerializer:
@@ -74,22 +69,8 @@ class CallsView(AgentView):
         responses={200: shapes.Calls, "default": shapes.Refusal},
     )
     def get(self, request: Request) -> Response:
-        own = Call.objects.of_session(self.trusted_session)
-        query, calls = shapes.CallsQuery.read(request.query_params), own.order_by("-created_at", "-id")
-        if "status" in query:
-            calls = calls.filter(status=query["status"])
-        if "updated_since" in query:
-            calls = calls.filter(updated_at__gte=query["updated_since"])
-        if "cursor" in query:
-            if (last := own.filter(pk=query["cursor"]).first()) is None:
-                raise ValidationError({"cursor": ["This is not the `next` of an earlier page."]})
-            calls = calls.filter(
-                Q(created_at__lt=last.created_at) | Q(created_at=last.created_at, id__lt=last.id)
-            )
-        size = query.get("limit", PAGE_SIZE)
-        page = list(calls[: size + 1])
-        following = str(page[size - 1].id) if len(page) > size else None
-        return Response({"calls": [call_as_json(call) for call in page[:size]], "next": following})
+        page = own_calls.page(self.trusted_session, **shapes.CallsQuery.read(request.query_params))
+        return refusal(page) if isinstance(page, Problem) else Response(page)
 
 
 class CallView(AgentView):
@@ -101,9 +82,7 @@ class CallView(AgentView):
     )
     def get(self, request: Request, id: UUID) -> Response:
         call = waiting.fetch(self.trusted_session, id, **shapes.CallQuery.read(request.query_params))
-        if call is None:
-            raise NotFound(_NO_SUCH_CALL)
-        return Response(call_as_json(call))
+        return Response(call_as_json(call)) if call else refusal(own_calls.NO_SUCH_CALL)
 
 
 class CancelView(AgentView):
@@ -114,8 +93,5 @@ class CancelView(AgentView):
         responses={200: shapes.CallAnswer, "default": shapes.Refusal},
     )
     def post(self, request: Request, id: UUID) -> Response:
-        session = self.trusted_session
-        if not Call.objects.of_session(session).filter(pk=id).exists():
-            raise NotFound(_NO_SUCH_CALL)
-        answer = reviews.cancel(call_id=id, actor=Actor(f"agent:{session.agent.slug}"))
+        answer = own_calls.cancel(self.trusted_session, id)
         return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))

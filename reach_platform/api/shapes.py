@@ -10,6 +10,8 @@ from rest_framework import serializers
 from agent_reach import exact_json
 from approvals.models import Review
 from probes.shapes import near_miss
+from reach_platform.gateway.asks import LONGEST
+from reach_platform.gateway.dialects import DIALECTS
 from reach_platform.gateway.models import Status
 
 _LARGEST_METADATA = 8192
@@ -59,30 +61,24 @@ class SessionAnswer(Shape):
 
 
 class ToolsQuery(Shape):
-    dialect = serializers.ChoiceField(["reach"], required=False)
-    limit = serializers.IntegerField(min_value=1, required=False)
-
-
-class Tool(Shape):
-    name = serializers.CharField()
-    title = serializers.CharField()
-    description = serializers.CharField()
-    parameters = Object()
-    effect = serializers.CharField()
-    risk = serializers.ListField(child=serializers.CharField())
-    auth_level = serializers.IntegerField()
-    cost = Object()
+    dialect = serializers.ChoiceField(
+        list(DIALECTS), required=False, help_text="Default: the agent's `runtime`, or else reach."
+    )
+    limit = serializers.IntegerField(min_value=1, max_value=100_000, required=False)
 
 
 class Tools(Shape):
-    tools = Tool(many=True)
+    tools = serializers.ListField(
+        child=Object(),
+        help_text="In the reach dialect: name, title, description, parameters, effect, risk, auth_level, cost.",
+    )
 
 
 class CallRequest(Shape):
     action = serializers.CharField(max_length=1000, trim_whitespace=False)
     params = Object(required=False, allow_null=True)
-    reason = FreeText(max_length=4000, help_text="Why the agent is asking. Shown to approvers.")
-    utterance = FreeText(max_length=16000, help_text="The user's own words.")
+    reason = FreeText(max_length=LONGEST["reason"], help_text="Why the agent is asking. Shown to approvers.")
+    utterance = FreeText(max_length=LONGEST["utterance"], help_text="The user's own words.")
     metadata = Object(required=False, allow_null=True, help_text="The caller's own ids, up to 8 KB.")
     dry_run = serializers.BooleanField(required=False)
 

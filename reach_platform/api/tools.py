@@ -4,8 +4,8 @@ from rest_framework.response import Response
 
 from reach_platform.api import shapes
 from reach_platform.api.authentication import AgentView
-from reach_platform.gateway import catalogue
-from reach_platform.gateway.checks import exposure_problem
+from reach_platform.gateway import catalogue, offering
+from reach_platform.gateway.dialects import DIALECTS
 
 
 class ToolsView(AgentView):
@@ -17,6 +17,6 @@ class ToolsView(AgentView):
     )
     def get(self, request: Request) -> Response:
         session, query = self.trusted_session, shapes.ToolsQuery.read(request.query_params)
-        granted = catalogue.granted(session.agent, session.user)
-        exposed = [action for action in granted if not exposure_problem(action.probe, session.key)]
-        return Response({"tools": [catalogue.as_tool(action) for action in exposed[: query.get("limit")]]})
+        actions = offering.offered(session, limit=query.get("limit"))
+        speak = DIALECTS[query.get("dialect") or session.agent.runtime or "reach"]
+        return Response({"tools": speak([catalogue.as_tool(action) for action in actions])})

@@ -78,6 +78,7 @@ def create(
     boot()
     from django.utils import timezone
 
+    from reach_platform.accounts.client_setup import mcp_configurations
     from reach_platform.accounts.models import Agent, Key, User
     from reach_platform.gateway.configuration import issue_key
 
@@ -87,8 +88,11 @@ def create(
         pilot=pilot,
         expires_at=timezone.now() + timedelta(seconds=expires) if expires else None,
     )
-    print(issue_key(key, actor=operator()))
+    print(token := issue_key(key, actor=operator()))
     tell(f"This key is shown only once. Its id is {key.prefix}.")
+    if key.user:
+        ready = mcp_configurations(token)
+        tell(f"\nFor an MCP client:\n{ready['http']}\n\nFor one that speaks only stdio:\n{ready['stdio']}")
 
 
 @keys.command("list")

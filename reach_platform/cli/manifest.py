@@ -1,14 +1,19 @@
-"""`reach apply`."""
+"""`reach apply`, `export` and `import`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reach_platform.cli.boot import boot, operator
-from reach_platform.cli.output import print_table
+from reach_platform.cli.lookup import named
+from reach_platform.cli.output import print_table, tell
+from reach_platform.home import UserError
 
 commands = typer.Typer()
+importing = typer.Typer(help="Make manifest entries from another description.", no_args_is_help=True)
+commands.add_typer(importing, name="import")
 
 
 @commands.command()
@@ -36,3 +41,48 @@ def apply(
     for warning in report.warnings:
         print(f"Warning: {warning}")
     raise typer.Exit(check and bool(report.changes or report.kept))
+
+
+@commands.command()
+def export(
+    agent: Annotated[str | None, typer.Argument(help="Default: the only one, or the project's.")] = None,
+) -> None:
+    """Print an agent's manifest from the database, without secrets."""
+    home = boot()
+    from reach_platform.accounts.models import Agent
+    from reach_platform.manifest.document import Document
+    from reach_platform.manifest.exporting import manifest_of
+    from reach_platform.manifest.writing import as_yaml
+
+    known = list(Agent.objects.values_list("slug", flat=True))
+    if agent is None and len(known) > 1 and home.manifest.exists():
+        with suppress(UserError, LookupError, TypeError):
+            agent = Document(home.manifest, home.variables()).data["agent"]["id"]
+    if agent is None and len(known) != 1:
+        raise UserError(
+            f"Name the agent: {', '.join(known)}." if known else "There is no agent. Run `reach apply` first."
+        )
+    print(as_yaml(manifest_of(named(Agent.objects.all(), slug=agent or known[0]))), end="")
+
+
+@importing.command()
+def openapi(
+    file: Annotated[Path, typer.Argument(help="Swagger 2.0 or OpenAPI 3, as JSON or YAML.")],
+    id: Annotated[str, typer.Option(help="The probe's id, which starts each action's name.")],
+    base_url: Annotated[str, typer.Option(help="What the document's paths are added to.")],
+    tag: Annotated[
+        list[str] | None, typer.Option(help="Only operations with this tag. May be repeated.")
+    ] = None,
+    path: Annotated[
+        list[str] | None, typer.Option(help="Only this path and those below. May be repeated.")
+    ] = None,
+) -> None:
+    """Print a `probes:` list for a manifest. Nothing is fetched or stored."""
+    from agent_reach.text import visible
+    from reach_platform.manifest.openapi.importing import import_openapi
+    from reach_platform.manifest.writing import as_yaml
+
+    imported = import_openapi(file, probe_id=id, base_url=base_url, tags=tag or (), paths=path or ())
+    print(as_yaml({"probes": [imported.probe]}), end="")
+    summary = f"Imported {len(imported.probe['actions'])} operation(s), and skipped {len(imported.skipped)}."
+    tell(visible("\n".join([*(f"Skipped {line}" for line in imported.skipped), summary, *imported.notes])))

@@ -27,6 +27,8 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Problem
 from reach_platform.gateway.transitions import kind_of, note, redacted
 
+LONGEST = {"reason": 4000, "utterance": 16000, "idempotency_key": 255}
+
 
 @dataclass(frozen=True)
 class Ask:

@@ -40,20 +40,23 @@ def _listed(agent: Agent, user: User) -> QuerySet[Any]:
     ]
     return (
         Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent)
-        .select_related("probe__standing")
-        .defer("applied", "probe__applied")
+        .defer("applied")
         .annotate(granted=ExpressionWrapper(own | inherited, BooleanField()), seen=Subquery(last_change))
         .annotate(suspended=Subquery(suspended))
     )
 
 
 def find(agent: Agent, user: User, name: str) -> Listing | None:
-    action = _listed(agent, user).filter(name=name).first() if ACTION_NAME.fullmatch(name) else None
+    action = (
+        _listed(agent, user).select_related("probe__standing").filter(name=name).first()
+        if ACTION_NAME.fullmatch(name)
+        else None
+    )
     return action and Listing(action, action.granted, action.seen or 0, action.suspended)
 
 
-def granted(agent: Agent, user: User) -> list[Action]:
-    return list(_listed(agent, user).filter(granted=True))
+def granted(agent: Agent, user: User) -> QuerySet[Action]:
+    return _listed(agent, user).filter(granted=True)
 
 
 def as_tool(action: Action) -> dict[str, Any]:

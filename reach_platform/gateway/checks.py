@@ -118,6 +118,9 @@ def _permission(decision: Decision) -> str | Problem:
     if not decision.listing.granted:
         message = f"{name} is not allowed to call {action.name}. Tell the user to ask an administrator."
         return Problem(Code.PERMISSION_DENIED, message)
+    if action.withheld:
+        message = f"{action.name} is withheld. {action.get_withheld_display()} Tell the user to ask an administrator."
+        return Problem(Code.POLICY_DENIED, message, {"reason": "withheld"})
     allowed = f"the agent lists {action.probe.slug}, and {name} is granted {action.name}"
     return exposure_problem(action.probe, decision.key) or allowed
 

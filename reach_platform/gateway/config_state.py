@@ -24,6 +24,7 @@ _HIDDEN = {
     "created_at",
     "token_hash",
     "is_staff",
+    "withheld",
     *BOOKKEEPING,
 }
 _DERIVED = {"config", "own_allow", "own_approvers", "department_head_approves", "password", "group"}
@@ -71,6 +72,8 @@ def state_of(row: Model) -> State:
 
 def save_state(row: Agent | Probe | Action | Policy, state: State) -> None:
     """Save the keys that `state` has. Secrets and an action's probe are set on the row beforehand."""
+    if isinstance(row, Action) and state.get("definition", row.definition) != row.definition:
+        row.pinned, row.offered, row.withheld = None, None, ""  # it is another tool now
     for name in state.keys() & set(_columns(row)) - {"probe"}:
         setattr(row, name, state[name])
     if isinstance(row, Probe):

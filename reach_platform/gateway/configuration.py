@@ -40,11 +40,11 @@ class Changes:
     def watch(self, row: Model) -> None:
         """Call before saving the row."""
         stored = _stored(row)
-        self._watched.append((row, state_of(stored) if stored else {}))
+        self._watched.append((row, _recorded_state(stored) if stored else {}))
 
     def record(self, actor: Actor) -> None:
         for row, before in self._watched:
-            if (stored := _stored(row)) and (fields := differences(before, after := state_of(stored))):
+            if (stored := _stored(row)) and (fields := differences(before, after := _recorded_state(stored))):
                 _explain_in_history(stored, before, after)
                 self.made.append(Change(stored, not before, fields))
         for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
@@ -69,6 +69,16 @@ def changing(actor: Actor) -> Iterator[Changes]:
         changes = Changes()
         yield changes
         changes.record(actor)
+
+
+def _recorded_state(row: Model) -> State:
+    """With what neither a manifest nor a form sets, but the record must show."""
+    pin = (
+        {"withheld": row.withheld, "pin": row.pinned and row.pinned["digest"]}
+        if isinstance(row, Action)
+        else {}
+    )
+    return state_of(row) | pin
 
 
 def _stored(row: Model) -> Model | None:

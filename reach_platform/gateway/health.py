@@ -1,6 +1,7 @@
 """Checking a probe's target."""
 
 from dataclasses import asdict, dataclass, replace
+from pkgutil import resolve_name
 
 from agent_reach import Health
 from audit.chain import record
@@ -30,4 +31,7 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
         health = replace(health, credential="rejected")
     body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
     record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
+    if probe.kind.pins_actions and not outcome.error:
+        # By name, since changing configuration rests on the queue that imports this.
+        resolve_name("reach_platform.gateway.pins:compare")(probe, timeout=timeout)
     return Checked(health, outcome.duration_ms)

@@ -33,7 +33,8 @@ def send(
         max_result_size=action.result_limit,
         caller=None if action.overrides else caller,
         traceparent=tracing.traceparent(call.trace_id, call.depth),
-        definition=action.definition,
+        definition=action.definition
+        | ({"pin": action.pinned and action.pinned["digest"]} if action.probe.kind.pins_actions else {}),
         depth=call.depth,
         session_id=str(call.session_id),
     )

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from audit.models import Kind
-from probes.models import Level
+from probes.models import Action
 from reach_platform.accounts.models import User
 from reach_platform.gateway import (
     admission,
@@ -12,6 +12,7 @@ from reach_platform.gateway import (
     catalogue,
     execution,
     limits,
+    pins,
     previews,
     repeats,
     suspension,
@@ -87,6 +88,9 @@ def _submit_new(ask: Ask) -> Call | Problem:
 def _entitle(ask: Ask) -> Decision | None:
     session = ask.session
     listing = catalogue.find(session.agent, session.user, ask.action)
+    if listing and listing.granted and listing.action.withheld == Action.Withheld.UNSEEN:
+        pins.first_look(listing.action.probe, session.user)
+        listing = catalogue.find(session.agent, session.user, ask.action)
     if listing is None:
         return None
     decision = Decision(
@@ -132,10 +136,7 @@ def _repeat_of_key(ask: Ask) -> Call | Problem | None:
 
 def _may_wait(decision: Decision) -> bool:
     action, policies = decision.action, judging.policies_at(decision.listing.revision)
-    ruled = any(
-        policy.sensitive_windows or any(r.covers(action.name) for r in policy.rules) for policy in policies
-    )
-    return bool(action.is_write or action.level > Level.IMMEDIATE or action.setting("slow") or ruled)
+    return bool(action.is_write or action.setting("slow") or judging.may_hold(policies, action))
 
 
 def _repeat(ask: Ask, decision: Decision) -> Call | Problem | None:

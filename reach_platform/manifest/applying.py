@@ -15,6 +15,7 @@ from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config_state import (
     CONFIG,
     SECRET,
+    state_of,
 )
 from reach_platform.gateway.configuration import Change, changing
 from reach_platform.home import Home
@@ -122,7 +123,11 @@ class _Writer:
         slug, wanted = draft.row.slug, draft.state
         probe = Probe.objects.filter(slug=slug).first() or Probe()
         foreign = probe.pk and probe.defined_by != self._owner and probe.state != Probe.State.RETIRED
-        if foreign and not self._rows.force and public(probe.applied or {}) != public(wanted):
+        if (
+            foreign
+            and not self._rows.force
+            and public(wanted) not in (public(probe.applied or {}), public(state_of(probe)))
+        ):
             owner = f"the manifest of {probe.defined_by}" if probe.defined_by else "the admin"
             message = f"'{slug}' is defined differently by {owner}. List only its id, or apply with --force."
             raise self._manifest.document.error(

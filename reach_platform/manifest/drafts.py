@@ -97,14 +97,22 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters"))
         action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
         default = kind.default_parameters(raw["operation"]) if "operation" in raw else None
+        if kind.pins_actions and (pin := _pin_of(action)):
+            action.pinned, default = pin, pin["parameters"]
+            action.description = action.description or pin["description"]
         action.parameters = {"type": "object", "properties": {}} | (entry.parameters or default or {})
         with under("parameters"):
-            validate_schema(action.parameters)
+            validate_schema(action.parameters, by_hand=not action.pinned or action.parameters != default)
         action.effect = kind.effect(definition, entry.effect)
         kind.validate_action(definition, action.parameters)
         _require_override_reason(action.setting("permission_mode"), action.setting("override_reason"))
         _validate_settings(action)
     return Draft(action, {"allow": entry.allow, "approvers": entry.approvers})
+
+
+def _pin_of(action: Action) -> dict[str, Any] | None:
+    stored = Action.objects.filter(name=action.name, probe__slug=action.probe.slug).first()
+    return stored.pinned if stored and stored.definition == action.definition else None
 
 
 def _require_override_reason(mode: str, reason: str | None) -> None:
@@ -122,7 +130,7 @@ def _validate_settings(action: Action) -> None:
             vet(action.auto_when, [action])
     declared = action.parameters["properties"]
     for index, name in enumerate(action.editable):
-        if name not in declared:
+        if name not in declared and action.parameters_are_known:
             raise ShapeError(f"'{name}' is not a parameter.{near_miss(name, declared)}", "editable", index)
 
 
@@ -141,11 +149,11 @@ def validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
             raise ShapeError(f"'{name}' is a write, and a snapshot only reads", "action")
         theirs, ours = reader.parameters["properties"], action.parameters["properties"]
         for their_name, our_name in mapping.items():
-            if their_name not in theirs:
+            if their_name not in theirs and reader.parameters_are_known:
                 raise ShapeError(
                     f"is not a parameter of {name}.{near_miss(their_name, theirs)}", "params", their_name
                 )
-            if our_name not in ours:
+            if our_name not in ours and action.parameters_are_known:
                 hint = near_miss(our_name, ours)
                 raise ShapeError(
                     f"'{our_name}' is not a parameter of {action.name}.{hint}", "params", their_name

@@ -34,3 +34,28 @@ def action_entry(action: Action) -> dict[str, Any]:
     if action.effect == kind.effect(kind.definition(action.definition), None):
         del state["effect"]
     return leading | action.definition | _set_keys(state, ActionEntry)
+
+
+def _exported_action(action: Action) -> dict[str, Any]:
+    """A pinned definition belongs to its server, and is not written as if a person had chosen it."""
+    served = action.pinned or {}
+    return {key: value for key, value in action_entry(action).items() if served.get(key, ...) != value}
+
+
+def _exported_probe(probe: Probe) -> dict[str, Any] | str:
+    actions = [_exported_action(action) for action in probe.actions.filter(is_active=True)]
+    if probe.state != Probe.State.ACTIVE or not actions:
+        return probe.slug  # a manifest cannot say either, so it only refers to the stored probe
+    derived = probe.kind.config.manifest_only if probe.type == "custom" else ()
+    return {key: value for key, value in probe_entry(probe).items() if key not in derived} | {
+        "actions": actions
+    }
+
+
+def manifest_of(agent: Agent) -> dict[str, Any]:
+    probes = agent.probes.exclude(state=Probe.State.RETIRED)
+    return {
+        "version": "v1",
+        "agent": agent_entry(agent),
+        "probes": [_exported_probe(probe) for probe in probes],
+    }

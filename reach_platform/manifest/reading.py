@@ -108,9 +108,20 @@ class _Reader:
         self._list(probe.slug)
         self._take_secret_from_environment(probe)
         manifest.probes[probe.slug], manifest.places[Probe, probe.slug] = draft, place
-        declared = raw.get("actions")
-        for index, raw_action in enumerate(declared or probe.kind.default_actions()):
-            action_place = (*place, "actions", index) if declared else place
+        declared = raw.get("actions") or []
+        entries = declared or probe.kind.default_actions()
+        if declared and probe.kind.pins_actions:  # settings for one allowed tool do not drop the others
+            covered = [
+                entry.get("operation")
+                for raw in declared
+                if isinstance(entry := _with_default(raw, probe), dict)
+            ]
+            entries = [
+                *declared,
+                *(entry for entry in probe.kind.describe() if entry["operation"] not in covered),
+            ]
+        for index, raw_action in enumerate(entries):
+            action_place = (*place, "actions", index) if index < len(declared) else place
             with self._collecting(*action_place):
                 action = draft_action(_with_default(raw_action, probe), probe)
                 name = action.row.name

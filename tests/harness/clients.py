@@ -35,7 +35,7 @@ class Answer(dict):
 
 class Agent:
     def __init__(self, url, key):
-        self.key = key
+        self.url, self.key = url, key
         self.client = http(f"{url}/api/v1", headers={"Authorization": f"Bearer {key}"})
 
     def post(self, path, body, headers=()):
@@ -57,6 +57,20 @@ class Agent:
 
     def wait(self, call):
         return self.get(f"/calls/{call['id']}", wait=30)
+
+    def rpc(self, method, params=None, headers=()):
+        """MCP by hand, for what a well-behaved client would not send."""
+        message = (
+            params
+            if method is None
+            else json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params or {}})
+        )
+        headers = {"Content-Type": "application/json", "Accept": "application/json"} | dict(headers)
+        return self.client.post(f"{self.url}/mcp", content=message, headers=headers)
+
+    def tool(self, name, arguments=None, **meta):
+        answer = self.rpc("tools/call", {"name": name, "arguments": arguments or {}, "_meta": meta})
+        return answer.json()["result"]["structuredContent"]
 
     def status(self, call):
         return self.get(f"/calls/{call['id']}")["status"]
@@ -111,6 +125,10 @@ class Person:
 
     def post(self, path, /, **fields):
         return self.client.post(path, data=fields | {"csrfmiddlewaretoken": self.client.cookies["csrftoken"]})
+
+    def upload(self, path, name, content, /, **fields):
+        fields["csrfmiddlewaretoken"] = self.client.cookies["csrftoken"]
+        return html.unescape(self.client.post(path, data=fields, files={"file": (name, content)}).text)
 
     def submit(self, path, /, **changes):
         """Open a form, change some fields and save it."""

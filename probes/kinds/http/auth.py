@@ -13,7 +13,7 @@ import httpx
 from agent_reach import ProbeError
 from probes.kinds.base import Grant
 from probes.kinds.http import paths
-from probes.kinds.http.config import Auth, HttpConfig
+from probes.kinds.http.config import Auth, SignedIn
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.wire import exchange_once
 from probes.sandbox import progress
@@ -52,7 +52,7 @@ def _signature(planned: Plan, auth: Auth) -> dict[str, str]:
     return {auth.key_header: signature, "X-Timestamp": parts["timestamp"], **named}
 
 
-async def fetch_token(config: HttpConfig, refresh: str | None) -> Grant:
+async def fetch_token(config: SignedIn, refresh: str | None) -> Grant:
     auth = config.auth
     if auth.refresh_token:
         form = {

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote_plus
 
 import httpx
-from pydantic import AfterValidator, BeforeValidator, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from agent_reach import ProbeError
 from probes import expressions
 from probes.kinds.base import KindConfig
 from probes.kinds.http import paths
+from probes.kinds.http.styles import Style
 from probes.shapes import Names, OneOrMore, PublicValues, Shape, ShapeError
 
 # By auth type: its secrets, then its other keys.
@@ -149,16 +150,12 @@ class Tls(Shape):
     key_file: str | None = None
 
 
-class HttpConfig(KindConfig):
-    target_keys = ("base_url", "auth", "tls")
+class SignedIn(KindConfig):
+    """The keys of any target that is reached over HTTP."""
 
-    base_url: BaseUrl
-    allowed_paths: Annotated[list[UrlPath], OneOrMore] | None = None
-    health_path: UrlPath | None = None
     auth: Auth = Auth(type="none")
     personal_credentials: bool = False
     tls: Tls = Tls()
-    response: ResponseRules = ResponseRules()
 
     @model_validator(mode="after")
     def _has_someone_to_sign_in(self) -> Self:
@@ -188,18 +185,38 @@ class HttpConfig(KindConfig):
     def token_basis(self) -> Any:
         # Without the client's secret or the API's address: a rotated refresh token must outlive those.
         secrets, auth = self.secrets(), self.auth
-        origin = secrets.get("auth.refresh_token") or [secrets, auth.scope, self.base_url]
+        origin = secrets.get("auth.refresh_token") or [
+            secrets,
+            auth.scope,
+            getattr(self, self.target_keys[0]),
+        ]
         return [auth.token_endpoint, auth.client_id, origin]
 
     def derived_secrets(self) -> list[str]:
         return [self.auth.basic] if self.auth.type in ("basic", "oauth2") else []
 
 
+class _Address(KindConfig):
+    base_url: BaseUrl
+    allowed_paths: Annotated[list[UrlPath], OneOrMore] | None = None
+    health_path: UrlPath | None = None
+
+
+class HttpConfig(SignedIn, _Address):
+    target_keys = ("base_url", "auth", "tls")
+
+    response: ResponseRules = ResponseRules()
+
+
 class HttpAction(Shape):
     method: Method = "GET"
     path: UrlPath | None = None  # absent only in `ID_get`, where the caller supplies it
-    body: Literal["json", "form"] = "json"
+    body: Literal["json", "form", "multipart", "none"] = "json"
+    media_type: Annotated[str, Field(pattern=r"^[\w.+-]+/[\w.+-]+$")] | None = None
+    body_from: str | None = None  # a parameter that is the whole body
     locations: dict[str, Literal["query", "header", "body"]] = {}
+    sent_as: dict[str, str] = {}
+    styles: dict[str, Style] = {}
     fixed: PublicValues = {}
 
     @property
@@ -209,4 +226,6 @@ class HttpAction(Shape):
     def location_of(self, name: str) -> str:
         if name in self.path_names:
             return "path"
+        if name == self.body_from:
+            return "body"
         return self.locations.get(name, "query" if self.method in ("GET", "HEAD", "DELETE") else "body")

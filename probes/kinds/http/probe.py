@@ -15,7 +15,7 @@ from probes.kinds.http.wire import Answer, Wire, tls_context
 from probes.shapes import ShapeError, near_miss
 
 MOST_REDIRECTS = 5
-_GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "transfer-encoding"} | {
+GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "transfer-encoding"} | {
     "connection",
     "cookie",
     "idempotency-key",
@@ -63,11 +63,19 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             raise ShapeError(
                 "is also a parameter, but a fixed value is not the model's to set", "fixed", name
             )
-        for name, location in definition.locations.items():
-            if name not in declared and name not in definition.fixed:
-                raise ShapeError(f"is not a parameter.{near_miss(name, declared)}", "locations", name)
+        for key in ("locations", "sent_as", "styles"):
+            for name in getattr(definition, key).keys() - {*declared, *definition.fixed}:
+                raise ShapeError(f"is not a parameter.{near_miss(name, declared)}", key, name)
+        if definition.body_from and definition.body_from not in declared:
+            raise ShapeError(f"is not a parameter.{near_miss(definition.body_from, declared)}", "body_from")
+        sent = set()
+        for name in [*declared, *definition.fixed]:
+            location, wire_name = definition.location_of(name), definition.sent_as.get(name, name)
             if location == "header":
-                self._validate_header(name)
+                self._validate_header(wire_name)
+            if (place := (location, wire_name.lower() if location == "header" else wire_name)) in sent:
+                raise ShapeError(f"two values would be sent as '{wire_name}'", "sent_as", name)
+            sent.add(place)
         allowed = self.config.allowed_paths
         # An action such as /{section}/7 may or may not fit; each call is checked anyway.
         known = definition.path.partition("{")[0].rpartition("/")[0] if definition.path_names else None
@@ -82,7 +90,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             header_name(name)
         except ValueError as error:
             raise ShapeError(str(error), "locations", name) from None
-        if name.lower().replace("_", "-") in {*_GATEWAY_HEADERS, self.config.auth.key_header.lower()}:
+        if name.lower().replace("_", "-") in {*GATEWAY_HEADERS, self.config.auth.key_header.lower()}:
             raise ShapeError("this header is set by the gateway", "locations", name)
 
     def address(self, definition: HttpAction, params: dict[str, Any]) -> str:

@@ -70,6 +70,7 @@ class Alert(models.Model):
     class Kind(models.TextChoices):
         SCORE = "score_drop", _("Score fell")
         BREAKER = "breaker_open", _("Breaker opened")
+        DEFINITION = "definition", _("Tool withheld")
         UNKNOWN = "unknown_outcome", _("Outcome unknown")
 
     kind = models.CharField(max_length=20, choices=Kind)

@@ -87,7 +87,14 @@ def vet(
     """Raises Undecided. `gives` is `condition`, `number` or `anything`. No actions means all of them."""
     stand_in = Action(probe=Probe(), parameters={"properties": {}})
     samples = [
-        facts_of(action, _sample(action.parameters), user=User(), agent=Agent(), ip="", now=timezone.now())
+        facts_of(
+            action,
+            _sample(action.parameters if action.parameters_are_known else None),
+            user=User(),
+            agent=Agent(),
+            ip="",
+            now=timezone.now(),
+        )
         | ({"total": 1.0} if with_total else {})
         for action in actions or [stand_in]
     ]

@@ -9,7 +9,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from probes import expressions
-from probes.models import Action
+from probes.models import Action, Level
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.audience import Hold
 from reach_platform.gateway.models import Policy
@@ -59,6 +59,18 @@ class Case:
 def totals_for(policies: list[PolicyEntry], action: Action) -> set[str]:
     rules = (rule for policy in policies for rule in policy.rules if rule.covers(action.name))
     return {totals.key_of(rule.total) for rule in rules if rule.total}
+
+
+def may_hold(policies: list[PolicyEntry], action: Action) -> bool:
+    """Whether some call to this action could wait for people."""
+    windows = (window for policy in policies for window in policy.sensitive_windows)
+    return (
+        action.level > Level.IMMEDIATE
+        or any(
+            action.is_write if window.actions is None else action.name in window.actions for window in windows
+        )
+        or any(rule.covers(action.name) for policy in policies for rule in policy.rules)
+    )
 
 
 def _denial(message: str, **details: str) -> Problem:

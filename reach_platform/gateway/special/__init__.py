@@ -15,7 +15,11 @@ from reach_platform.gateway.sending import send
 if TYPE_CHECKING:
     from reach_platform.gateway.checks import Decision
 
-_SPECIAL = {"message": f"{__name__}.messaging:Messaging", "browser": f"{__name__}.browsing:Browsing"}
+_SPECIAL = {
+    "message": f"{__name__}.messaging:Messaging",
+    "mcp": f"{__name__}.wrapping:Wrapping",
+    "browser": f"{__name__}.browsing:Browsing",
+}
 
 
 class Handling:

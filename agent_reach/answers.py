@@ -1,0 +1,42 @@
+"""What the gateway's answers become."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+
+class ReachError(Exception):
+    """The gateway refused without making a call, or could not be reached (`unreachable`)."""
+
+    def __init__(
+        self, code: str, message: str, details: dict[str, Any] | None = None, status: int = 0
+    ) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code, self.message, self.details, self.status = code, message, details or {}, status
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    trace_id: str
+    action: str
+    params: dict[str, Any]
+    status: str
+    result: Any
+    error: dict[str, Any] | None
+    cached: bool
+    approval: dict[str, Any] | None
+    message: str | None
+    metadata: dict[str, Any]
+    created_at: str
+    updated_at: str
+    json: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> Self:
+        return cls(
+            **{known.name: answer[known.name] for known in fields(cls) if known.name != "json"}, json=answer
+        )
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("pending_approval", "queued", "running")

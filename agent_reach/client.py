@@ -1,0 +1,152 @@
+"""Calling the gateway from Python."""
+
+import asyncio
+import time
+from typing import Any, Self
+
+import httpx
+
+from agent_reach.answers import Call
+from agent_reach.steps import Api, Steps, T
+
+
+class Client:
+    """`key` is a personal key, a session token, or an agent key for `session`."""
+
+    def __init__(self, url: str, key: str, *, timeout: float = 60, http: httpx.Client | None = None) -> None:
+        self._api = Api(url, key.strip(), timeout)
+        self._http, self._owns_http = http or httpx.Client(), http is None
+
+    def _run(self, steps: Steps[T]) -> T:
+        told: Any = None
+        while True:
+            try:
+                step = steps.send(told)
+                told = self._http.send(step) if isinstance(step, httpx.Request) else time.sleep(step)  # type: ignore[func-returns-value]
+            except httpx.TransportError as error:
+                told = error
+            except StopIteration as done:
+                return done.value
+
+    def session(
+        self, user: str | None = None, *, user_token: str | None = None, client_ip: str | None = None
+    ) -> Self:
+        """With an agent key: a client that acts for this user."""
+        token = self._run(self._api.session(user, user_token, client_ip))
+        return type(self)(self._api.url, token, timeout=self._api.timeout, http=self._http)
+
+    def tools(self, dialect: str | None = None, q: str | None = None, limit: int | None = None) -> list[Any]:
+        return self._run(self._api.tools(dialect, q, limit))
+
+    def call(
+        self,
+        action: str,
+        params: dict[str, Any] | None = None,
+        *,
+        reason: str | None = None,
+        utterance: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call:
+        """A call that is denied or fails is returned. A refusal that makes no call raises ReachError."""
+        steps = self._api.call(
+            action, params, idempotency_key, reason=reason, utterance=utterance, metadata=metadata
+        )
+        return self._run(steps)
+
+    def get(self, id: str) -> Call:
+        return self._run(self._api.get(id))
+
+    def wait(self, id: str, timeout: float | None = None) -> Call:
+        """Until it has ended. At the timeout, it is returned as it stands."""
+        return self._run(self._api.wait(id, timeout))
+
+    def cancel(self, id: str) -> Call:
+        return self._run(self._api.cancel(id))
+
+    def run_tool_call(self, tool_call: Any, *, wait: float | None = 0, utterance: str | None = None) -> Any:
+        """The message to append for a model's tool call, after waiting up to `wait` seconds for approval."""
+        return self._run(self._api.run_tool_call(tool_call, wait, utterance))
+
+    def close(self) -> None:
+        if self._owns_http:
+            self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient:
+    """The same, to await."""
+
+    def __init__(
+        self, url: str, key: str, *, timeout: float = 60, http: httpx.AsyncClient | None = None
+    ) -> None:
+        self._api = Api(url, key.strip(), timeout)
+        self._http, self._owns_http = http or httpx.AsyncClient(), http is None
+
+    async def _run(self, steps: Steps[T]) -> T:
+        told: Any = None
+        while True:
+            try:
+                step = steps.send(told)
+                told = await (
+                    self._http.send(step) if isinstance(step, httpx.Request) else asyncio.sleep(step)
+                )
+            except httpx.TransportError as error:
+                told = error
+            except StopIteration as done:
+                return done.value
+
+    async def session(
+        self, user: str | None = None, *, user_token: str | None = None, client_ip: str | None = None
+    ) -> Self:
+        token = await self._run(self._api.session(user, user_token, client_ip))
+        return type(self)(self._api.url, token, timeout=self._api.timeout, http=self._http)
+
+    async def tools(
+        self, dialect: str | None = None, q: str | None = None, limit: int | None = None
+    ) -> list[Any]:
+        return await self._run(self._api.tools(dialect, q, limit))
+
+    async def call(
+        self,
+        action: str,
+        params: dict[str, Any] | None = None,
+        *,
+        reason: str | None = None,
+        utterance: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call:
+        steps = self._api.call(
+            action, params, idempotency_key, reason=reason, utterance=utterance, metadata=metadata
+        )
+        return await self._run(steps)
+
+    async def get(self, id: str) -> Call:
+        return await self._run(self._api.get(id))
+
+    async def wait(self, id: str, timeout: float | None = None) -> Call:
+        return await self._run(self._api.wait(id, timeout))
+
+    async def cancel(self, id: str) -> Call:
+        return await self._run(self._api.cancel(id))
+
+    async def run_tool_call(
+        self, tool_call: Any, *, wait: float | None = 0, utterance: str | None = None
+    ) -> Any:
+        return await self._run(self._api.run_tool_call(tool_call, wait, utterance))
+
+    async def aclose(self) -> None:
+        if self._owns_http:
+            await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,121 @@
+"""Each client operation as a generator of requests, so that the sync and async clients share it."""
+
+import hashlib
+import time
+import uuid
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from agent_reach import exact_json
+from agent_reach.answers import Call, ReachError
+from agent_reach.tool_calls import ToolCall
+
+T = TypeVar("T")
+# Yields a request to send, or seconds to sleep. Is sent the response, or the error.
+Steps = Generator[httpx.Request | float, Any, T]
+
+_RETRY_PAUSES = (0.2, 1.0)
+_LONGEST_POLL = 30
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    key: str = field(repr=False)
+    timeout: float
+    conversation: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def _exchange(
+        self, method: str, path: str, *, query: Any = None, body: Any = None, key: str | None = None
+    ) -> Steps[Any]:
+        """Every request made here is safe to repeat: it reads, or carries an idempotency key."""
+        headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
+        request = httpx.Request(
+            method,
+            f"{self.url.rstrip('/').removesuffix('/api/v1')}/api/v1{path}",
+            params=query,
+            content=None if body is None else exact_json.dumps(body),
+            headers=headers | ({"Idempotency-Key": key} if key else {}),
+            extensions={"timeout": httpx.Timeout(self.timeout, connect=5).as_dict()},
+        )
+        response = yield request
+        for pause in _RETRY_PAUSES:
+            if isinstance(response, httpx.TransportError):
+                yield pause
+                response = yield request
+        details = _given(idempotency_key=key)
+        if isinstance(response, httpx.TransportError):
+            raise ReachError(
+                "unreachable", f"{self.url} did not answer ({type(response).__name__}).", details
+            )
+        if "json" not in response.headers.get("content-type", ""):
+            raise ReachError(
+                "unreachable", f"{self.url} answered {response.status_code}, and not in JSON.", details
+            )
+        answer = exact_json.loads(response.content)
+        if answer.keys() == {"error"}:
+            raise ReachError(**answer["error"], status=response.status_code)
+        return answer
+
+    def session(self, user: str | None, user_token: str | None, client_ip: str | None) -> Steps[str]:
+        body = _given(user=user, user_token=user_token, client_ip=client_ip)
+        return str((yield from self._exchange("POST", "/sessions", body=body))["token"])
+
+    def tools(self, dialect: str | None, q: str | None, limit: int | None) -> Steps[list[Any]]:
+        return list(
+            (yield from self._exchange("GET", "/tools", query=_given(dialect=dialect, q=q, limit=limit)))[
+                "tools"
+            ]
+        )
+
+    def call(self, action: str, params: Any, key: str | None, **fields: Any) -> Steps[Call]:
+        body = _given(action=action, params=params, **fields)
+        return Call.of((yield from self._exchange("POST", "/calls", body=body, key=key or uuid.uuid4().hex)))
+
+    def get(self, call_id: str, wait: float = 0) -> Steps[Call]:
+        return Call.of(
+            (
+                yield from self._exchange(
+                    "GET", f"/calls/{quote(call_id, safe='')}", query={"wait": round(wait, 3)}
+                )
+            )
+        )
+
+    def wait(self, call_id: str, timeout: float | None) -> Steps[Call]:
+        until = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            call = yield from self.get(
+                call_id, max(min(until - time.monotonic(), _LONGEST_POLL, self.timeout / 2), 0)
+            )
+            if call.finished or time.monotonic() >= until:
+                return call
+
+    def cancel(self, call_id: str) -> Steps[Call]:
+        return Call.of((yield from self._exchange("POST", f"/calls/{quote(call_id, safe='')}/cancel")))
+
+    def run_tool_call(self, given: Any, wait: float | None, utterance: str | None) -> Steps[dict[str, Any]]:
+        asked = ToolCall.of(given)
+        try:
+            # Running the same tool call twice runs it once.
+            basis = exact_json.canonical(
+                [self.conversation, asked.id or uuid.uuid4().hex, asked.name, asked.params]
+            )
+            key = hashlib.sha256(basis.encode()).hexdigest()
+            call = yield from self.call(asked.action, asked.params, key, utterance=utterance)
+            if wait != 0 and not call.finished:
+                call = yield from self.wait(call.id, wait)
+        except ReachError as error:
+            if error.code in ("unreachable", "unauthenticated"):  # nothing that a model can put right
+                raise
+            return asked.reply(
+                {"error": {"code": error.code, "message": error.message, "details": error.details}}
+            )
+        return asked.reply(call.json)

@@ -1,0 +1,67 @@
+"""The manifest keys of an MCP probe and its actions."""
+
+import re
+import shlex
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
+
+from probes.kinds.http.config import SignedIn, Url
+from probes.shapes import Names, Shape, ShapeError
+
+Command = Annotated[
+    list[str], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)
+]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+
+
+class McpConfig(SignedIn):
+    target_keys = ("url", "command", "env", "auth", "tls")
+    manifest_only = ("command", "env", "secret_env")
+
+    url: Url | None = None
+    command: Command = []
+    env: dict[Variable, str] = {}
+    secret_env: dict[Variable, SecretStr | None] = {}
+    allowed_tools: Annotated[Names, Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if bool(self.url) == bool(self.command):
+            raise ShapeError("give either `url` or `command`", "url")
+        for key in self.model_fields_set & ({"auth", "tls"} if self.command else {"env", "secret_env"}):
+            raise ShapeError(
+                f"does not apply to a server with a `{'command' if self.command else 'url'}`", key
+            )
+        if self.auth.type == "hmac" or self.auth.query or self.auth.field:
+            raise ShapeError("an MCP server takes its credential in a header", "auth")
+        for name in self.env:
+            if re.search("token|secret|passw|key$", name, re.I):
+                raise ShapeError("looks like a secret. Put it under `secret_env`.", "env", name)
+        if "*" in self.allowed_tools:
+            raise ShapeError(
+                "name each tool: a wildcard would admit tools that are added later", "allowed_tools"
+            )
+        return self
+
+    def public(self) -> dict[str, Any]:
+        return super().public() | ({"secret_env": dict.fromkeys(self.secret_env)} if self.secret_env else {})
+
+    def secrets(self) -> dict[str, str]:
+        return super().secrets() | {
+            f"secret_env.{name}": value.get_secret_value() for name, value in self.secret_env.items() if value
+        }
+
+    def secret_names(self) -> list[str]:
+        return [*super().secret_names(), *(f"secret_env.{name}" for name in self.secret_env)]
+
+    def missing(self, secrets: dict[str, str]) -> list[str]:
+        return (
+            [name for name in self.secret_names() if name not in secrets]
+            if self.command
+            else super().missing(secrets)
+        )
+
+
+class McpAction(Shape):
+    operation: str  # the server's name for the tool

@@ -1,0 +1,50 @@
+"""Reading and answering one ASGI request."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from agent_reach import exact_json
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+
+# Read and thrown away, since a client that is still sending would see a reset, not the refusal.
+_MOST_DRAINED = 16 * 1024 * 1024
+
+
+async def read_body(scope: Message, receive: Receive, limit: int) -> bytes | None:
+    """None past the limit. Raises ConnectionError where the client has gone."""
+    body, size = bytearray(), 0
+    more = int(dict(scope["headers"]).get(b"content-length", 0)) <= _MOST_DRAINED
+    while more and size <= _MOST_DRAINED:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ConnectionError
+        size += len(message["body"])
+        body += message["body"] if size <= limit else b""
+        if not message.get("more_body"):
+            return bytes(body) if size <= limit else None
+    return None
+
+
+def replaying(body: bytes) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await asyncio.Future()
+
+    return receive
+
+
+async def send_json(send: Send, status: int, value: Any) -> None:
+    body = exact_json.dumps(value).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    headers += [(b"www-authenticate", b"Bearer")] if status == 401 else []
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def send_refusal(send: Send, status: int, code: str, message: str) -> None:
+    await send_json(send, status, {"error": {"code": code, "message": message, "details": {}}})

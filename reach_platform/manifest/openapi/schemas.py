@@ -1,0 +1,184 @@
+"""From a document's schemas to self-contained JSON Schema 2020-12."""
+
+from collections import Counter
+from decimal import Decimal
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
+from probes.naming import name_from
+from probes.parameters import TYPES, validate_schema
+from probes.shapes import ShapeError
+
+_NUMBERS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
+    *("minItems", "maxItems", "minProperties", "maxProperties"),
+)
+_COPIED = {"description": str, "title": str, "format": str, "uniqueItems": bool, "enum": list}
+_LONGEST_CHAIN = 50
+_MOST_MERGED = 1000
+
+
+class Unusable(Exception):
+    """Why one operation cannot be imported."""
+
+
+@cache
+def _is_usable_pattern(pattern: str) -> bool:
+    try:
+        validate_schema({"type": "object", "pattern": pattern})
+    except ShapeError:
+        return False
+    return True
+
+
+class Schemas:
+    """For one operation. A schema that is used once is written in place, and others under `$defs`."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._document = document
+        self._converted: dict[str, Any] = {}
+        self._merged = 0
+
+    def _target(self, reference: Any) -> Any:
+        if not str(reference).startswith("#/"):
+            raise Unusable(f"it refers outside the document, to {reference}")
+        node: Any = self._document
+        try:
+            for step in unquote(reference[2:]).split("/"):
+                key = step.replace("~1", "/").replace("~0", "~")
+                node = node[int(key) if isinstance(node, list) else key]
+        except (LookupError, TypeError, ValueError):
+            raise Unusable(f"the reference {reference} leads nowhere") from None
+        return node
+
+    def resolved(self, node: Any) -> dict[str, Any]:
+        for _ in range(_LONGEST_CHAIN):
+            if not isinstance(node, dict) or "$ref" not in node:
+                return node if isinstance(node, dict) else {}
+            target = self._target(node["$ref"])
+            node = (target if isinstance(target, dict) else {}) | {
+                k: v for k, v in node.items() if k != "$ref"
+            }
+        raise Unusable("its references go round in a circle")
+
+    def flattened(self, node: Any) -> dict[str, Any]:
+        """With `allOf` merged in, so that a body's fields can be parameters."""
+        if (merged := self._merged + 1) > _MOST_MERGED:
+            raise Unusable("its allOf includes itself")
+        self._merged, whole = merged, dict(self.resolved(node))
+        for part in map(self.flattened, whole.pop("allOf", ())):
+            ours, theirs = whole.get("properties", {}), part.get("properties", {})
+            both = {name: {"allOf": [theirs[name], ours[name]]} for name in ours.keys() & theirs.keys()}
+            required = [*part.get("required", ()), *whole.get("required", ())]
+            whole = part | whole | {"properties": ours | theirs | both, "required": required}
+        return whole
+
+    def writable(self, node: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: inner
+            for name, inner in node.get("properties", {}).items()
+            if not self.resolved(inner).get("readOnly")
+        }
+
+    def convert(self, node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node if isinstance(node, bool) else {}
+        schema = self._plain_keywords(node) | self._inner_schemas(node)
+        if "$ref" in node:
+            self.resolved(node)
+            schema["$ref"] = reference = node["$ref"]
+            if reference not in self._converted:
+                self._converted[reference] = {}
+                self._converted[reference] = self.convert(self._target(reference))
+        if not (node.get("nullable") is True or node.get("x-nullable") is True):
+            return schema
+        if "type" not in schema or schema.keys() & {"$ref", "allOf", "anyOf", "const"}:
+            return {"anyOf": [schema, {"type": "null"}]}
+        kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+        schema["type"] = list(dict.fromkeys([*kinds, "null"]))
+        return schema | ({"enum": list(dict.fromkeys([*schema["enum"], None]))} if "enum" in schema else {})
+
+    def _plain_keywords(self, node: dict[str, Any]) -> dict[str, Any]:
+        kind = node.get("type")
+        schema = (
+            {"type": kind}
+            if kind and all(k in TYPES for k in (kind if isinstance(kind, list) else [kind]))
+            else {}
+        )
+        schema |= {
+            key: node[key] for key, sort in _COPIED.items() if isinstance(node.get(key), sort) and node[key]
+        }
+        schema |= {key: node[key] for key in ("const", "default") if key in node}
+        schema |= {
+            key: node[key]
+            for key in _NUMBERS
+            if type(node.get(key)) in (int, float, Decimal) and abs(node[key]) < 1e99
+        }
+        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+            if node.get(exclusive) is True and bound in schema:
+                schema[exclusive] = schema.pop(bound)
+        if isinstance(node.get("pattern"), str) and _is_usable_pattern(node["pattern"]):
+            schema["pattern"] = node["pattern"]
+        return schema
+
+    def _inner_schemas(self, node: dict[str, Any]) -> dict[str, Any]:
+        schema = {
+            key: self.convert(node[key]) for key in ("items", "additionalProperties", "not") if key in node
+        }
+        if node.get("type") == "array":
+            schema.setdefault("items", {})  # some vendors' models refuse an array without it
+        if writable := self.writable(node):
+            schema["properties"] = {name: self.convert(inner) for name, inner in writable.items()}
+        if isinstance(node.get("required"), list):
+            read_only = node.get("properties", {}).keys() - writable.keys()
+            schema["required"] = [name for name in dict.fromkeys(node["required"]) if name not in read_only]
+        # oneOf is loosened: its alternatives often overlap, and are told apart by a discriminator.
+        for theirs, ours in (
+            ("allOf", "allOf"),
+            ("oneOf", "anyOf"),
+            ("anyOf", "anyOf"),
+            ("prefixItems", "prefixItems"),
+        ):
+            if node.get(theirs):
+                schema[ours] = [self.convert(inner) for inner in node[theirs]]
+        return schema
+
+    def closed(self, root: dict[str, Any]) -> dict[str, Any]:
+        uses = Counter[str]()
+        for schema in (root, *self._converted.values()):
+            _map_references(schema, lambda found: uses.update([found["$ref"]]))
+        shared = {
+            reference: name_from(
+                reference.rpartition("/")[2], identity=None if reference.count("/") < 4 else reference
+            )
+            for reference, schema in self._converted.items()
+            if uses[reference] > 1 and (len(text := str(schema)) > 120 or "$ref" in text)
+        }
+
+        def placed(found: dict[str, Any]) -> Any:
+            reference, beside = found["$ref"], {key: value for key, value in found.items() if key != "$ref"}
+            if reference in shared:
+                return beside | {"$ref": f"#/$defs/{shared[reference]}"}
+            target = _map_references(self._converted[reference], placed)
+            return target | beside if isinstance(target, dict) else target
+
+        definitions = {
+            name: _map_references(self._converted[reference], placed) for reference, name in shared.items()
+        }
+        return _map_references(root, placed) | ({"$defs": definitions} if definitions else {})
+
+
+def _map_references(schema: Any, change: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    mapped = dict(schema)
+    for key in mapped.keys() & {"items", "additionalProperties", "not"}:
+        mapped[key] = _map_references(mapped[key], change)
+    for key in mapped.keys() & {"allOf", "anyOf", "prefixItems"}:
+        mapped[key] = [_map_references(inner, change) for inner in mapped[key]]
+    if "properties" in mapped:
+        mapped["properties"] = {
+            name: _map_references(inner, change) for name, inner in mapped["properties"].items()
+        }
+    return change(mapped) if "$ref" in mapped else mapped

@@ -1,0 +1,1 @@
+"""The MCP door: parse, call the gateway, render."""

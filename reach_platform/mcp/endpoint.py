@@ -1,0 +1,143 @@
+"""`/mcp` on the official SDK. The SDK bypasses Django, so credentials and origins are checked here."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import Executor
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import mcp_types as types
+from django.conf import settings
+from django.db import DatabaseError, close_old_connections
+from mcp import MCPError
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+
+from agent_reach import exact_json
+from reach_platform.accounts import credentials
+from reach_platform.accounts.models import Session
+from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
+from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
+from reach_platform.mcp import tools
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_INSTRUCTIONS = (
+    "Every tool runs under the user's own permissions, and is recorded. A result with the status "
+    "pending_approval has not run: tell the user, and fetch it later with reach_get_call. Do not ask again."
+)
+_HOW_TO_AUTHENTICATE = "Send a personal key or a session token in the header `Authorization: Bearer ...`."
+
+
+def _security() -> TransportSecuritySettings:
+    hosts = [pattern for host in settings.ALLOWED_HOSTS for pattern in (host, f"{host}:*")]
+    local = [f"http://{host}{port}" for host in ("127.0.0.1", "localhost", "[::1]") for port in ("", ":*")]
+    return TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=[settings.REACH_PUBLIC_URL, *local])
+
+
+def _session_of(scope: Message) -> Session | Problem:
+    scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer":
+        return Problem(Code.UNAUTHENTICATED, _HOW_TO_AUTHENTICATE)
+    try:
+        found = credentials.authenticate(token.strip(), client_ip=(scope.get("client") or [""])[0])
+    except credentials.Refused as refused:
+        return Problem(Code.UNAUTHENTICATED, str(refused))
+    if isinstance(found, Session):
+        return found
+    return Problem(Code.PERMISSION_DENIED, f"An agent key can only open sessions. {_HOW_TO_AUTHENTICATE}")
+
+
+def _protocol_error(problem: Problem) -> MCPError:
+    ours = problem.code == Code.AUDIT_UNAVAILABLE
+    code = types.INTERNAL_ERROR if ours else types.INVALID_PARAMS
+    return MCPError(code, problem.message, {"error": problem.as_json()})
+
+
+class Endpoint:
+    def __init__(self, threads: Executor) -> None:
+        self._threads = threads
+        server: Server[Any] = Server(
+            "agent-reach",
+            version=version("reach-platform"),
+            instructions=_INSTRUCTIONS,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            get_tool_input_schema=lambda name: None,  # else the SDK lists every tool before each call
+        )
+        self._manager = StreamableHTTPSessionManager(
+            server, json_response=True, stateless=True, security_settings=_security()
+        )
+
+    async def start(self) -> None:
+        started = asyncio.Event()
+
+        async def keep_running() -> None:
+            async with self._manager.run():
+                started.set()
+                await asyncio.Future()
+
+        self._running = asyncio.create_task(keep_running())
+        await started.wait()
+
+    async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
+        def run() -> T | Problem:
+            try:
+                return work(*arguments)
+            except DatabaseError as error:
+                logger.error("A request was refused because the database failed: %s", type(error).__name__)
+                return AUDIT_UNAVAILABLE
+            finally:
+                close_old_connections()
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    async def __call__(self, scope: Message, body: bytes, send: Send) -> None:
+        session = await self._in_django(_session_of, scope)
+        if isinstance(session, Problem):
+            status = {"unauthenticated": 401, "permission_denied": 403}.get(session.code, 503)
+            return await send_refusal(send, status, session.code, session.message)
+        try:
+            # Read again beside the SDK, which would round a long number.
+            exact = exact_json.loads_untrusted(body) if scope["method"] == "POST" else None
+        except ValueError as error:
+            fault = {"code": types.PARSE_ERROR, "message": f"The body is not usable JSON: {error}."}
+            return await send_json(send, 400, {"jsonrpc": "2.0", "id": None, "error": fault})
+        return await self._manager.handle_request(scope | {"reach": (session, exact)}, replaying(body), send)
+
+    async def _list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
+        session, _ = context.request.scope["reach"]
+        page = await self._in_django(tools.list_page, session, params and params.cursor)
+        if isinstance(page, Problem):
+            raise _protocol_error(page)
+        # Grants can change at any moment, and differ by caller.
+        return types.ListToolsResult.model_validate(page | {"ttlMs": 0, "cacheScope": "private"})
+
+    async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        session, exact = context.request.scope["reach"]
+        meta = {"traceparent": context.request.headers.get("traceparent")} | (
+            exact["params"].get("_meta") or {}
+        )
+        arguments = exact["params"].get("arguments") or {}
+        answer = await self._in_django(tools.call, session, params.name, arguments, meta)
+        if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION:
+            raise _protocol_error(answer)
+        told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
+        text = exact_json.dumps(told)
+        return types.CallToolResult(
+            content=[types.TextContent(text=text)],
+            structured_content=_encodable(told) if "\\ud" in text else told,
+            is_error=bool(told.get("error")) and told.get("status") != "succeeded",
+        )
+
+
+def _encodable(value: Any) -> Any:
+    """The SDK cannot write a lone surrogate. The text beside this keeps it, escaped."""
+    if isinstance(value, dict):
+        return {_encodable(name): _encodable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

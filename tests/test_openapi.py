@@ -1,0 +1,212 @@
+import json
+import re
+
+import pytest
+from ruamel.yaml import YAML
+
+from harness.shop import OPEN_TO_SUPPORT, TOKEN, shop
+
+TEXT, NUMBERS = {"type": "string"}, {"type": "array", "items": {"type": "integer"}}
+
+
+def ref(name):
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def body(schema, kind="application/json", **media):
+    return {"requestBody": {"required": True, "content": {kind: {"schema": schema, **media}}}}
+
+
+def fields(*required, **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def document(paths, **schemas):
+    return {"openapi": "3.0.3", "paths": paths, "components": {"schemas": schemas}}
+
+
+@pytest.fixture
+def imported(reach, target, tmp_path):
+    def run(described, *options, **settings):
+        (source := tmp_path / "api.json").write_text(json.dumps(described))
+        done = reach.attempt(
+            "import", "openapi", str(source), "--id", "api", "--base-url", target.url, *options
+        )
+        assert done.returncode == 0, done.stderr
+        keys = "".join(
+            f"    {key}: {json.dumps(value)}\n" for key, value in (OPEN_TO_SUPPORT | settings).items()
+        )
+        (manifest := tmp_path / "m.yaml").write_text(f"agent: {{id: bot}}\n{done.stdout}{keys}")
+        reach.run("apply", str(manifest))
+        return reach.agent(), done.stderr
+
+    return run
+
+
+def test_every_location_and_style_is_sent_as_described(imported, target):
+    parameters = [
+        {"name": "id", "in": "query", "schema": TEXT},
+        {"name": "id", "in": "header", "schema": NUMBERS},
+        {"name": "Authorization", "in": "header", "required": True, "schema": TEXT},
+        {"name": "each", "in": "query", "schema": NUMBERS},
+        {"name": "csv", "in": "query", "explode": False, "schema": NUMBERS},
+        {"name": "pipes", "in": "query", "style": "pipeDelimited", "schema": NUMBERS},
+        {"name": "where", "in": "query", "style": "deepObject", "schema": {"type": "object"}},
+        {"name": "page", "in": "query", "schema": {"type": "object"}},
+    ]
+    base = fields("id", "made", id=TEXT, made=TEXT | {"readOnly": True})
+    more = fields(
+        note=TEXT | {"nullable": True, "enum": ["a"]}, size={"minimum": 0, "exclusiveMinimum": True}
+    )
+    item = {"parameters": [{"name": "id", "in": "path", "schema": NUMBERS}]}
+    item["put"] = {"operationId": "save", "parameters": parameters, **body({"allOf": [ref("Base"), more]})}
+    agent, _ = imported(document({"/a/{id}": item}, Base=base), auth_level=1)
+    given = {"id": [1, 2], "query_id": "q", "header_id": [3, 4], "body_id": "b", "note": None}
+    given |= dict.fromkeys(("each", "csv", "pipes"), (5, 6)) | {"where": {"x": {"gt": 1}}, "page": {"n": 2}}
+    assert agent.call("api_save", given | {"size": 0}).http == 422
+    assert agent.call("api_save", given | {"page": {"id": "twice"}}).http == 422
+    agent.result("api_save", given)
+    [sent] = target.received
+    assert (sent.method, sent.path, sent.headers["id"], sent.json) == (
+        "PUT",
+        "/a/1%2C2",
+        "3,4",
+        {"id": "b", "note": None},
+    )
+    assert sent.query == {
+        "id": ["q"],
+        "each": ["5", "6"],
+        "csv": ["5,6"],
+        "pipes": ["5|6"],
+        "where[x][gt]": ["1"],
+        "n": ["2"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("described", "params", "kind", "content"),
+    [
+        (body(NUMBERS), {"body": [1]}, "application/json", b"[1]"),
+        (
+            body({"oneOf": [fields(a=TEXT), fields(b=TEXT)]}),
+            {"body": {"a": "x"}},
+            "application/json",
+            b'{"a":"x"}',
+        ),
+        (body(fields(a=TEXT), "application/merge-patch+json"), {"a": "x"}, "merge-patch", b'{"a":"x"}'),
+        (
+            body(fields(a=NUMBERS), "application/x-www-form-urlencoded"),
+            {"a": [1, 2]},
+            "urlencoded",
+            b"a=1&a=2",
+        ),
+        (
+            body(fields(a=TEXT, f={"format": "binary"}), "multipart/form-data"),
+            {"a": "x"},
+            "boundary=",
+            b'name="a"\r\n\r\nx',
+        ),
+        ({}, {}, "", b""),
+    ],
+)
+def test_bodies(imported, target, described, params, kind, content):
+    agent, _ = imported(document({"/a": {"post": described}}), auth_level=1)
+    agent.result("api_post_a", params)
+    [sent] = target.received
+    assert kind in sent.headers.get("Content-Type", "")
+    assert content in sent.body if "boundary" in kind else content == sent.body
+
+
+def test_swagger(imported, target):
+    query = [
+        {"name": "ids", "in": "query", **NUMBERS},
+        {"name": "all", "in": "query", "collectionFormat": "multi", **NUMBERS},
+    ]
+    operations = {
+        "get": {"parameters": query},
+        "post": {"parameters": [{"name": "n", "in": "formData", "type": "integer", "required": True}]},
+        "put": {"parameters": [{"name": "data", "in": "body", "schema": {"$ref": "#/definitions/A"}}]},
+    }
+    described = {
+        "swagger": "2.0",
+        "basePath": "/v2",
+        "paths": {"/a": operations},
+        "definitions": {"A": fields(n=TEXT)},
+    }
+    agent, said = imported(described, auth_level=1)
+    for name, params in {"get": {"ids": [1, 2], "all": [3, 4]}, "post": {"n": 1}, "put": {"n": "x"}}.items():
+        agent.result(f"api_{name}_a", params)
+    assert [(sent.target, sent.body) for sent in target.received] == [
+        ("/a?ids=1%2C2&all=3&all=4", b""),
+        ("/a", b"n=1"),
+        ("/a", b'{"n":"x"}'),
+    ]
+    assert "under /v2" in said
+
+
+def test_cycles_import_and_only_the_broken_operations_are_skipped(imported, target):
+    paths = {
+        "/depts": {"post": body(ref("Dept"))},
+        "/pairs": {"post": body(fields(a=ref("A")))},
+        "/dangling": {"post": {"operationId": "broken", **body(ref("Gone"))}},
+        "/remote": {"post": body({"$ref": f"{target.url}/schema.json"})},
+        "/loop": {"post": body(ref("Loop"))},
+        "/odd": {"get": {"parameters": [{"in": "query"}]}, "post": body(TEXT, "image/png")},
+    }
+    schemas = {
+        "Dept": fields(name=TEXT, children={"type": "array", "items": ref("Dept")}),
+        "Loop": {"allOf": [ref("Loop")]},
+    }
+    agent, said = imported(
+        document(paths, **schemas, A=fields(b=ref("B")), B=fields(a=ref("A"), n=TEXT)), auth_level=1
+    )
+    assert not target.received
+    assert list(agent.tools()) == ["api_post_depts", "api_post_pairs"]
+    assert "POST /dangling (broken): the reference #/components/schemas/Gone leads nowhere" in said
+    assert said.count("Skipped") == 5
+    for leaf, status in (("x", 200), (7, 422)):
+        assert agent.call("api_post_depts", {"children": [{"children": [{"name": leaf}]}]}).http == status
+        assert agent.call("api_post_pairs", {"a": {"b": {"a": {"b": {"n": leaf}}}}}).http == status
+
+
+def test_names_are_stable_distinct_and_valid(imported):
+    ids = ["x" * 69 + "a", "x" * 69 + "b", "查询库存", "same", "same", "a.b", "a b"]
+    paths = {f"/p{n}": {"get": {"operationId": name, "tags": [f"t{n % 2}"]}} for n, name in enumerate(ids)}
+    names = set(imported(document(paths))[0].tools())
+    assert len(names) == 7 and all(re.fullmatch("[A-Za-z0-9_-]{1,64}", name) for name in names)
+    backwards = document(dict(reversed(paths.items())))
+    assert len(names & set(imported(backwards, "--tag", "t1")[0].tools())) == 3
+    assert set(imported(backwards, "--path", "/p2")[0].tools()) == {"api_get_p2"}
+
+
+def test_levels_grants_and_a_description_that_names_a_variable(imported):
+    operations = {method: {"summary": "Costs ${REACH_HOME}"} for method in ("get", "post", "delete")}
+    assert imported(document({"/a": operations}), allow=[])[0].tools() == {}
+    tools = imported(document({"/a": operations}))[0].tools()
+    assert [(tool["auth_level"], tool["risk"]) for tool in tools.values()] == [
+        (3, ["delete"]),
+        (1, []),
+        (3, []),
+    ]
+    assert tools["api_get_a"]["title"] == "Costs ${REACH_HOME}"
+
+
+def test_import_in_the_admin_and_export(reach, target, tmp_path):
+    admin, page = reach.person("admin"), "/admin/probes/probe/import/"
+    text = (
+        "openapi: 3.1.0\npaths:\n  /a:\n    get: {summary: 'In ${HOME}'}\n    options: {}\n"
+        + "# padding\n" * 150_000
+    )
+    options = {"probe_id": "api", "base_url": target.url}
+    assert "not a Swagger 2.0 or OpenAPI 3" in admin.upload(page, "a.yaml", "a: b", **options)
+    assert "OPTIONS /a" in admin.upload(page, "a.yaml", text, **options)
+    assert reach.person("audrey").get(page).status_code == 403
+
+    reach.apply(shop(target), "api")
+    admin.save(reach.page_of("action", "refund_order"), quorum="2")
+    (exported := tmp_path / "out.yaml").write_text(reach.run("export", "bot"))
+    assert TOKEN not in exported.read_text()
+    assert [probe["id"] for probe in YAML().load(exported)["probes"]] == ["api", "shop"]
+    assert "No changes" in reach.run("apply", "--check", str(exported))
+    reach.run("apply", str(exported))
+    assert reach.agent().call("get_order", {"order_id": "7"}).http == 200
