@@ -123,7 +123,7 @@ class Schemas:
         return schema
 
     def _inner_schemas(self, node: dict[str, Any]) -> dict[str, Any]:
-        schema = {
+        schema: dict[str, Any] = {
             key: self.convert(node[key]) for key in ("items", "additionalProperties", "not") if key in node
         }
         if node.get("type") == "array":
