@@ -169,6 +169,23 @@ def test_cycles_import_and_only_the_broken_operations_are_skipped(imported, targ
         assert agent.call("api_post_pairs", {"a": {"b": {"a": {"b": {"n": leaf}}}}}).http == status
 
 
+def test_quoted_limits_and_flags_hold_and_an_unreadable_limit_is_named(imported, target):
+    size = {"type": "number", "minimum": "0.01", "maximum": "100", "exclusiveMaximum": "true"}
+    ids = {"name": "ids", "in": "query", "required": "yes", "explode": "false", "schema": NUMBERS}
+    note = TEXT | {"readOnly": "false", "nullable": "True", "maxLength": float("inf")}
+    paths = {
+        "/a": {"post": {"parameters": [ids], **body(fields(size=size, note=note))}},
+        "/b": {"post": body(fields(size={"maximum": "1,000"}))},
+    }
+    agent, said = imported(document(paths), auth_level=1)
+    assert "POST /b: the maximum '1,000' is not a number" in said
+    for wrong in ({"size": 1}, {"ids": [1], "size": 0.009}, {"ids": [1], "size": 100}):
+        assert agent.call("api_post_a", wrong).http == 422
+    agent.result("api_post_a", {"ids": [1, 2], "size": 0.01, "note": None})
+    [sent] = target.received
+    assert (sent.query, sent.json) == ({"ids": ["1,2"]}, {"size": 0.01, "note": None})
+
+
 def test_names_are_stable_distinct_and_valid(imported):
     ids = ["x" * 69 + "a", "x" * 69 + "b", "查询库存", "same", "same", "a.b", "a b"]
     paths = {f"/p{n}": {"get": {"operationId": name, "tags": [f"t{n % 2}"]}} for n, name in enumerate(ids)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import GATEWAY_HEADERS
-from reach_platform.manifest.openapi.schemas import Schemas, Unusable
+from reach_platform.manifest.openapi.schemas import Schemas, Unusable, is_set
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _COLLECTIONS = {"csv": "comma", "ssv": "space", "tsv": "tab", "pipes": "pipe"}
@@ -81,7 +81,7 @@ class Operation:
             declared.setdefault(("path", name), {"type": "string"})
         inputs, accepted = list[Input](), self._own.get("consumes") or self._document.get("consumes") or []
         for (location, name), parameter in declared.items():
-            required = location == "path" or parameter.get("required") is True
+            required = location == "path" or is_set(parameter.get("required"))
             if location == "body":
                 kinds = [kind for kind in accepted if kind not in (_FORM, _MULTIPART)] or ["application/json"]
                 inputs += self._body({"content": dict.fromkeys(kinds, parameter), "required": required})
@@ -123,7 +123,7 @@ class Operation:
             return _COLLECTIONS.get(rules.get("collectionFormat", "csv"))
         if style == "deepObject":
             return "deep"
-        if style == "simple" or not rules.get("explode", style == "form"):
+        if style == "simple" or not is_set(rules.get("explode", style == "form")):
             return _DELIMITED.get(style)
         # In a form, an object is JSON unless the document gives it a style.
         return (
@@ -156,7 +156,7 @@ class Operation:
             if kind not in as_json and whole.get("type", "object") != "object":
                 raise Unusable("its form is not an object")
             schema = self._schemas.convert(media.get("schema"))
-            return [Input("body", "body", schema, body.get("required") is True, is_whole_body=True)]
+            return [Input("body", "body", schema, is_set(body.get("required")), is_whole_body=True)]
         fields, required = self._schemas.writable(whole), whole.get("required") or ()
         if kind in as_json:
             return [

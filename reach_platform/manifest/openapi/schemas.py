@@ -1,11 +1,12 @@
 """From a document's schemas to self-contained JSON Schema 2020-12."""
 
 from collections import Counter
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
+from agent_reach import exact_json
 from probes.naming import name_from
 from probes.parameters import TYPES, validate_schema
 from probes.shapes import ShapeError
@@ -14,13 +15,34 @@ _NUMBERS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
     *("minItems", "maxItems", "minProperties", "maxProperties"),
 )
-_COPIED = {"description": str, "title": str, "format": str, "uniqueItems": bool, "enum": list}
+_COPIED = {"description": str, "title": str, "format": str, "enum": list}
+_UNSET = ("false", "no", "off")
 _LONGEST_CHAIN = 50
 _MOST_MERGED = 1000
 
 
 class Unusable(Exception):
     """Why one operation cannot be imported."""
+
+
+def is_set(flag: Any) -> bool:
+    """Also in quotes, or as YAML 1.1 spells it."""
+    return str(flag).lower() in ("true", "yes", "on")
+
+
+def _limit(keyword: str, given: Any) -> Any:
+    """None where it limits nothing. One that cannot be read is refused, since calls would go unchecked."""
+    if given is None or (keyword.startswith("exclusive") and (is_set(given) or str(given).lower() in _UNSET)):
+        return None
+    try:
+        number = Decimal(str(given))
+        if number.copy_abs() >= Decimal("1e99"):
+            return None
+    except InvalidOperation:
+        raise Unusable(f"the {keyword} {given!r} is not a number") from None
+    if isinstance(given, str):
+        return int(number) if number == int(number) else exact_json.number(str(number))
+    return given
 
 
 @cache
@@ -78,7 +100,7 @@ class Schemas:
         return {
             name: inner
             for name, inner in node.get("properties", {}).items()
-            if not self.resolved(inner).get("readOnly")
+            if not is_set(self.resolved(inner).get("readOnly"))
         }
 
     def convert(self, node: Any) -> Any:
@@ -91,7 +113,7 @@ class Schemas:
             if reference not in self._converted:
                 self._converted[reference] = {}
                 self._converted[reference] = self.convert(self._target(reference))
-        if not (node.get("nullable") is True or node.get("x-nullable") is True):
+        if not (is_set(node.get("nullable")) or is_set(node.get("x-nullable"))):
             return schema
         if "type" not in schema or schema.keys() & {"$ref", "allOf", "anyOf", "const"}:
             return {"anyOf": [schema, {"type": "null"}]}
@@ -110,13 +132,10 @@ class Schemas:
             key: node[key] for key, sort in _COPIED.items() if isinstance(node.get(key), sort) and node[key]
         }
         schema |= {key: node[key] for key in ("const", "default") if key in node}
-        schema |= {
-            key: node[key]
-            for key in _NUMBERS
-            if type(node.get(key)) in (int, float, Decimal) and abs(node[key]) < 1e99
-        }
+        schema |= {key: limit for key in _NUMBERS if (limit := _limit(key, node.get(key))) is not None}
+        schema |= {"uniqueItems": True} if is_set(node.get("uniqueItems")) else {}
         for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-            if node.get(exclusive) is True and bound in schema:
+            if is_set(node.get(exclusive)) and bound in schema:
                 schema[exclusive] = schema.pop(bound)
         if isinstance(node.get("pattern"), str) and _is_usable_pattern(node["pattern"]):
             schema["pattern"] = node["pattern"]
