@@ -24,6 +24,7 @@ class Call:
     result: Any
     error: dict[str, Any] | None
     cached: bool
+    remembered: list[str]
     approval: dict[str, Any] | None
     message: str | None
     metadata: dict[str, Any]

@@ -20,6 +20,13 @@ def _listed(name: str) -> list[str]:
     return [item.strip() for item in _variables.get(name, "").split(",") if item.strip()]
 
 
+def _seconds(name: str, default: str) -> float:
+    try:
+        return seconds(_variables.get(name) or default)
+    except ValueError as error:
+        raise UserError(f"{name}: {error}.") from None
+
+
 def _database() -> dict[str, Any]:
     embedded = {"ENGINE": "django.db.backends.sqlite3", "NAME": REACH_HOME.make_state() / "reach.sqlite3"}
     try:
@@ -45,10 +52,19 @@ REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
 REACH_TRUSTED_PROXIES = _listed("REACH_TRUSTED_PROXIES")
 REACH_PUBLIC_URL = (_variables.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
 
+REACH_CHECK_SECONDS = _seconds("REACH_CHECK_INTERVAL", "5m")
+REACH_LLM_TIMEOUT = _seconds("REACH_LLM_TIMEOUT", "30s")
+REACH_LLM_URL, REACH_LLM_MODEL, REACH_LLM_KEY = (
+    _variables.get(f"REACH_LLM_{n}", "") for n in ("URL", "MODEL", "KEY")
+)
+REACH_EMBEDDING_MODEL = _variables.get("REACH_EMBEDDING_MODEL") or "Xenova/all-MiniLM-L6-v2"
+REACH_EMBEDDING_URL, REACH_EMBEDDING_KEY = (
+    _variables.get(f"REACH_EMBEDDING_{n}", "") for n in ("URL", "KEY")
+)
 try:
-    REACH_CHECK_SECONDS = seconds(_variables.get("REACH_CHECK_INTERVAL") or "5m")
-except ValueError as error:
-    raise UserError(f"REACH_CHECK_INTERVAL: {error}.") from None
+    REACH_SEARCH_STRICTNESS = float(_variables.get("REACH_SEARCH_STRICTNESS") or 1)
+except ValueError:
+    raise UserError("REACH_SEARCH_STRICTNESS must be a number, such as 1, or 0 for no threshold.") from None
 
 _public = urlsplit(REACH_PUBLIC_URL)
 if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
@@ -72,6 +88,12 @@ try:
 except (KeyError, ValueError, OSError):
     raise UserError("REACH_TIME_ZONE must be a name such as Asia/Shanghai or Europe/Paris.") from None
 
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LANGUAGE_CODE = _variables.get("REACH_LANGUAGE") or "en"
+if LANGUAGE_CODE not in dict(LANGUAGES):
+    raise UserError("REACH_LANGUAGE must be en or zh-hans.")
+LOCALE_PATHS = [_package / "locale"]
+
 INSTALLED_APPS = [
     "unfold.apps.BasicAppConfig",
     # Without autodiscovery: the admin loads with the URLs, so commands and workers start sooner.
@@ -91,6 +113,7 @@ INSTALLED_APPS = [
     "probes",
     "reach_platform.accounts",
     "reach_platform.gateway",
+    "reach_platform.intents",
     "reach_platform.manifest",
 ]
 MIDDLEWARE = [

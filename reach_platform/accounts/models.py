@@ -1,7 +1,9 @@
 import re
 import uuid
 from typing import Any
+from zoneinfo import ZoneInfo
 
+from django.conf import settings
 from django.contrib.auth.models import AbstractUser, Group
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -52,6 +54,13 @@ def validate_addresses(addresses: Any) -> None:
         raise ValidationError(_("Give one plain id for each of: %s.") % ", ".join(CHANNELS))
 
 
+def validate_zone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValidationError(_("Give a time zone such as Asia/Shanghai or Europe/Paris.")) from None
+
+
 class User(AbstractUser):
     # Everyone may sign in to the admin; what they see there depends on their role.
     is_staff = models.BooleanField(default=True, editable=False)
@@ -64,6 +73,14 @@ class User(AbstractUser):
         validators=[validate_addresses],
         help_text=_('Their id on each message channel, such as {"feishu": "ou_1", "slack": "U1"}.'),
     )
+    time_zone = models.CharField(
+        _("time zone"),
+        max_length=64,
+        blank=True,
+        validators=[validate_zone],
+        help_text=_("Such as Asia/Shanghai."),
+    )
+    language = models.CharField(_("language"), max_length=8, blank=True, choices=settings.LANGUAGES)
     is_placeholder = models.BooleanField(
         default=False, editable=False, help_text="Named in a grant, but not added yet."
     )
@@ -96,6 +113,16 @@ class User(AbstractUser):
         if current != own:
             self.groups.remove(*current)
             self.groups.add(*own)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time_zone or settings.TIME_ZONE)
+
+    def language_for(self, words: str = "") -> str:
+        """That of their words, where they gave some."""
+        if re.search("[\u3400-\u9fff]", words):
+            return "zh-hans"
+        return "en" if re.search("[A-Za-z]{2}", words) else self.language or settings.LANGUAGE_CODE
 
     @property
     def sees_everything(self) -> bool:

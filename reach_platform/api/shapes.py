@@ -64,6 +64,11 @@ class ToolsQuery(Shape):
     dialect = serializers.ChoiceField(
         list(DIALECTS), required=False, help_text="Default: the agent's `runtime`, or else reach."
     )
+    q = serializers.CharField(
+        max_length=2000,
+        required=False,
+        help_text="A request in words. The answer is then the best 5, or `limit`.",
+    )
     limit = serializers.IntegerField(min_value=1, max_value=100_000, required=False)
 
 
@@ -72,6 +77,7 @@ class Tools(Shape):
         child=Object(),
         help_text="In the reach dialect: name, title, description, parameters, effect, risk, auth_level, cost.",
     )
+    message = serializers.CharField(required=False, help_text="Where a search found nothing.")
 
 
 class CallRequest(Shape):
@@ -115,6 +121,9 @@ class CallAnswer(Shape):
     result = serializers.JSONField(allow_null=True)
     error = Error(allow_null=True)
     cached = serializers.BooleanField()
+    remembered = serializers.ListField(
+        child=serializers.CharField(), help_text="Parameters taken from memory."
+    )
     message = serializers.CharField(
         allow_null=True, help_text="What to tell the user while it has not ended."
     )

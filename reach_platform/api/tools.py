@@ -6,6 +6,7 @@ from reach_platform.api import shapes
 from reach_platform.api.authentication import AgentView
 from reach_platform.gateway import catalogue, offering
 from reach_platform.gateway.dialects import DIALECTS
+from reach_platform.intents import routes
 
 
 class ToolsView(AgentView):
@@ -17,6 +18,8 @@ class ToolsView(AgentView):
     )
     def get(self, request: Request) -> Response:
         session, query = self.trusted_session, shapes.ToolsQuery.read(request.query_params)
-        actions = offering.offered(session, limit=query.get("limit"))
+        words, limit = query.get("q"), query.get("limit")
+        actions = routes.search(session, words, limit) if words else offering.offered(session, limit=limit)
         speak = DIALECTS[query.get("dialect") or session.agent.runtime or "reach"]
-        return Response({"tools": speak([catalogue.as_tool(action) for action in actions])})
+        nothing = {"message": routes.NOTHING_FOUND} if words and not actions else {}
+        return Response({"tools": speak([catalogue.as_tool(action) for action in actions])} | nothing)

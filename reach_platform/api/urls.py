@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from reach_platform.api import calls, errors, reviews, sessions, tools
+from reach_platform.api import calls, errors, intents, reviews, sessions, tools
 
 urlpatterns = [
     path("v1/sessions", sessions.SessionsView.as_view()),
@@ -9,5 +9,10 @@ urlpatterns = [
     path("v1/calls/<uuid:id>", calls.CallView.as_view()),
     path("v1/calls/<uuid:id>/cancel", calls.CancelView.as_view()),
     path("v1/approvals/<uuid:id>/reviews", reviews.ReviewsView.as_view()),
+    path("v1/intents", intents.IntentsView.as_view()),
+    path("v1/notes", intents.NotesView.as_view()),
+    path("v1/notes/<str:key>", intents.NoteView.as_view()),
+    path("v1/memories", intents.MemoriesView.as_view()),
+    path("v1/memories/<uuid:id>", intents.MemoryView.as_view()),
     re_path("^v1/", errors.no_such_route),
 ]

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reach_platform.cli import access, bridge, manifest, policy, probes, project, records, running
+from reach_platform.cli import access, asking, bridge, manifest, policy, probes, project, records, running
 from reach_platform.home import UserError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode=None,
 )
-for module in (running, project, manifest, policy, access, probes, records, bridge):
+for module in (running, project, manifest, policy, access, probes, records, asking, bridge):
     app.add_typer(module.commands)
 
 

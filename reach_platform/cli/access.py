@@ -26,6 +26,8 @@ def add(
     department: str | None = None,
     display_name: Annotated[str, typer.Option("--name", help="What people call them.")] = "",
     email: str = "",
+    time_zone: Annotated[str, typer.Option(help="Such as Asia/Shanghai.")] = "",
+    language: Annotated[str, typer.Option(help="en or zh-hans.")] = "",
     address: Annotated[list[str] | None, typer.Option(metavar="CHANNEL=ID", help="May be repeated.")] = None,
     head: Annotated[bool, typer.Option("--head", help="Make them head of that department.")] = False,
     admin: Annotated[bool, typer.Option("--admin", help="May configure everything.")] = False,
@@ -45,6 +47,8 @@ def add(
     role |= {
         "display_name": display_name,
         "email": email,
+        "time_zone": time_zone,
+        "language": language,
         "addresses": dict(a.partition("=")[::2] for a in address or ()),
     }
     try:

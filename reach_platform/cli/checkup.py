@@ -1,4 +1,4 @@
-"""What `reach doctor` looks at. It contacts no target."""
+"""What `reach doctor` looks at. It contacts no target, but it fetches the embedding model."""
 
 import ast
 import os
@@ -80,6 +80,29 @@ def _browser(home: Home) -> Finding:
     return Finding("ok", path) if path else Finding("warn", f"Only browser probes need one. {HOW_TO_INSTALL}")
 
 
+def _search(home: Home) -> Finding:
+    from reach_platform.intents.embedding import PATIENCE, loader
+    from reach_platform.intents.endpoint import ModelError
+
+    if (embedder := loader.get(4 * PATIENCE)) is None:
+        return Finding("warn", f"Search is lexical only: {loader.fault}.")
+    try:
+        return Finding("ok", f"lexical, and {embedder.name} ({embedder(['a test']).shape[1]} dimensions)")
+    except ModelError as error:
+        return Finding("warn", f"Search is lexical only: the embedding model {error}.")
+
+
+def _intents(home: Home) -> Finding:
+    from django.conf import settings
+
+    if settings.REACH_LLM_URL and not settings.REACH_LLM_MODEL:
+        return Finding("FAIL", "REACH_LLM_URL needs REACH_LLM_MODEL.")
+    return Finding(
+        "ok",
+        settings.REACH_LLM_MODEL if settings.REACH_LLM_URL else "no model; only intents need one",
+    )
+
+
 _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Python": _python,
     "Database": _database,
@@ -88,6 +111,8 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Log folder": _log_folder,
     "Broker": _broker,
     "Browser": _browser,
+    "Search": _search,
+    "Intents": _intents,
 }
 
 
@@ -97,7 +122,7 @@ def examine() -> dict[str, Finding]:
     home, findings = Home.current(), dict[str, Finding]()
     for name, check in _CHECKS.items():
         try:
-            if check in (_manifest, _broker) and findings["Database"].state == "FAIL":
+            if check in (_manifest, _broker, _search, _intents) and findings["Database"].state == "FAIL":
                 findings[name] = Finding("warn", "Not checked until the database is right.")
             else:
                 findings[name] = check(home)

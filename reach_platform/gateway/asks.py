@@ -41,6 +41,7 @@ class Ask:
     idempotency_key: str = ""
     trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
     depth: int = 1
+    remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
 
     @property
     def actor(self) -> str:
@@ -67,6 +68,7 @@ def draft(ask: Ask, decision: Decision) -> Call:
         reason=ask.reason,
         utterance=ask.utterance,
         metadata=ask.metadata,
+        remembered=decision.remembered,
         holds=[asdict(hold) for hold in decision.holds],
     )
     call.cache_key = cache.key_for(call) if decision.outcome == "allow" else ""

@@ -21,6 +21,7 @@ from reach_platform.accounts.models import Key, User
 from reach_platform.gateway import locks
 from reach_platform.gateway.audience import Audience, Hold, audience_for
 from reach_platform.gateway.catalogue import Listing
+from reach_platform.gateway.grounding import sources
 from reach_platform.gateway.policy import judging, totals
 from reach_platform.gateway.policy.judging import Case
 from reach_platform.gateway.problems import Code, Problem
@@ -48,6 +49,7 @@ class Decision:
     problem: Problem | None = None
     target: str = ""
     holds: list[Hold] = field(default_factory=list)
+    remembered: list[str] = field(default_factory=list)
     audience: Audience | None = None  # set when people must agree first
     stack: str = ""
 
@@ -75,14 +77,18 @@ class Decision:
     def as_body(self) -> dict[str, Any]:
         action = self.action
         override = {"override_reason": action.setting("override_reason")} if action.overrides else {}
-        return {
-            "checks": self.verdicts,
-            "target": self.target,
-            "probe_revision": action.probe.revision,
-            "action_revision": action.revision,
-            "permission_mode": action.setting("permission_mode"),
-            "stack": self.stack,
-        } | override
+        return (
+            {
+                "checks": self.verdicts,
+                "target": self.target,
+                "probe_revision": action.probe.revision,
+                "action_revision": action.revision,
+                "permission_mode": action.setting("permission_mode"),
+                "stack": self.stack,
+            }
+            | override
+            | ({"remembered": self.remembered} if self.remembered else {})
+        )
 
 
 def identity_problem(key: Key, user: User) -> Problem | None:
@@ -130,7 +136,22 @@ def _parameters(decision: Decision) -> str | Problem:
     if decision.action.require_utterance and not decision.utterance.strip():
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
-    return "they fit the schema"
+    if not decision.utterance.strip() or decision.session_id is None:  # or checked again, without a session
+        return "they fit the schema"
+    return _grounding(decision, decision.session_id)
+
+
+def _grounding(decision: Decision, session_id: UUID) -> str | Problem:
+    action, words, user = decision.action, decision.utterance, decision.user
+    origins = sources.trace(action, decision.params, words=words, user=user, session_id=session_id)
+    if origins.invented:
+        return sources.clarification(action, origins.invented, words=words, user=user)
+    decision.remembered = [
+        name for name in decision.params if name in (*decision.remembered, *origins.remembered)
+    ]
+    if decision.remembered and action.is_write:
+        decision.holds.append(Hold(f"remembered values: {', '.join(decision.remembered)}", confirm=True))
+    return "they fit the schema, and each number and date has a source"
 
 
 def _boundary(decision: Decision) -> str | Problem:

@@ -26,6 +26,7 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "result": result if finished else None,
         "error": call.error if finished else None,
         "cached": call.cached,
+        "remembered": call.remembered,
         "message": _TO_RELAY.get(call.status),
         "approval": approval and _approval_as_json(approval),
         "metadata": call.metadata,

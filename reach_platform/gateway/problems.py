@@ -30,6 +30,7 @@ class Code(StrEnum):
     UPSTREAM_ERROR = "upstream_error"
     RESULT_TOO_LARGE = "result_too_large"
     BROWSER_SESSION_LOST = "browser_session_lost"
+    MODEL_ERROR = "model_error"
     TIMEOUT = "timeout"
     OUTCOME_UNKNOWN = "outcome_unknown"
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from audit.actors import Actor
 from reach_platform.celery import SWEEP_SECONDS
-from reach_platform.gateway import cache, delivery, limits, measuring, scoring
+from reach_platform.gateway import cache, delivery, limits, measuring, memories, notes, scoring
 from reach_platform.gateway.dispatch import enqueue, send_task
 from reach_platform.gateway.execution import lost_track
 from reach_platform.gateway.models import Call, Status
@@ -38,6 +38,8 @@ def sweep() -> None:
     delivery.send_due()
     measuring.measure_recent()
     limits.forget_expired()
+    notes.forget_ended()
+    memories.absorb(Call.objects.all())
 
 
 def _abandon(call_id: UUID) -> None:

@@ -96,7 +96,7 @@ def _entitle(ask: Ask) -> Decision | None:
     decision = Decision(
         session.key, session.user, listing, ask.params, ask.utterance, ask.depth, session.client_ip
     )
-    decision.session_id = session.id
+    decision.session_id, decision.remembered = session.id, list(ask.remembered)
     if listing.suspended_until:
         decision.conclude("limits", suspension.refusal(listing.suspended_until))
     return decide(decision, ENTITLEMENT)

@@ -7,10 +7,11 @@ from uuid import UUID
 
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import own_calls, waiting
+from reach_platform.gateway import catalogue, memories, notes, own_calls, waiting
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.presenting import call_as_json
 from reach_platform.gateway.problems import Problem
+from reach_platform.intents import routes
 
 Answer = dict[str, Any] | Problem
 _ID = text_schema("The call's id", format="uuid")
@@ -36,7 +37,24 @@ def _cancel_call(session: Session, id: str) -> Answer:
     return _told(own_calls.cancel(session, UUID(id)))
 
 
+def _search_tools(session: Session, query: str, limit: int | None = None) -> Answer:
+    found = [catalogue.as_tool(action) for action in routes.search(session, query, limit)]
+    return {"tools": found} | ({} if found else {"message": routes.NOTHING_FOUND})
+
+
+def _set_note(session: Session, key: str, value: Any = None) -> Answer:
+    return notes.delete(session, key) if value is None else notes.keep(session, key, value)
+
+
+_QUERY = text_schema("What the user wants, in their words", minLength=1, maxLength=routes.LONGEST_REQUEST)
+_LIMIT = {"type": "integer", "minimum": 1, "maximum": 100}
+
 OWN_TOOLS = {
+    "reach_search_tools": OwnTool(
+        "Find the tools that serve a request, best first.",
+        object_schema("query", query=_QUERY, limit=_LIMIT),
+        _search_tools,
+    ),
     "reach_get_call": OwnTool(
         "Fetch an earlier call by its id, such as one that was waiting for approval.",
         object_schema(
@@ -57,5 +75,31 @@ OWN_TOOLS = {
     ),
     "reach_cancel_call": OwnTool(
         "Cancel a call that has not started.", object_schema("id", id=_ID), _cancel_call, reads=False
+    ),
+    "reach_get_notes": OwnTool("Read this session's notes.", object_schema(), notes.read_all),
+    "reach_set_note": OwnTool(
+        "Keep a note until this session ends. Without a value, delete it.",
+        object_schema(
+            "key", key=text_schema("Its name", pattern=r"^[\w.-]{1,64}$"), value=text_schema("What to keep")
+        ),
+        _set_note,
+        reads=False,
+    ),
+    "reach_recall": OwnTool(
+        "Recall what this user asked you to remember, and their earlier calls. Use it for 'same as last time'.",
+        object_schema(query=_QUERY, limit=_LIMIT),
+        routes.recall_memories,
+    ),
+    "reach_remember": OwnTool(
+        "Remember something for this user's later sessions, when they ask you to.",
+        object_schema("text", text=text_schema("What to remember", maxLength=memories.LONGEST)),
+        routes.remember,
+        reads=False,
+    ),
+    "reach_forget": OwnTool(
+        "Delete one of this user's memories.",
+        object_schema("id", id=text_schema("The memory's id", format="uuid")),
+        routes.forget,
+        reads=False,
     ),
 }

@@ -45,7 +45,8 @@ class Installation:
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith(("REACH_", "DATABASE_", "DJANGO_"))
         }
-        self.variables = {"REACH_HOME": str(folder), "REACH_CHECK_INTERVAL": "0"} | variables
+        self.variables = {"REACH_HOME": str(folder), "REACH_CHECK_INTERVAL": "0"}
+        self.variables |= {"REACH_EMBEDDING_MODEL": "none"} | variables
         self._inherited = inherited
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"

@@ -10,6 +10,7 @@ from reach_platform.gateway.models.calls import (
 from reach_platform.gateway.models.controls import Hit, Policy, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
 from reach_platform.gateway.models.reaching import Notice, Page, Preview
+from reach_platform.gateway.models.remembering import Memory, Note
 
 __all__ = [
     "CANCELLABLE",
@@ -21,6 +22,8 @@ __all__ = [
     "Check",
     "Hit",
     "IdempotencyKey",
+    "Memory",
+    "Note",
     "Notice",
     "Page",
     "Policy",

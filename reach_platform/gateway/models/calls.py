@@ -86,6 +86,8 @@ class Call(models.Model):
     round = models.PositiveSmallIntegerField(default=1, help_text="Rises each time it goes back for review.")
     question = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="asking_call")
     holds = JSONText(default=list, help_text="Why it waits for people.")
+    remembered = JSONText(default=list, help_text="The parameters that came from the user's memory.")
+    absorbed = models.BooleanField(default=False, help_text="Whether the user's memory has taken it in.")
     result = JSONText(null=True)
     error = JSONText(null=True)
     # Set while the after-snapshot is taken, so that a crash then does not lose the answer.
@@ -113,6 +115,8 @@ class Call(models.Model):
             models.Index(fields=["probe", "updated_at"]),
             models.Index(fields=["action", "created_at"]),
             models.Index(fields=["cache_key"]),
+            models.Index(fields=["session_id", "created_at"]),
+            models.Index(fields=["user"], condition=Q(status="succeeded", absorbed=False), name="to_absorb"),
         ]
 
     def __str__(self) -> str:

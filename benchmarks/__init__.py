@@ -1,0 +1,1 @@
+"""Measurements. Each runs from a checkout, as `python -m benchmarks.NAME`."""

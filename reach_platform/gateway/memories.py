@@ -1,0 +1,125 @@
+"""A person's long-term memory. Every function takes the person, and reads no one else's."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from agent_reach import exact_json
+from audit.chain import record
+from audit.models import Kind
+from audit.redaction import MASK, Redactor
+from audit.signing import sign
+from probes.models import Action
+from reach_platform.accounts.models import Session, User
+from reach_platform.gateway.models import Call, Memory, Status
+from reach_platform.gateway.problems import Code, Problem
+
+LONGEST, MOST_ENTRIES, MOST_CALLS = 2000, 500, 500
+_BATCH = 2000
+SAME_AGAIN = re.compile(
+    r"same as (?:the )?(?:last|before|previous|usual)|(?:as|like) (?:last time|before|usual)|the usual"
+    r"|the same\b.{0,40}\b(?:again|last time)|[跟和与同照像按]上一?[次回]|老样子|老规矩|照旧|[跟和](?:之前|以前)一样",
+    re.I,
+)
+
+
+def _store(rows: Iterable[Memory]) -> None:
+    Memory.objects.bulk_create(
+        rows, update_conflicts=True, unique_fields=["user", "fingerprint"], update_fields=["updated_at"]
+    )
+
+
+def remember(user: User, text: str, *, actor: str) -> Memory | Problem:
+    if not 0 < len(text.strip()) <= LONGEST:
+        return Problem(Code.BAD_REQUEST, f"text: A memory is 1 to {LONGEST} characters.")
+    if user.memories.filter(action_name="").count() >= MOST_ENTRIES:
+        return Problem(Code.BAD_REQUEST, f"A person has at most {MOST_ENTRIES} entries. Delete some first.")
+    fingerprint = sign("memory", exact_json.dumps(text))
+    with transaction.atomic():
+        _store([Memory(user=user, fingerprint=fingerprint, text=text)])
+        memory = user.memories.get(fingerprint=fingerprint)
+        record(Kind.MEMORY_CHANGED, {"added": str(memory.id)}, actor=actor, user=user.username)
+    return memory
+
+
+def forget(user: User, ids: Iterable[UUID] | None, *, actor: str) -> int:
+    """None forgets everything."""
+    rows = of(user)
+    with transaction.atomic():
+        count = (rows if ids is None else rows.filter(pk__in=ids)).delete()[1].get(Memory._meta.label, 0)
+        if count:
+            record(Kind.MEMORY_CHANGED, {"deleted": count}, actor=actor, user=user.username)
+    return count
+
+
+def of(user: User) -> QuerySet[Memory]:
+    absorb(Call.objects.filter(user=user))
+    return Memory.objects.filter(user=user)
+
+
+def absorb(calls: QuerySet[Call]) -> None:
+    """Done by the sweep and before each reading, so that a call does not wait for it."""
+    waiting = calls.filter(status=Status.SUCCEEDED, absorbed=False)
+    while waiting.exists():
+        with transaction.atomic():
+            columns = ("pk", "user", "action", "params", "utterance", "updated_at", "depth")
+            found = list(
+                waiting.select_for_update(no_key=True).order_by("updated_at").values(*columns)[:_BATCH]
+            )
+            actions = Action.objects.only("name", "title", "sensitive").in_bulk({c["action"] for c in found})
+            made = (_from_call(call, actions[call["action"]]) for call in found if call["depth"] == 1)
+            latest = {(memory.user_id, memory.fingerprint): memory for memory in made if memory}
+            _store(latest.values())
+            Call.objects.filter(pk__in=[call["pk"] for call in found]).update(absorbed=True)
+            for user in {user for user, _ in latest}:
+                older = Memory.objects.filter(user=user).exclude(action_name="").values_list("pk", flat=True)
+                Memory.objects.filter(pk__in=list(older[MOST_CALLS:])).delete()
+
+
+def _from_call(call: dict[str, Any], action: Action) -> Memory | None:
+    redact = Redactor.for_params(action.sensitive, call["params"])
+    masked = redact(call["params"])
+    params = {
+        name: value for name, value in masked.items() if value != MASK and value == call["params"].get(name)
+    }
+    described = f"{action.title or action.name} {exact_json.dumps(params)}"
+    if not params or len(described) > LONGEST:
+        return None
+    return Memory(
+        user_id=call["user"],
+        fingerprint=sign("memory", exact_json.canonical([action.name, params])),
+        # Words about a sensitive value may spell it in ways that masking would miss.
+        text=described if params != call["params"] else f"{described} {call['utterance']}"[:LONGEST].strip(),
+        action_name=action.name,
+        params=params,
+        updated_at=call["updated_at"],
+    )
+
+
+def last_time(user: User, action: Action) -> Memory | None:
+    return of(user).filter(action_name=action.name).first()
+
+
+def at_hand(user: User, session_id: UUID, *, action: Action, words: str) -> list[Memory]:
+    """Those that were recalled in this session, or that the words refer to."""
+    recalled = list(Memory.objects.filter(user=user, recalled_in=session_id).defer("vector")[:50])
+    last = last_time(user, action) if SAME_AGAIN.search(words) else None
+    return [*recalled, last] if last else recalled
+
+
+def mark_recalled(session: Session, memories: Iterable[Memory]) -> None:
+    session.recalled.add(*memories)
+
+
+def as_json(memory: Memory) -> dict[str, Any]:
+    return {
+        "id": str(memory.id),
+        "text": memory.text,
+        "action": memory.action_name or None,
+        "params": memory.params,
+        "updated_at": memory.updated_at.isoformat().replace("+00:00", "Z"),
+    }

@@ -1,0 +1,48 @@
+"""What is kept for a model's sake: a session's notes, and a person's memory."""
+
+import uuid
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from audit.fields import JSONText
+from reach_platform.accounts.models import Session, User
+
+
+class Note(models.Model):
+    session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="notes", db_index=False)
+    key = models.CharField(max_length=64)
+    value = JSONText()
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-updated_at"]
+        constraints = [models.UniqueConstraint(fields=["session", "key"], name="one_note_each")]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Memory(models.Model):
+    """An explicit entry, or a call that succeeded."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="memories", db_index=False)
+    fingerprint = models.CharField(max_length=64)
+    text = JSONText(_("text"))
+    action_name = models.CharField(_("action"), max_length=64, blank=True)
+    params = JSONText(null=True)
+    updated_at = models.DateTimeField(_("remembered"), default=timezone.now)
+    recalled_in = models.ManyToManyField(Session, related_name="recalled")
+    # In this row, so that deleting a memory leaves nothing of it.
+    vector = models.BinaryField(null=True)
+    vector_model = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        ordering = ["-updated_at"]
+        verbose_name, verbose_name_plural = _("memory"), _("memories")
+        constraints = [models.UniqueConstraint(fields=["user", "fingerprint"], name="remembered_once")]
+
+    def __str__(self) -> str:
+        return str(self.id)[:8]

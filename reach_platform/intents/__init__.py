@@ -1,0 +1,1 @@
+"""From a person's words to a call: recall, extraction and memory."""

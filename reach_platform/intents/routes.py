@@ -1,0 +1,35 @@
+"""What REST and MCP both offer of search and memory. The heavy libraries load on first use."""
+
+from typing import Any
+from uuid import UUID
+
+from probes.models import Action
+from reach_platform.accounts.models import Session
+from reach_platform.gateway import memories
+from reach_platform.gateway.problems import Code, Problem
+
+LONGEST_REQUEST = 2000
+NOTHING_FOUND = "No such capability is enabled. Tell the user; do not guess the name of a tool."
+
+
+def search(session: Session, query: str, limit: int | None = None) -> list[Action]:
+    from reach_platform.intents import recall
+
+    return recall.search(session, query, limit=min(int(limit or 5), 100))
+
+
+def recall_memories(session: Session, query: str | None = None, limit: int | None = None) -> dict[str, Any]:
+    from reach_platform.intents import remembering
+
+    found = remembering.recall(session, query, limit=int(limit or (5 if query else 50)))
+    return {"memories": [memories.as_json(memory) for memory in found]}
+
+
+def remember(session: Session, text: str) -> dict[str, Any] | Problem:
+    memory = memories.remember(session.user, text, actor=f"agent:{session.agent.slug}")
+    return memory if isinstance(memory, Problem) else memories.as_json(memory)
+
+
+def forget(session: Session, id: UUID | str) -> dict[str, Any] | Problem:
+    deleted = memories.forget(session.user, [UUID(str(id))], actor=f"agent:{session.agent.slug}")
+    return {"deleted": deleted} if deleted else Problem(Code.NOT_FOUND, "This user has no such memory.")
