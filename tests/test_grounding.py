@@ -61,9 +61,12 @@ def test_the_schema_supplies_defaults_and_units():
     assert not grounded("refund $12.50", 1250)
 
 
+PIECES = [*"0123456789-/.:,%万点十三年月日 \0\ud800", "9999", "may", "days ago", "e9", "周"]
+
+
 @given(
     st.lists(
-        st.sampled_from([*"0123456789-/.:,%万点十三年月日 \0\ud800", "9999", "may", "days ago", "e9", "周"]),
+        st.sampled_from(PIECES),
         max_size=30,
     )
 )

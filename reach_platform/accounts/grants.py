@@ -112,5 +112,13 @@ def held_by(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -> Q
     )
 
 
+def among_held(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
+    """The same for a query over many rows: the grants are read once, not once a row."""
+    matching = Q(permission__codename=_codename(model, verb))
+    by_user, by_group = (getattr(model, name).field.model.objects for name in ("user_grants", "group_grants"))
+    held = (by_user.filter(matching, user=user), by_group.filter(matching, group__user=user))
+    return Q(*((f"{on}__in", rows.values("content_object")) for rows in held), _connector=Q.OR)
+
+
 def acts_for(agent: Agent, user: User) -> bool:
     return Agent.objects.filter(held_by(user, Agent, "use"), pk=agent.pk).exists()

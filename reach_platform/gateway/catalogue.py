@@ -56,7 +56,11 @@ def find(agent: Agent, user: User, name: str) -> Listing | None:
 
 
 def granted(agent: Agent, user: User) -> QuerySet[Action]:
-    return _listed(agent, user).filter(granted=True)
+    own = Q(own_allow=True) & grants.among_held(user, Action, "call")
+    inherited = Q(own_allow=False) & grants.among_held(user, Probe, "call", on="probe")
+    return Action.objects.filter(
+        own | inherited, is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent
+    ).defer("applied")
 
 
 def as_tool(action: Action) -> dict[str, Any]:

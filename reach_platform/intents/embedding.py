@@ -65,7 +65,6 @@ def _from_endpoint(texts: list[str]) -> Any:
 def _local(name: str) -> Callable[[list[str]], Any]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
     from loguru import logger as their_logger

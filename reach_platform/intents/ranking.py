@@ -24,7 +24,7 @@ _UNSPACED = (
 _RUN = re.compile(f"([{_UNSPACED}]+)|[^\\W\\d_{_UNSPACED}]+")
 _JOINT = re.compile(r"[_.-]+|(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _STOPWORDS = frozenset(STOPWORDS_EN_PLUS)
-_LEXICAL_WEIGHT = 0.5
+_LEXICAL_WEIGHT = 0.6
 _FEWEST_TEXTS = 100  # among a handful, no word would count as rare
 
 
@@ -52,7 +52,7 @@ class Ranking:
         usual = max(sum(map(len, documents)) // max(self.size, 1), 1)
         documents += [["-"] * usual] * (_FEWEST_TEXTS - self.size)
         self._rarest = math.log(2 * len(documents) + 2)
-        self._lexicon = bm25s.BM25()
+        self._lexicon = bm25s.BM25(k1=1.2, b=0.4)  # a long list of parameters should cost little
         self._lexicon.index(documents, show_progress=False)
 
     def best(
@@ -70,8 +70,8 @@ class Ranking:
 
         # The best of many unrelated texts scores higher than the best of a few.
         crowd = math.log(1 + min(len(among), 1000))
-        by_words = _LEXICAL_WEIGHT * crowd * (0.038 if re.search(f"[{_UNSPACED}]", request) else 0.024)
-        threshold = strictness * (read * (0.135 + 0.038 * crowd) + (1 - read) * by_words)
+        by_words = _LEXICAL_WEIGHT * crowd * (0.042 if re.search(f"[{_UNSPACED}]", request) else 0.025)
+        threshold = strictness * (read * (0.14 + 0.04 * crowd) + (1 - read) * by_words)
         order = numpy.argsort(-scores, kind="stable")[:limit]
         if strictness and scores[order[0]] < threshold:
             return []

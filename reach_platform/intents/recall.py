@@ -36,10 +36,14 @@ def _parameter_words(schema: Any, depth: int = 0) -> Iterator[str]:
             yield from _parameter_words(inner, depth + 1)
 
 
+def _heading(action: Action) -> str:
+    return " ".join(f"{spaced(action.name).strip()}. {action.title} {action.description}".split())
+
+
 def _views(action: Action) -> list[str]:
-    """From the shortest to the fullest. Their mean stands for the action."""
-    named = f"{spaced(action.name)}. {action.title} {action.description}".replace(".  ", ". ").strip()
-    return [action.description or named, named, " ".join([named, *_parameter_words(action.parameters)])]
+    """The shortest and the fullest. Their mean stands for the action."""
+    heading = _heading(action)
+    return [action.description or heading, " ".join([heading, *_parameter_words(action.parameters)])]
 
 
 def _stored(texts: set[str], embedder: Embedder) -> dict[str, Any]:
@@ -73,7 +77,12 @@ class _Index:
         self.stamp, self.ids = stamp, [action.pk for action in actions]
         self.positions = {pk: at for at, pk in enumerate(self.ids)}
         self._texts = [(_views(action), action.examples) for action in actions]
-        self.ranking = Ranking([" ".join([*views[1:], *examples]) for views, examples in self._texts])
+        self.ranking = Ranking(
+            [
+                " ".join([_heading(action), views[1], *examples])
+                for action, (views, examples) in zip(actions, self._texts, strict=True)
+            ]
+        )
         self._filling, self._started = threading.Thread(), -float("inf")
 
     def wait_for_vectors(self, embedder: Embedder, patience: float) -> None:

@@ -1,5 +1,6 @@
 """Joining a manifest entry with its declaration in the project's `probes/` folder."""
 
+import logging
 import re
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from probes.sandbox import pool
 from probes.sandbox.protocol import Job
 from probes.shapes import ShapeError
 from probes.units import byte_count, seconds
+
+logger = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 10
 
@@ -99,7 +102,9 @@ def with_code(entry: dict[str, Any], path: Path, secret: str) -> dict[str, Any]:
     joined = declared | {key: value for key, value in entry.items() if value is not None}
     for key in declared.keys() & entry.keys() & _NARROWER.keys():
         try:
-            joined[key] = _NARROWER[key](joined[key], declared[key])
+            wanted, joined[key] = joined[key], _NARROWER[key](joined[key], declared[key])
+            if joined[key] not in (wanted, [wanted]):
+                logger.warning("probes/%s narrows `%s` of %s to %s.", path.name, key, slug, joined[key])
         except (ValueError, TypeError, AttributeError, ProbeError):
             raise ShapeError(f"cannot be compared with its value in probes/{path.name}", key) from None
     if found["described"] and not entry.get("actions"):

@@ -127,10 +127,11 @@ class Endpoint:
             raise _protocol_error(answer)
         told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
         text = exact_json.dumps(told)
+        as_wanted = ("succeeded", "cancelled") if params.name == "reach_cancel_call" else ("succeeded",)
         return types.CallToolResult(
             content=[types.TextContent(text=text)],
             structured_content=_encodable(told) if "\\ud" in text else told,
-            is_error=bool(told.get("error")) and told.get("status") != "succeeded",
+            is_error=bool(told.get("error")) and told.get("status") not in as_wanted,
         )
 
 

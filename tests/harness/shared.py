@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typer.testing import CliRunner
 
 from harness.installation import Installation
+from harness.programs import eventually
 from reach_platform.cli import app
 from reach_platform.home import UserError
 
@@ -48,7 +49,7 @@ class Shared(Installation):
         """Nothing can be deleted, so free the names for the next test."""
         from probes.models import Action, Probe
         from reach_platform.accounts.models import Agent
-        from reach_platform.gateway.models import Call
+        from reach_platform.gateway.models import Call, Page
 
         Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
         self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
@@ -57,6 +58,7 @@ class Shared(Installation):
         self.write_policy()
         self.sql("UPDATE gateway_policy SET applied = NULL, is_active = false, slug = 'old-' || id")
         Probe.objects.update(state="retired")
+        eventually(lambda: not Page.objects.exists())  # a page is closed by its probe's name
         for model, column in ((Action, "name"), (Probe, "slug"), (Agent, "slug")):
             for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list(
                 "pk", flat=True

@@ -49,6 +49,7 @@ class Chromium:
         if self._browser and self._browser.is_connected():
             with contextlib.suppress(OSError):
                 os.killpg(os.getpgid(self._pid), signal.SIGKILL)
+        self._browser = None  # it would still look connected for a moment
 
 
 chromium = Chromium()

@@ -41,7 +41,7 @@ _SAME_AS = {
 }
 _SPOKEN_TIME = re.compile(
     r"(?<!\d)(\d{1,2})(?:[:.](\d\d))?\s?(?:[ap]\.?m\b|o.clock|in the (?:morning|afternoon|evening)|at night)"
-    r"|(?<!\d)(\d{1,2})[点时](半|\d\d?)?|\bat (\d{1,2})(?![\d:])"
+    r"|(?<!\d)(\d{1,2})[点时](半|\d\d?)?|\bat (?=(\d{1,2})(?![\d:]|\s?[ap]\.?m|\sin the))"
 )
 _MOST_PHRASES = 100
 
