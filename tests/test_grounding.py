@@ -1,3 +1,4 @@
+import time
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -36,6 +37,40 @@ def grounded(words, value, **declared):
         ("order 9007199254740993", "9007199254740993", "9007199254740992"),
         ("order 1001", "SO-1001", "100"),
         ("refund 80", "We refunded 80.", "We refunded 800."),
+        ("twelve dollars and fifty cents", 12.5, 12),
+        ("refund 50 cents", 0.5, 50),
+        ("refund €1.200,50", 1200.5, 1.2),
+        ("12,50 euros", 12.5, 50),
+        ("one and a half million", 1_500_000, 1_000_000),
+        ("a couple of hundred", 200, 2),
+        ("退十二块五", 12.5, 12),
+        ("退9块9毛9", 9.99, 9),
+        ("三块零五分", 3.05, 3.5),
+        ("退五毛钱", 0.5, 5),
+        ("退200块3件", 200, 200.3),
+        ("退 1.5 万", 15_000, 1.5),
+        ("退2w", 20_000, 2000),
+        ("5千克", 5, 5000),
+        ("两个半小时", 2.5, 2),
+        ("退一半", 0.5, 1),
+        ("一万一千", 11_000, 1000),
+        ("订单幺零零幺", "1001", "100"),
+        ("a week ago", "2026-03-11", "2026-03-18"),
+        ("in 3 days", "2026-03-21", "2026-03-24"),
+        ("by the end of the month", "2026-03-31", "2026-03-30"),
+        ("next Fri", "2026-03-27", "2026-03-26"),
+        ("25-Dec-2026", "2026-12-25", "2026-12-24"),
+        ("大后天", "2026-03-21", "2026-03-20"),
+        ("三天之后", "2026-03-21", "2026-03-23"),
+        ("下下周一", "2026-03-30", "2026-03-23"),
+        ("下周五", "2026-03-27", "2026-03-23"),
+        ("去年6月3日", "2025-06-03", "2025-06-04"),
+        ("2026 年 5 月 1 日", "2026-05-01", "2026-05-02"),
+        ("tomorrow at half past three", "2026-03-19T15:30", "2026-03-19T15:00"),
+        ("in 2 hours", "2026-03-18T11:00", "2026-03-18T12:00"),
+        ("明晚八点", "2026-03-19T20:00", "2026-03-19T08:00"),
+        ("下周三十点一刻", "2026-03-25T10:15", "2026-03-25T10:01"),
+        ("明天两点二十分", "2026-03-19T14:20", "2026-03-19T14:02"),
         ("on March 4th", "2026-03-04", "2026-04-03"),
         ("March 4-8", "2026-03-08", "2026-03-09"),
         ("6月3日", "2026-06-03", "2026-06-04"),
@@ -73,6 +108,13 @@ PIECES = [*"0123456789-/.:,%万点十三年月日 \0\ud800", "9999", "may", "day
 def test_any_text_is_read_and_accounts_for_itself(pieces):
     words = f"say {''.join(pieces)} now"
     assert grounded(words, words)
+
+
+@pytest.mark.parametrize("piece", ["1", "1,", "1.", "1-", "²", "\ufdfa", "一万", "one "])
+def test_long_words_are_read_in_linear_time(piece):
+    words, started = (piece * 16_000)[:16_000], time.process_time()
+    Evidence(NOW).hear(words).see(words)
+    assert time.process_time() - started < 1.5
 
 
 def test_an_invented_number_becomes_a_question_in_the_users_language(reach, target):

@@ -9,6 +9,8 @@ from itertools import islice
 
 from dateutil.relativedelta import relativedelta
 
+from reach_platform.gateway.grounding.numbers import Rewrites, rewritten
+
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
@@ -31,7 +33,7 @@ CLOCK = re.compile(r"(?<![\d:])([01]?\d|2[0-3]):([0-5]\d)(?::[0-5]\d(?:\.\d+)?)?
 _RELATIVE = re.compile(
     r"\b(?:the )?day (?:after tomorrow|before yesterday)|\b(?:today|tomorrow|yesterday)\b"
     rf"|\b(?:last|next|this) (?:week|month|year)\b|\d{{1,3}} {_UNIT}s? ago|\bin \d{{1,3}} {_UNIT}s?"
-    r"|[今明昨前后]天|[今明去]年|[上下本这]个?月|[上下本这]周|\d{1,3}(?:天|周|个月|年)[前后]"
+    r"|[今明昨前后]天|[今明去]年|(?<![上下])[上下本这](?:个?月|周(?![1-7末]))|\d{1,3}(?:天|周|个月|年)[前后]"
 )
 _SAME_AS = {
     **{"tonight": "today", "now": "today", "this morning": "today", "this afternoon": "today"},
@@ -39,11 +41,41 @@ _SAME_AS = {
     **{"今晚": "今天", "今日": "今天", "现在": "今天", "明晚": "明天", "明早": "明天", "昨晚": "昨天"},
     **{"个星期": "周", "星期": "周", "礼拜": "周", "周日": "周7", "周天": "周7"},
 }
+_REWORDED: Rewrites = {
+    rf"(?<=\bin )a(?= {_UNIT})|\ba(?= {_UNIT} ago)": "1",
+    r"\b(?:end|start|beginning) of (?:the )?(week|month|quarter|year)\b": r"this \1",
+    r"\b(week|month|quarter|year)[ -](?:end|to[ -]date)\b": r"this \1 to date",
+    r"\b(last|next|this|on|by) (mon|tue|wed|thu|fri|sat|sun)(?:s|rs?)?\b": lambda m: (
+        f"{m[1]} {next(day for day in _WEEKDAYS if day.startswith(m[2]))}"
+    ),
+    rf"(?<=\d)-({_MONTH})-(?=\d{{4}})": r" \1 ",
+    r"(?<![\d上下本这个])月[初底末]": "本月",
+    r"(?<![\d今明去前后])年[初底末]": "今年",
+    "大([前后])天": r"3天\1",
+    "(?<=[天周月年])[之以](?=[前后])": "",
+    "([明昨])日": r"\1天",
+    "半个月": "15天",
+    "半年(?=[前后内])": "6个月",
+}
+_TIME_REWORDED: Rewrites = {
+    r"\bhalf past (\d\d?)\b": r"\1:30",
+    r"\bquarter past (\d\d?)\b": r"\1:15",
+    r"\bquarter to (1[0-2]|[1-9])\b": lambda m: f"{int(m[1]) - 1 or 12}:45",
+    "点([13])刻": lambda m: f"点{15 * int(m[1])}",
+    "[今明昨]晚": "晚上",
+    "[今明]早": "早上",
+    r"\bhalf an hour|半个?小时": "30 minutes",
+    r"\ban hour": "1 hour",
+}
+_FROM_NOW = re.compile(
+    r"(?P<in>\bin )?(?<![\d.])(?P<count>\d{1,3}(?:\.5)?) ?(?:(?P<hours>hours?|个?小时)|min(?:ute)?s?|分钟)"
+    r"(?(in)|(?: from now|[之以]?后))"
+)
 _SPOKEN_TIME = re.compile(
     r"(?<!\d)(\d{1,2})(?:[:.](\d\d))?\s?(?:[ap]\.?m\b|o.clock|in the (?:morning|afternoon|evening)|at night)"
     r"|(?<!\d)(\d{1,2})[点时](半|\d\d?)?|\bat (?=(\d{1,2})(?![\d:]|\s?[ap]\.?m|\sin the))"
 )
-_MOST_PHRASES = 100
+_MOST_PHRASES = 50
 
 
 def _day(year: int | str, month: int | str, day: int | str) -> Iterator[date]:
@@ -96,6 +128,11 @@ def days_said(text: str, today: date) -> set[date]:
     """`text` is from `numbers.in_digits`."""
     for word, same in _SAME_AS.items():
         text = re.sub(rf"\b{word}\b" if word.isascii() else word, same, text)
+    text = re.sub(
+        r"[去今明]年(?=\d\d?月)|(?<![\d之以目提])[前后]年",
+        lambda match: f"{today.year + '前去今明后'.index(match[0][0]) - 2}年",
+        rewritten(text, _REWORDED),
+    )
     days, named_years = (
         set[date](),
         {int(year) for year in re.findall(r"(?<!\d)(?:19|20)\d\d(?!\d)", text)[:5]},
@@ -135,8 +172,8 @@ def _weekdays(text: str, today: date) -> set[date]:
                 for d in near
                 if {"last": d < today, "next": d > today}.get(which, abs((d - today).days) < 8)
             }
-    for which, name in re.findall(r"([上下本这]?)周([1-7末])", text):
-        weeks = {"上": [-1], "下": [1], "": [-1, 0, 1]}.get(which, [0])
+    for which, name in re.findall(r"(上上|下下|[上下本这]?)周([1-7末])", text):
+        weeks = {"上上": [-2], "上": [-1], "下": [1], "下下": [2], "": [-1, 0, 1]}.get(which, [0])
         numbers = (5, 6) if name == "末" else (int(name) - 1,)
         found |= {monday + timedelta(number + 7 * week) for number in numbers for week in weeks}
     return found
@@ -163,7 +200,7 @@ def _stretches(text: str, today: date, days: set[date]) -> set[date]:
     """The past 7 days, or 3 nights from a day that was named. Either end may or may not be counted."""
     found = {today} if re.search(r"\bsince\b|\bso far\b|to date|以来|至今", text) else set()
     pattern = rf"(past|last|next|过去|最近|近|未来|接下来)? ?(?:(?<!\d)(\d{{1,3}})|\ba|(?<=past ))[ 个-]?({_UNIT})(?!\d)"
-    for which, count, unit in re.findall(pattern, CALENDAR.sub("@", text))[:5]:
+    for which, count, unit in re.findall(pattern, _RELATIVE.sub("@", CALENDAR.sub("@", text)))[:5]:
         span = relativedelta(**{_UNITS[unit]: int(count or 1)})
         starts = [today] if which else sorted(days)[:20]
         span = span if which in ("", "next", "未来", "接下来") else -span
@@ -184,7 +221,15 @@ def months_said(text: str, today: date) -> set[tuple[int | None, int | None]]:
     }
 
 
+def moments_said(text: str, now: datetime) -> set[datetime]:
+    """In 2 hours, counted from any of the last five minutes, since the words came before the call."""
+    found = islice(_FROM_NOW.finditer(rewritten(text, _TIME_REWORDED)), _MOST_PHRASES)
+    spans = [float(match["count"]) * (60 if match["hours"] else 1) for match in found]
+    return {now + timedelta(minutes=span - late) for span in spans for late in range(6)}
+
+
 def times_said(text: str) -> set[tuple[int, int]]:
+    text = rewritten(text, _TIME_REWORDED)
     found = {(0, 0), (23, 59)} | ({(12, 0)} if re.search("noon|midday|中午", text) else set())
     for match in (*CLOCK.finditer(text), *_SPOKEN_TIME.finditer(text)):
         hour, minute, *_ = [*filter(None, match.groups()), "0"]

@@ -13,7 +13,8 @@ from reach_platform.gateway.grounding import dates, numbers
 
 _LIST_MARK = re.compile(r"^\s*\d{1,2}[.)、] ", re.M)
 _OFFSET = re.compile(r"(?<=:\d\d)(?:\.\d+)?(?:z|[+-]\d\d:?\d\d)\b")
-_CODE = re.compile(r"\b(?=[a-z\d-]{16})(?=[\d-]*[a-z])[a-z\d-]+")  # a hash or a UUID holds no amounts
+# A hash or a UUID holds no amounts.
+_CODE = re.compile(r"\b(?=[a-z\d-]{16})(?=[\d-]{0,64}[a-z])[a-z\d-]+")
 _STATED_DEFAULT = re.compile(r"(?:defaults?(?: value)?(?: is| to|:)|默认值?[为是:]?) ?['\"]?([-\w.:/]*\w)")
 _MOST_TEXT = 2_000_000
 
@@ -39,15 +40,16 @@ class Evidence:
     def hear(self, words: str) -> "Evidence":
         """What a person said or wrote."""
         text = numbers.in_digits(words)
-        self.numbers |= numbers.said(text) | numbers.said(
-            re.sub(r"\d[\d.,]*[十百千万亿]+\d*", " ", numbers.plain(words))
-        )
+        self.numbers |= numbers.said(text) | numbers.said(numbers.only_digits(words))
         self.heard.update(
             value for value, _ in numbers.written(dates.CLOCK.sub(" ", dates.CALENDAR.sub(" ", text)))
         )
         self.days |= dates.days_said(text, self.now.date())
         self.months |= dates.months_said(text, self.now.date())
         self.times |= dates.times_said(text)
+        for moment in dates.moments_said(text, self.now):
+            self.days.add(moment.date())
+            self.times.add((moment.hour, moment.minute))
         self.text += f"\n{numbers.plain(words)}"
         return self
 
