@@ -25,6 +25,7 @@ class Call:
     error: dict[str, Any] | None
     cached: bool
     remembered: list[str]
+    edited: dict[str, Any] | None
     approval: dict[str, Any] | None
     message: str | None
     metadata: dict[str, Any]

@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models import Exists, OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from audit.actors import history
 from audit.fields import JSONText
@@ -56,29 +57,32 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
 
 class Approval(models.Model):
     class Status(models.TextChoices):
-        PENDING = "pending"
-        APPROVED = "approved"
-        REJECTED = "rejected"
-        EXPIRED = "expired"
-        CANCELLED = "cancelled"
+        PENDING = "pending", _("Pending")
+        APPROVED = "approved", _("Approved")
+        REJECTED = "rejected", _("Rejected")
+        EXPIRED = "expired", _("Expired")
+        CANCELLED = "cancelled", _("Cancelled")
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     digest = models.CharField(max_length=64)
-    summary = models.TextField()
-    requester = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
+    summary = models.TextField(_("summary"))
+    requester = models.ForeignKey(
+        settings.AUTH_USER_MODEL, verbose_name=_("requester"), on_delete=models.PROTECT, related_name="+"
+    )
     is_confirmation = models.BooleanField(help_text="The requester decides, not other people.")
     quorum = models.PositiveSmallIntegerField(default=1)
     needs = JSONText(default=list, help_text="Each must be met. The reviewers are everyone they name.")
     reviewers = models.ManyToManyField(settings.AUTH_USER_MODEL, related_name="+", blank=True)
     reviewer_groups = models.ManyToManyField(Group, related_name="+", blank=True)
-    status = models.CharField(max_length=9, choices=Status, default=Status.PENDING.value)
-    created_at = models.DateTimeField("asked", default=timezone.now)
-    expires_at = models.DateTimeField("expires")
+    status = models.CharField(_("status"), max_length=9, choices=Status, default=Status.PENDING.value)
+    created_at = models.DateTimeField(_("asked"), default=timezone.now)
+    expires_at = models.DateTimeField(_("expires"))
     history = history()
 
     objects = ApprovalQuerySet.as_manager()
 
     class Meta:
+        verbose_name, verbose_name_plural = _("approval"), _("approvals")
         ordering = ["-created_at"]
         indexes = [models.Index(fields=["status", "expires_at"])]
 
@@ -137,8 +141,8 @@ def _eligible(*, users: Any, groups: Any, excluding: int | None) -> models.Query
 
 class Review(models.Model):
     class Decision(models.TextChoices):
-        APPROVE = "approve"
-        DENY = "deny"
+        APPROVE = "approve", _("Approve")
+        DENY = "deny", _("Deny")
 
     approval = models.ForeignKey(Approval, on_delete=models.PROTECT, related_name="reviews")
     reviewer = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")

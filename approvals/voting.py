@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from approvals.models import Approval, Review
 
 
@@ -15,16 +17,16 @@ class Objection:
 def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection | None:
     if not approval.eligible().filter(pk=reviewer.pk).exists():
         if approval.is_confirmation:
-            return Objection("Only the person who asked can confirm this request.")
+            return Objection(_("Only the person who asked can confirm this request."))
         if reviewer.pk == approval.requester_id:
-            return Objection("You cannot approve your own request.")
-        return Objection("You are not an approver of this request.")
+            return Objection(_("You cannot approve your own request."))
+        return Objection(_("You are not an approver of this request."))
     if approval.status != Approval.Status.PENDING:
-        return Objection(f"This request is already {approval.status}.", stale=True)
+        return Objection(_("This request is already %s.") % approval.get_status_display().lower(), stale=True)
     if digest != approval.digest:
-        return Objection("This request has changed since you opened it. Read it again.", stale=True)
+        return Objection(_("This request has changed since you opened it. Read it again."), stale=True)
     if approval.reviews.filter(reviewer=reviewer, digest=digest).exists():
-        return Objection("You have already voted on this request.", stale=True)
+        return Objection(_("You have already voted on this request."), stale=True)
     return None
 
 

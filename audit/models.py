@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 
 from agent_reach import exact_json
 from audit.actors import history
@@ -53,6 +54,10 @@ class Kind(models.TextChoices):
     MODEL_REQUESTED = "model.requested"
     MODEL_ANSWERED = "model.answered"
     MEMORY_CHANGED = "memory.changed"
+    CALL_EDITED = "call.edited"
+    SIGNED_IN = "person.signed_in"
+    PROVIDER_REQUESTED = "provider.requested"
+    EXPORTED = "records.exported"
     SESSION_OPENED = "session.opened"
     ACCESS_REFUSED = "access.refused"
     CONFIG_CHANGED = "config.changed"
@@ -61,21 +66,21 @@ class Kind(models.TextChoices):
 class Event(models.Model):
     """One link of the chain. Names are copied in, so that they outlive what they name."""
 
-    seq = models.BigIntegerField("number", primary_key=True)
+    seq = models.BigIntegerField(_("number"), primary_key=True)
     format = models.PositiveSmallIntegerField(default=FORMAT)
-    at = models.DateTimeField("time", db_index=True)
+    at = models.DateTimeField(_("time"), db_index=True)
     kind = models.CharField(max_length=40)
-    actor = models.CharField(max_length=200)
+    actor = models.CharField(_("actor"), max_length=200)
     call_id = models.CharField(max_length=36, blank=True, db_index=True)
     trace_id = models.CharField(max_length=32, blank=True, db_index=True)
-    user = models.CharField(max_length=150, blank=True)
+    user = models.CharField(_("user"), max_length=150, blank=True)
     agent = models.CharField(max_length=64, blank=True)
-    probe = models.CharField(max_length=64, blank=True)
+    probe = models.CharField(_("probe"), max_length=64, blank=True)
     digest = models.CharField(max_length=64)
     hash = models.CharField(max_length=64)
 
     class Meta:
-        verbose_name = "audit event"
+        verbose_name, verbose_name_plural = _("audit event"), _("audit events")
         indexes = [models.Index(fields=[column, "seq"]) for column in ("kind", "user", "probe")]
 
     def __str__(self) -> str:

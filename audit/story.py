@@ -3,56 +3,62 @@
 from dataclasses import dataclass
 from typing import Any
 
+from django.utils.translation import gettext_lazy as _
+
 from agent_reach import exact_json
 from agent_reach.text import visible
 from audit.models import Event, Kind
 
-_HEADLINES = {
-    Kind.CALL_REFUSED: "Refused",
-    Kind.CALL_DRY_RUN: "Dry run",
-    Kind.CALL_REPEATED: "Asked again; answered with this call",
-    Kind.CALL_DENIED: "Denied",
-    Kind.CALL_WAITING: "Held; waiting for approval",
-    Kind.CALL_REVIEWED: "Reviewed",
-    Kind.CALL_QUEUED: "Queued",
-    Kind.CALL_REJECTED: "Rejected",
-    Kind.CALL_EXPIRED: "Expired without a decision",
-    Kind.CALL_CANCELLED: "Cancelled",
-    Kind.CALL_RUNNING: "Checks passed; running",
-    Kind.CALL_ANSWERED: "The target answered",
-    Kind.CALL_SUCCEEDED: "Succeeded",
-    Kind.CALL_FAILED: "Failed",
-    Kind.CALL_UNKNOWN: "Outcome unknown",
-    Kind.REVIEW_REFUSED: "Review refused",
-    Kind.SNAPSHOT_REQUESTED: "Snapshot requested",
-    Kind.SNAPSHOT_TAKEN: "Snapshot stored",
-    Kind.READ_RETRIED: "Read tried again",
-    Kind.TOKEN_REQUESTED: "Access token requested",
-    Kind.CREDENTIAL_CHANGED: "Personal credential changed",
-    Kind.CHECK_REQUESTED: "Health check requested",
-    Kind.CHECK_FINISHED: "Health check finished",
-    Kind.CALL_DEFERRED: "Waiting its turn",
-    Kind.BREAKER_OPENED: "Breaker opened",
-    Kind.BREAKER_CLOSED: "Breaker closed",
-    Kind.AGENT_SUSPENDED: "Agent suspended",
-    Kind.SUSPENSION_LIFTED: "Suspension lifted",
-    Kind.PROBE_SCORED: "Probe scored",
-    Kind.ALERT_RAISED: "Alert raised",
-    Kind.ALERT_DISMISSED: "Alert dismissed",
-    Kind.QUESTION_CHANGED: "Question to a person",
-    Kind.PREVIEW_TAKEN: "Preview stored",
-    Kind.NOTICE_REQUESTED: "Notification on its way",
-    Kind.NOTICE_SENT: "Notification delivered",
-    Kind.NOTICE_FAILED: "Notification failed",
-    Kind.TOOLS_REQUESTED: "Tool definitions requested",
-    Kind.INTENT_RECEIVED: "Request in words",
-    Kind.INTENT_ANSWERED: "Request answered",
-    Kind.MODEL_REQUESTED: "Model asked",
-    Kind.MODEL_ANSWERED: "Model answered",
-    Kind.MEMORY_CHANGED: "Memory changed",
-    Kind.SESSION_OPENED: "Session opened",
-    Kind.ACCESS_REFUSED: "Access refused",
-    Kind.CONFIG_CHANGED: "Configuration changed",
+_HEADLINES: dict[str, Any] = {
+    Kind.CALL_REFUSED: _("Refused"),
+    Kind.CALL_DRY_RUN: _("Dry run"),
+    Kind.CALL_REPEATED: _("Asked again; answered with this call"),
+    Kind.CALL_DENIED: _("Denied"),
+    Kind.CALL_WAITING: _("Held; waiting for approval"),
+    Kind.CALL_REVIEWED: _("Reviewed"),
+    Kind.CALL_QUEUED: _("Queued"),
+    Kind.CALL_REJECTED: _("Rejected"),
+    Kind.CALL_EXPIRED: _("Expired without a decision"),
+    Kind.CALL_CANCELLED: _("Cancelled"),
+    Kind.CALL_RUNNING: _("Checks passed; running"),
+    Kind.CALL_ANSWERED: _("The target answered"),
+    Kind.CALL_SUCCEEDED: _("Succeeded"),
+    Kind.CALL_FAILED: _("Failed"),
+    Kind.CALL_UNKNOWN: _("Outcome unknown"),
+    Kind.REVIEW_REFUSED: _("Review refused"),
+    Kind.SNAPSHOT_REQUESTED: _("Snapshot requested"),
+    Kind.SNAPSHOT_TAKEN: _("Snapshot stored"),
+    Kind.READ_RETRIED: _("Read tried again"),
+    Kind.TOKEN_REQUESTED: _("Access token requested"),
+    Kind.CREDENTIAL_CHANGED: _("Personal credential changed"),
+    Kind.CHECK_REQUESTED: _("Health check requested"),
+    Kind.CHECK_FINISHED: _("Health check finished"),
+    Kind.CALL_DEFERRED: _("Waiting its turn"),
+    Kind.BREAKER_OPENED: _("Breaker opened"),
+    Kind.BREAKER_CLOSED: _("Breaker closed"),
+    Kind.AGENT_SUSPENDED: _("Agent suspended"),
+    Kind.SUSPENSION_LIFTED: _("Suspension lifted"),
+    Kind.PROBE_SCORED: _("Probe scored"),
+    Kind.ALERT_RAISED: _("Alert raised"),
+    Kind.ALERT_DISMISSED: _("Alert dismissed"),
+    Kind.QUESTION_CHANGED: _("Question to a person"),
+    Kind.PREVIEW_TAKEN: _("Preview stored"),
+    Kind.NOTICE_REQUESTED: _("Notification on its way"),
+    Kind.NOTICE_SENT: _("Notification delivered"),
+    Kind.NOTICE_FAILED: _("Notification failed"),
+    Kind.TOOLS_REQUESTED: _("Tool definitions requested"),
+    Kind.INTENT_RECEIVED: _("Request in words"),
+    Kind.INTENT_ANSWERED: _("Request answered"),
+    Kind.MODEL_REQUESTED: _("Model asked"),
+    Kind.MODEL_ANSWERED: _("Model answered"),
+    Kind.MEMORY_CHANGED: _("Memory changed"),
+    Kind.CALL_EDITED: _("Edited by an approver"),
+    Kind.SIGNED_IN: _("Signed in"),
+    Kind.PROVIDER_REQUESTED: _("Sign-in provider asked"),
+    Kind.EXPORTED: _("Records exported"),
+    Kind.SESSION_OPENED: _("Session opened"),
+    Kind.ACCESS_REFUSED: _("Access refused"),
+    Kind.CONFIG_CHANGED: _("Configuration changed"),
 }
 _LEADING = (
     "object",
@@ -80,6 +86,10 @@ def shown(value: Any, *, indent: int | None = None) -> str:
     return visible(value if isinstance(value, str) else exact_json.dumps(value, indent=indent))
 
 
+def headline(event: Event) -> str:
+    return str(_HEADLINES.get(event.kind, event.kind))
+
+
 def tell(event: Event, *, private: bool = True) -> Step:
     """Without `private`, it leaves out what only administrators and auditors may read."""
     data = event.data
@@ -101,7 +111,7 @@ def tell(event: Event, *, private: bool = True) -> Step:
             facts += [("details", shown(value["details"]))] if value.get("details") else []
         elif value not in (None, "", {}, []) and name not in _MACHINE_ONLY:
             facts.append((name.replace("_", " "), shown(value)))
-    return Step(event, _HEADLINES.get(event.kind, event.kind), facts)  # type: ignore[call-overload]
+    return Step(event, headline(event), facts)
 
 
 def _verdict(verdict: dict[str, Any]) -> str:

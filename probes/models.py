@@ -85,21 +85,21 @@ class Probe(Settings, Sealed):
     """Its secrets are in this row, so that a call always reads a target and its credential together."""
 
     class State(models.TextChoices):
-        ACTIVE = "active"
-        REVOKED = "revoked"
-        RETIRED = "retired", "Retired: no manifest lists it"
+        ACTIVE = "active", _("Active")
+        REVOKED = "revoked", _("Revoked")
+        RETIRED = "retired", _("Retired: no manifest lists it")
 
     class Exposure(models.TextChoices):
-        AUTO = "auto"
-        OPEN = "open"
-        PILOT = "pilot"
-        CLOSED = "closed"
+        AUTO = "auto", _("Auto")
+        OPEN = "open", _("Open")
+        PILOT = "pilot", _("Pilot")
+        CLOSED = "closed", _("Closed")
 
-    slug = models.CharField("id", max_length=64, unique=True)
-    type = models.CharField(max_length=16)
+    slug = models.CharField(_("id"), max_length=64, unique=True)
+    type = models.CharField(_("type"), max_length=16)
     version = models.CharField(max_length=32, blank=True)
     description = models.TextField(blank=True)
-    state = models.CharField(max_length=8, choices=State, default=State.ACTIVE.value)
+    state = models.CharField(_("state"), max_length=8, choices=State, default=State.ACTIVE.value)
     exposure = models.CharField(max_length=8, choices=Exposure, default=Exposure.AUTO.value)
     max_in_flight = models.PositiveIntegerField(null=True, blank=True)
     config = JSONText(default=dict, blank=True, help_text="The keys of this type, as in the manifest.")
@@ -107,6 +107,7 @@ class Probe(Settings, Sealed):
     history = history(excluded_fields=["applied", "sealed_secrets", "defined_by"])
 
     class Meta:
+        verbose_name, verbose_name_plural = _("probe"), _("probes")
         ordering = ["slug"]
         permissions = [("call_probe", "May call its actions"), ("approve_probe", "May approve its calls")]
 
@@ -128,11 +129,14 @@ class Probe(Settings, Sealed):
 class Credential(Sealed):
     """One person's own credential for one probe."""
 
-    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="credentials")
+    probe = models.ForeignKey(
+        Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="credentials"
+    )
     user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+")
     target = models.CharField(max_length=64, help_text="The digest of the target that it was given for.")
 
     class Meta:
+        verbose_name, verbose_name_plural = _("credential"), _("credentials")
         constraints = [models.UniqueConstraint(fields=["probe", "user"], name="one_credential_each")]
 
     def __str__(self) -> str:
@@ -143,7 +147,7 @@ class Token(Sealed):
     """An access token, and the refresh token that came with it."""
 
     key = models.CharField(max_length=64, primary_key=True)
-    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="tokens")
+    probe = models.ForeignKey(Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="tokens")
     fresh_until = models.DateTimeField(default=timezone.now)
     leased_until = models.DateTimeField(default=timezone.now)
 
@@ -153,20 +157,22 @@ class Token(Sealed):
 
 class Action(Settings):
     class Effect(models.TextChoices):
-        READ = "read"
-        WRITE = "write"
+        READ = "read", _("Read")
+        WRITE = "write", _("Write")
 
     class Withheld(models.TextChoices):
         UNSEEN = "unseen", _("Its server has not been reached yet.")
         CHANGED = "changed", _("Its server has changed its description or schema.")
         MISSING = "missing", _("Its server does not offer it.")
 
-    probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="actions")
-    name = models.CharField(max_length=64, unique=True)
+    probe = models.ForeignKey(
+        Probe, verbose_name=_("probe"), on_delete=models.PROTECT, related_name="actions"
+    )
+    name = models.CharField(_("name"), max_length=64, unique=True)
     title = models.CharField(max_length=200, blank=True)
     description = models.TextField(blank=True)
-    is_active = models.BooleanField("active", default=True)
-    effect = models.CharField(max_length=5, choices=Effect)
+    is_active = models.BooleanField(_("active"), default=True)
+    effect = models.CharField(_("effect"), max_length=5, choices=Effect)
     parameters = JSONText(default=dict, blank=True, help_text="A JSON Schema of type object.")
     definition = JSONText(
         default=dict, blank=True, help_text="The keys of the probe's type, as in the manifest."
@@ -187,11 +193,12 @@ class Action(Settings):
     # For a tool of a wrapped server: its definition as accepted, and as the server gives it now if that differs.
     pinned = JSONText(null=True, editable=False)
     offered = JSONText(null=True, editable=False)
-    withheld = models.CharField(max_length=8, choices=Withheld, blank=True, editable=False)
+    withheld = models.CharField(_("withheld"), max_length=8, choices=Withheld, blank=True, editable=False)
 
     history = history(excluded_fields=["applied", "measured", "pinned", "offered"])
 
     class Meta:
+        verbose_name, verbose_name_plural = _("action"), _("actions")
         ordering = ["name"]
         permissions = [("call_action", "May call it"), ("approve_action", "May approve its calls")]
 

@@ -96,6 +96,7 @@ LOCALE_PATHS = [_package / "locale"]
 
 INSTALLED_APPS = [
     "unfold.apps.BasicAppConfig",
+    "unfold.contrib.filters",
     # Without autodiscovery: the admin loads with the URLs, so commands and workers start sooner.
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
@@ -123,6 +124,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "reach_platform.admin.personal.middleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
@@ -160,6 +162,36 @@ LOGIN_REDIRECT_URL = "admin:index"
 
 SIMPLE_HISTORY_HISTORY_CHANGE_REASON_USE_TEXT_FIELD = True
 
+REACH_OIDC_URL = _variables.get("REACH_OIDC_URL", "").rstrip("/")
+if REACH_OIDC_URL:
+    if not (_client := _variables.get("REACH_OIDC_CLIENT_ID")):
+        raise UserError("REACH_OIDC_URL needs REACH_OIDC_CLIENT_ID.")
+    REACH_OIDC_AUDIENCES = [_client, *_listed("REACH_OIDC_AUDIENCES")]
+    REACH_OIDC_USERNAME_CLAIM = _variables.get("REACH_OIDC_USERNAME_CLAIM") or "preferred_username"
+    REACH_OIDC_GROUPS_CLAIM = _variables.get("REACH_OIDC_GROUPS_CLAIM") or "groups"
+    REACH_OIDC_DEPARTMENT_CLAIM = _variables.get("REACH_OIDC_DEPARTMENT_CLAIM") or "department"
+    REACH_OIDC_GROUPS = {
+        p.rpartition("=")[0].strip() or p: p.rpartition("=")[2].strip() for p in _listed("REACH_OIDC_GROUPS")
+    }
+    INSTALLED_APPS += [
+        "allauth",
+        "allauth.account",
+        "allauth.socialaccount",
+        "allauth.socialaccount.providers.openid_connect",
+    ]
+    MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
+    ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme
+    SOCIALACCOUNT_ADAPTER = "reach_platform.admin.oidc.Adapter"
+    _scope = (_variables.get("REACH_OIDC_SCOPE") or "openid profile email").split()
+    _app = {
+        "provider_id": "oidc",
+        "name": "OIDC",
+        "client_id": _client,
+        "secret": _variables.get("REACH_OIDC_CLIENT_SECRET", ""),
+    }
+    _protocol = {"server_url": REACH_OIDC_URL, "oauth_pkce_enabled": True, "scope": _scope}
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_app | {"settings": _protocol}]}}
+
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
@@ -185,6 +217,7 @@ UNFOLD = {
     "SITE_HEADER": "Agent-Reach",
     "SITE_SYMBOL": "verified_user",
     "SITE_URL": None,
+    "SHOW_LANGUAGES": True,
     "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": f"{STATIC_URL}reach/icon.svg"}],
     "STYLES": [f"{STATIC_URL}reach/admin.css"],
     "SIDEBAR": {"navigation": "reach_platform.admin.navigation.sidebar"},

@@ -1,14 +1,18 @@
+from django.conf import settings
 from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
 from reach_platform.admin import site
+from reach_platform.admin.personal import set_language
 from reach_platform.api.health import healthz
 
 urlpatterns = [
     path("api/", include("reach_platform.api.urls")),
     path("api/schema", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs", SpectacularSwaggerView.as_view(url_name="schema")),
+    path("admin/language/", set_language, name="set_language"),
+    *([path("admin/sso/", include("reach_platform.admin.oidc"))] if settings.REACH_OIDC_URL else []),
     path("admin/", site.urls),
     path("healthz", healthz),
     path("", RedirectView.as_view(pattern_name="admin:index")),

@@ -24,12 +24,15 @@ register(Group, app=__package__, bases=[Attributed])
 
 
 class Department(models.Model):
-    name = models.CharField(max_length=120, unique=True)
+    name = models.CharField(_("name"), max_length=120, unique=True)
     group = models.OneToOneField(Group, on_delete=models.PROTECT, editable=False, related_name="department")
-    head = models.ForeignKey("User", null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
+    head = models.ForeignKey(
+        "User", verbose_name=_("head"), null=True, blank=True, on_delete=models.SET_NULL, related_name="+"
+    )
     history = history()
 
     class Meta:
+        verbose_name, verbose_name_plural = _("department"), _("departments")
         ordering = ["name"]
 
     def __str__(self) -> str:
@@ -64,7 +67,9 @@ def validate_zone(name: str) -> None:
 class User(AbstractUser):
     # Everyone may sign in to the admin; what they see there depends on their role.
     is_staff = models.BooleanField(default=True, editable=False)
-    is_auditor = models.BooleanField("auditor", default=False, help_text="Reads everything, changes nothing.")
+    is_auditor = models.BooleanField(
+        _("auditor"), default=False, help_text=_("Reads everything, changes nothing.")
+    )
     display_name = models.CharField(_("name"), max_length=150, blank=True)
     addresses = JSONText(
         _("addresses"),
@@ -81,15 +86,25 @@ class User(AbstractUser):
         help_text=_("Such as Asia/Shanghai."),
     )
     language = models.CharField(_("language"), max_length=8, blank=True, choices=settings.LANGUAGES)
+    subject = models.CharField(max_length=512, unique=True, null=True, editable=False)  # noqa: DJ001
+    provider_groups = JSONText(
+        default=list, editable=False, help_text="Those that the sign-in provider gave."
+    )
     is_placeholder = models.BooleanField(
         default=False, editable=False, help_text="Named in a grant, but not added yet."
     )
     department = models.ForeignKey(
-        Department, null=True, blank=True, on_delete=models.PROTECT, related_name="members"
+        Department,
+        verbose_name=_("department"),
+        null=True,
+        blank=True,
+        on_delete=models.PROTECT,
+        related_name="members",
     )
     history = history(excluded_fields=["password", "last_login"], m2m_fields=["groups"])
 
     class Meta:
+        verbose_name, verbose_name_plural = _("user"), _("users")
         ordering = ["username"]
 
     @property
@@ -130,15 +145,16 @@ class User(AbstractUser):
 
 
 class Agent(Configured):
-    slug = models.CharField("id", max_length=64, unique=True)
-    display_name = models.CharField(max_length=200, blank=True)
+    slug = models.CharField(_("id"), max_length=64, unique=True)
+    display_name = models.CharField(_("name"), max_length=200, blank=True)
     runtime = models.CharField(max_length=32, blank=True, help_text="The default tool dialect.")
-    session_ttl = models.CharField(max_length=32, default="30m")
-    is_active = models.BooleanField("active", default=True)
-    probes = models.ManyToManyField(Probe, blank=True, related_name="agents")
+    session_ttl = models.CharField(_("session length"), max_length=32, default="30m")
+    is_active = models.BooleanField(_("active"), default=True)
+    probes = models.ManyToManyField(Probe, verbose_name=_("probes"), blank=True, related_name="agents")
     history = history(excluded_fields=["applied"], m2m_fields=[probes])
 
     class Meta:
+        verbose_name, verbose_name_plural = _("agent"), _("agents")
         ordering = ["slug"]
         permissions = [("use_agent", "May be acted for by it")]
 
@@ -157,17 +173,25 @@ class AgentGroupGrant(GroupGrant):
 class Key(models.Model):
     """A personal key has a user. An agent key has none, and can only open sessions."""
 
-    prefix = models.CharField("id", max_length=32, unique=True, editable=False)
+    prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
     token_hash = models.CharField(max_length=64, unique=True, editable=False)
-    agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="keys")
-    user = models.ForeignKey(User, null=True, blank=True, on_delete=models.PROTECT, related_name="keys")
-    pilot = models.BooleanField(default=False, help_text="May also reach probes whose exposure is `pilot`.")
-    created_at = models.DateTimeField("created", default=timezone.now, editable=False)
-    expires_at = models.DateTimeField("expires", null=True, blank=True)
-    revoked_at = models.DateTimeField("revoked", null=True, blank=True, editable=False)
+    agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="keys")
+    user = models.ForeignKey(
+        User, verbose_name=_("user"), null=True, blank=True, on_delete=models.PROTECT, related_name="keys"
+    )
+    pilot = models.BooleanField(
+        _("pilot"), default=False, help_text=_("May also reach probes whose exposure is `pilot`.")
+    )
+    self_made = models.BooleanField(
+        default=False, editable=False, help_text="It lasts only while `acts_for` does."
+    )
+    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
+    revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
     history = history(excluded_fields=["token_hash"])
 
     class Meta:
+        verbose_name, verbose_name_plural = _("key"), _("keys")
         ordering = ["-created_at"]
 
     def __str__(self) -> str:
@@ -185,14 +209,17 @@ class Session(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     token_hash = models.CharField(max_length=64, unique=True, null=True, editable=False)  # noqa: DJ001
-    key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="sessions")
-    agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="sessions")
-    user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="sessions")
-    client_ip = models.GenericIPAddressField(null=True, blank=True)
-    created_at = models.DateTimeField("opened", default=timezone.now)
-    expires_at = models.DateTimeField("expires")
+    key = models.ForeignKey(Key, verbose_name=_("key"), on_delete=models.PROTECT, related_name="sessions")
+    agent = models.ForeignKey(
+        Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="sessions"
+    )
+    user = models.ForeignKey(User, verbose_name=_("user"), on_delete=models.PROTECT, related_name="sessions")
+    client_ip = models.GenericIPAddressField(_("address"), null=True, blank=True)
+    created_at = models.DateTimeField(_("opened"), default=timezone.now)
+    expires_at = models.DateTimeField(_("expires"))
 
     class Meta:
+        verbose_name, verbose_name_plural = _("session"), _("sessions")
         ordering = ["-created_at"]
         indexes = [models.Index(fields=["key", "expires_at"])]
 

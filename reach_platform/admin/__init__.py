@@ -8,6 +8,8 @@ from reach_platform.admin import (
     controls,
     credentials,
     events,
+    keys,
+    memories,
     people,
     probes,
 )
@@ -21,6 +23,8 @@ __all__ = [
     "controls",
     "credentials",
     "events",
+    "keys",
+    "memories",
     "people",
     "probes",
     "site",

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
@@ -16,6 +17,7 @@ from reach_platform.admin.probes import settings_sections
 from reach_platform.admin.roles import actor, require_admin
 from reach_platform.admin.shape_fields import NESTING
 from reach_platform.admin.sites import site
+from reach_platform.admin.trying import try_view
 from reach_platform.gateway import pins
 from reach_platform.gateway.config_state import save_state
 from reach_platform.manifest.drafts import Draft, draft_action, validate_notifier, validate_snapshot
@@ -35,6 +37,7 @@ class ActionAdmin(EntryAdmin):
     list_filter = ["probe", "effect", "withheld", "is_active"]
     change_form_outer_before_template = "admin/reach/action_pin.html"
     list_select_related = ["probe"]
+    list_filter_submit = True
     search_fields = ["name", "title", "description"]
     identifier = "name"
     row_fields = ["is_active"]
@@ -92,6 +95,12 @@ class ActionAdmin(EntryAdmin):
             )
             context["drift"] = [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in found]
         return super().render_change_form(request, context, *args, **kwargs)
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("<object_id>/try/", partial(try_view, self)), *super().get_urls()]
+
+    def links(self, request: HttpRequest, row: Action) -> dict[str, Any]:
+        return {"../try/": _("Try it")}
 
     def do_accept(self, request: HttpRequest, action: Action) -> None:
         require_admin(request)

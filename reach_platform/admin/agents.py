@@ -1,22 +1,21 @@
-"""Agents, their keys and their sessions."""
+"""Agents and their sessions."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
 from probes.shapes import ShapeError
-from reach_platform.accounts import credentials
-from reach_platform.accounts.client_setup import mcp_configurations
-from reach_platform.accounts.models import Agent, Key, Session, User
+from reach_platform.accounts.models import Agent, Session
+from reach_platform.admin.access import access_view
 from reach_platform.admin.entries import EntryAdmin
-from reach_platform.admin.roles import ConfigAdmin, RecordAdmin, actor, person, require_admin
+from reach_platform.admin.roles import RecordAdmin, actor, require_admin
 from reach_platform.admin.sites import site
 from reach_platform.gateway.config_state import save_state
-from reach_platform.gateway.configuration import revoke_key
+from reach_platform.gateway.configuration import changing
 from reach_platform.manifest.drafts import Draft, draft_agent
 from reach_platform.manifest.exporting import agent_entry
 from reach_platform.manifest.schema import AgentEntry
@@ -45,41 +44,33 @@ class AgentAdmin(EntryAdmin):
         self.changes(request).watch(obj)
         save_state(obj, form.draft.state | {"is_active": obj.is_active})
 
+    def get_urls(self) -> list[Any]:
+        return [self.route("access/", partial(access_view, self)), *super().get_urls()]
 
-@admin.register(Key, site=site)
-class KeyAdmin(ConfigAdmin):
-    open_to_everyone = True
-    list_display = ["prefix", "agent", "user", "status", "created_at", "expires_at"]
-    list_select_related = ["agent", "user"]
-    search_fields = ["prefix", "agent__slug", "user__username"]
-    add_fieldsets = [(None, {"fields": ["agent", "user", "pilot", "expires_at"]})]
-    fields = ["prefix", "agent", "user", "pilot", "created_at", "expires_at", "revoked_at"]
-    autocomplete_fields = ["user"]
+    def links(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
+        return {f"../../access/?agent={row.slug}": _("Who can do what")}
 
-    def own_rows(self, rows: Any, user: User) -> QuerySet[Key]:
-        return rows.filter(user=user)
+    def buttons(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
+        return {"stop": _("Stop now")} if row.is_active else {"start": _("Start again")}
 
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    def do_stop(self, request: HttpRequest, agent: Agent) -> None:
+        _switch(request, agent, on=False)
+        messages.success(
+            request, _("The agent is stopped. Nothing that it asked for will start, even if approved.")
+        )
 
-    def save_model(self, request: HttpRequest, obj: Key, form: Any, change: bool) -> None:
-        request.token = credentials.mint(obj)  # type: ignore[attr-defined]
-        super().save_model(request, obj, form, change)
+    def do_start(self, request: HttpRequest, agent: Agent) -> None:
+        _switch(request, agent, on=True)
+        messages.success(request, _("The agent is running again."))
 
-    def response_add(self, request: HttpRequest, obj: Key, post_url_continue: Any = None) -> HttpResponse:
-        # In this response only: a message would pass through the session or a cookie.
-        token = request.token  # type: ignore[attr-defined]
-        return self.page(request, "new_key", obj, token=token, mcp=obj.user and mcp_configurations(token))
 
-    def buttons(self, request: HttpRequest, row: Key) -> dict[str, Any]:
-        may = person(request).is_superuser or row.user == request.user
-        return {"revoke": _("Revoke")} if may and not row.revoked_at else {}
-
-    def do_revoke(self, request: HttpRequest, key: Key) -> None:
-        if key.user != request.user:
-            require_admin(request)
-        revoke_key(key, actor=actor(request))
-        messages.success(request, _("The key is revoked, and its sessions have ended."))
+def _switch(request: HttpRequest, agent: Agent, *, on: bool) -> None:
+    require_admin(request)
+    with changing(actor(request)) as changes:
+        agent.refresh_from_db()
+        changes.watch(agent)
+        agent.is_active = on
+        agent.save()
 
 
 @admin.register(Session, site=site)

@@ -22,6 +22,7 @@ _SECTIONS = {
         ("accounts_agent", _("Agents"), "smart_toy"),
         ("accounts_key", _("Keys"), "key"),
         ("probes_credential", _("Credentials"), "password"),
+        ("gateway_memory", _("Memory"), "psychology"),
         ("accounts_session", _("Sessions"), "schedule"),
         ("gateway_suspension", _("Suspensions"), "pause_circle"),
         ("accounts_user", _("Users"), "person"),
@@ -44,5 +45,14 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
             for name, title, icon in entries
             if name in visible
         ]
+        if entries[0][0] == "accounts_agent" and "accounts_agent" in visible:
+            items.insert(
+                1,
+                {
+                    "title": _("Who can do what"),
+                    "icon": "rule",
+                    "link": reverse("admin:accounts_agent_access"),
+                },
+            )
         sections += [{"title": heading, "items": items}] if items else []  # type: ignore[dict-item]
     return sections

@@ -3,22 +3,37 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
 from django.contrib.auth.models import Group
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
 
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Department, User
-from reach_platform.admin.roles import ConfigAdmin, actor
+from reach_platform.admin.roles import ConfigAdmin, actor, person, require_admin
 from reach_platform.admin.sites import site
 from reach_platform.gateway.configuration import changing
-from reach_platform.gateway.people import end_access
+from reach_platform.gateway.people import disable_user, end_access
+from reach_platform.gateway.roster import import_people
 
+_DETAILS = ("display_name", "email", "addresses", "time_zone", "language")
 _ROLE: Any = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
+
+
+class RosterForm(forms.Form):
+    file = forms.FileField(
+        label=_("CSV or Excel file"),
+        help_text=_(
+            "Columns: username, and any of name, email, department, head, groups, time zone, language, "
+            "feishu, dingtalk, slack. A blank cell changes nothing."
+        ),
+    )
 
 
 @admin.register(User, site=site)
@@ -38,14 +53,24 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
     list_select_related = ["department"]
     search_fields = ["username", "display_name", "email"]
     filter_horizontal = ()
+    list_before_template = "admin/reach/list_tools.html"
     autocomplete_fields = ["groups"]
-    fieldsets = [(None, {"fields": ["username", "password", "display_name", "email", "addresses"]}), _ROLE]
+    fieldsets = [(None, {"fields": ["username", "password", *_DETAILS]}), _ROLE]
     add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         if self.has_change_permission(request):
             return super().get_fieldsets(request, obj)
-        return [(None, {"fields": ["username", "display_name", "email", "addresses"]}), _ROLE]
+        return [(None, {"fields": ["username", *_DETAILS]}), _ROLE]
+
+    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        form = super().get_form(request, *args, **kwargs)
+        if field := form.base_fields.get("is_superuser"):
+            field.label, field.help_text = (
+                _("Administrator"),
+                _("Configures everything. It grants neither calling nor approving."),
+            )
+        return form
 
     def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return super().formfield_for_manytomany(db_field, request, queryset=_plain_groups(), **kwargs)
@@ -59,6 +84,46 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         own = [form.instance.department.group] if form.instance.department else []
         form.instance.groups.set([*form.cleaned_data["groups"], *own])
+
+    def links(self, request: HttpRequest, row: User) -> dict[str, Any]:
+        return {
+            f"{reverse('admin:accounts_agent_access')}?{urlencode({'user': row.username})}": _(
+                "Who can do what"
+            )
+        }
+
+    def buttons(self, request: HttpRequest, row: User) -> dict[str, Any]:
+        return (
+            {"stop": _("Disable")}
+            if person(request).is_superuser and row.is_active and row != request.user
+            else {}
+        )
+
+    def do_stop(self, request: HttpRequest, user: User) -> None:
+        require_admin(request)
+        disable_user(user, actor=actor(request))
+        messages.success(request, _("This person is disabled, and their keys and sessions have ended."))
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("import/", self._import), *super().get_urls()]
+
+    def _import(self, request: HttpRequest) -> HttpResponse:
+        require_admin(request)
+        title, form = _("Import people"), RosterForm(request.POST or None, request.FILES or None)
+        if form.is_valid():
+            file = form.cleaned_data["file"]
+            try:
+                done = import_people(file.name, file.read(), actor=actor(request))
+            except ValidationError as error:
+                form.add_error(None, error)
+            else:
+                said = _("Added %(added)d, updated %(updated)d.") % {
+                    "added": done.added,
+                    "updated": done.updated,
+                }
+                notes = [_("Ignored column: %s") % heading for heading in done.ignored_columns]
+                return self.page(request, "imported", None, title=title, said=said, notes=notes, link="../")
+        return self.page(request, "form", None, title=title, form=form, submit=_("Import"))
 
     def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> HttpResponse:
         if request.method != "POST":

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
@@ -58,7 +59,7 @@ class ProbeAdmin(EntryAdmin):
 
     @admin.display(description=gettext_lazy("exposure"))
     def effective_exposure(self, probe: Probe) -> str:
-        return probe.standing.exposure
+        return str(Probe.Exposure(probe.standing.exposure).label)
 
     @admin.display(description=gettext_lazy("breaker"))
     def circuit(self, probe: Probe) -> str:
@@ -136,11 +137,16 @@ class ProbeAdmin(EntryAdmin):
                 self.changes(request).watch(draft.row)
                 save_state(draft.row, draft.state)
 
+    def links(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
+        actions = reverse("admin:probes_action_changelist")
+        return {
+            f"{actions}?probe__id__exact={row.pk}": _("Actions"),
+            f"{actions}add/?on={row}": _("Add an action"),
+        }
+
     def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
         if row.state == Probe.State.ACTIVE:
-            switch = (
-                {"reset": _("Reset the breaker")} if breaker.is_open(row) else {"trip": _("Trip the breaker")}
-            )
+            switch = {"reset": _("Reset the breaker")} if breaker.is_open(row) else {"trip": _("Stop now")}
             return {"test": _("Test"), **switch, "revoke": _("Revoke")}
         return {"restore": _("Restore")}
 

@@ -36,6 +36,11 @@ def require_admin(request: HttpRequest) -> None:
         raise PermissionDenied
 
 
+def require_reader(request: HttpRequest) -> None:
+    if not person(request).sees_everything:
+        raise PermissionDenied
+
+
 def url_of(row: Model) -> str:
     return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
 
@@ -98,9 +103,13 @@ class RecordAdmin(ModelAdmin):
         """Verbs and their labels, for the row's toolbar."""
         return {}
 
+    def links(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """Addresses and their labels, likewise."""
+        return {}
+
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
         if row := context.get("original"):
-            context["buttons"] = self.buttons(request, row)
+            context |= {"buttons": self.buttons(request, row), "links": self.links(request, row)}
         return super().render_change_form(request, context, *args, **kwargs)
 
     def row_or_404(self, request: HttpRequest, object_id: str) -> Any:

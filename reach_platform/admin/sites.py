@@ -1,32 +1,72 @@
 from typing import Any
 
+from django.contrib.auth.views import PasswordChangeView
+from django.db.models import Count, F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from unfold.sites import UnfoldAdminSite
 
-from approvals.models import Approval
+from approvals.models import Approval, Review
+from audit.story import shown
+from reach_platform.accounts.models import User
+from reach_platform.admin import overview
 from reach_platform.admin.roles import person
+from reach_platform.admin.signing_in import OwnPasswordForm, SignInForm
 from reach_platform.gateway.models import Alert, Call
 
-_SHOWN = 20
+_SHOWN = 30
+
+
+def _inbox(user: User) -> list[Any]:
+    agreeing = Q(reviews__digest=F("digest"), reviews__decision=Review.Decision.APPROVE)
+    related = [f"{call}__{name}" for call in ("call", "asking_call") for name in ("agent", "action__probe")]
+    waiting = Approval.objects.awaiting(user).select_related("requester", *related)
+    inbox: list[Any] = list(
+        waiting.annotate(votes=Count("reviews", filter=agreeing)).order_by("expires_at")[: _SHOWN + 1]
+    )
+    for approval in inbox:
+        approval.asked = call = getattr(approval, "call", None) or approval.asking_call
+        approval.what = (
+            call.action.title or call.action_name
+            if call.approval_id == approval.pk
+            else _("A question for you")
+        )
+        values = call.redactor(call.params).items()
+        approval.gist = Truncator(
+            ", ".join(f"{name} {' '.join(shown(value)[:200].split())}" for name, value in values)
+        ).chars(90)
+    return inbox
 
 
 class Site(UnfoldAdminSite):
-    index_template = "admin/reach/home.html"
+    index_template, login_template = "admin/reach/home.html", "admin/reach/login.html"
     index_title = _("Home")
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.login_form = SignInForm
+
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        user = person(request)
-        inbox = Approval.objects.awaiting(user).select_related(
-            "call__agent", "call__action__probe", "requester"
-        )
-        context = {
-            "inbox": inbox.order_by("expires_at")[:_SHOWN],
-            "alerts": Alert.objects.filter(is_open=True)[:_SHOWN] if user.sees_everything else [],
-            "own_calls": Call.objects.filter(user=user).select_related("user")[:5],
-        }
+        user, inbox = person(request), _inbox(person(request))
+        context: dict[str, Any] = {"inbox": inbox[:_SHOWN], "more": inbox[_SHOWN:]}
+        context["own_calls"] = Call.objects.filter(user=user).select_related("user").defer("result")[:5]
+        if user.sees_everything:
+            context["alerts"] = Alert.objects.filter(is_open=True)[:_SHOWN]
+            context |= {"attention": overview.attention(), "charts": overview.charts()}
         return super().index(request, context)
+
+    def password_change(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        view = PasswordChangeView.as_view(
+            form_class=OwnPasswordForm,
+            success_url=reverse("admin:password_change_done"),
+            extra_context=self.each_context(request),
+        )
+        return view(request)  # type: ignore[return-value]
 
     def app_index(self, request: HttpRequest, app_label: str, extra_context: Any = None) -> HttpResponse:
         return redirect("admin:index")

@@ -1,5 +1,5 @@
 from drf_spectacular.utils import extend_schema
-from rest_framework.exceptions import PermissionDenied
+from rest_framework.exceptions import PermissionDenied, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -7,6 +7,7 @@ from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Key
 from reach_platform.api import shapes
 from reach_platform.api.authentication import AgentView, client_ip
+from reach_platform.gateway import federation
 from reach_platform.gateway.presenting import timestamp
 
 
@@ -21,9 +22,12 @@ class SessionsView(AgentView):
         if not isinstance(request.auth, Key):
             raise PermissionDenied("Only an agent key opens sessions. A personal key is used directly.")
         body = shapes.SessionRequest.read(request.data)
+        if ("user" in body) == ("user_token" in body):
+            raise ValidationError({"user": ["Give either user or user_token."]})
         try:
+            name = body.get("user") or federation.person_with(body["user_token"]).username
             session, token = credentials.open_session(
-                key=request.auth, username=body["user"], client_ip=body.get("client_ip") or client_ip(request)
+                key=request.auth, username=name, client_ip=body.get("client_ip") or client_ip(request)
             )
         except credentials.Refused as refused:
             raise PermissionDenied(str(refused)) from None

@@ -49,7 +49,10 @@ class FreeText(serializers.CharField):
 
 
 class SessionRequest(Shape):
-    user = serializers.CharField(max_length=150)
+    user = serializers.CharField(max_length=150, required=False)
+    user_token = serializers.CharField(
+        max_length=16000, required=False, help_text="In place of `user`: their OIDC token."
+    )
     client_ip = serializers.IPAddressField(
         required=False, allow_null=True, help_text="The user's own address."
     )
@@ -127,6 +130,7 @@ class CallAnswer(Shape):
     message = serializers.CharField(
         allow_null=True, help_text="What to tell the user while it has not ended."
     )
+    edited = Object(allow_null=True, help_text="Who edited the parameters, and what was asked.")
     approval = ApprovalAnswer(allow_null=True)
     metadata = Object()
     created_at = serializers.DateTimeField()
@@ -160,3 +164,4 @@ class ReviewRequest(Shape):
     decision = serializers.ChoiceField(Review.Decision.choices)
     digest = serializers.CharField(max_length=64, help_text="That of the version the reviewer saw.")
     comment = serializers.CharField(max_length=4000, required=False, allow_blank=True, allow_null=True)
+    params = Object(required=False, allow_null=True, help_text="New values for `editable` parameters.")

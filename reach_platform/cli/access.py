@@ -3,6 +3,7 @@
 import secrets
 import sys
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +14,7 @@ from reach_platform.cli.output import print_table, tell
 from reach_platform.home import UserError
 
 commands = typer.Typer()
-users = typer.Typer(help="Add and disable people.", no_args_is_help=True)
+users = typer.Typer(help="Add, import and disable people.", no_args_is_help=True)
 keys = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
 commands.add_typer(users, name="user")
 commands.add_typer(keys, name="key")
@@ -67,6 +68,24 @@ def disable(name: str) -> None:
 
     disable_user(named(User.objects.all(), username=name), actor=operator())
     print(f"Disabled {name}.")
+
+
+@users.command("import")
+def import_(file: Path) -> None:
+    """Add and update people from a CSV or Excel file that has a `username` column."""
+    boot()
+    from django.core.exceptions import ValidationError
+
+    from reach_platform.gateway.roster import LARGEST_FILE, import_people
+
+    try:
+        with file.open("rb") as source:
+            done = import_people(file.name, source.read(LARGEST_FILE + 1), actor=operator())
+    except ValidationError as error:
+        raise UserError("\n".join([f"{file}:", *error.messages])) from None
+    for heading in done.ignored_columns:
+        tell(f"Ignored column: {heading}")
+    print(f"Added {done.added}, updated {done.updated}.")
 
 
 @keys.command()

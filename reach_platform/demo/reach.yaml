@@ -30,6 +30,7 @@ probes:
         method: POST
         path: /orders/{order_id}/refunds
         risk: [funds]
+        editable: [amount]
         auto_when: params.amount <= 20
         snapshot:
           action: get_order

@@ -94,7 +94,7 @@ class Decision:
 def identity_problem(key: Key, user: User) -> Problem | None:
     if fault := credentials.fault_of(key, user):
         return Problem(Code.PERMISSION_DENIED, fault)
-    if key.user_id is None and not grants.acts_for(key.agent, user):
+    if (key.user_id is None or key.self_made) and not grants.acts_for(key.agent, user):
         return Problem(
             Code.PERMISSION_DENIED, f"The agent {key.agent.slug} may no longer act for {user.username}."
         )

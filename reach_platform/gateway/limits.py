@@ -41,9 +41,13 @@ def first_exceeded(limits: Sequence[Limit]) -> Problem | None:
     return come_back(Code.RATE_LIMITED, f"The limit of {limit.rate} for {limit.whose} is used up.", wait)
 
 
-def use(limits: Sequence[Limit]) -> None:
+def give_back(hits: Sequence[Hit]) -> None:
+    Hit.objects.filter(pk__in=[hit.pk for hit in hits]).delete()
+
+
+def use(limits: Sequence[Limit]) -> list[Hit]:
     now = timezone.now()
-    Hit.objects.bulk_create(
+    return Hit.objects.bulk_create(
         Hit(key=limit.key, expires_at=now + timedelta(seconds=rate(limit.rate)[1])) for limit in limits
     )
 

@@ -1,6 +1,6 @@
 """Deciding who hears of what. A notice is stored with the change that causes it, and delivered later."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -27,9 +27,17 @@ def _channel(name: str | None) -> Probe | None:
 
 
 def _post(
-    via: Probe, people: Iterable[User], text: str, link: str, *, due: datetime | None = None, **about: object
+    via: Probe,
+    people: Iterable[User],
+    wording: Callable[[], str],
+    link: str,
+    *,
+    due: datetime | None = None,
+    **about: object,
 ) -> None:
     for person in [None] if via.kind.config.broadcasts else people:
+        with translation.override(person.language_for() if person else settings.LANGUAGE_CODE):
+            text = wording()
         notice = Notice.objects.create(
             via=via, recipient=person, text=text, link=link, due_at=due or timezone.now(), **about
         )
@@ -50,24 +58,27 @@ def tell_approvers(call: Call) -> None:
         return
     people, now = list(approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
     about: dict[str, Any] = {"call": call, "digest": approval.digest}
-    with translation.override(settings.LANGUAGE_CODE):
-        _post(via, people, _("Approval needed: %s") % _summary(call), approval.url, **about)
-        later = now + (approval.expires_at - now) * _REMIND_AFTER
-        _post(
-            via, people, _("Reminder, expiring soon: %s") % _summary(call), approval.url, due=later, **about
-        )
+    _post(via, people, lambda: _("Approval needed: %s") % _summary(call), approval.url, **about)
+    later = now + (approval.expires_at - now) * _REMIND_AFTER
+    _post(
+        via,
+        people,
+        lambda: _("Reminder, expiring soon: %s") % _summary(call),
+        approval.url,
+        due=later,
+        **about,
+    )
 
 
 def tell_requester(call: Call) -> None:
     if call.approval and (via := _channel(call.action.setting("notify_via"))):
-        with translation.override(settings.LANGUAGE_CODE):
-            _post(
-                via,
-                [call.user],
-                f"{call.get_status_display()}: {_summary(call)}",
-                call.approval.url,
-                call=call,
-            )
+        _post(
+            via,
+            [call.user],
+            lambda: f"{call.get_status_display()}: {_summary(call)}",
+            call.approval.url,
+            call=call,
+        )
 
 
 def tell_admins(alert: Alert) -> None:
@@ -75,4 +86,4 @@ def tell_admins(alert: Alert) -> None:
     if via := _channel(name):
         admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
         link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])
-        _post(via, admins, alert.message, link)
+        _post(via, admins, lambda: alert.message, link)

@@ -29,8 +29,8 @@ def add_user(
     """Raises ValidationError."""
     validate_password(password)
     try:
-        groups = [_name("group", name) for name in groups]
-        department = department and _name("department", department)
+        groups = [plain_name("group", name) for name in groups]
+        department = department and plain_name("department", department)
     except ValueError as error:
         raise ValidationError(str(error)) from None
     user = User(username=username, **details)
@@ -51,7 +51,7 @@ def add_user(
     return user
 
 
-def _name(form: str, text: str) -> str:
+def plain_name(form: str, text: str) -> str:
     return grants.parse_principal(f"{form}:{text.removeprefix(f'{form}:')}").partition(":")[2]
 
 

@@ -6,6 +6,7 @@ from approvals.models import Approval
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 
 _UNDER_WAY = "This is still running. Tell the user so, and fetch the result later by this call's id."
+_EDITED = "An approver edited this call, so `params` is not what you asked for. Tell the user."
 _TO_RELAY: dict[str, str] = {
     Status.PENDING_APPROVAL: "This has not run: it is waiting for a person's approval at approval.url. "
     "Tell the user so, and fetch the result later by this call's id. Do not ask again.",
@@ -27,7 +28,8 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "error": call.error if finished else None,
         "cached": call.cached,
         "remembered": call.remembered,
-        "message": _TO_RELAY.get(call.status),
+        "edited": {"by": call.edited_by, "asked": call.asked_params} if call.edited_by else None,
+        "message": _TO_RELAY.get(call.status) or (_EDITED if call.edited_by else None),
         "approval": approval and _approval_as_json(approval),
         "metadata": call.metadata,
         "created_at": timestamp(call.created_at),

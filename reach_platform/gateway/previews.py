@@ -74,10 +74,19 @@ def take(call: Call) -> None:
     _store(call, *_read(call))
 
 
-def _store(call: Call, source: str, outcome: Outcome, *, changes: Any = None) -> None:
+def retake(call: Call) -> None:
+    """After an edit. The editor's vote was given on the earlier state, so that state still binds."""
+    earlier = Preview.objects.filter(call=call).exclude(seal="").first()
+    if call.action.has_snapshot and not call.probe.kind.keeps_sessions:
+        source, outcome = _read(call)
+        if not (earlier and outcome.error):
+            _store(call, source, outcome, seal=earlier.seal if earlier else "")
+
+
+def _store(call: Call, source: str, outcome: Outcome, *, changes: Any = None, seal: str = "") -> None:
     shown = outcome.result if source == BUILT_IN or outcome.error else {"state": outcome.result}
     kept = redacted({"result": shown, "error": outcome.error}, Reading.of(call).redactor)
-    seal = "" if outcome.error else _seal(call, shown["state"])
+    seal = "" if outcome.error else seal or _seal(call, shown["state"])
     with transaction.atomic():
         values = {
             "source": source,

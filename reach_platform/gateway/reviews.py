@@ -1,17 +1,19 @@
 """What people do to a waiting call. Every door approves through `review`."""
 
 from functools import partial
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from approvals import voting
 from approvals.models import Approval, Review
 from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.accounts.models import User
-from reach_platform.gateway import questions
+from reach_platform.gateway import editing, notices, previews, questions
 from reach_platform.gateway.binding import readdress, recheck
 from reach_platform.gateway.dispatch import enqueue
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
@@ -22,7 +24,13 @@ LONGEST_COMMENT = 4000
 
 
 def review(
-    *, approval_id: UUID, reviewer: User, decision: Review.Decision, digest: str, comment: str = ""
+    *,
+    approval_id: UUID,
+    reviewer: User,
+    decision: Review.Decision,
+    digest: str,
+    comment: str = "",
+    params: dict[str, Any] | None = None,
 ) -> Call | Problem:
     expire_overdue(Call.objects.behind(approval_id))
     actor = Actor.person(reviewer)
@@ -54,8 +62,13 @@ def review(
                 body=checked.as_body(),
                 error=checked.problem.as_json(),
             )
-            return Problem(Code.STALE_APPROVAL, f"This call will not run. {checked.problem.message}")
+            return Problem(Code.STALE_APPROVAL, _("This call will not run. %s") % checked.problem.message)
 
+        changes = editing.changes_in(call, params or {}) if decision == Review.Decision.APPROVE else {}
+        if changes and (refused := editing.edit(call, approval, changes, editor=reviewer, actor=actor.label)):
+            note(call, Kind.REVIEW_REFUSED, body | {"error": refused.as_json()}, actor=actor.label)
+            return refused
+        body["digest"] = approval.digest
         voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
         note(
             call,
@@ -71,6 +84,9 @@ def review(
         elif approval.status == Approval.Status.APPROVED:
             move(call, Status.QUEUED, actor=actor.label)
             transaction.on_commit(partial(enqueue, call.id))
+        elif changes:
+            notices.tell_approvers(call)
+            transaction.on_commit(partial(previews.retake, call), robust=True)
     return call
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
+from django.utils.translation import gettext_noop
 
 from audit.chain import record
 from audit.models import Kind
@@ -16,7 +17,12 @@ from reach_platform.gateway.measuring import p95
 from reach_platform.gateway.models import Alert, Check, Standing
 from reach_platform.gateway.models.health import OPEN_FROM, PILOT_FROM, grade_of
 
-WEIGHTS = {"health": 0.4, "security": 0.3, "documentation": 0.2, "latency": 0.1}
+WEIGHTS = {
+    gettext_noop("health"): 0.4,
+    gettext_noop("security"): 0.3,
+    gettext_noop("documentation"): 0.2,
+    gettext_noop("latency"): 0.1,
+}
 CHECK_SECONDS = 8
 _LATENCY_GRADES = ((500, 1.0), (1000, 0.8), (3000, 0.5), (10_000, 0.2))  # p95 in ms, up to
 _CHECK_WEIGHTS = (16, 8, 4, 2, 1)  # newest first
@@ -40,7 +46,7 @@ def _health_and_latency(probe: Probe, checked: Checked) -> tuple[Part, Part]:
     shares = [fmean([ok for ok, _ in checks], _CHECK_WEIGHTS[: len(checks)])]
     shares += [fmean(ok for ok, _ in calls)] if calls else []
     fix = (
-        "Recent calls or checks have failed."
+        gettext_noop("Recent calls or checks have failed.")
         if checked.health.ok
         else f"Fix the failing check: {checked.health.detail}"
     )
@@ -81,7 +87,7 @@ def rate_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
         latency_ms=checked.latency_ms,
         score=_weighted(values),
         parts={name: round(value, 2) for name, value in values.items()},
-        advice=parts[worst][1] if values[worst] < 1 else "Nothing to fix.",
+        advice=parts[worst][1] if values[worst] < 1 else gettext_noop("Nothing to fix."),
     )
     check.advice = checked.health.detail.partition("Warning: ")[2] or check.advice
     _store(check, if_well=_weighted(values | {"health": 1, "latency": 1}), actor=actor)

@@ -77,11 +77,9 @@ class _Index:
         self.stamp, self.ids = stamp, [action.pk for action in actions]
         self.positions = {pk: at for at, pk in enumerate(self.ids)}
         self._texts = [(_views(action), action.examples) for action in actions]
+        pairs = zip(actions, self._texts, strict=True)
         self.ranking = Ranking(
-            [
-                " ".join([_heading(action), views[1], *examples])
-                for action, (views, examples) in zip(actions, self._texts, strict=True)
-            ]
+            [" ".join([_heading(action), views[1], *examples]) for action, (views, examples) in pairs]
         )
         self._filling, self._started = threading.Thread(), -float("inf")
 

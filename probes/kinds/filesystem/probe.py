@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import charset_normalizer
 from pydantic import AfterValidator, Field
 
 from agent_reach import Health, ProbeError, Request
@@ -22,7 +21,6 @@ from probes.shapes import OneOrMore, Shape, ShapeError
 from probes.units import FileSize, byte_count
 
 ROWS, LINES, MOST_ITEMS = 100, 1000, 10_000
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _LONGEST_OBSERVED = 100_000
 
 
@@ -196,15 +194,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
             return file.read(largest)
 
     def _decoded(self, content: bytes) -> tuple[str, str]:
-        candidates = [self.config.encoding.removesuffix("-sig")] if self.config.encoding else _ENCODINGS
-        match = charset_normalizer.from_bytes(
-            content, cp_isolation=candidates, threshold=10, preemptive_behaviour=False
-        ).best()
-        if match is None or "\0" in (text := str(match)):
-            raise tables.unreadable(
-                f"This is not text in {', '.join(candidates)}. The probe's `encoding` can name another."
-            )
-        return text, match.encoding
+        return tables.decoded(content, self.config.encoding)
 
     def _encoded(self, text: str) -> bytes:
         try:

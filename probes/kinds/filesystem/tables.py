@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+import charset_normalizer
 import python_calamine
 
 from agent_reach import ProbeError
@@ -22,12 +23,25 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 LARGEST_UNPACKED = 128 * 1024 * 1024
 _SAMPLE = 50
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 
 csv.field_size_limit(2**30)
 
 
 def unreadable(message: str) -> ProbeError:
     return ProbeError(message, callers_fault=True)
+
+
+def decoded(content: bytes, encoding: str | None = None) -> tuple[str, str]:
+    candidates = [encoding.removesuffix("-sig")] if encoding else _ENCODINGS
+    match = charset_normalizer.from_bytes(
+        content, cp_isolation=candidates, threshold=10, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise unreadable(
+            f"This is not text in {', '.join(candidates)}. The probe's `encoding` can name another."
+        )
+    return text, match.encoding
 
 
 def _extent(row: list[Any]) -> int:

@@ -3,6 +3,7 @@ import uuid
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from approvals.models import Approval
 from audit.fields import JSONText
@@ -12,16 +13,16 @@ from reach_platform.accounts.models import Agent, Key, Session, User
 
 
 class Status(models.TextChoices):
-    DENIED = "denied"
-    PENDING_APPROVAL = "pending_approval"
-    REJECTED = "rejected"
-    EXPIRED = "expired"
-    CANCELLED = "cancelled"
-    QUEUED = "queued"
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    UNKNOWN = "unknown"
+    DENIED = "denied", _("Denied")
+    PENDING_APPROVAL = "pending_approval", _("Pending approval")
+    REJECTED = "rejected", _("Rejected")
+    EXPIRED = "expired", _("Expired")
+    CANCELLED = "cancelled", _("Cancelled")
+    QUEUED = "queued", _("Queued")
+    RUNNING = "running", _("Running")
+    SUCCEEDED = "succeeded", _("Succeeded")
+    FAILED = "failed", _("Failed")
+    UNKNOWN = "unknown", _("Unknown")
 
 
 UNFINISHED = (Status.PENDING_APPROVAL, Status.QUEUED, Status.RUNNING)
@@ -63,17 +64,23 @@ class Call(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     trace_id = models.CharField(max_length=32, db_index=True)
     depth = models.PositiveSmallIntegerField(default=1, help_text="Above 1 for a call that a probe made.")
-    agent = models.ForeignKey(Agent, on_delete=models.PROTECT, related_name="calls")
-    user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="calls", db_index=False)
+    agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="calls")
+    user = models.ForeignKey(
+        User, verbose_name=_("user"), on_delete=models.PROTECT, related_name="calls", db_index=False
+    )
     key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="+", db_index=False)
     session_id = models.UUIDField()
     client_ip = models.GenericIPAddressField(null=True, blank=True)
 
-    probe = models.ForeignKey(Probe, on_delete=models.PROTECT, related_name="calls", db_index=False)
+    probe = models.ForeignKey(
+        Probe, verbose_name=_("probe"), on_delete=models.PROTECT, related_name="calls", db_index=False
+    )
     action = models.ForeignKey(Action, on_delete=models.PROTECT, related_name="calls", db_index=False)
-    action_name = models.CharField("action", max_length=64)
+    action_name = models.CharField(_("action"), max_length=64)
     write = models.BooleanField()
     params = JSONText()
+    asked_params = JSONText(null=True, help_text="What the agent asked for, where an approver edited that.")
+    edited_by = models.CharField(max_length=150, blank=True)
     fingerprint = models.CharField(max_length=64)
     target = models.TextField(blank=True)
     # An agent's text may hold NUL, so it is stored as JSON too.
@@ -81,7 +88,7 @@ class Call(models.Model):
     utterance = JSONText(default=str)
     metadata = JSONText(default=dict)
 
-    status = models.CharField(max_length=16, choices=Status)
+    status = models.CharField(_("status"), max_length=16, choices=Status)
     approval = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="call")
     round = models.PositiveSmallIntegerField(default=1, help_text="Rises each time it goes back for review.")
     question = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="asking_call")
@@ -92,7 +99,7 @@ class Call(models.Model):
     error = JSONText(null=True)
     # Set while the after-snapshot is taken, so that a crash then does not lose the answer.
     answered_as = models.CharField(max_length=16, choices=Status, blank=True)
-    duration_ms = models.PositiveIntegerField(null=True)
+    duration_ms = models.PositiveIntegerField(_("latency, ms"), null=True)
     result_bytes = models.PositiveIntegerField(null=True)
     target_failed = models.BooleanField(null=True, help_text="Empty unless it was sent.")
     on_worker = models.BooleanField(default=False)
@@ -100,13 +107,14 @@ class Call(models.Model):
     cache_key = models.CharField(
         max_length=64, blank=True, help_text="Set where others may reuse its result."
     )
-    created_at = models.DateTimeField("asked", default=timezone.now, db_index=True)
-    updated_at = models.DateTimeField("updated", default=timezone.now)
+    created_at = models.DateTimeField(_("asked"), default=timezone.now, db_index=True)
+    updated_at = models.DateTimeField(_("updated"), default=timezone.now)
     deadline = models.DateTimeField(null=True)
 
     objects = CallQuerySet.as_manager()
 
     class Meta:
+        verbose_name, verbose_name_plural = _("call"), _("calls")
         ordering = ["-created_at"]
         indexes = [
             models.Index(fields=["user", "agent", "created_at"]),
@@ -124,7 +132,7 @@ class Call(models.Model):
 
     @property
     def redactor(self) -> Redactor:
-        return Redactor.for_params(self.action.sensitive, self.params)
+        return Redactor.for_params(self.action.sensitive, [self.params, self.asked_params])
 
 
 class IdempotencyKey(models.Model):

@@ -2,6 +2,7 @@
 
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from audit.actors import history
 from audit.fields import JSONText
@@ -13,9 +14,9 @@ from reach_platform.gateway.models.calls import Call
 class Policy(Configured):
     """One file of `policies/`, or one made in the admin. Each applies on its own."""
 
-    slug = models.CharField("id", max_length=200, unique=True)
-    is_active = models.BooleanField("active", default=True)
-    timezone = models.CharField(max_length=64, default="UTC")
+    slug = models.CharField(_("id"), max_length=200, unique=True)
+    is_active = models.BooleanField(_("active"), default=True)
+    timezone = models.CharField(_("time zone"), max_length=64, default="UTC")
     trusted_networks = JSONText(default=list, blank=True)
     sensitive_windows = JSONText(default=list, blank=True)
     rules = JSONText(default=list, blank=True)
@@ -24,8 +25,8 @@ class Policy(Configured):
     history = history(excluded_fields=["applied"])
 
     class Meta:
+        verbose_name, verbose_name_plural = _("policy"), _("policies")
         ordering = ["slug"]
-        verbose_name_plural = "policies"
 
     def __str__(self) -> str:
         return self.slug
@@ -61,12 +62,13 @@ class Hit(models.Model):
 
 
 class Suspension(models.Model):
-    agent = models.ForeignKey(Agent, on_delete=models.CASCADE, related_name="+")
-    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
-    created_at = models.DateTimeField("since", default=timezone.now)
-    until = models.DateTimeField()
+    agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.CASCADE, related_name="+")
+    user = models.ForeignKey(User, verbose_name=_("user"), on_delete=models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(_("since"), default=timezone.now)
+    until = models.DateTimeField(_("until"))
 
     class Meta:
+        verbose_name, verbose_name_plural = _("suspension"), _("suspensions")
         ordering = ["-created_at"]
 
     def __str__(self) -> str:

@@ -43,7 +43,7 @@ class Standing(models.Model):
 class Check(models.Model):
     """One health check, and the score that followed. Those of a full scan are kept for good."""
 
-    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="checks")
+    probe = models.ForeignKey(Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="checks")
     at = models.DateTimeField(default=timezone.now)
     full = models.BooleanField()
     revision = models.PositiveIntegerField()
@@ -73,14 +73,17 @@ class Alert(models.Model):
         DEFINITION = "definition", _("Tool withheld")
         UNKNOWN = "unknown_outcome", _("Outcome unknown")
 
-    kind = models.CharField(max_length=20, choices=Kind)
-    probe = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="alerts")
-    call = models.ForeignKey(Call, null=True, on_delete=models.CASCADE, related_name="alerts")
-    message = models.TextField()
-    created_at = models.DateTimeField("raised", default=timezone.now)
-    is_open = models.BooleanField("open", default=True)
+    kind = models.CharField(_("kind"), max_length=20, choices=Kind)
+    probe = models.ForeignKey(Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="alerts")
+    call = models.ForeignKey(
+        Call, verbose_name=_("call"), null=True, on_delete=models.CASCADE, related_name="alerts"
+    )
+    message = models.TextField(_("message"))
+    created_at = models.DateTimeField(_("raised"), default=timezone.now)
+    is_open = models.BooleanField(_("open"), default=True)
 
     class Meta:
+        verbose_name, verbose_name_plural = _("alert"), _("alerts")
         ordering = ["-created_at"]
 
     def __str__(self) -> str:

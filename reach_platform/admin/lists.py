@@ -1,0 +1,57 @@
+"""Lists that stay quick over millions of rows."""
+
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+from unfold.contrib.filters.admin import RangeDateFilter
+
+from audit.models import Kind
+
+MOST_PAGED = 10_000
+
+
+class Capped(Paginator):
+    """Counts no further than anyone would page. Filters and exports reach the rest."""
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.object_list.order_by().values("pk")[:MOST_PAGED].count())  # type: ignore[attr-defined]
+
+
+class Days(RangeDateFilter):
+    """Whole days in the reader's time zone, the last one included."""
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        for end, lookup, shift in (("from", "gte", 0), ("to", "lt", 1)):
+            if given := self.used_parameters.get(f"{self.parameter_name}_{end}"):
+                try:
+                    day = date.fromisoformat(given.replace("/", "-")) + timedelta(shift)
+                except (ValueError, OverflowError):
+                    return queryset.none()
+                moment = timezone.make_aware(datetime.combine(day, time()))
+                queryset = queryset.filter(**{f"{self.parameter_name}__{lookup}": moment})
+        return queryset
+
+
+class KindFilter(admin.SimpleListFilter):
+    """From the enumeration, since asking a long log for its distinct kinds is slow."""
+
+    title = _("kind")
+    parameter_name = "kind"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(kind, kind) for kind in Kind.values]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(kind=self.value()) if self.value() else queryset
+
+
+def starting(column: str, prefix: str) -> dict[str, str]:
+    """For hexadecimal ids. A range uses the index on both databases, which LIKE does not."""
+    return {f"{column}__gte": prefix, f"{column}__lt": f"{prefix}z"}
