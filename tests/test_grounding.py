@@ -147,6 +147,24 @@ def test_one_number_cannot_stand_in_for_another_that_was_said(reach, target):
     assert call.refusal == (422, "needs_clarification")
 
 
+@pytest.mark.parametrize(
+    ("words", "asked"),
+    [
+        ("Refund order 70", ["amount"]),
+        ("给订单七十退款", ["amount"]),
+        ("Look up order #70, then refund 30 on order 70", ["amount"]),
+        ("Refund 70", ["order_id", "amount"]),
+        ("Refund 70 on order 70", None),
+    ],
+)
+def test_an_identifier_is_not_an_amount_even_when_a_result_has_it(reach, target, words, asked):
+    reach.apply(shop(target, get_order(), direct_write()))
+    agent = reach.agent()
+    agent.result("get_order", {"order_id": "70"})
+    call = agent.call("refund_order", {"order_id": "70", "amount": 70}, utterance=words)
+    assert (call["error"] and call["error"]["details"]["params"]) == asked
+
+
 def test_results_and_notes_count_only_in_their_own_session(reach, target):
     reach.apply(shop(target))
     target.answer("GET", 200, {"paid": "100.00", "at": "2026-12-26T10:11:00Z"})

@@ -16,6 +16,7 @@ _OFFSET = re.compile(r"(?<=:\d\d)(?:\.\d+)?(?:z|[+-]\d\d:?\d\d)\b")
 # A hash or a UUID holds no amounts.
 _CODE = re.compile(r"\b(?=[a-z\d-]{16})(?=[\d-]{0,64}[a-z])[a-z\d-]+")
 _STATED_DEFAULT = re.compile(r"(?:defaults?(?: value)?(?: is| to|:)|默认值?[为是:]?) ?['\"]?([-\w.:/]*\w)")
+_IDENTIFIER = re.compile(r"(?:(.+)[ .])?(?:id|no|number|code|sku)")
 _MOST_TEXT = 2_000_000
 
 
@@ -35,12 +36,14 @@ class Evidence:
     times: set[tuple[int, int]] = field(default_factory=lambda: {(0, 0), (23, 59)})
     months: set[tuple[int | None, int | None]] = field(default_factory=set)
     text: str = ""
+    in_digits: str = ""
     heard: Counter[Decimal] = field(default_factory=Counter)
 
     def hear(self, words: str) -> "Evidence":
         """What a person said or wrote."""
         text = numbers.in_digits(words)
         self.numbers |= numbers.said(text) | numbers.said(numbers.only_digits(words))
+        self.in_digits += f"\n{text}"
         self.heard.update(
             value for value, _ in numbers.written(dates.CLOCK.sub(" ", dates.CALENDAR.sub(" ", text)))
         )
@@ -76,6 +79,21 @@ class Evidence:
     def unexplained(self, values: list["Value"]) -> list["Value"]:
         left = [value for value in values if not self.accounts_for(value.value, value.label)]
         return left or self._doubled(values)
+
+    def misused(self, values: list["Value"]) -> list["Value"]:
+        """An order's number that is also given as its amount. No result or memory excuses that."""
+        bare = [value for value in values if re.fullmatch(r"\d{1,30}(?:\.0+)?", str(value.value))]
+        found: dict[Value, None] = {}
+        for name in [value for value in bare if value.identifies is not None][:20]:
+            number = Decimal(str(name.value))
+            twins = [v for v in bare if v.identifies is None and Decimal(str(v.value)) == number]
+            if twins and (heard := self.heard[number]):
+                mark = rf"(?:{re.escape(name.identifies or 'id')}|number|#|单|号)\W{{0,3}}{int(number)}(?!\d)"
+                if (named := len(re.findall(mark, self.in_digits))) >= heard:
+                    found |= dict.fromkeys(twins)
+                elif heard == 1 and not named:
+                    found |= dict.fromkeys([name, *twins])
+        return list(found)
 
     def _doubled(self, values: list["Value"]) -> list["Value"]:
         """A number that is used more often than it was said, while another that was said is not used."""
@@ -138,6 +156,12 @@ class Value:
     param: str
     value: Any
     label: str
+
+    @property
+    def identifies(self) -> str | None:
+        """For `order_id`, "order". None if the parameter is no identifier."""
+        match = _IDENTIFIER.fullmatch(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", self.param).casefold())
+        return match and (match[1] or "")
 
 
 def values_to_ground(schema: dict[str, Any], params: dict[str, Any]) -> list[Value]:

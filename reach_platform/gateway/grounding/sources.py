@@ -29,7 +29,8 @@ def trace(action: Action, params: dict[str, Any], *, words: str, user: User, ses
     """The session is read only for what the words leave open."""
     now = timezone.now().astimezone(user.zone)
     known = Evidence(now).hear(words)
-    left = known.unexplained(values_to_ground(action.parameters, params))
+    values = values_to_ground(action.parameters, params)
+    left = known.unexplained(values)
     recalled = memories.at_hand(user, session_id, action=action, words=words)
     if left or recalled:
         kept = Evidence(now)
@@ -43,7 +44,7 @@ def trace(action: Action, params: dict[str, Any], *, words: str, user: User, ses
     from_memory = Evidence(now)
     for memory in recalled:
         from_memory.see(memory.params) if memory.action_name else from_memory.hear(memory.text)
-    invented = {value.param for value in _left(left, from_memory)}
+    invented = {value.param for value in (*_left(left, from_memory), *known.misused(values))}
     remembered = {value.param for value in left} | {
         name
         for name, value in params.items()
