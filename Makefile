@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+CATALOGUE := reach_platform/locale/zh_Hans/LC_MESSAGES/django
+
+.PHONY: demo test lint messages
 
 demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
@@ -24,3 +26,10 @@ lint: .venv/installed-dev
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -e '.[dev]'
 	@touch $@
+
+# Needs gettext. Translate what this adds to django.po, then run it again.
+messages: .venv/installed-dev
+	home=$$(mktemp -d) && trap 'rm -rf $$home' EXIT && REACH_HOME=$$home DATABASE_URL= \
+		$(BIN)/reach manage makemessages -l zh_Hans --no-location --no-obsolete --no-wrap -i .venv -i tests
+	sed -i.old "/POT-Creation-Date/d" $(CATALOGUE).po && rm $(CATALOGUE).po.old
+	msgfmt --check-format -o $(CATALOGUE).mo $(CATALOGUE).po

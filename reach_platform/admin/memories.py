@@ -31,6 +31,7 @@ class MemoryAdmin(RecordAdmin):
         except (KeyError, ValueError):
             raise Http404 from None
         messages.success(
-            request, _("Forgotten: %d.") % memories.forget(person(request), chosen, actor=actor(request))
+            request,
+            _("Forgotten: %d.") % memories.forget(person(request), chosen, actor=actor(request).label),
         )
         return redirect(request.path)

@@ -23,7 +23,7 @@ def middleware(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[Http
             return respond(request)
         user = request.user if isinstance(request.user, User) else None
         language = (user and user.language) or translation.get_language_from_request(request)
-        with translation.override(language), timezone.override(user and user.zone):
+        with translation.override(language), timezone.override(user.zone if user else None):
             response = respond(request)
         patch_vary_headers(response, ["Accept-Language"])
         response.headers["Content-Security-Policy"] = _OWN_HOST_ONLY

@@ -25,9 +25,8 @@ _KEY_LIFE = timedelta(minutes=30)
 def _session(request: HttpRequest, agent: Agent) -> Session:
     """On a short-lived key that nobody is shown."""
     now, address, name = timezone.now(), request.META.get("REMOTE_ADDR"), f"trying:{agent.pk}"
-    session = Session.objects.filter(
-        pk=request.session.get(name), expires_at__gt=now, key__revoked_at=None
-    ).first()
+    lasting = Session.objects.filter(expires_at__gt=now, key__revoked_at=None)
+    session = lasting.filter(pk=request.session[name]).first() if name in request.session else None
     if session is None:
         token = issue_key(
             Key(agent=agent, user=person(request), pilot=True, expires_at=now + _KEY_LIFE),

@@ -45,7 +45,7 @@ def _raises(old: Any, new: Any) -> bool:
     if (was := _number(old)) is None:
         return False
     now = _number(new)
-    return now is None or now > was or now < min(was, 0)
+    return now is None or now > was or now < min(was, Decimal(0))
 
 
 def _objection(call: Call, changes: dict[str, Any]) -> Problem | None:
@@ -76,9 +76,8 @@ def edit(
             Code.POLICY_DENIED, _("With these values it needs other people's approval. Ask again.")
         )
     if not approval.is_confirmation and all(hold.confirm for hold in holds):
-        holds = [
-            replace(Hold(**hold), quorum=None) for hold in call.holds
-        ]  # an edit never takes it from its approvers
+        # An edit never takes a call from its approvers.
+        holds = [replace(Hold(**hold), quorum=None) for hold in call.holds]
 
     before, redact = call.params, call.redactor
     call.asked_params = call.asked_params or before

@@ -122,7 +122,7 @@ def said(text: str) -> set[Decimal]:
         if text.startswith("折", match.end()):  # 八折 and 85折 are shares of the price
             found.add(value.scaleb(-1 if value < 10 else -2))
         if (unit := _COLLOQUIAL.match(text, match.end())) and not text.isascii():
-            found.add(value * {"w": 10_000, "成": Decimal("0.1"), "打": 12}[unit[0]])
+            found.add(value * Decimal({"w": "10000", "成": "0.1", "打": "12"}[unit[0]]))
     found |= {Decimal(digits).scaleb(6 if unit == "m" else 9) for digits, unit in _SHORT_SCALE.findall(text)}
     found |= {Decimal(re.sub(r"\D", "", run)) for run in _GROUPED.findall(text) if len(run) > 8}  # telephones
     return found | ({Decimal("0.5")} if re.search(r"\bhalf\b|半", text) else set())
