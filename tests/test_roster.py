@@ -1,0 +1,76 @@
+"""Importing people, and disabling them."""
+
+import io
+import uuid
+
+import openpyxl
+import pytest
+
+from harness.clients import Person
+from harness.shop import ORDER, shop
+
+ROWS = [["Username", "Full name", "Department", "Groups"], ["{}", "张三", "财务部", "support"]]
+
+
+def text(separator=",", end="\n", title=""):
+    return title + "".join(separator.join(row) + end for row in ROWS)
+
+
+def workbook(name):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for row in [["Staff list"], [], *ROWS]:
+        book.active.append([cell.format(name) for cell in row])
+    book.save(saved)
+    return saved.getvalue()
+
+
+FILES = {
+    "clean.csv": lambda name: text().format(name).encode(),
+    "windows.CSV": lambda name: text(";", "\r\n\r\n", "Staff list\r\n").format(name).encode("utf-8-sig"),
+    "unicode.txt": lambda name: text("\t").format(name).encode("utf-16"),
+    "book.xlsx": workbook,
+}
+
+
+def stored(reach, name):
+    return reach.sql(
+        "SELECT display_name, d.name FROM accounts_user LEFT JOIN accounts_department d "
+        f"ON d.id = department_id WHERE username = '{name}'"
+    )
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_an_export_reads_the_same_however_it_was_saved(reach, target, tmp_path, file):
+    name = f"u{uuid.uuid4().hex[:8]}"
+    (path := tmp_path / file).write_bytes(FILES[file](name))
+    assert "Added 1, updated 0" in reach.run("user", "import", str(path))
+    assert stored(reach, name) == [("张三", "财务部")]
+    assert "Added 0, updated 0" in reach.run("user", "import", str(path))
+    reach.apply(shop(target))
+    assert reach.agent(name).call("get_order", ORDER).http == 200
+
+
+def test_a_faulty_row_is_named_and_nobody_is_imported(reach):
+    content = b"username,email\nfine-one,a@example.com\nbad one,b@example.com\nother,not-an-address\n"
+    page = reach.person("admin").upload("/admin/accounts/user/import/", "staff.csv", content)
+    assert all(said in page for said in ("Row 3: username", "Row 4: email", "Nobody was imported"))
+    assert stored(reach, "fine-one") == []
+
+
+def test_only_an_admin_imports_and_a_file_gives_no_role(reach):
+    name = f"u{uuid.uuid4().hex[:8]}"
+    upload = ("/admin/accounts/user/import/", "staff.csv", f"username,is_superuser\n{name},1\n".encode())
+    reach.person("audrey").upload(*upload)
+    assert stored(reach, name) == []
+    assert "Ignored column: is_superuser" in reach.person("admin").upload(*upload)
+    assert not reach.sql(f"SELECT is_superuser FROM accounts_user WHERE username = '{name}'")[0][0]
+
+
+def test_disabling_a_person_ends_their_keys_and_sessions_for_good(reach, target):
+    reach.apply(shop(target))
+    name, admin = reach.newcomer("--group", "support"), reach.person("admin")
+    agent, person, page = reach.agent(name), Person(reach.url, name), reach.page_of("user", name)
+    admin.post(f"{page}../do/stop/")
+    admin.save(page, is_active="on")
+    assert agent.call("get_order", ORDER).http == 401
+    assert person.get("/admin/").url.path == "/admin/login/"
