@@ -27,7 +27,7 @@ def test_admins_and_auditors_can_open_every_page(reach, call, name):
     person = reach.person(name)
     for section in CONFIGURATION + EVERYONE_S:
         row = re.search(rf'href="(/admin/{section}/[^/"]+/)change/', person.read(f"/admin/{section}/"))[1]
-        assert "pbkdf2" not in person.read(f"{row}change/") or name == "admin"
+        assert "pbkdf2" not in person.read(f"{row}change/")
         assert person.get(f"{row}history/").status_code in (200, 404)
         assert person.get(f"{row}delete/").status_code == 403
         assert person.get(f"/admin/{section}/?q=shop").status_code == 200
@@ -61,10 +61,10 @@ def test_only_admins_change_things(reach, target, call, name):
 
 def test_saving_a_form_unchanged_changes_nothing(reach, target):
     reach.apply(shop(target, get_order(allow=[]), refund_order(snapshot=SNAPSHOT, cost={"tokens": 5})))
-    before = len(reach.events())
+    admin, before = reach.person("admin"), len(reach.events())
     rows = [("probe", "shop"), ("action", "get_order"), ("action", "refund_order"), ("agent", "bot")]
     for row in [*rows, ("user", "sam")]:
-        reach.person("admin").save(reach.page_of(*row))
+        admin.save(reach.page_of(*row))
     assert reach.events()[before:] == []
 
 
@@ -109,7 +109,7 @@ def test_editing_a_person_keeps_their_department_and_is_logged(reach, target):
     assert len(agent.tools()) == 2
     admin.post(f"{page}../password/", password1=f"new {PASSWORD}", password2=f"new {PASSWORD}")
     Person(reach.url, name, f"new {PASSWORD}")
-    assert list(reach.events()[-1]["body"]["changes"]) == ["password"]
+    assert list(reach.events()[-2]["body"]["changes"]) == ["password"]
     admin.save(page, is_active="")
     assert agent.get("/tools").http == 401
 

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -168,9 +169,9 @@ def test_every_message_is_translated_and_compiled():
     folder = Path(reach_platform.__file__).parent / "locale/zh_Hans/LC_MESSAGES"
     source = (folder / "django.po").read_text()
     with (folder / "django.mo").open("rb") as compiled:
-        chinese = gettext.GNUTranslations(compiled).gettext
-    pairs = [
-        [json.loads(side) for side in pair] for pair in re.findall(r'msgid (".+")\nmsgstr (".*")', source)
-    ]
-    assert "fuzzy" not in source and len(pairs) > 400
-    assert [english for english, wanted in pairs if not wanted or chinese(english) != wanted] == []
+        chinese = gettext.GNUTranslations(compiled)
+    entries = re.findall(r'(?:msgctxt "(.+)"\n)?msgid (".+")\nmsgstr (".*")', source)
+    assert "fuzzy" not in source and len(entries) > 400
+    for context, english, wanted in entries:
+        translate = partial(chinese.pgettext, context) if context else chinese.gettext
+        assert translate(json.loads(english)) == json.loads(wanted)

@@ -13,6 +13,7 @@ from simple_history import register
 
 from audit.actors import Attributed, history
 from audit.fields import JSONText
+from audit.signing import sign
 from probes.configured import Configured, GroupGrant, UserGrant
 from probes.models import Probe
 
@@ -101,7 +102,8 @@ class User(AbstractUser):
         on_delete=models.PROTECT,
         related_name="members",
     )
-    history = history(excluded_fields=["password", "last_login"], m2m_fields=["groups"])
+    signed_out_at = models.DateTimeField(null=True, editable=False)
+    history = history(excluded_fields=["password", "last_login", "signed_out_at"], m2m_fields=["groups"])
 
     class Meta:
         verbose_name, verbose_name_plural = _("user"), _("users")
@@ -121,6 +123,10 @@ class User(AbstractUser):
             del self.skip_history_when_saving
         else:
             self.join_department()
+
+    def _get_session_auth_hash(self, secret: str | None = None) -> str:
+        """A browser's session ends when this changes."""
+        return sign("sign-in", f"{self.password} {self.signed_out_at}", key=secret)
 
     def join_department(self) -> None:
         own = [self.department.group] if self.department else []

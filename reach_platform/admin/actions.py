@@ -50,7 +50,7 @@ class ActionAdmin(EntryAdmin):
     def measured_cost(self, action: Action) -> str:
         declared = ", ".join(f"{name} {value}" for name, value in (action.cost or {}).items())
         measured = action.measured and "tokens {tokens}, latency {latency_ms}ms".format(**action.measured)
-        return f"{declared or '—'}; {measured or '—'}"
+        return f"{declared or '—'}; {measured or '—'}" if declared or measured else "—"
 
     def shape(self, request: HttpRequest, row: Action | None) -> type[BaseModel]:
         return action_shape(_probe_of(request, row).type)

@@ -58,14 +58,20 @@ def snapshot_for(user: User, call: Call) -> dict[str, Any] | None:
 
 def _rows(state: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]:
     later = after["rows"] if after else state["rows"]
+    pairs = list(zip(state["rows"], later or [None] * len(state["rows"]), strict=False))
+    changed = [
+        name for name in state["columns"] if any(new and new.get(name) != row[name] for row, new in pairs)
+    ]
+    # What changes comes right after the key, so that a phone shows it without scrolling.
+    columns = list(dict.fromkeys([*state["columns"][:1], *changed, *state["columns"]]))
     rows = [
         [
             (shown(row[name]), shown(new[name]) if new and new.get(name) != row[name] else None)
-            for name in state["columns"]
+            for name in columns
         ]
-        for row, new in zip(state["rows"], later or [None] * len(state["rows"]), strict=False)
+        for row, new in pairs
     ]
-    table = {"columns": state["columns"], "rows": rows[:_MOST_SHOWN], "too_many": state["truncated"]}
+    table = {"columns": columns, "rows": rows[:_MOST_SHOWN], "too_many": state["truncated"]}
     return {"table": table | {"deleted": bool(rows and not later), "unpredicted": after is None}}
 
 

@@ -46,6 +46,8 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
             if name in visible
         ]
         if entries[0][0] == "accounts_agent" and "accounts_agent" in visible:
+            explaining = request.path == reverse("admin:accounts_agent_access")
+            items[0] |= {"active": False} if explaining else {}
             items.insert(
                 1,
                 {

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
-from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
+from unfold.forms import AdminPasswordChangeForm, UserCreationForm
 
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Department, User
@@ -38,7 +38,7 @@ class RosterForm(forms.Form):
 
 @admin.register(User, site=site)
 class UserAdmin(ConfigAdmin, DjangoUserAdmin):
-    form, add_form, change_password_form = UserChangeForm, UserCreationForm, AdminPasswordChangeForm
+    form, add_form, change_password_form = forms.ModelForm, UserCreationForm, AdminPasswordChangeForm
     actions = None
     list_display = [
         "username",
@@ -55,13 +55,8 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
     filter_horizontal = ()
     list_before_template = "admin/reach/list_tools.html"
     autocomplete_fields = ["groups"]
-    fieldsets = [(None, {"fields": ["username", "password", *_DETAILS]}), _ROLE]
+    fieldsets = [(None, {"fields": ["username", *_DETAILS]}), _ROLE]
     add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
-
-    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        if self.has_change_permission(request):
-            return super().get_fieldsets(request, obj)
-        return [(None, {"fields": ["username", *_DETAILS]}), _ROLE]
 
     def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         form = super().get_form(request, *args, **kwargs)
@@ -86,11 +81,9 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
         form.instance.groups.set([*form.cleaned_data["groups"], *own])
 
     def links(self, request: HttpRequest, row: User) -> dict[str, Any]:
-        return {
-            f"{reverse('admin:accounts_agent_access')}?{urlencode({'user': row.username})}": _(
-                "Who can do what"
-            )
-        }
+        access = f"{reverse('admin:accounts_agent_access')}?{urlencode({'user': row.username})}"
+        password = {"../password/": _("Set a password")} if person(request).is_superuser else {}
+        return {access: _("Who can do what")} | password
 
     def buttons(self, request: HttpRequest, row: User) -> dict[str, Any]:
         return (

@@ -12,6 +12,7 @@ from unfold import widgets
 from audit.fields import JSONTextInput
 from probes.models import DEFAULTS
 from reach_platform.admin.key_help import HELP
+from reach_platform.admin.key_names import label_for
 
 NESTING = "__"
 _NONE = "none"
@@ -76,7 +77,7 @@ def fields_of(shape: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, f
             yield from fields_of(kind, path + NESTING)
         else:
             key = path.replace(NESTING, ".")
-            field = _field(name, kind, label=key, required=False, help_text=HELP.get(key, ""))
+            field = _field(name, kind, label=label_for(key), required=False, help_text=HELP.get(key, ""))
             if type(default := DEFAULTS.get(key, declared.default)) in (str, int):
                 field.widget.attrs["placeholder"] = default
             yield path, field

@@ -20,6 +20,7 @@ _HIDDEN = {
     "id",
     "revision",
     "last_login",
+    "signed_out_at",
     "date_joined",
     "created_at",
     "token_hash",

@@ -70,3 +70,4 @@ def end_access(user: User, changes: Changes) -> None:
         key.revoked_at = timezone.now()
         key.save()
     user.sessions.filter(expires_at__gt=timezone.now()).update(expires_at=timezone.now())
+    User.objects.filter(pk=user.pk).update(signed_out_at=timezone.now())
