@@ -3,13 +3,20 @@ BIN := .venv/bin
 
 CATALOGUE := reach_platform/locale/zh_Hans/LC_MESSAGES/django
 
-.PHONY: demo test lint messages
+.PHONY: demo test bench faults lint messages
 
 demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2
+
+# Installs three other gateways under .bench, and needs PostgreSQL. PARTS=speed runs one part.
+bench: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.gateways $(PARTS)
+
+faults: .venv/installed-dev
+	REACH_TEST_FAULTS=full $(BIN)/pytest -q -s tests/test_faults.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import simplejson
@@ -25,8 +26,11 @@ def number(text: str) -> float | Decimal:
     return rounded if Decimal(repr(rounded)) == exact else exact
 
 
+_decoder = simplejson.JSONDecoder(parse_float=number)
+
+
 def loads(text: str | bytes) -> Any:
-    return simplejson.loads(text, parse_float=number)
+    return _decoder.decode(text)
 
 
 def loads_untrusted(text: str | bytes) -> Any:
@@ -47,15 +51,16 @@ def loads_untrusted(text: str | bytes) -> Any:
     raise too_deep
 
 
-def dumps(value: Any, *, sort_keys: bool = False, indent: int | None = None) -> str:
-    text = simplejson.dumps(
-        value,
-        ensure_ascii=False,
-        sort_keys=sort_keys,
-        indent=indent,
-        separators=(",", ": " if indent else ":"),
+@cache
+def _encoder(sort_keys: bool, indent: int | None) -> simplejson.JSONEncoder:
+    separators = (",", ": " if indent else ":")
+    return simplejson.JSONEncoder(
+        ensure_ascii=False, sort_keys=sort_keys, indent=indent, separators=separators
     )
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def dumps(value: Any, *, sort_keys: bool = False, indent: int | None = None) -> str:
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", _encoder(sort_keys, indent).encode(value))
 
 
 def canonical(value: Any) -> str:

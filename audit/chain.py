@@ -1,6 +1,7 @@
 """Appending to the chain."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import DatabaseError, connection, transaction
@@ -10,20 +11,28 @@ from agent_reach import exact_json
 from audit import mirror
 from audit.models import Body, Checkpoint, Event, Head, Kind
 from audit.signing import sign
+from audit.statements import Statement, insert, run
 
+_HEADER = ("format", "at", "kind", "actor", "call_id", "trace_id", "user", "agent", "probe", "digest")
 # One statement, so that no Python runs between taking the head's lock and writing the event.
-_APPEND_POSTGRESQL = """
-WITH head AS (
-    UPDATE audit_head SET seq = seq + 1, hash = encode(sha256(convert_to(hash || %(digest)s, 'UTF8')), 'hex')
-    RETURNING seq, hash
+_APPEND_POSTGRESQL = f"""
+WITH {{changes}} head AS (
+    UPDATE audit_head SET seq = seq + 1, hash = encode(sha256(convert_to(hash || %s, 'UTF8')), 'hex'),
+        revision = CASE WHEN %s THEN seq + 1 ELSE revision END
+    WHERE {{made}} true RETURNING seq, hash
 ), body AS (
-    INSERT INTO audit_body (event_id, text) SELECT seq, %(text)s FROM head
+    INSERT INTO audit_body (event_id, text) SELECT seq, %s FROM head
+), event AS (
+    INSERT INTO audit_event (seq, hash, "{'", "'.join(_HEADER)}")
+    SELECT seq, hash, {", ".join(["%s"] * len(_HEADER))} FROM head
 )
-INSERT INTO audit_event (seq, hash, digest, format, at, kind, actor, call_id, trace_id, "user", agent, probe)
-SELECT seq, hash, %(digest)s, %(format)s, %(at)s, %(kind)s, %(actor)s, %(call_id)s, %(trace_id)s,
-       %(user)s, %(agent)s, %(probe)s
-FROM head RETURNING seq, hash
+-- Without the head row this divides by zero, which undoes the changes.
+SELECT seq, hash, 1 / (SELECT count(*) FROM (SELECT FROM audit_head LIMIT 1) present) FROM (SELECT) one LEFT JOIN head ON true
 """
+
+
+class Unchanged(Exception):
+    pass
 
 
 def link(previous_hash: str, digest: str) -> str:
@@ -33,6 +42,8 @@ def link(previous_hash: str, digest: str) -> str:
 def record(
     kind: Kind,
     body: dict[str, Any],
+    changes: Sequence[Statement] = (),
+    /,
     *,
     actor: str,
     call_id: str = "",
@@ -43,7 +54,8 @@ def record(
 ) -> Event:
     """Append one event within the caller's transaction, if there is one.
 
-    The head stays locked until that commits, so lock other rows first and record last.
+    The head stays locked until that commits, so lock other rows first and record last. `changes` are made
+    together with the event. If the last of them finds no row, this raises Unchanged and records nothing.
     """
     event = Event(
         at=timezone.now(),
@@ -58,32 +70,41 @@ def record(
     text = exact_json.canonical(body)
     event.digest = sign("event", event.signed_text(text))
     append = _append_postgresql if connection.vendor == "postgresql" else _append_sqlite
-    append(event, text)
+    if not append(event, text, changes):
+        raise Unchanged
     transaction.on_commit(lambda: mirror.append(event.as_json(body)))
     return event
 
 
-def _append_postgresql(event: Event, text: str) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(
-            _APPEND_POSTGRESQL, event.header() | {"at": event.at, "digest": event.digest, "text": text}
-        )
-        row = cursor.fetchone()
-    if row is None:
-        raise DatabaseError("The audit chain has lost its head row.")
-    event.seq, event.hash = row
+def _append_postgresql(event: Event, text: str, changes: Sequence[Statement]) -> bool:
+    sql = _APPEND_POSTGRESQL.format(
+        changes="".join(f"change{number} AS ({change.sql}), " for number, change in enumerate(changes)),
+        made=f"EXISTS (SELECT FROM change{len(changes) - 1}) AND" if changes else "",
+    )
+    values = [value for change in changes for value in change.values]
+    values += [
+        event.digest,
+        event.kind == Kind.CONFIG_CHANGED,
+        text,
+        *(getattr(event, name) for name in _HEADER),
+    ]
+    [(event.seq, event.hash, _)] = run(Statement(sql, values))
+    return event.seq is not None
 
 
-def _append_sqlite(event: Event, text: str) -> None:
+def _append_sqlite(event: Event, text: str, changes: Sequence[Statement]) -> bool:
     # Transactions are IMMEDIATE, so this one is already the only writer.
     with transaction.atomic(savepoint=False):
-        head = Head.objects.first()
-        if head is None:
+        if changes and not [run(change) for change in changes][-1]:
+            return False
+        if not (head := run(Statement("SELECT seq, hash, revision FROM audit_head", []))):
             raise DatabaseError("The audit chain has lost its head row.")
-        event.seq, event.hash = head.seq + 1, link(head.hash, event.digest)
-        Head.objects.update(seq=event.seq, hash=event.hash)
-        event.save(force_insert=True)
-        Body.objects.create(event=event, text=text)
+        event.seq, event.hash = head[0][0] + 1, link(head[0][1], event.digest)
+        moved = [event.seq, event.hash, event.seq if event.kind == Kind.CONFIG_CHANGED else head[0][2]]
+        run(Statement("UPDATE audit_head SET seq = %s, hash = %s, revision = %s RETURNING 1", moved))
+        run(insert(event))
+        run(insert(Body(event=event, text=text)))
+    return True
 
 
 def sign_head() -> None:

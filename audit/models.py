@@ -71,8 +71,8 @@ class Event(models.Model):
     at = models.DateTimeField(_("time"), db_index=True)
     kind = models.CharField(max_length=40)
     actor = models.CharField(_("actor"), max_length=200)
-    call_id = models.CharField(max_length=36, blank=True, db_index=True)
-    trace_id = models.CharField(max_length=32, blank=True, db_index=True)
+    call_id = models.CharField(max_length=36, blank=True)
+    trace_id = models.CharField(max_length=32, blank=True)
     user = models.CharField(_("user"), max_length=150, blank=True)
     agent = models.CharField(max_length=64, blank=True)
     probe = models.CharField(_("probe"), max_length=64, blank=True)
@@ -82,6 +82,7 @@ class Event(models.Model):
     class Meta:
         verbose_name, verbose_name_plural = _("audit event"), _("audit events")
         indexes = [models.Index(fields=[column, "seq"]) for column in ("kind", "user", "probe")]
+        indexes += [models.Index(fields=[column]) for column in ("call_id", "trace_id")]
 
     def __str__(self) -> str:
         return f"#{self.seq} {self.kind}"
@@ -121,6 +122,7 @@ class Head(models.Model):
 
     seq = models.BigIntegerField(default=0)
     hash = models.CharField(max_length=64, default=GENESIS)
+    revision = models.BigIntegerField(default=0, help_text="The event that last changed any configuration.")
 
     def __str__(self) -> str:
         return f"head at #{self.seq}"

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -59,6 +60,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
+@lru_cache(maxsize=64)
 def _spellings(text: str) -> set[str]:
     raw = text.encode(errors="replace")
     in_urls = {quote(raw, safe=""), quote(raw), quote_plus(raw)}

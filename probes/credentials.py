@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from agent_reach import ProbeError, exact_json
@@ -17,8 +18,12 @@ class Identity:
 
     @property
     def config(self) -> KindConfig:
-        config: KindConfig = self.probe.kind.Config.restore(self.probe.config, self.secrets)
-        return config
+        return _restored(self.probe.kind.Config, exact_json.dumps([self.probe.config, self.secrets]))
+
+
+@lru_cache(maxsize=1024)
+def _restored(shape: type[KindConfig], config_and_secrets: str) -> KindConfig:
+    return shape.restore(*exact_json.loads(config_and_secrets))
 
 
 def target_digest(probe: Probe) -> str:

@@ -1,4 +1,4 @@
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -6,6 +6,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from agent_reach import exact_json
 from audit.actors import history
 from audit.fields import JSONText
 from probes import vault
@@ -38,6 +39,17 @@ DEFAULTS: dict[str, Any] = {
     "cache_ttl": "5m",
 }
 SLOW_SECONDS, SHORTEST_ADAPTIVE = 600.0, 5.0
+
+
+@lru_cache(maxsize=1024)
+def _kind(name: str, slug: str, config: str) -> Kind:
+    kind = kind_named(name)
+    return kind(slug, kind.Config.model_validate(exact_json.loads(config)))
+
+
+@lru_cache(maxsize=4096)
+def _definition(kind: Kind, definition: str) -> Any:
+    return kind.definition(exact_json.loads(definition))
 
 
 def _setting(example: str) -> Any:
@@ -117,8 +129,7 @@ class Probe(Settings, Sealed):
     @cached_property
     def kind(self) -> Kind:
         """Built without the secrets: only the sandbox contacts a target."""
-        kind = kind_named(self.type)
-        return kind(self.slug, kind.Config.model_validate(self.config))
+        return _kind(self.type, self.slug, exact_json.dumps(self.config))
 
     def missing_secrets(self) -> list[str]:
         """Of the service account. With personal credentials, it need not have those that users supply."""
@@ -226,6 +237,11 @@ class Action(Settings):
         return next((value for value in (own, inherited) if value not in (None, "")), DEFAULTS.get(name))
 
     @property
+    def defined(self) -> Any:
+        """`definition`, in the shape of its probe's type."""
+        return _definition(self.probe.kind, exact_json.dumps(self.definition))
+
+    @property
     def is_write(self) -> bool:
         return self.effect == self.Effect.WRITE
 
@@ -239,7 +255,7 @@ class Action(Settings):
     @property
     def risks(self) -> list[str]:
         kind = self.probe.kind
-        return list(dict.fromkeys([*self.risk, *kind.risks(kind.definition(self.definition))]))
+        return list(dict.fromkeys([*self.risk, *kind.risks(self.defined)]))
 
     @property
     def runs_on_worker(self) -> bool:
@@ -278,11 +294,11 @@ class Action(Settings):
     @property
     def has_snapshot(self) -> bool:
         kind = self.probe.kind
-        return bool(self.snapshot) or (self.is_write and kind.observes(kind.definition(self.definition)))
+        return bool(self.snapshot) or (self.is_write and kind.observes(self.defined))
 
     def address(self, params: dict[str, Any]) -> str:
         kind = self.probe.kind
-        return kind.address(kind.definition(self.definition), params)
+        return kind.address(self.defined, params)
 
 
 class ProbeUserGrant(UserGrant):

@@ -2,7 +2,7 @@
 
 import random
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,7 @@ def run(
             probe.config,
             secrets,
             timeout,
-            asdict(request) if request else None,
+            vars(request) | {"caller": request.caller and vars(request.caller)} if request else None,
         )
         reply = _attempts(identity, replace(job, argument=argument), recorded, nested, hidden)
     except ProbeError as error:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from functools import cache
+from functools import cache, lru_cache
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
@@ -21,9 +21,14 @@ def seal(secrets: dict[str, str]) -> str:
     return _cipher().encrypt(exact_json.dumps(secrets).encode()).decode() if secrets else ""
 
 
+@lru_cache(maxsize=1024)
+def _opened(sealed: str) -> bytes:
+    return _cipher().decrypt(sealed)
+
+
 def unseal(sealed: str) -> dict[str, str]:
     """Empty where no configured key fits, so the probe reports that it lacks a credential."""
     try:
-        return exact_json.loads(_cipher().decrypt(sealed)) if sealed else {}
+        return exact_json.loads(_opened(sealed)) if sealed else {}
     except InvalidToken:
         return {}

@@ -12,6 +12,7 @@ from django.urls import get_resolver
 
 from probes.sandbox import pool
 from probes.units import format_size
+from reach_platform.api.handler import AgentHandler
 from reach_platform.exchange import Message, Receive, Send, read_body, replaying, send_refusal
 
 MAX_BODY = 1024 * 1024
@@ -21,6 +22,7 @@ THREADS = 400  # a call or a long poll holds one while it waits
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "reach_platform.settings")
 pool.warm()
 _django: Any = WSGIMiddleware(get_wsgi_application(), workers=THREADS)  # type: ignore[arg-type]
+_agents = AgentHandler(_django.executor)
 get_resolver().check()  # loads the views now rather than during the first request
 
 
@@ -57,4 +59,6 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     scope = scope | {"headers": [*headers, (b"content-length", b"%d" % len(body))]}
     if path in ("/mcp", "/mcp/"):
         return await (await asyncio.shield(_mcp()))(scope, body, send)
+    if path.startswith("/api/v1/") and not path.startswith("/api/v1/approvals/"):
+        return await _agents(scope, body, send)
     return await _django(scope, replaying(body), send)

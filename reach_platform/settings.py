@@ -41,8 +41,9 @@ def _database() -> dict[str, Any]:
     if not database["ENGINE"].endswith("postgresql"):
         raise UserError("DATABASE_URL must name PostgreSQL (postgresql://...), or be unset for SQLite.")
     pool = {"min_size": 1, "max_size": 20, "timeout": 10}
-    options = {"pool": pool, "connect_timeout": 5} | database.get("OPTIONS", {})
-    return database | {"OPTIONS": options, "CONN_HEALTH_CHECKS": True}
+    noticing_loss = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+    options = {"pool": pool, "prepare_threshold": 5} | noticing_loss | database.get("OPTIONS", {})
+    return database | {"ENGINE": "reach_platform.postgresql", "OPTIONS": options}
 
 
 SECRET_KEY, *SECRET_KEY_FALLBACKS = _listed("REACH_SECRET_KEY") or [REACH_HOME.generated_key("secret")]

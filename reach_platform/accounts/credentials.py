@@ -6,10 +6,12 @@ import secrets
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import CharField, DateTimeField, QuerySet
 from django.utils import timezone
 
 from audit.chain import record
 from audit.models import Kind
+from audit.statements import Prepared, Slot
 from probes.units import seconds
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Key, Session, User
@@ -52,14 +54,24 @@ def fault_of(key: Key, user: User | None) -> str | None:
     return None
 
 
+def _sessions(**matching: Slot) -> QuerySet[Session]:
+    sessions = Session.objects.select_related("key__agent", "user__department").defer("key__agent__applied")
+    return sessions.filter(**matching)[:1]
+
+
+_by_token = Prepared(lambda: _sessions(token_hash=Slot("hash", CharField)))
+_by_key = Prepared(
+    lambda: _sessions(key__token_hash=Slot("hash", CharField), expires_at__gt=Slot("now", DateTimeField))
+)
+
+
 def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     """A session for a personal key or a session token; the key itself for an agent key."""
     token_hash, now, client_ip = _hashed(token), timezone.now(), _address(client_ip)
-    sessions = Session.objects.select_related("key__agent", "user__department")
     if token.startswith(_SESSION):
-        session = sessions.filter(token_hash=token_hash).first()
+        session = _by_token.first(hash=token_hash)
     elif token.startswith(_PERSONAL):
-        session = sessions.filter(key__token_hash=token_hash, expires_at__gt=now).first()
+        session = _by_key.first(hash=token_hash, now=now)
     else:
         session = None
     key = session.key if session else Key.objects.filter(token_hash=token_hash).first()

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 from django.contrib.auth.models import Group, Permission
 from django.contrib.contenttypes.models import ContentType
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet
 from pydantic import AfterValidator
 
+from audit.statements import Prepared, Slot
 from probes.models import Action, Probe
 from probes.shapes import OneOrMore, near_miss
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
@@ -103,7 +104,7 @@ def set_principals(target: Guarded, verb: str, wanted: Iterable[str]) -> None:
             rows.create(**grant)
 
 
-def held_by(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
+def held_by(user: User | Slot, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
     """A condition for an outer query whose `on` column points at a `model`."""
     matching = Q(content_object=OuterRef(on), permission__codename=_codename(model, verb))
     by_user, by_group = (getattr(model, name).field.model.objects for name in ("user_grants", "group_grants"))
@@ -120,5 +121,22 @@ def among_held(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -
     return Q(*((f"{on}__in", rows.values("content_object")) for rows in held), _connector=Q.OR)
 
 
+@Prepared
+def _acting() -> QuerySet[Any, Any]:
+    held = held_by(Slot("user", BigIntegerField), Agent, "use")
+    return Agent.objects.filter(held, pk=Slot("agent", BigIntegerField)).order_by().values_list("pk")
+
+
 def acts_for(agent: Agent, user: User) -> bool:
-    return Agent.objects.filter(held_by(user, Agent, "use"), pk=agent.pk).exists()
+    return bool(_acting.rows(agent=agent.pk, user=user.pk))
+
+
+@Prepared
+def _groups() -> QuerySet[Any, Any]:
+    return Group.objects.filter(user=Slot("user", BigIntegerField), department__isnull=True).values_list(
+        "name"
+    )
+
+
+def group_names(user: User) -> list[str]:
+    return [name for (name,) in _groups.rows(user=user.pk)]

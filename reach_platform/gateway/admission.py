@@ -1,5 +1,10 @@
 """Whether there is room for a permitted call now: rate limits, calls in flight, and the breaker."""
 
+from typing import Any
+
+from django.db.models import BigIntegerField, QuerySet
+
+from audit.statements import Prepared, Slot
 from probes.models import Action, Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway import breaker, limits, locks
@@ -8,6 +13,14 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
 
 MOST_ON_WORKERS = 16  # of a worker's threads, so that one slow probe cannot take them all
+
+
+@Prepared
+def _running() -> QuerySet[Any, Any]:
+    sent = Call.objects.filter(
+        probe=Slot("probe", BigIntegerField), status=Status.RUNNING.value, cached=False
+    )
+    return sent.order_by().values_list("on_worker")
 
 
 def take_turn(action: Action) -> None:
@@ -35,8 +48,8 @@ def target_limits(action: Action) -> list[Limit]:
 def crowding(action: Action, *, on_worker: bool = False) -> Problem | None:
     probe = action.probe
     most = probe.max_in_flight or probe.kind.most_in_flight
-    running = Call.objects.filter(probe=probe, status=Status.RUNNING, cached=False)
-    if running.count() >= most or (on_worker and running.filter(on_worker=True).count() >= MOST_ON_WORKERS):
+    running = _running.rows(probe=probe.pk)
+    if len(running) >= most or (on_worker and sum(row[0] for row in running) >= MOST_ON_WORKERS):
         return limits.come_back(Code.RATE_LIMITED, f"{probe} has too many calls in flight.", 1, reason="busy")
     return None
 

@@ -12,6 +12,7 @@ from audit.actors import Actor, acting_as
 from audit.chain import record
 from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
+from audit.statements import insert, run
 from probes.units import seconds
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import (
@@ -97,11 +98,13 @@ def store(call: Call, ask: Ask, decision: Decision, source: Call | None) -> Even
     else:
         call.status = Status.RUNNING.value
         call.deadline = execution.deadline_for(call.action)
-    call.save(force_insert=True)
+    changes = [*([insert(*decision.hits)] if decision.hits else []), insert(call)]
+    call._state.adding, call._state.db = False, "default"
     repeats.remember_key(ask.session, ask.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
+        run(changes.pop())
         notices.tell_approvers(call)
-    return note(call, kind_of(call.status), body, actor=ask.actor)
+    return note(call, kind_of(call.status), body, actor=ask.actor, changes=changes)
 
 
 def _ask_people(call: Call, audience: Audience, *, actor: str) -> Approval:

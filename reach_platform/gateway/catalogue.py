@@ -5,10 +5,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet, Subquery
+from django.db.models import (
+    BigIntegerField,
+    BooleanField,
+    CharField,
+    DateTimeField,
+    ExpressionWrapper,
+    Q,
+    QuerySet,
+    Subquery,
+)
 from django.utils import timezone
 
-from audit.models import Event, Kind
+from audit.models import Head
+from audit.statements import Prepared, Slot
 from probes.models import Action, Level, Probe
 from probes.units import format_duration, format_size
 from reach_platform.accounts import grants
@@ -30,28 +40,29 @@ class Listing:
     suspended_until: datetime | None = None
 
 
-def _listed(agent: Agent, user: User) -> QuerySet[Any]:
+@Prepared
+def _listed() -> QuerySet[Any]:
     """One query, so that the action, its grants and the revision are read at the same moment."""
+    agent, user = Slot("agent", BigIntegerField), Slot("user", BigIntegerField)
     own = Q(own_allow=True) & grants.held_by(user, Action, "call")
     inherited = Q(own_allow=False) & grants.held_by(user, Probe, "call", on="probe")
-    last_change = Event.objects.filter(kind=Kind.CONFIG_CHANGED).order_by("-seq").values("seq")[:1]
-    suspended = Suspension.objects.filter(agent=agent, user=user, until__gt=timezone.now()).values("until")[
-        :1
-    ]
+    suspended = Suspension.objects.filter(agent=agent, user=user, until__gt=Slot("now", DateTimeField))
     return (
-        Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent)
-        .defer("applied")
-        .annotate(granted=ExpressionWrapper(own | inherited, BooleanField()), seen=Subquery(last_change))
-        .annotate(suspended=Subquery(suspended))
+        Action.objects.filter(name=Slot("name", CharField), is_active=True)
+        .filter(probe__state=Probe.State.ACTIVE.value, probe__agents=agent)
+        .select_related("probe__standing")
+        .defer("applied", "probe__applied")
+        .annotate(granted=ExpressionWrapper(own | inherited, BooleanField()))
+        .annotate(seen=Subquery(Head.objects.values("revision")[:1]))
+        .annotate(suspended=Subquery(suspended.values("until")[:1]))
+        .order_by()
     )
 
 
 def find(agent: Agent, user: User, name: str) -> Listing | None:
-    action = (
-        _listed(agent, user).select_related("probe__standing").filter(name=name).first()
-        if ACTION_NAME.fullmatch(name)
-        else None
-    )
+    if not ACTION_NAME.fullmatch(name):
+        return None
+    action = _listed.first(agent=agent.pk, user=user.pk, name=name, now=timezone.now())
     return action and Listing(action, action.granted, action.seen or 0, action.suspended)
 
 

@@ -22,6 +22,7 @@ from reach_platform.gateway import locks
 from reach_platform.gateway.audience import Audience, Hold, audience_for
 from reach_platform.gateway.catalogue import Listing
 from reach_platform.gateway.grounding import sources
+from reach_platform.gateway.models import Hit
 from reach_platform.gateway.policy import judging, totals
 from reach_platform.gateway.policy.judging import Case
 from reach_platform.gateway.problems import Code, Problem
@@ -51,6 +52,7 @@ class Decision:
     holds: list[Hold] = field(default_factory=list)
     remembered: list[str] = field(default_factory=list)
     audience: Audience | None = None  # set when people must agree first
+    hits: list[Hit] = field(default_factory=list)  # on limits; they are stored with the call
     stack: str = ""
 
     @property

@@ -1,12 +1,11 @@
 """Sliding-window rate limits. Exact, as long as the caller holds a lock that covers their keys."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
-from django.utils import timezone
-
+from audit.statements import Statement, run
 from probes.units import rate
 from reach_platform.gateway.models import Hit
 from reach_platform.gateway.problems import Code, Problem
@@ -18,12 +17,17 @@ class Limit:
     rate: str
     whose: str
 
-    def wait(self) -> float:
-        """Seconds until there is room."""
-        now, count = timezone.now(), rate(self.rate)[0]
-        live = Hit.objects.filter(key=self.key, expires_at__gt=now).order_by("-expires_at")
-        blocking = list(live.values_list("expires_at", flat=True)[count - 1 : count])
-        return (blocking[0] - now).total_seconds() if blocking else 0
+
+def _waits(limits: Sequence[Limit]) -> list[float]:
+    """For each, the seconds until there is room."""
+    blocking = (
+        "(SELECT expires_at FROM gateway_hit WHERE key = %s AND expires_at > %s "
+        "ORDER BY expires_at DESC LIMIT 1 OFFSET %s)"
+    )
+    now = time.time()
+    values = [value for limit in limits for value in (limit.key, now, rate(limit.rate)[0] - 1)]
+    [ends] = run(Statement(f"SELECT {', '.join([blocking] * len(limits))}", values))
+    return [end - now if end else 0 for end in ends]
 
 
 def come_back(code: Code, message: str, wait: float, **details: str) -> Problem:
@@ -33,10 +37,10 @@ def come_back(code: Code, message: str, wait: float, **details: str) -> Problem:
 
 
 def first_exceeded(limits: Sequence[Limit]) -> Problem | None:
-    wait, limit = max(
-        ((limit.wait(), limit) for limit in limits), key=lambda pair: pair[0], default=(0, None)
-    )
-    if not wait or limit is None:
+    if not limits:
+        return None
+    wait, limit = max(zip(_waits(limits), limits, strict=True), key=lambda pair: pair[0])
+    if not wait:
         return None
     return come_back(Code.RATE_LIMITED, f"The limit of {limit.rate} for {limit.whose} is used up.", wait)
 
@@ -45,12 +49,13 @@ def give_back(hits: Sequence[Hit]) -> None:
     Hit.objects.filter(pk__in=[hit.pk for hit in hits]).delete()
 
 
+def hits_on(limits: Sequence[Limit]) -> list[Hit]:
+    return [Hit(key=limit.key, expires_at=time.time() + rate(limit.rate)[1]) for limit in limits]
+
+
 def use(limits: Sequence[Limit]) -> list[Hit]:
-    now = timezone.now()
-    return Hit.objects.bulk_create(
-        Hit(key=limit.key, expires_at=now + timedelta(seconds=rate(limit.rate)[1])) for limit in limits
-    )
+    return Hit.objects.bulk_create(hits_on(limits))
 
 
 def forget_expired() -> None:
-    Hit.objects.filter(expires_at__lt=timezone.now()).delete()
+    Hit.objects.filter(expires_at__lt=time.time()).delete()

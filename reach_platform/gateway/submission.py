@@ -117,7 +117,7 @@ def _admit(decision: Decision, *, from_cache: bool) -> Problem | None:
     if trial and not breaker.claim_trial(action.probe):
         problem = breaker.refusal(action.probe)
     if not problem:
-        limits.use(counted)
+        decision.hits = limits.hits_on(counted)
     decision.conclude("limits", problem or ("the breaker's trial" if trial else "there is room"))
     return problem
 

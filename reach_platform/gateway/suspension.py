@@ -44,7 +44,7 @@ def strike(agent: Agent, user: User) -> None:
         if Suspension.objects.filter(agent=agent, user=user, until__gt=now).exists():
             return
         limits.use([strikes])
-        if strikes.wait():
+        if limits.first_exceeded([strikes]):
             Hit.objects.filter(key=strikes.key).delete()
             until = Suspension.objects.create(
                 agent=agent, user=user, until=now + timedelta(seconds=length)

@@ -1,22 +1,27 @@
 """A call changes state only here, and never without its audit event."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
-from audit.chain import record
+from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
+from audit.statements import Statement, run, update
 from reach_platform.gateway import notices
 from reach_platform.gateway.alerts import raise_alert
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
 
 
-def note(call: Call, kind: Kind, body: dict[str, Any], *, actor: str) -> Event:
+def note(
+    call: Call, kind: Kind, body: dict[str, Any], *, actor: str, changes: Sequence[Statement] = ()
+) -> Event:
     return record(
         kind,
         redacted(body, call.redactor),
+        changes,
         actor=actor,
         call_id=str(call.id),
         trace_id=call.trace_id,
@@ -44,15 +49,24 @@ def move(
 ) -> Event | None:
     """A conditional UPDATE. None means that the call had already moved on, and nothing was written."""
     fields |= {"status": status.value, "updated_at": timezone.now()}
-    with transaction.atomic(savepoint=False):
-        if not Call.objects.filter(pk=call.pk, status__in=REACHED_FROM[status]).update(**fields):
+    change = update(call, fields, where="status", among=[earlier.value for earlier in REACHED_FROM[status]])
+    body = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields} | (
+        body or {}
+    )
+    if status != Status.UNKNOWN and not call.approval_id:  # nobody is to be told, so one statement does it
+        try:
+            event = note(call, kind_of(status), body, actor=actor, changes=[change])
+        except Unchanged:
             return None
-        for name, value in fields.items():
-            setattr(call, name, value)
+        vars(call).update(fields)
+        return event
+    with transaction.atomic(savepoint=False):
+        if not run(change):
+            return None
+        vars(call).update(fields)
         if status == Status.UNKNOWN:
             said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."
             raise_alert(Alert.Kind.UNKNOWN, call.probe, said, call=call)
         if call.approval_id and status not in UNFINISHED:
             notices.tell_requester(call)
-        outcome = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields}
-        return note(call, kind_of(status), outcome | (body or {}), actor=actor)
+        return note(call, kind_of(status), body, actor=actor)

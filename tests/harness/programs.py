@@ -76,12 +76,16 @@ class Service:
 class Postgres(Service):
     stop_signal = signal.SIGINT
 
+    def __init__(self, *, fsync=False):
+        self.fsync = fsync
+        super().__init__()
+
     def prepare(self):
         options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([program("initdb"), *options, "data"], check=True, **self.options)
 
     def command(self):
-        settings = ["-c", "fsync=off", "-c", "max_connections=300"]
+        settings = ["-c", f"fsync={self.fsync}", "-c", "max_connections=300"]
         return [
             program("postgres"),
             "-D",

@@ -62,7 +62,7 @@ class CallQuerySet(models.QuerySet["Call"]):
 
 class Call(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    trace_id = models.CharField(max_length=32, db_index=True)
+    trace_id = models.CharField(max_length=32)
     depth = models.PositiveSmallIntegerField(default=1, help_text="Above 1 for a call that a probe made.")
     agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="calls")
     user = models.ForeignKey(
@@ -122,7 +122,9 @@ class Call(models.Model):
             models.Index(fields=["status", "updated_at"]),
             models.Index(fields=["probe", "updated_at"]),
             models.Index(fields=["action", "created_at"]),
+            models.Index(fields=["trace_id"]),
             models.Index(fields=["cache_key"]),
+            models.Index(fields=["probe"], condition=Q(status="running"), name="in_flight"),
             models.Index(fields=["session_id", "created_at"]),
             models.Index(fields=["user"], condition=Q(status="succeeded", absorbed=False), name="to_absorb"),
         ]

@@ -52,7 +52,7 @@ class Hit(models.Model):
     """One use of a rate limit, until it leaves the window."""
 
     key = models.CharField(max_length=100)
-    expires_at = models.DateTimeField()
+    expires_at = models.FloatField(help_text="Unix time.")
 
     class Meta:
         indexes = [models.Index(fields=["key", "expires_at"])]

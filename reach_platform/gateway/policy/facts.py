@@ -12,6 +12,7 @@ from probes import expressions
 from probes.expressions import Undecided
 from probes.models import Action, Probe
 from probes.shapes import near_miss
+from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
@@ -44,7 +45,7 @@ def _typed(value: Any, schema: Any) -> Any:
 def facts_of(
     action: Action, params: dict[str, Any], *, user: User, agent: Agent, ip: str | None, now: datetime
 ) -> dict[str, Any]:
-    groups = user.groups.filter(department__isnull=True).values_list("name", flat=True) if user.pk else []
+    groups = grants.group_names(user) if user.pk else []
     department = user.department.name if user.department else ""
     return {
         "params": _typed(params, action.parameters),

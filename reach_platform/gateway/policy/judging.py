@@ -69,7 +69,9 @@ def may_hold(policies: list[PolicyEntry], action: Action) -> bool:
         or any(
             action.is_write if window.actions is None else action.name in window.actions for window in windows
         )
-        or any(rule.covers(action.name) for policy in policies for rule in policy.rules)
+        or any(
+            rule.then != "deny" and rule.covers(action.name) for policy in policies for rule in policy.rules
+        )
     )
 
 

@@ -1,0 +1,52 @@
+"""The product as it is measured: PostgreSQL with fsync, Redis, every check on, limits raised, cache off."""
+
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.load import Door
+from harness.installation import Installation, descendants
+from harness.programs import Postgres
+from harness.shop import OPEN_TO_SUPPORT, schema
+
+
+def pss(*pids: int) -> float:
+    """In MB, with all that they have started."""
+    everyone = [process for pid in pids for process in (pid, *descendants(pid))]
+    rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in everyone)
+    found = (re.search(r"^Pss: +(\d+)", path.read_text(), re.M) for path in rollups if path.exists())
+    return sum(int(match[1]) for match in found if match) / 1024
+
+
+class Reach(Installation):
+    def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres, target_url: str) -> None:
+        super().__init__(folder, DATABASE_URL=postgres.new_database())
+        stack.callback(self.stop)
+        common = OPEN_TO_SUPPORT | {
+            "type": "http",
+            "base_url": target_url,
+            "auth": {"type": "bearer", "token": "a-secret"},
+        }
+        common |= {"rate_limit": "5000/s", "user_rate_limit": "5000/s", "timeout": "30s"}
+        item = schema("item_id", item_id="string")
+        self.add_user("sam", "--group", "support")
+        self.add_user("admin", "--admin")
+        self.write_policy(
+            {"id": "secret-items", "actions": ["items"], "when": "params.item_id == 'x'", "then": "deny"}
+        )
+        self.apply(
+            *(
+                common
+                | {
+                    "id": name,
+                    "actions": [{"name": name, "path": f"/{name}/{{item_id}}", "parameters": item}],
+                }
+                for name in ("items", "slow")
+            )
+        )
+        key = self.agent().key
+        self.rest = Door("Agent-Reach, REST", self.port, "/api/v1/calls", key)
+        self.mcp = Door("Agent-Reach, MCP", self.port, "/mcp", key)
+
+    def start(self) -> int:
+        return int(self.serve("--workers", "2").pid)

@@ -1,0 +1,41 @@
+"""Serving the routes that agents call: one hop to a thread, and none of the middleware that pages need."""
+
+import asyncio
+import io
+from concurrent.futures import Executor
+from typing import Any
+
+from a2wsgi.wsgi import build_environ
+from django.core.handlers.base import BaseHandler
+from django.core.handlers.exception import convert_exception_to_response
+from django.core.handlers.wsgi import WSGIRequest
+from django.db import close_old_connections
+from django.http import HttpRequest, HttpResponseBase
+
+from reach_platform.exchange import Message, Send
+
+
+class AgentHandler(BaseHandler):
+    def __init__(self, threads: Executor) -> None:
+        self._threads = threads
+        self._view_middleware = self._template_response_middleware = self._exception_middleware = list[Any]()
+        self._middleware_chain = convert_exception_to_response(self._for_our_host)
+
+    def _for_our_host(self, request: HttpRequest) -> HttpResponseBase:
+        request.get_host()  # raises for any other
+        return self._get_response(request)  # type: ignore[attr-defined]
+
+    def _respond(self, scope: Any, body: Any) -> Any:
+        try:
+            return self.get_response(WSGIRequest(dict(build_environ(scope, body))))
+        finally:
+            close_old_connections()
+
+    async def __call__(self, scope: Message, body: bytes, send: Send) -> None:
+        loop = asyncio.get_running_loop()
+        response = await loop.run_in_executor(self._threads, self._respond, scope, io.BytesIO(body))
+        content = response.content
+        headers = [(name.lower().encode(), value.encode("latin-1")) for name, value in response.items()]
+        headers += [(b"content-length", b"%d" % len(content)), (b"x-content-type-options", b"nosniff")]
+        await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+        await send({"type": "http.response.body", "body": content})

@@ -1,0 +1,32 @@
+import select
+from typing import Any
+
+import psycopg
+from django.db.backends.postgresql import base
+
+
+class _PreparingCursor(psycopg.RawCursor[Any]):
+    def execute(self, query: Any, params: Any = None, **_: Any) -> Any:
+        return super().execute(query, params, prepare=True)
+
+
+def _was_ended(connection: Any) -> bool:
+    """An idle connection has something to read only if the server has ended it. This needs no round trip."""
+    watcher = select.poll()
+    watcher.register(connection.fileno(), select.POLLIN)
+    return bool(watcher.poll(0))
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    def get_new_connection(self, conn_params: Any) -> Any:
+        pool: Any = self.pool
+        while _was_ended(connection := super().get_new_connection(conn_params)) and pool:
+            connection.close()
+            pool.putconn(connection)
+        return connection
+
+    def preparing_cursor(self) -> Any:
+        """It takes $1 and $2 for its values."""
+        self.ensure_connection()
+        with self.wrap_database_errors:
+            return self._prepare_cursor(_PreparingCursor(self.connection))  # type: ignore[attr-defined]
