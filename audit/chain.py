@@ -11,7 +11,7 @@ from agent_reach import exact_json
 from audit import mirror
 from audit.models import Body, Checkpoint, Event, Head, Kind
 from audit.signing import sign
-from audit.statements import Statement, insert, run
+from audit.statements import Statement, insert, make, run
 
 _HEADER = ("format", "at", "kind", "actor", "call_id", "trace_id", "user", "agent", "probe", "digest")
 # One statement, so that no Python runs between taking the head's lock and writing the event.
@@ -19,7 +19,7 @@ _APPEND_POSTGRESQL = f"""
 WITH {{changes}} head AS (
     UPDATE audit_head SET seq = seq + 1, hash = encode(sha256(convert_to(hash || %s, 'UTF8')), 'hex'),
         revision = CASE WHEN %s THEN seq + 1 ELSE revision END
-    WHERE {{made}} true RETURNING seq, hash
+    WHERE true {{made}} RETURNING seq, hash
 ), body AS (
     INSERT INTO audit_body (event_id, text) SELECT seq, %s FROM head
 ), event AS (
@@ -55,7 +55,7 @@ def record(
     """Append one event within the caller's transaction, if there is one.
 
     The head stays locked until that commits, so lock other rows first and record last. `changes` are made
-    together with the event. If the last of them finds no row, this raises Unchanged and records nothing.
+    together with the event. If the first changes no row, nothing is done, and this raises Unchanged.
     """
     event = Event(
         at=timezone.now(),
@@ -77,10 +77,11 @@ def record(
 
 
 def _append_postgresql(event: Event, text: str, changes: Sequence[Statement]) -> bool:
-    sql = _APPEND_POSTGRESQL.format(
-        changes="".join(f"change{number} AS ({change.sql}), " for number, change in enumerate(changes)),
-        made=f"EXISTS (SELECT FROM change{len(changes) - 1}) AND" if changes else "",
+    made = "AND EXISTS (SELECT FROM change0)" if changes else ""
+    steps = (
+        f"change{n} AS ({change.sql} {made if n else ''} RETURNING 1), " for n, change in enumerate(changes)
     )
+    sql = _APPEND_POSTGRESQL.format(changes="".join(steps), made=made)
     values = [value for change in changes for value in change.values]
     values += [
         event.digest,
@@ -88,22 +89,22 @@ def _append_postgresql(event: Event, text: str, changes: Sequence[Statement]) ->
         text,
         *(getattr(event, name) for name in _HEADER),
     ]
-    [(event.seq, event.hash, _)] = run(Statement(sql, values))
+    [(event.seq, event.hash, _)] = run(Statement(sql, values, changes[0].lock if changes else ""))
     return event.seq is not None
 
 
 def _append_sqlite(event: Event, text: str, changes: Sequence[Statement]) -> bool:
     # Transactions are IMMEDIATE, so this one is already the only writer.
     with transaction.atomic(savepoint=False):
-        if changes and not [run(change) for change in changes][-1]:
+        if not all(map(make, changes)):
             return False
         if not (head := run(Statement("SELECT seq, hash, revision FROM audit_head", []))):
             raise DatabaseError("The audit chain has lost its head row.")
         event.seq, event.hash = head[0][0] + 1, link(head[0][1], event.digest)
         moved = [event.seq, event.hash, event.seq if event.kind == Kind.CONFIG_CHANGED else head[0][2]]
-        run(Statement("UPDATE audit_head SET seq = %s, hash = %s, revision = %s RETURNING 1", moved))
-        run(insert(event))
-        run(insert(Body(event=event, text=text)))
+        make(Statement("UPDATE audit_head SET seq = %s, hash = %s, revision = %s", moved))
+        make(insert(event))
+        make(insert(Body(event=event, text=text)))
     return True
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -12,12 +13,20 @@ from agent_reach import exact_json
 logger = logging.getLogger(__name__)
 
 
+def _opened(path: Path) -> int:
+    """Afresh for each line, so that the file can be rotated."""
+    try:
+        return os.open(path, os.O_WRONLY | os.O_APPEND)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
 def append(entry: dict[str, Any]) -> None:
     """One append-mode write, so lines from several processes never mix, though their order may vary."""
     path = settings.REACH_AUDIT_MIRROR
     try:
-        path.parent.mkdir(exist_ok=True)
-        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        descriptor = _opened(path)
         try:
             os.write(descriptor, f"{exact_json.dumps(entry)}\n".encode())
         finally:

@@ -16,6 +16,7 @@ from django.db.models import Expression, Field, Model, QuerySet, query
 class Statement(NamedTuple):
     sql: str
     values: Sequence[Any]
+    lock: str = ""  # taken just before it, and held until its transaction ends
 
 
 @lru_cache(maxsize=256)
@@ -27,29 +28,34 @@ def _numbered(sql: str) -> str:
 def run(statement: Statement) -> list[tuple[Any, ...]]:
     """For a statement that returns rows."""
     database: Any = connections["default"]
-    on_postgresql = database.vendor == "postgresql"
-    with database.preparing_cursor() if on_postgresql else database.cursor() as cursor:
-        cursor.execute(_numbered(statement.sql) if on_postgresql else statement.sql, statement.values)
-        return list(cursor.fetchall())
+    if database.vendor == "postgresql":
+        return list(database.run_prepared(_numbered(statement.sql), statement.values, statement.lock))
+    with database.cursor() as cursor:
+        return list(cursor.execute(statement.sql, statement.values).fetchall())
 
 
-def insert(*rows: Model) -> Statement:
-    """Like `save`, for rows of one model that has no history."""
-    database = connections["default"]
-    fields, sql = _inserting(type(rows[0]), len(rows))
-    return Statement(
-        sql, [f.get_db_prep_save(getattr(row, f.attname), database) for row in rows for f in fields]
-    )
+def joined(separator: str, parts: Sequence[Statement]) -> Statement:
+    return Statement(separator.join(part.sql for part in parts), [v for part in parts for v in part.values])
+
+
+def make(change: Statement) -> bool:
+    """Whether it changed a row."""
+    return bool(run(change._replace(sql=f"{change.sql} RETURNING 1")))
+
+
+def insert(row: Model, *, provided: Statement | None = None) -> Statement:
+    """Like `save`, for a model that has no history. `provided` is a condition in SQL."""
+    database, (fields, sql) = connections["default"], _inserting(type(row))
+    values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+    condition = provided or Statement("true", [])
+    return Statement(f"{sql} WHERE {condition.sql}", [*values, *condition.values], condition.lock)
 
 
 @cache
-def _inserting(model: type[Model], count: int) -> tuple[list[Any], str]:
+def _inserting(model: type[Model]) -> tuple[list[Any], str]:
     fields = [field for field in model._meta.concrete_fields if not field.auto_created]
-    columns, row = ", ".join(f'"{field.column}"' for field in fields), f"({', '.join(['%s'] * len(fields))})"
-    return (
-        fields,
-        f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {', '.join([row] * count)} RETURNING 1",
-    )
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    return fields, f"INSERT INTO {model._meta.db_table} ({columns}) SELECT {', '.join(['%s'] * len(fields))}"
 
 
 def update(row: Model, changes: dict[str, Any], *, where: str, among: Sequence[Any]) -> Statement:
@@ -62,9 +68,7 @@ def update(row: Model, changes: dict[str, Any], *, where: str, among: Sequence[A
     *assigned, key = (f'"{field.column}" = %s' for field in fields)
     # Written so that the planner takes the key's index, whatever it believes of the other column's.
     condition = f"""{key} AND "{where}" || '' IN ({", ".join(["%s"] * len(among))})"""
-    return Statement(
-        f"UPDATE {meta.db_table} SET {', '.join(assigned)} WHERE {condition} RETURNING 1", [*values, *among]
-    )
+    return Statement(f"UPDATE {meta.db_table} SET {', '.join(assigned)} WHERE {condition}", [*values, *among])
 
 
 class Slot(Expression):

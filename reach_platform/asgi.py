@@ -1,6 +1,7 @@
 """The one entry point: bounds each request, then hands it to the MCP SDK or, on a thread, to Django."""
 
 import asyncio
+import gc
 import os
 from functools import cache
 from pkgutil import resolve_name
@@ -24,6 +25,8 @@ pool.warm()
 _django: Any = WSGIMiddleware(get_wsgi_application(), workers=THREADS)  # type: ignore[arg-type]
 _agents = AgentHandler(_django.executor)
 get_resolver().check()  # loads the views now rather than during the first request
+gc.freeze()  # what is loaded by now stays, so collections need not look at it
+gc.set_threshold(5000)
 
 
 @cache

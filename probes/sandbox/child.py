@@ -1,6 +1,7 @@
 """The sandbox process: runs jobs from its standard input until that closes."""
 
 import asyncio
+import gc
 import os
 import resource
 import signal
@@ -13,6 +14,8 @@ from dataclasses import asdict, replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
+
+import uvloop
 
 from agent_reach import Caller, ProbeError, Request, exact_json
 from probes.kinds import kind_named
@@ -118,7 +121,7 @@ def main(memory: int, first_kind: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold secrets
     if sys.platform == "linux" and memory:
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
-    runner, loop = Runner(replies), asyncio.new_event_loop()
+    runner, loop = Runner(replies), uvloop.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(THREADS))
 
     def read_jobs() -> None:
@@ -134,6 +137,7 @@ def main(memory: int, first_kind: str) -> None:
             os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=read_jobs, daemon=True).start()
+    gc.freeze()
     loop.run_forever()
 
 

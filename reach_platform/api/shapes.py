@@ -1,6 +1,7 @@
 """The bodies and queries of the REST API. They also make its OpenAPI document."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from drf_spectacular.types import OpenApiTypes
@@ -20,7 +21,7 @@ _LARGEST_METADATA = 8192
 class Shape(serializers.Serializer):
     @classmethod
     def read(cls, data: Any) -> dict[str, Any]:
-        shape = cls(data=data)
+        shape = _reader(cls)
         if not isinstance(data, Mapping):
             raise serializers.ValidationError({"body": ["Expected a JSON object."]})
         # A misspelt `dry_run` must not become a real call.
@@ -28,8 +29,13 @@ class Shape(serializers.Serializer):
             raise serializers.ValidationError(
                 {name[:64]: [f"Unknown field.{near_miss(name[:64], shape.fields)}"]}
             )
-        shape.is_valid(raise_exception=True)
-        return {name: value for name, value in shape.validated_data.items() if value is not None}
+        return {name: value for name, value in shape.run_validation(data).items() if value is not None}
+
+
+@cache
+def _reader(shape: type[Shape]) -> Shape:
+    """Building the fields costs more than validating, which keeps no state."""
+    return shape()
 
 
 @extend_schema_field(OpenApiTypes.OBJECT)

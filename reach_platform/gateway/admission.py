@@ -1,30 +1,22 @@
 """Whether there is room for a permitted call now: rate limits, calls in flight, and the breaker."""
 
-from typing import Any
-
-from django.db.models import BigIntegerField, QuerySet
-
-from audit.statements import Prepared, Slot
+from audit.statements import Statement, joined, run
 from probes.models import Action, Probe
 from reach_platform.accounts.models import User
-from reach_platform.gateway import breaker, limits, locks
+from reach_platform.gateway import breaker, cache, limits, locks
 from reach_platform.gateway.limits import Limit
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.models import Call
 from reach_platform.gateway.problems import Code, Problem
 
 MOST_ON_WORKERS = 16  # of a worker's threads, so that one slow probe cannot take them all
 
 
-@Prepared
-def _running() -> QuerySet[Any, Any]:
-    sent = Call.objects.filter(
-        probe=Slot("probe", BigIntegerField), status=Status.RUNNING.value, cached=False
-    )
-    return sent.order_by().values_list("on_worker")
+def _turn(action: Action) -> str:
+    return f"probe:{action.probe_id}"
 
 
 def take_turn(action: Action) -> None:
-    locks.hold(f"probe:{action.probe_id}")
+    locks.hold(_turn(action))
 
 
 def user_limit(action: Action, user: User) -> Limit:
@@ -45,13 +37,27 @@ def target_limits(action: Action) -> list[Limit]:
     return [own, *vendor_limits(action.probe)]
 
 
+def _uncrowded(probe: Probe, *, on_worker: bool = False) -> Statement:
+    running = "SELECT count(*) FROM gateway_call WHERE probe_id = %s AND status = 'running' AND NOT cached"
+    in_all = Statement(f"({running}) < %s", [probe.pk, probe.max_in_flight or probe.kind.most_in_flight])
+    on_workers = Statement(f"({running} AND on_worker) < %s", [probe.pk, MOST_ON_WORKERS])
+    return joined(" AND ", [in_all, on_workers]) if on_worker else in_all
+
+
 def crowding(action: Action, *, on_worker: bool = False) -> Problem | None:
-    probe = action.probe
-    most = probe.max_in_flight or probe.kind.most_in_flight
-    running = _running.rows(probe=probe.pk)
-    if len(running) >= most or (on_worker and sum(row[0] for row in running) >= MOST_ON_WORKERS):
-        return limits.come_back(Code.RATE_LIMITED, f"{probe} has too many calls in flight.", 1, reason="busy")
-    return None
+    room = _uncrowded(action.probe, on_worker=on_worker)
+    if run(Statement(f"SELECT 1 WHERE {room.sql}", room.values)):
+        return None
+    return limits.come_back(
+        Code.RATE_LIMITED, f"{action.probe} has too many calls in flight.", 1, reason="busy"
+    )
+
+
+def clear_way(call: Call, counted: list[Limit]) -> Statement:
+    """A condition, judged in the probe's turn: there is room, and the cache has no answer."""
+    free = [Statement(f"{until.sql} IS NULL", until.values) for until in map(limits.blocking, counted)]
+    uncached = [cache.lacks(call)] if call.cache_key else []
+    return joined(" AND ", [_uncrowded(call.probe), *free, *uncached])._replace(lock=_turn(call.action))
 
 
 def obstacle(

@@ -12,7 +12,7 @@ from audit.actors import Actor, acting_as
 from audit.chain import record
 from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
-from audit.statements import insert, run
+from audit.statements import Statement, insert, make
 from probes.units import seconds
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import (
@@ -76,7 +76,10 @@ def draft(ask: Ask, decision: Decision) -> Call:
     return call
 
 
-def store(call: Call, ask: Ask, decision: Decision, source: Call | None) -> Event:
+def store(
+    call: Call, ask: Ask, decision: Decision, source: Call | None = None, *, provided: Statement | None = None
+) -> Event:
+    """Raises Unchanged where `provided` does not hold."""
     body = _request_body(ask, decision)
     if decision.problem:
         call.status = Status.DENIED.value
@@ -98,11 +101,11 @@ def store(call: Call, ask: Ask, decision: Decision, source: Call | None) -> Even
     else:
         call.status = Status.RUNNING.value
         call.deadline = execution.deadline_for(call.action)
-    changes = [*([insert(*decision.hits)] if decision.hits else []), insert(call)]
+    changes = [insert(call, provided=provided), *map(insert, decision.hits)]
     call._state.adding, call._state.db = False, "default"
     repeats.remember_key(ask.session, ask.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
-        run(changes.pop())
+        make(changes.pop(0))
         notices.tell_approvers(call)
     return note(call, kind_of(call.status), body, actor=ask.actor, changes=changes)
 

@@ -4,9 +4,11 @@ import hashlib
 import time
 from datetime import timedelta
 
+from django.db import connection
 from django.db.models import F, Q
 from django.utils import timezone
 
+from audit.statements import Statement
 from probes.connections import release_connection
 from probes.models import Action, Probe
 from probes.units import seconds
@@ -38,6 +40,14 @@ def source_for(call: Call) -> Call | None:
     )
     under_way = Q(status=Status.RUNNING, deadline__gt=now, on_worker=False)
     return Call.objects.filter(fresh | under_way, cache_key=call.cache_key).first()
+
+
+def lacks(call: Call) -> Statement:
+    """A condition that holds only where `source_for` would find nothing."""
+    oldest = timezone.now() - timedelta(seconds=seconds(call.action.setting("cache_ttl")))
+    usable = "status = 'running' OR status = 'succeeded' AND created_at > %s"
+    sql = f"NOT EXISTS (SELECT 1 FROM gateway_call WHERE cache_key = %s AND ({usable}))"
+    return Statement(sql, [call.cache_key, connection.ops.adapt_datetimefield_value(oldest)])
 
 
 def follow(call: Call, source: Call) -> Call:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from audit.statements import Statement, run
+from audit.statements import Statement, joined, run
 from probes.units import rate
 from reach_platform.gateway.models import Hit
 from reach_platform.gateway.problems import Code, Problem
@@ -18,15 +18,15 @@ class Limit:
     whose: str
 
 
+def blocking(limit: Limit) -> Statement:
+    """When there will be room, or null if there is now."""
+    sql = "SELECT expires_at FROM gateway_hit WHERE key = %s AND expires_at > %s ORDER BY expires_at DESC"
+    return Statement(f"({sql} LIMIT 1 OFFSET %s)", [limit.key, time.time(), rate(limit.rate)[0] - 1])
+
+
 def _waits(limits: Sequence[Limit]) -> list[float]:
-    """For each, the seconds until there is room."""
-    blocking = (
-        "(SELECT expires_at FROM gateway_hit WHERE key = %s AND expires_at > %s "
-        "ORDER BY expires_at DESC LIMIT 1 OFFSET %s)"
-    )
-    now = time.time()
-    values = [value for limit in limits for value in (limit.key, now, rate(limit.rate)[0] - 1)]
-    [ends] = run(Statement(f"SELECT {', '.join([blocking] * len(limits))}", values))
+    now, each = time.time(), joined(", ", [blocking(limit) for limit in limits])
+    [ends] = run(Statement(f"SELECT {each.sql}", each.values))
     return [end - now if end else 0 for end in ends]
 
 

@@ -7,4 +7,4 @@ def hold(*names: str) -> None:
     """Until the transaction ends, and across machines. On SQLite a transaction is already the only writer."""
     if connection.vendor == "postgresql" and names:
         for name in sorted(names):
-            run(Statement("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"reach:{name}"]))
+            run(Statement("SELECT 1", [], lock=name))

@@ -1,7 +1,10 @@
 """The way in: from a session, an action name and parameters to a call."""
 
+from dataclasses import replace
+
 from django.db import transaction
 
+from audit.chain import Unchanged
 from audit.models import Kind
 from probes.models import Action
 from reach_platform.accounts.models import User
@@ -63,6 +66,8 @@ def _submit_new(ask: Ask) -> Call | Problem:
         return refuse(ask, UNKNOWN_ACTION, None)
     if decision.problem and decision.problem.code in _NOT_A_CALL:
         return refuse(ask, decision.problem, decision)
+    if _stands_alone(ask, decision) and (ran := _run_if_clear(ask, decision)):
+        return ran
 
     with transaction.atomic():
         if earlier := _repeat(ask, decision):
@@ -83,6 +88,37 @@ def _submit_new(ask: Ask) -> Call | Problem:
     if call.status != Status.RUNNING:
         return call
     return cache.follow(call, source) if source else execution.run(call, recorded=event)
+
+
+def _stands_alone(ask: Ask, decision: Decision) -> bool:
+    """Whether earlier calls matter to this one only through the limits and the cache."""
+    action, policies = decision.action, judging.policies_at(decision.listing.revision)
+    return not (
+        decision.problem
+        or ask.idempotency_key
+        or _may_wait(decision)
+        or action.runs_on_worker
+        or judging.totals_for(policies, action)
+        or breaker.is_open(action.probe)
+    )
+
+
+def _run_if_clear(ask: Ask, entitled: Decision) -> Call | None:
+    """Admits and stores the call in one statement, so that calls to one probe do not queue behind Python.
+
+    None if anything is in the way. The long way round then finds out what.
+    """
+    decision = decide(replace(entitled, verdicts=[*entitled.verdicts], holds=[*entitled.holds]), RISK)
+    if decision.outcome != "allow":
+        return None
+    call, counted = draft(ask, decision), _limits(decision, sending=True)
+    decision.hits = limits.hits_on(counted)
+    decision.conclude("limits", "there is room")
+    try:
+        event = store(call, ask, decision, provided=admission.clear_way(call, counted))
+    except Unchanged:
+        return None
+    return execution.run(call, recorded=event)
 
 
 def _entitle(ask: Ask) -> Decision | None:

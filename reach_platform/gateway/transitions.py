@@ -9,7 +9,7 @@ from django.utils import timezone
 from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
-from audit.statements import Statement, run, update
+from audit.statements import Statement, make, update
 from reach_platform.gateway import notices
 from reach_platform.gateway.alerts import raise_alert
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
@@ -61,7 +61,7 @@ def move(
         vars(call).update(fields)
         return event
     with transaction.atomic(savepoint=False):
-        if not run(change):
+        if not make(change):
             return None
         vars(call).update(fields)
         if status == Status.UNKNOWN:

@@ -21,6 +21,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
 from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.mcp import tools
+from reach_platform.mcp.plain_calls import PlainCalls
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -59,7 +60,7 @@ def _protocol_error(problem: Problem) -> MCPError:
 
 class Endpoint:
     def __init__(self, threads: Executor) -> None:
-        self._threads = threads
+        self._threads, self._plain_calls = threads, PlainCalls(_security())
         server: Server[Any] = Server(
             "agent-reach",
             version=version("reach-platform"),
@@ -86,27 +87,29 @@ class Endpoint:
     async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
         def run() -> T | Problem:
             try:
-                return work(*arguments)
-            except DatabaseError as error:
-                logger.error("A request was refused because the database failed: %s", type(error).__name__)
-                return AUDIT_UNAVAILABLE
+                return _unless_down(work, *arguments)
             finally:
                 close_old_connections()
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, run)
 
     async def __call__(self, scope: Message, body: bytes, send: Send) -> None:
-        session = await self._in_django(_session_of, scope)
-        if isinstance(session, Problem):
-            status = {"unauthenticated": 401, "permission_denied": 403}.get(session.code, 503)
-            return await send_refusal(send, status, session.code, session.message)
         try:
             # Read again beside the SDK, which would round a long number.
             exact = exact_json.loads_untrusted(body) if scope["method"] == "POST" else None
         except ValueError as error:
-            fault = {"code": types.PARSE_ERROR, "message": f"The body is not usable JSON: {error}."}
+            exact = error
+        plain = await self._plain_calls.include(scope, exact)
+        admitted = await self._in_django(_admit, scope, exact if plain else None)
+        if isinstance(admitted, Problem):
+            status = {"unauthenticated": 401, "permission_denied": 403}.get(admitted.code, 503)
+            return await send_refusal(send, status, admitted.code, admitted.message)
+        if isinstance(exact, ValueError):
+            fault = {"code": types.PARSE_ERROR, "message": f"The body is not usable JSON: {exact}."}
             return await send_json(send, 400, {"jsonrpc": "2.0", "id": None, "error": fault})
-        return await self._manager.handle_request(scope | {"reach": (session, exact)}, replaying(body), send)
+        if isinstance(admitted, dict):
+            return await send_json(send, 200, admitted)
+        return await self._manager.handle_request(scope | {"reach": (admitted, exact)}, replaying(body), send)
 
     async def _list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
         session, _ = context.request.scope["reach"]
@@ -118,21 +121,48 @@ class Endpoint:
 
     async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         session, exact = context.request.scope["reach"]
-        meta = {"traceparent": context.request.headers.get("traceparent")} | (
-            exact["params"].get("_meta") or {}
-        )
-        arguments = exact["params"].get("arguments") or {}
-        answer = await self._in_django(tools.call, session, params.name, arguments, meta)
-        if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION:
-            raise _protocol_error(answer)
-        told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
-        text = exact_json.dumps(told)
-        as_wanted = ("succeeded", "cancelled") if params.name == "reach_cancel_call" else ("succeeded",)
-        return types.CallToolResult(
-            content=[types.TextContent(text=text)],
-            structured_content=_encodable(told) if "\\ud" in text else told,
-            is_error=bool(told.get("error")) and told.get("status") not in as_wanted,
-        )
+        answer = await self._in_django(_call, session, context.request.scope, exact["params"])
+        return types.CallToolResult.model_validate(_result(params.name, answer))
+
+
+def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any]:
+    """A plain call is made at once, on the same thread, and its whole answer returned."""
+    session = _session_of(scope)
+    if plain_call is None or isinstance(session, Problem):
+        return session
+    envelope, params = {"jsonrpc": "2.0", "id": plain_call["id"]}, plain_call["params"]
+    try:
+        return envelope | {"result": _result(params["name"], _unless_down(_call, session, scope, params))}
+    except MCPError as refused:
+        return envelope | {"error": refused.error.model_dump()}
+
+
+def _call(session: Session, scope: Message, params: dict[str, Any]) -> dict[str, Any] | Problem:
+    meta = {"traceparent": dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1")}
+    return tools.call(
+        session, params["name"], params.get("arguments") or {}, meta | (params.get("_meta") or {})
+    )
+
+
+def _result(name: str, answer: dict[str, Any] | Problem) -> dict[str, Any]:
+    if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION:
+        raise _protocol_error(answer)
+    told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
+    text = exact_json.dumps(told)
+    as_wanted = ("succeeded", "cancelled") if name == "reach_cancel_call" else ("succeeded",)
+    return {
+        "content": [{"type": "text", "text": text}],
+        "structuredContent": _encodable(told) if "\\ud" in text else told,
+        "isError": bool(told.get("error")) and told.get("status") not in as_wanted,
+    }
+
+
+def _unless_down(work: Callable[..., T], *arguments: Any) -> T | Problem:
+    try:
+        return work(*arguments)
+    except DatabaseError as error:
+        logger.error("A request was refused because the database failed: %s", type(error).__name__)
+        return AUDIT_UNAVAILABLE
 
 
 def _encodable(value: Any) -> Any:

@@ -1,8 +1,12 @@
 import select
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import psycopg
 from django.db.backends.postgresql import base
+
+_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
 
 
 class _PreparingCursor(psycopg.RawCursor[Any]):
@@ -25,8 +29,13 @@ class DatabaseWrapper(base.DatabaseWrapper):
             pool.putconn(connection)
         return connection
 
-    def preparing_cursor(self) -> Any:
-        """It takes $1 and $2 for its values."""
+    def run_prepared(self, sql: str, values: Sequence[Any], lock: str) -> list[Any]:
+        """`sql` takes $1 and $2. A lock travels with it, so outside a transaction no Python runs while that is held."""
         self.ensure_connection()
         with self.wrap_database_errors:
-            return self._prepare_cursor(_PreparingCursor(self.connection))  # type: ignore[attr-defined]
+            cursor = self._prepare_cursor(_PreparingCursor(self.connection))  # type: ignore[attr-defined]
+            with self.connection.pipeline() if lock else nullcontext():
+                if lock:
+                    _PreparingCursor(self.connection).execute(_LOCK, [f"reach:{lock}"])
+                cursor.execute(sql, values)
+            return list(cursor.cursor.fetchall())

@@ -95,7 +95,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
 
     def address(self, definition: HttpAction, params: dict[str, Any]) -> str:
         planned = plan(self.config, definition, params)
-        return f"{planned.method} {planned.url.copy_with(query=None)}"
+        return f"{planned.method} {str(planned.url).partition('?')[0]}"
 
     def boundary(self) -> dict[str, str]:
         allowed = self.config.allowed_paths

@@ -5,7 +5,7 @@ import time
 import zlib
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import httpx
@@ -20,6 +20,11 @@ CONNECT_TIMEOUT = 3.0
 _HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "Agent-Reach"}
 
 
+@lru_cache(maxsize=64)
+def _charset(content_type: str) -> str:
+    return httpx.Response(200, headers={"content-type": content_type}).encoding or "utf-8"
+
+
 @dataclass(frozen=True)
 class Answer:
     status: int
@@ -31,7 +36,7 @@ class Answer:
         if not self.content or not self.content.strip():
             return None
         content_type = self.headers.get("content-type", "")
-        text = httpx.Response(200, headers={"content-type": content_type}, content=self.content).text
+        text = self.content.decode(_charset(content_type), errors="replace")
         try:
             value = exact_json.loads_untrusted(text)
         except ValueError:

@@ -42,17 +42,25 @@ def _typed(value: Any, schema: Any) -> Any:
     return value
 
 
-def facts_of(
-    action: Action, params: dict[str, Any], *, user: User, agent: Agent, ip: str | None, now: datetime
-) -> dict[str, Any]:
+def about(user: User) -> dict[str, Any]:
     groups = grants.group_names(user) if user.pk else []
     department = user.department.name if user.department else ""
+    names = dict.fromkeys(("name", "username"), user.username)
+    return names | {"groups": groups, "department": department, "email": user.email}
+
+
+def facts_of(
+    action: Action,
+    params: dict[str, Any],
+    *,
+    user: User | None = None,
+    agent: Agent,
+    ip: str | None,
+    now: datetime,
+) -> dict[str, Any]:
     return {
         "params": _typed(params, action.parameters),
-        "user": {
-            **dict.fromkeys(("name", "username"), user.username),
-            **{"groups": list(groups), "department": department, "email": user.email},
-        },
+        "user": about(user) if user else {},
         "agent": dict.fromkeys(("name", "id"), agent.slug),
         "action": {
             "name": action.name,

@@ -14,7 +14,7 @@ from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.audience import Hold
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy import totals
-from reach_platform.gateway.policy.facts import facts_of, spelt_out
+from reach_platform.gateway.policy.facts import about, facts_of, spelt_out
 from reach_platform.gateway.policy.shapes import PolicyEntry, Rule, Total
 from reach_platform.gateway.problems import Code, Problem
 
@@ -46,13 +46,21 @@ class Case:
     now: datetime
 
     @cached_property
-    def facts(self) -> dict[str, Any]:
-        return facts_of(self.action, self.params, user=self.user, agent=self.agent, ip=self.ip, now=self.now)
+    def _facts(self) -> dict[str, Any]:
+        return facts_of(self.action, self.params, agent=self.agent, ip=self.ip, now=self.now)
+
+    @cached_property
+    def _user(self) -> dict[str, Any]:
+        return about(self.user)
+
+    def facts(self, *expressions: str) -> dict[str, Any]:
+        """The user's groups cost a query, so they are read only for an expression that could name them."""
+        return self._facts | {"user": self._user if "user" in " ".join(expressions) else {}}
 
     @property
     def skips_its_level(self) -> bool:
         return bool(self.action.auto_when) and expressions.surely(
-            spelt_out(self.action.auto_when), self.facts
+            spelt_out(self.action.auto_when), self.facts(self.action.auto_when)
         )
 
 
@@ -92,7 +100,7 @@ def judge(policies: list[PolicyEntry], case: Case, earlier: Earlier) -> list[Hol
                 holds.append(Hold(f"sensitive time window {window.start}–{window.end} ({policy.timezone})"))
         for rule in (rule for rule in policy.rules if rule.covers(name)):
             try:
-                facts = case.facts
+                facts = case.facts(rule.when, *((rule.total.sum, rule.total.by) if rule.total else ()))
                 if rule.total:
                     group, amount = totals.share(rule.total, facts)
                     facts = facts | {"total": amount + earlier(rule, rule.total, group)}
