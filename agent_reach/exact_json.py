@@ -1,5 +1,6 @@
 """JSON that keeps every digit, and whose text is safe in any column, terminal or log line."""
 
+import json
 import re
 from decimal import Decimal
 from functools import cache
@@ -52,15 +53,24 @@ def loads_untrusted(text: str | bytes) -> Any:
 
 
 @cache
-def _encoder(sort_keys: bool, indent: int | None) -> simplejson.JSONEncoder:
-    separators = (",", ": " if indent else ":")
-    return simplejson.JSONEncoder(
-        ensure_ascii=False, sort_keys=sort_keys, indent=indent, separators=separators
-    )
+def _encoders(sort_keys: bool, indent: int | None) -> tuple[json.JSONEncoder, simplejson.JSONEncoder]:
+    style: dict[str, Any] = {
+        "ensure_ascii": False,
+        "allow_nan": False,
+        "sort_keys": sort_keys,
+        "indent": indent,
+    }
+    style["separators"] = (",", ": " if indent else ":")
+    return json.JSONEncoder(**style), simplejson.JSONEncoder(**style)
 
 
 def dumps(value: Any, *, sort_keys: bool = False, indent: int | None = None) -> str:
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", _encoder(sort_keys, indent).encode(value))
+    quick, exact = _encoders(sort_keys, indent)
+    try:
+        text = quick.encode(value)
+    except TypeError:  # it holds a Decimal
+        text = exact.encode(value)
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def canonical(value: Any) -> str:

@@ -1,16 +1,13 @@
-"""SQL for the path that every call takes. Building and planning a query costs many times more than running it.
-
-Nothing that was read is kept: each run asks the database.
-"""
+"""SQL for the path that every call takes. Building and planning a query costs many times more than running it."""
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from django.db import connections
-from django.db.models import Expression, Field, Model, QuerySet, query
+from django.db.models import Model
 
 
 class Statement(NamedTuple):
@@ -69,63 +66,3 @@ def update(row: Model, changes: dict[str, Any], *, where: str, among: Sequence[A
     # Written so that the planner takes the key's index, whatever it believes of the other column's.
     condition = f"""{key} AND "{where}" || '' IN ({", ".join(["%s"] * len(among))})"""
     return Statement(f"UPDATE {meta.db_table} SET {', '.join(assigned)} WHERE {condition}", [*values, *among])
-
-
-class Slot(Expression):
-    """Stands for a value in a Prepared query."""
-
-    def __init__(self, name: str, kind: "type[Field[Any, Any]]") -> None:
-        super().__init__(kind())
-        self.name = name
-
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
-        return "%s", [self]
-
-
-class Prepared:
-    """A queryset that is compiled once, and run with values for its slots."""
-
-    def __init__(self, build: Callable[[], QuerySet[Any, Any]]) -> None:
-        self._build = build
-
-    @cached_property
-    def _compiled(self) -> tuple[Any, str, list[Slot], Any]:
-        compiler: Any = self._build().query.get_compiler("default")
-        sql, values = compiler.as_sql()
-        # Constants go into the text, where a plan that is kept can rely on them.
-        sql %= tuple("%s" if isinstance(value, Slot) else _literal(value) for value in values)
-        converters = compiler.get_converters([column[0] for column in compiler.select])
-        return compiler, sql, [value for value in values if isinstance(value, Slot)], converters
-
-    @cached_property
-    def _shape(self) -> tuple[slice, list[str], list[Any]]:
-        compiler = self._compiled[0]
-        places = compiler.klass_info["select_fields"]
-        names = [compiler.select[place][0].target.attname for place in places]
-        related = query.get_related_populators(compiler.klass_info, compiler.select, "default")  # type: ignore[call-arg]
-        return slice(places[0], places[-1] + 1), names, related
-
-    def rows(self, **given: Any) -> list[Any]:
-        compiler, sql, slots, converters = self._compiled
-        database = connections["default"]
-        values = [slot.output_field.get_db_prep_value(given[slot.name], database) for slot in slots]
-        return list(compiler.apply_converters(run(Statement(sql, values)), converters))
-
-    def first(self, **given: Any) -> Any:
-        """An instance, with its related rows and annotations."""
-        if not (rows := self.rows(**given)):
-            return None
-        compiler, (own, names, related) = self._compiled[0], self._shape
-        instance = compiler.klass_info["model"].from_db("default", names, rows[0][own])
-        for populator in related:
-            populator.populate(rows[0], instance)
-        vars(instance).update({name: rows[0][place] for name, place in compiler.annotation_col_map.items()})
-        return instance
-
-
-def _literal(value: object) -> str:
-    if isinstance(value, int):
-        return str(value)
-    if isinstance(value, str) and re.fullmatch(r"[\w.]*", value):
-        return f"'{value}'"
-    raise TypeError(f"A prepared query needs a Slot for {value!r}.")

@@ -12,7 +12,7 @@ from django.contrib.contenttypes.models import ContentType
 from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet
 from pydantic import AfterValidator
 
-from audit.statements import Prepared, Slot
+from audit.prepared import Prepared, Slot
 from probes.models import Action, Probe
 from probes.shapes import OneOrMore, near_miss
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User

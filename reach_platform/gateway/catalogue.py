@@ -18,7 +18,7 @@ from django.db.models import (
 from django.utils import timezone
 
 from audit.models import Head
-from audit.statements import Prepared, Slot
+from audit.prepared import Prepared, Slot
 from probes.models import Action, Level, Probe
 from probes.units import format_duration, format_size
 from reach_platform.accounts import grants
