@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -45,3 +46,10 @@ def entries() -> Iterator[dict[str, Any] | None]:
                 yield entry | {"seq": int(entry["seq"]), "hash": str(entry["hash"])}
             except (ValueError, KeyError, TypeError):
                 yield None
+
+
+def set_aside() -> Path | None:
+    """After a restore, the file knows events whose numbers the chain is about to use again."""
+    path = settings.REACH_AUDIT_MIRROR
+    name = f"{path.stem}-before-restore-{datetime.now(UTC):%Y%m%dT%H%M%S}{path.suffix}"
+    return path.rename(path.with_name(name)) if path.exists() else None

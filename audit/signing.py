@@ -8,6 +8,10 @@ def sign(purpose: str, text: str, *, key: str | None = None) -> str:
     return salted_hmac(f"reach.{purpose}", text, secret=key, algorithm="sha256").hexdigest()
 
 
+def signatures(purpose: str, text: str) -> list[str]:
+    """Under each configured key, newest first."""
+    return [sign(purpose, text, key=key) for key in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)]
+
+
 def is_signed(purpose: str, text: str, signature: str) -> bool:
-    keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
-    return any(constant_time_compare(sign(purpose, text, key=key), signature) for key in keys)
+    return any(constant_time_compare(made, signature) for made in signatures(purpose, text))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_reach import exact_json
-from audit.models import Snapshot
-from audit.signing import sign
+from audit.models import Event, Snapshot
+from audit.signing import is_signed, sign
 from audit.story import shown
 
 ABSENT = object()
@@ -39,6 +39,14 @@ def signed_text(version: Any) -> str:
 def versions(call_id: str) -> dict[str, Any]:
     """The history rows of one call's snapshot, by stage."""
     return {row.stage: row for row in Snapshot.history.filter(call_id=call_id).order_by("history_id")}
+
+
+def is_intact(event: Event) -> bool:
+    try:
+        version = versions(event.call_id)[event.data["stage"]]
+    except (KeyError, ValueError):
+        return False
+    return is_signed("snapshot", signed_text(version), event.data["snapshot_digest"])
 
 
 def changes_of(call_id: str) -> list[Change] | None:

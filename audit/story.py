@@ -56,6 +56,10 @@ _HEADLINES: dict[str, Any] = {
     Kind.SIGNED_IN: _("Signed in"),
     Kind.PROVIDER_REQUESTED: _("Sign-in provider asked"),
     Kind.EXPORTED: _("Records exported"),
+    Kind.ARCHIVED: _("Old events archived"),
+    Kind.PRUNED: _("Old records removed"),
+    Kind.RESTORED: _("Restored from a backup"),
+    Kind.RESEALED: _("Secrets encrypted anew"),
     Kind.SESSION_OPENED: _("Session opened"),
     Kind.ACCESS_REFUSED: _("Access refused"),
     Kind.CONFIG_CHANGED: _("Configuration changed"),
@@ -97,7 +101,11 @@ def tell(event: Event, *, private: bool = True) -> Step:
         data.pop("stack", None)
         if event.kind == Kind.SNAPSHOT_TAKEN:
             data.pop("error", None)
-    facts = []
+    facts = (
+        []
+        if hasattr(event, "body")
+        else [("details", str(_("Not in the database. Old events may have been archived.")))]
+    )
     for name in [*(name for name in _LEADING if name in data), *(n for n in data if n not in _LEADING)]:
         value = data[name]
         if name == "checks":

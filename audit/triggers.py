@@ -1,5 +1,7 @@
 """Database triggers that make the audit tables append-only."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.db import connections, transaction
@@ -39,3 +41,19 @@ def install(*, using: str, **_: Any) -> None:
         for statement in _postgresql() if connection.vendor == "postgresql" else _sqlite():
             cursor.execute(statement)
         Head.objects.using(using).get_or_create(pk=1)
+
+
+@contextmanager
+def lifted(table: str) -> Iterator[None]:
+    """Allows deleting for one transaction. No other writer sees the table unguarded."""
+    connection = connections["default"]
+    with transaction.atomic(), connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute(f"ALTER TABLE {table} DISABLE TRIGGER {table}_append_only")
+            yield
+            cursor.execute(f"ALTER TABLE {table} ENABLE TRIGGER {table}_append_only")
+        else:
+            cursor.execute(f"DROP TRIGGER IF EXISTS {table}_no_delete")
+            yield
+            for statement in _sqlite():
+                cursor.execute(statement)

@@ -1,13 +1,14 @@
 """Proving that the chain is whole, or saying where it is not."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from audit import mirror, snapshots
+from audit import archive, mirror
 from audit.chain import link
-from audit.models import GENESIS, Body, Checkpoint, Event, Head, Kind
+from audit.models import GENESIS, Checkpoint, Event, Head
 from audit.reading import BATCH, in_order
 from audit.signing import is_signed
 
@@ -40,14 +41,14 @@ def verify() -> Report:
 
 def _chain_faults(report: Report) -> Iterator[str]:
     head = Head.objects.first()  # read first: events appended meanwhile only extend the chain
-    last_seq, last_hash = 0, GENESIS
+    last_seq, last_hash, contents = 0, GENESIS, _Contents()
     for event in in_order(Event.objects.all()):
         report.events += 1
         if event.seq != last_seq + 1:
             yield _missing(last_seq + 1, event.seq - 1)
         elif event.hash != link(last_hash, event.digest):
             yield f"Event {event.seq} does not link to the one before it."
-        yield from _content_faults(event)
+        yield from contents.faults(event)
         last_seq, last_hash = event.seq, event.hash
     if head is None:
         yield "The head of the chain is missing."
@@ -59,24 +60,26 @@ def _missing(first: int, last: int) -> str:
     return f"Event {first} is missing." if first >= last else f"Events {first} to {last} are missing."
 
 
-def _content_faults(event: Event) -> Iterator[str]:
-    try:
-        text = event.body.text
-    except Body.DoesNotExist:
-        yield f"Event {event.seq} has lost its body."
-        return
-    if not is_signed("event", event.signed_text(text), event.digest):
-        yield f"Event {event.seq} was altered, or was written under a secret key that is not configured."
-    elif event.kind == Kind.SNAPSHOT_TAKEN and not _snapshot_is_intact(event):
-        yield f"The snapshot that event {event.seq} vouches for was altered or removed."
+class _Contents:
+    """Takes events in order. Each is checked by its digest or, once archived, with the rest of its span."""
 
+    def __init__(self) -> None:
+        self._spans, self._headers = archive.spans(), hashlib.sha256()
 
-def _snapshot_is_intact(event: Event) -> bool:
-    try:
-        version = snapshots.versions(event.call_id)[event.data["stage"]]
-    except (KeyError, ValueError):
-        return False
-    return is_signed("snapshot", snapshots.signed_text(version), event.data["snapshot_digest"])
+    def faults(self, event: Event) -> Iterator[str]:
+        span = next((span for span in self._spans if span.first <= event.seq <= span.last), None)
+        if span is None:
+            yield from filter(None, [archive.content_fault(event)])
+            return
+        if hasattr(event, "body") and not is_signed(
+            "event", event.signed_text(event.body.text), event.digest
+        ):
+            yield f"Event {event.seq} has a body that is not its own."
+        if event.seq == span.first:
+            self._headers = hashlib.sha256()
+        self._headers.update(archive.header_line(event))
+        if event.seq == span.last and self._headers.hexdigest() != span.headers:
+            yield f"One of events {span.first} to {span.last} was altered. Compare them with {span.file}."
 
 
 def _mirrored(report: Report) -> Iterator[dict[str, Any]]:

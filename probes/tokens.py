@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from agent_reach import ProbeError, exact_json
-from audit.signing import sign
+from audit.signing import signatures
 from probes.connections import release_connection
 from probes.credentials import Identity
 from probes.kinds.base import Grant
@@ -24,15 +24,17 @@ _AHEAD_SECONDS = 60
 _POLL_SECONDS = 0.05
 
 
-def _key(identity: Identity) -> str:
-    return sign(
-        "token", exact_json.canonical([identity.probe.pk, identity.holder, identity.config.token_basis()])
-    )
+def _row(identity: Identity) -> Token:
+    """One that was made under an earlier secret key still holds the only live refresh token."""
+    basis = exact_json.canonical([identity.probe.pk, identity.holder, identity.config.token_basis()])
+    keys = signatures("token", basis)
+    found = Token.objects.filter(key__in=keys).first()
+    return found or Token.objects.get_or_create(key=keys[0], probe=identity.probe)[0]
 
 
 def access_token(identity: Identity, *, rejected: str, timeout: float, announce: Callable[[], object]) -> str:
     """`rejected` is a token that the target has just refused. `announce` commits the audit event."""
-    row = Token.objects.get_or_create(key=_key(identity), probe=identity.probe)[0]
+    row = _row(identity)
     rows, until = Token.objects.filter(pk=row.pk), time.monotonic() + timeout
     while True:
         now = timezone.now()
@@ -63,8 +65,8 @@ def access_token(identity: Identity, *, rejected: str, timeout: float, announce:
 
 def discard(identity: Identity, token: str) -> None:
     """So that the next call does not try a token that the target has refused."""
-    row = Token.objects.filter(key=_key(identity)).first()
-    if row and row.secrets.get("access") == token:
+    row = _row(identity)
+    if row.secrets.get("access") == token:
         Token.objects.filter(pk=row.pk, sealed_secrets=row.sealed_secrets).update(fresh_until=timezone.now())
 
 

@@ -13,7 +13,7 @@ from django.urls import get_resolver
 
 from probes.sandbox import pool
 from probes.units import format_size
-from reach_platform.api.handler import AgentHandler
+from reach_platform.api.handler import MONITORING, AgentHandler
 from reach_platform.exchange import Message, Receive, Send, read_body, replaying, send_refusal
 
 MAX_BODY = 1024 * 1024
@@ -62,6 +62,6 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     scope = scope | {"headers": [*headers, (b"content-length", b"%d" % len(body))]}
     if path in ("/mcp", "/mcp/"):
         return await (await asyncio.shield(_mcp()))(scope, body, send)
-    if path.startswith("/api/v1/") and not path.startswith("/api/v1/approvals/"):
+    if path in MONITORING or (path.startswith("/api/v1/") and not path.startswith("/api/v1/approvals/")):
         return await _agents(scope, body, send)
     return await _django(scope, replaying(body), send)

@@ -27,6 +27,12 @@ def _seconds(name: str, default: str) -> float:
         raise UserError(f"{name}: {error}.") from None
 
 
+def _choice(name: str, default: str, *others: str) -> str:
+    if (value := (_variables.get(name) or default).lower()) not in (default, *others):
+        raise UserError(f"{name} must be {default} or {' or '.join(others)}.")
+    return value
+
+
 def _database() -> dict[str, Any]:
     embedded = {"ENGINE": "django.db.backends.sqlite3", "NAME": REACH_HOME.make_state() / "reach.sqlite3"}
     try:
@@ -50,6 +56,7 @@ SECRET_KEY, *SECRET_KEY_FALLBACKS = _listed("REACH_SECRET_KEY") or [REACH_HOME.g
 REACH_ENCRYPTION_KEYS = _listed("REACH_ENCRYPTION_KEYS") or [REACH_HOME.generated_key("encryption")]
 REACH_AUDIT_MIRROR = REACH_HOME.logs / "reach-audit.log"
 REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
+REACH_METRICS_TOKEN = _variables.get("REACH_METRICS_TOKEN", "")
 REACH_TRUSTED_PROXIES = _listed("REACH_TRUSTED_PROXIES")
 REACH_PUBLIC_URL = (_variables.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
 
@@ -75,6 +82,12 @@ ALLOWED_HOSTS = [_public_host, "127.0.0.1", "localhost", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 SESSION_COOKIE_AGE = 12 * 3600
+if _public.scheme == "https":
+    # A client that forges this header only spares itself the redirect.
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT, SECURE_SSL_HOST = True, _public.netloc
+    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 365 * 24 * 3600, True
+    SILENCED_SYSTEM_CHECKS = ["security.W021"]  # HSTS preloading is for a whole domain's owner to choose
 
 if _variables.get("REACH_CHROMIUM"):
     os.environ["REACH_CHROMIUM"] = _variables["REACH_CHROMIUM"]  # from .env, for the sandbox to inherit
@@ -90,9 +103,7 @@ except (KeyError, ValueError, OSError):
     raise UserError("REACH_TIME_ZONE must be a name such as Asia/Shanghai or Europe/Paris.") from None
 
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
-LANGUAGE_CODE = _variables.get("REACH_LANGUAGE") or "en"
-if LANGUAGE_CODE not in dict(LANGUAGES):
-    raise UserError("REACH_LANGUAGE must be en or zh-hans.")
+LANGUAGE_CODE = _choice("REACH_LANGUAGE", *dict(LANGUAGES))
 LOCALE_PATHS = [_package / "locale"]
 
 INSTALLED_APPS = [
@@ -227,13 +238,18 @@ UNFOLD = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "formatters": {
+        "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "reach_platform.log_lines.JsonFormatter"},
+    },
     "filters": {"faults": {"()": "django.utils.log.CallbackFilter", "callback": lambda line: line.exc_info}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": _choice("REACH_LOG_FORMAT", "text", "json")}
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
         "django.request": {"filters": ["faults"]},  # a 502 or 503 that we chose is in the audit log
-        "reach_platform": {"level": "INFO"},
+        "reach_platform": {"level": _choice("REACH_LOG_LEVEL", "info", "warning", "error").upper()},
     },
 }

@@ -5,7 +5,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
 from reach_platform.admin import site
 from reach_platform.admin.personal import set_language
-from reach_platform.api.health import healthz
+from reach_platform.api.health import healthz, metrics, readyz
 
 urlpatterns = [
     path("api/", include("reach_platform.api.urls")),
@@ -15,5 +15,7 @@ urlpatterns = [
     *([path("admin/sso/", include("reach_platform.admin.oidc"))] if settings.REACH_OIDC_URL else []),
     path("admin/", site.urls),
     path("healthz", healthz),
+    path("readyz", readyz),
+    path("metrics", metrics),
     path("", RedirectView.as_view(pattern_name="admin:index")),
 ]

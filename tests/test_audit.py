@@ -10,22 +10,7 @@ import pytest
 from harness.clients import together
 from harness.shared import call_page
 from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refund_order, shop
-
-TABLES = ("event", "body", "checkpoint", "historicalsnapshot", "head")
-
-
-def on_postgres(site):
-    return "DATABASE_URL" in site.variables
-
-
-def drop_triggers(site):
-    for table in (f"audit_{name}" for name in TABLES[:-1]):
-        names = (
-            [f"{table}_append_only ON {table}"]
-            if on_postgres(site)
-            else [f"{table}_no_update", f"{table}_no_delete"]
-        )
-        site.sql(*(f"DROP TRIGGER {name}" for name in names))
+from harness.tampering import TABLES, drop_triggers
 
 
 def test_the_event_is_committed_before_the_request_leaves(reach, target):

@@ -1,4 +1,4 @@
-"""Serving the routes that agents call: one hop to a thread, and none of the middleware that pages need."""
+"""Serving the routes that programs call: one hop to a thread, and none of the middleware that pages need."""
 
 import asyncio
 import io
@@ -14,6 +14,8 @@ from django.http import HttpRequest, HttpResponseBase
 
 from reach_platform.exchange import Message, Send
 
+MONITORING = ("/healthz", "/readyz", "/metrics")  # asked by address, so under any host name
+
 
 class AgentHandler(BaseHandler):
     def __init__(self, threads: Executor) -> None:
@@ -22,7 +24,8 @@ class AgentHandler(BaseHandler):
         self._middleware_chain = convert_exception_to_response(self._for_our_host)
 
     def _for_our_host(self, request: HttpRequest) -> HttpResponseBase:
-        request.get_host()  # raises for any other
+        if request.path not in MONITORING:
+            request.get_host()  # raises for any other
         return self._get_response(request)  # type: ignore[attr-defined]
 
     def _respond(self, scope: Any, body: Any) -> Any:

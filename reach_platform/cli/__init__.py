@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from reach_platform.cli import access, asking, bridge, manifest, policy, probes, project, records, running
+from reach_platform.cli import (
+    access,
+    asking,
+    bridge,
+    manifest,
+    policy,
+    probes,
+    project,
+    records,
+    running,
+    upkeep,
+)
 from reach_platform.home import UserError
 
 app = typer.Typer(
@@ -15,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode=None,
 )
-for module in (running, project, manifest, policy, access, probes, records, asking, bridge):
+for module in (running, project, manifest, policy, access, probes, records, upkeep, asking, bridge):
     app.add_typer(module.commands)
 
 

@@ -2,18 +2,18 @@
 
 import contextlib
 import time
-from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from agent_reach import exact_json
-from probes.units import seconds
-from reach_platform.cli.boot import boot
+from reach_platform.cli.boot import boot, operator
+from reach_platform.cli.moments import past_moment
 from reach_platform.home import UserError
 
 commands = typer.Typer()
-audit = typer.Typer(help="Verify or export the audit log.", no_args_is_help=True)
+audit = typer.Typer(help="Verify, export or archive the audit log.", no_args_is_help=True)
 commands.add_typer(audit, name="audit")
 
 _LONGEST_FACT = 2000
@@ -105,12 +105,22 @@ def logs(
 
 
 @audit.command()
-def verify() -> None:
+def verify(
+    archives: Annotated[
+        list[Path] | None, typer.Option("--archive", help="Check this archive's file too.")
+    ] = None,
+) -> None:
     """Prove that the audit log is whole, or say where it is not."""
     boot()
+    from audit.archive import span_of
     from audit.verify import verify as verify_chain
 
     report = verify_chain()
+    report.faults += [
+        f"{path} is not an archive of this log as it was written."
+        for path in archives or ()
+        if not span_of(path)
+    ]
     for line in [*report.faults, *(f"Warning: {warning}" for warning in report.warnings)]:
         print(line)
     print(
@@ -119,16 +129,22 @@ def verify() -> None:
     raise typer.Exit(bool(report.faults))
 
 
-def _moment(text: str) -> datetime:
-    from django.utils import timezone
+@audit.command()
+def archive(
+    file: Annotated[Path, typer.Argument(help="A new file, in the format of `export`.")],
+    before: Annotated[str, typer.Option(help="A date, a time, or an age such as 365d.")],
+) -> None:
+    """Move the bodies and snapshots of old events out of the database."""
+    boot()
+    from audit import archive as archiving
 
-    with contextlib.suppress(ValueError):
-        moment = datetime.fromisoformat(text)
-        return moment if moment.tzinfo else timezone.make_aware(moment)
     try:
-        return timezone.now() - timedelta(seconds=seconds(text))
-    except ValueError:
-        raise typer.BadParameter("--since takes a date such as 2026-01-31, or an age such as 7d.") from None
+        span = archiving.archive(file, before=past_moment(before, "--before"), actor=operator().label)
+    except archiving.Damaged as fault:
+        raise UserError(f"Nothing was archived. {fault}") from None
+    print(
+        f"Events {span.first} to {span.last} are in {file}." if span else "No event is left that is so old."
+    )
 
 
 @audit.command()
@@ -142,6 +158,6 @@ def export(
     from audit.models import Event
     from audit.reading import exported, in_order
 
-    wanted = {"at__gte": since and _moment(since), "user": user, "probe": probe}
+    wanted = {"at__gte": since and past_moment(since, "--since"), "user": user, "probe": probe}
     for event in in_order(Event.objects.filter(**{name: value for name, value in wanted.items() if value})):
         print(exact_json.dumps(exported(event)))

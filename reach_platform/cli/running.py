@@ -1,6 +1,8 @@
 """`reach serve`, `worker`, `scheduler` and `demo`."""
 
+import logging
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +11,19 @@ import typer
 
 from reach_platform.cli import server
 from reach_platform.cli.boot import boot
+from reach_platform.home import Home
 
 commands = typer.Typer()
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
+
+
+def _boot_service() -> Home:
+    """Where no person is watching, a program reads the log."""
+    if not (sys.stderr.isatty() or Home.current().variables().get("REACH_LOG_FORMAT")):
+        os.environ["REACH_LOG_FORMAT"] = "json"
+    logging.captureWarnings(True)
+    return boot()
 
 
 @commands.command()
@@ -23,7 +34,7 @@ def demo(port: Port = 8000) -> None:
         for name in [name for name in os.environ if name.startswith("REACH_") or name == "DATABASE_URL"]:
             if name not in ("REACH_CHROMIUM", "REACH_TIME_ZONE"):
                 del os.environ[name]
-        os.environ["REACH_HOME"] = folder
+        os.environ |= {"REACH_HOME": folder, "REACH_LOG_LEVEL": "warning"}
         listener = server.listen("127.0.0.1", port)
         home = boot()
         from reach_platform.demo.stage import staged
@@ -40,9 +51,12 @@ def serve(
 ) -> None:
     """Run the server, with its own worker and scheduler unless REACH_BROKER_URL is set."""
     listener = server.listen(host, port)
-    home = boot()
+    home = _boot_service()
     from django.conf import settings
 
+    from reach_platform.cli.exposure import refuse_if_unfit
+
+    refuse_if_unfit(listener)
     greeting = f"Agent-Reach is ready. The admin is at {settings.REACH_PUBLIC_URL}/admin/"
     server.serve(home, listener, workers=workers, greeting=greeting)
 
@@ -50,7 +64,7 @@ def serve(
 @commands.command()
 def worker() -> None:
     """Run approved calls and other background work."""
-    boot()
+    _boot_service()
     from reach_platform.cli.background import run_worker
 
     run_worker()
@@ -59,7 +73,7 @@ def worker() -> None:
 @commands.command()
 def scheduler() -> None:
     """Start the periodic work. Run one of these beside the workers."""
-    boot()
+    _boot_service()
     from reach_platform.cli.background import run_scheduler
 
     run_scheduler()

@@ -1,1 +1,5 @@
 """Sample systems and people for `reach demo`."""
+
+from audit.actors import Actor
+
+ACTOR = Actor("demo")

@@ -9,9 +9,9 @@ from typing import Any
 
 from django.conf import settings
 
-from audit.actors import Actor
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, Session, User
+from reach_platform.demo import ACTOR
 from reach_platform.demo.office import console, outbox
 from reach_platform.demo.records import make_records
 from reach_platform.demo.serving import serving
@@ -22,7 +22,6 @@ from reach_platform.gateway.submission import Ask, submit
 from reach_platform.home import Home
 from reach_platform.manifest.applying import apply_file
 
-ACTOR = Actor("demo")
 _PEOPLE: dict[str, tuple[str, dict[str, Any]]] = {
     "fiona": ("finance: approves refunds", {"groups": ["finance"]}),
     "frank": ("finance: large refunds need two", {"groups": ["finance"]}),

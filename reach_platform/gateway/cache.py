@@ -13,7 +13,7 @@ from probes.connections import release_connection
 from probes.models import Action, Probe
 from probes.units import seconds
 from reach_platform.gateway.models import Call, Standing, Status
-from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.problems import INTERRUPTED_READ
 from reach_platform.gateway.transitions import move
 
 _POLL_SECONDS = 0.02
@@ -59,8 +59,13 @@ def follow(call: Call, source: Call) -> Call:
     if source.status == Status.SUCCEEDED:
         move(call, Status.SUCCEEDED, actor="gateway", result=source.result)
     else:
-        lost = Problem(Code.TIMEOUT, "The gateway was interrupted during this read. Try again.")
-        move(call, Status.FAILED, actor="gateway", error=source.error or lost.as_json(), cached=False)
+        move(
+            call,
+            Status.FAILED,
+            actor="gateway",
+            error=source.error or INTERRUPTED_READ.as_json(),
+            cached=False,
+        )
     return call
 
 

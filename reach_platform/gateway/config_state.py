@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from audit.signing import sign
+from audit.signing import is_signed, sign
 from probes.configured import BOOKKEEPING
 from probes.models import Action, Probe
 from reach_platform.accounts import grants
@@ -34,6 +34,16 @@ _DERIVED = {"config", "own_allow", "own_approvers", "department_head_approves", 
 def secret_mark(value: str) -> str:
     """Shows that a secret changed, without showing it."""
     return sign("secret", value)
+
+
+def last_applied(row: Agent | Probe | Action | Policy) -> State:
+    """With its marks renewed, or a new secret key would look like an admin's edit of every secret."""
+    applied, secrets = row.applied or {}, row.secrets if isinstance(row, Probe) else {}
+    return applied | {
+        SECRET + name: secret_mark(value)
+        for name, value in secrets.items()
+        if is_signed("secret", value, applied.get(SECRET + name) or "")
+    }
 
 
 def _columns(row: Model) -> list[str]:

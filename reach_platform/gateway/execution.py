@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
@@ -94,7 +95,7 @@ def lost_track() -> Problem:
     )
 
 
-def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, object]]:
+def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, Any]]:
     error, status = outcome.error, Status.SUCCEEDED
     if error:
         completed = error["details"].pop("completed", False)
@@ -111,13 +112,13 @@ def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, object]]:
     }
 
 
-def _keep_answer(call: Call, status: Status, fields: dict[str, object]) -> None:
+def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
     with transaction.atomic():
         Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(answered_as=status, **fields)
         note(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
 
 
-def _finish(call: Call, status: Status, fields: dict[str, object], stack: str) -> None:
+def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> None:
     if move(call, status, actor=ACTOR, body={"stack": stack}, **fields):
         if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():
             call.alerts.update(is_open=False)  # the sweep gave up on it too soon

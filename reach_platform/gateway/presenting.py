@@ -7,6 +7,7 @@ from reach_platform.gateway.models import UNFINISHED, Call, Status
 
 _UNDER_WAY = "This is still running. Tell the user so, and fetch the result later by this call's id."
 _EDITED = "An approver edited this call, so `params` is not what you asked for. Tell the user."
+_PRUNED = "This call is old, and its result is no longer kept."
 _TO_RELAY: dict[str, str] = {
     Status.PENDING_APPROVAL: "This has not run: it is waiting for a person's approval at approval.url. "
     "Tell the user so, and fetch the result later by this call's id. Do not ask again.",
@@ -29,7 +30,9 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "cached": call.cached,
         "remembered": call.remembered,
         "edited": {"by": call.edited_by, "asked": call.asked_params} if call.edited_by else None,
-        "message": _TO_RELAY.get(call.status) or (_EDITED if call.edited_by else None),
+        "message": _PRUNED
+        if call.pruned
+        else _TO_RELAY.get(call.status, _EDITED if call.edited_by else None),
         "approval": approval and _approval_as_json(approval),
         "metadata": call.metadata,
         "created_at": timestamp(call.created_at),

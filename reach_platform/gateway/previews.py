@@ -11,7 +11,7 @@ from approvals.models import Approval
 from audit.actors import Actor, acting_as
 from audit.models import Kind
 from audit.redaction import Redactor
-from audit.signing import sign
+from audit.signing import signatures
 from audit.snapshots import differences
 from probes.connections import release_connection
 from probes.outbound import Outcome
@@ -27,8 +27,8 @@ ACTOR = "gateway"
 _HOST_SECONDS = 20
 
 
-def _seal(call: Call, state: Any) -> str:
-    return sign("preview", exact_json.canonical(Redactor(fields=call.action.ignore_changes)(state)))
+def _seals(call: Call, state: Any) -> list[str]:
+    return signatures("preview", exact_json.canonical(Redactor(fields=call.action.ignore_changes)(state)))
 
 
 def prepare(call: Call) -> None:
@@ -86,7 +86,7 @@ def retake(call: Call) -> None:
 def _store(call: Call, source: str, outcome: Outcome, *, changes: Any = None, seal: str = "") -> None:
     shown = outcome.result if source == BUILT_IN or outcome.error else {"state": outcome.result}
     kept = redacted({"result": shown, "error": outcome.error}, Reading.of(call).redactor)
-    seal = "" if outcome.error else seal or _seal(call, shown["state"])
+    seal = "" if outcome.error else seal or _seals(call, shown["state"])[0]
     with transaction.atomic():
         values = {
             "source": source,
@@ -102,7 +102,7 @@ def _store(call: Call, source: str, outcome: Outcome, *, changes: Any = None, se
 def sent_back_as_stale(call: Call, state: Any) -> bool:
     """True if the data is no longer what the approvers saw, and the call is theirs to review again."""
     preview = Preview.objects.filter(call=call).exclude(seal="").first()
-    if preview is None or call.probe.kind.keeps_sessions or preview.seal == _seal(call, state):
+    if preview is None or call.probe.kind.keeps_sessions or preview.seal in _seals(call, state):
         return False
     now = Reading.of(call).redactor(state)
     changes = [

@@ -58,3 +58,4 @@ AUDIT_UNAVAILABLE = Problem(
     Code.AUDIT_UNAVAILABLE,
     "The audit log cannot be written, so the request was not served. Try again shortly.",
 )
+INTERRUPTED_READ = Problem(Code.TIMEOUT, "The gateway was interrupted during this read. Try again.")

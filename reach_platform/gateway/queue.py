@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
-from reach_platform.gateway import admission, breaker, execution, limits
+from reach_platform.gateway import admission, breaker, call_log, execution, limits
 from reach_platform.gateway.binding import recheck
 from reach_platform.gateway.checks import Decision
 from reach_platform.gateway.dispatch import enqueue
@@ -18,6 +18,7 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
 from reach_platform.gateway.special import browsing
 from reach_platform.gateway.transitions import move, note
+from reach_platform.log_lines import traced
 
 WORKER = Actor("worker")
 _LONGEST_PAUSE = 3  # so that a breaker that is reset, or a limit that is raised, is noticed soon
@@ -36,7 +37,8 @@ def run_queued(call_id: UUID) -> None:
             return
         claimed = _claim(call)
     if claimed:
-        execution.run(call, recorded=claimed)
+        with traced(call.trace_id):
+            call_log.write(execution.run(call, recorded=claimed))
     elif call.status == Status.QUEUED and breaker.is_open(call.probe) and breaker.claim_trial(call.probe):
         # A health check is the trial: an approved write is too dear to spend on one.
         breaker.end_trial(

@@ -6,13 +6,16 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from audit.actors import Actor
+from approvals.models import Approval
+from audit.actors import Actor, acting_as
+from audit.chain import record
+from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
 from reach_platform.gateway import cache, delivery, limits, measuring, memories, notes, scoring
 from reach_platform.gateway.dispatch import enqueue, send_task
 from reach_platform.gateway.execution import lost_track
-from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.problems import INTERRUPTED_READ, Code, Problem
 from reach_platform.gateway.reviews import expire_overdue
 from reach_platform.gateway.transitions import move
 
@@ -55,8 +58,7 @@ def _abandon(call_id: UUID) -> None:
         elif call.write:
             move(call, Status.UNKNOWN, actor=ACTOR, error=lost_track().as_json())
         else:
-            problem = Problem(Code.TIMEOUT, "The gateway was interrupted during this read. Try again.")
-            move(call, Status.FAILED, actor=ACTOR, error=problem.as_json())
+            move(call, Status.FAILED, actor=ACTOR, error=INTERRUPTED_READ.as_json())
 
 
 def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> bool:
@@ -72,3 +74,20 @@ def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> 
             call, status, actor=actor.label, body={"resolved": "by a person", "comment": comment}, error=error
         )
     return True
+
+
+def settle_restored(*, actor: Actor) -> int:
+    """A call that was unfinished in a backup may have run since, so none may run again. Counts the writes."""
+    record(Kind.RESTORED, {}, actor=actor.label)
+    unfinished, writes = Call.objects.filter(status__in=UNFINISHED), 0
+    for call_id in list(unfinished.values_list("pk", flat=True)):
+        with transaction.atomic(), acting_as(actor):
+            call = Call.objects.locked().get(pk=call_id)
+            if call.approval and call.status == Status.PENDING_APPROVAL:
+                call.approval.close(Approval.Status.CANCELLED)
+            status, problem = (
+                (Status.UNKNOWN, lost_track()) if call.write else (Status.FAILED, INTERRUPTED_READ)
+            )
+            move(call, status, actor=actor.label, leaving=UNFINISHED, error=problem.as_json())
+        writes += call.write
+    return writes

@@ -12,6 +12,7 @@ from reach_platform.gateway import (
     admission,
     breaker,
     cache,
+    call_log,
     catalogue,
     execution,
     limits,
@@ -30,6 +31,7 @@ from reach_platform.gateway.policy import judging
 from reach_platform.gateway.problems import UNKNOWN_ACTION, Code, Problem
 from reach_platform.gateway.special import handling
 from reach_platform.gateway.transitions import note
+from reach_platform.log_lines import traced
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
 _NOT_A_CALL = (Code.INVALID_PARAMS, Code.NEEDS_CLARIFICATION, Code.RATE_LIMITED)
@@ -51,12 +53,13 @@ def dry_run(ask: Ask) -> Decision | Problem:
 
 def submit(ask: Ask) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
-    if ask.idempotency_key and (earlier := _repeat_of_key(ask)):
-        return earlier
-    answer = _submit_new(ask)
-    code = answer.code if isinstance(answer, Problem) else answer.error and answer.error["code"]
-    if code in suspension.STRIKES:
-        suspension.strike(ask.session.agent, ask.session.user)
+    with traced(ask.trace_id):
+        earlier = _repeat_of_key(ask) if ask.idempotency_key else None
+        answer = earlier or _submit_new(ask)
+        code = answer.code if isinstance(answer, Problem) else answer.error and answer.error["code"]
+        if code in suspension.STRIKES and not earlier:
+            suspension.strike(ask.session.agent, ask.session.user)
+        call_log.write(answer)
     return answer
 
 

@@ -45,11 +45,19 @@ def kind_of(status: str) -> Kind:
 
 
 def move(
-    call: Call, status: Status, *, actor: str, body: dict[str, Any] | None = None, **fields: Any
+    call: Call,
+    status: Status,
+    *,
+    actor: str,
+    body: dict[str, Any] | None = None,
+    leaving: Sequence[Status] = (),
+    **fields: Any,
 ) -> Event | None:
     """A conditional UPDATE. None means that the call had already moved on, and nothing was written."""
     fields |= {"status": status.value, "updated_at": timezone.now()}
-    change = update(call, fields, where="status", among=[earlier.value for earlier in REACHED_FROM[status]])
+    change = update(
+        call, fields, where="status", among=[earlier.value for earlier in leaving or REACHED_FROM[status]]
+    )
     body = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields} | (
         body or {}
     )

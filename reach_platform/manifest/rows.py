@@ -5,7 +5,15 @@ from typing import Any
 from audit.story import shown
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent
-from reach_platform.gateway.config_state import SECRET, State, label_of, printable, save_state, state_of
+from reach_platform.gateway.config_state import (
+    SECRET,
+    State,
+    label_of,
+    last_applied,
+    printable,
+    save_state,
+    state_of,
+)
 from reach_platform.gateway.configuration import Changes
 from reach_platform.gateway.models import Policy
 from reach_platform.manifest.merge import Merged, merge
@@ -22,7 +30,7 @@ class RowWriter:
     def merge(self, row: Row, wanted: State, *, force: bool = False) -> Merged:
         stored = state_of(row) if row.pk else {}
         return merge(
-            applied=row.applied or {}, wanted=wanted, stored=stored, force=force or self.force or not row.pk
+            applied=last_applied(row), wanted=wanted, stored=stored, force=force or self.force or not row.pk
         )
 
     def save(self, row: Row, wanted: State, merged: Merged, *, changed: bool = False) -> None:

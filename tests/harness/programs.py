@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pymysql
 import pytest
+import redis
 
 
 def eventually(condition, *, timeout=20):
@@ -99,6 +100,10 @@ class Postgres(Service):
             *settings,
         ]
 
+    def crash(self):
+        self.process.send_signal(signal.SIGQUIT)  # no checkpoint, so the next start replays its log
+        self.process.wait(30)
+
     def url(self, name="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
 
@@ -119,6 +124,10 @@ class Postgres(Service):
 class Redis(Service):
     def command(self):
         return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+
+    def flush(self):
+        with redis.Redis(port=self.port, host="127.0.0.1") as client:
+            client.flushall()
 
     @property
     def url(self):

@@ -96,6 +96,7 @@ class Call(models.Model):
     remembered = JSONText(default=list, help_text="The parameters that came from the user's memory.")
     absorbed = models.BooleanField(default=False, help_text="Whether the user's memory has taken it in.")
     result = JSONText(null=True)
+    pruned = models.BooleanField(default=False, help_text="Whether its result was removed for its age.")
     error = JSONText(null=True)
     # Set while the after-snapshot is taken, so that a crash then does not lose the answer.
     answered_as = models.CharField(max_length=16, choices=Status, blank=True)

@@ -1,0 +1,98 @@
+"""A backup is a folder: `database`, and `about.json`, which is written last."""
+
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection
+from psycopg.conninfo import make_conninfo
+
+from audit.chain import record, sign_head
+from audit.models import Kind
+from audit.signing import is_signed, sign
+from probes import vault
+from reach_platform.home import UserError
+
+FORMAT = 1
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _run_postgresql(program: str, *arguments: str) -> None:
+    if not shutil.which(program):
+        raise UserError(f"{program} is not installed. It comes with PostgreSQL's client programs.")
+    options = {k: v for k, v in connection.get_connection_params().items() if isinstance(v, str | int)}
+    options.pop("prepare_threshold", None)
+    password = {"PGPASSWORD": str(options.pop("password"))} if "password" in options else {}  # not in `ps`
+    command = [program, "--no-password", "--dbname", make_conninfo("", **options), *arguments]
+    done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(done.stderr.strip())
+
+
+def _copy_sqlite(source: Path, copy: Path) -> None:
+    with closing(sqlite3.connect(source, timeout=20)) as old, closing(sqlite3.connect(copy)) as new:
+        old.backup(new)
+
+
+def make(folder: Path, *, actor: str) -> int:
+    folder.mkdir(mode=0o700, parents=True)
+    database = folder.resolve() / "database"
+    try:
+        event = record(Kind.EXPORTED, {"object": "a backup of the database"}, actor=actor)
+        sign_head()
+        if connection.vendor == "postgresql":
+            _run_postgresql("pg_dump", "--format=custom", f"--file={database}")
+        else:
+            _copy_sqlite(Path(connection.settings_dict["NAME"]), database)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    digest = _sha256(database)
+    about = {"format": FORMAT, "vendor": connection.vendor, "at": event.at.isoformat(), "sha256": digest}
+    proofs = {"signature": sign("backup", digest), "sealed": vault.seal({"sha256": digest})}
+    (folder / "about.json").write_text(json.dumps(about | proofs, indent=2))
+    return event.seq
+
+
+def _fault(folder: Path) -> str | None:
+    try:
+        about = json.loads((folder / "about.json").read_bytes())
+    except (OSError, ValueError):
+        return "it is not a finished backup"
+    generated = settings.REACH_HOME.state / "keys.json"
+    faults = {
+        "a later release made it": lambda: about["format"] > FORMAT,
+        f"it is of {about['vendor']}, and this database is {connection.vendor}": lambda: (
+            about["vendor"] != connection.vendor
+        ),
+        "its database file is damaged": lambda: _sha256(folder / "database") != about["sha256"],
+        f"its secret key is not in REACH_SECRET_KEY or {generated}": lambda: (
+            not is_signed("backup", about["sha256"], about["signature"])
+        ),
+        f"its encryption key is not in REACH_ENCRYPTION_KEYS or {generated}": lambda: (
+            not vault.unseal(about["sealed"])
+        ),
+        "this database is not empty": lambda: bool(connection.introspection.table_names()),
+    }
+    return next((fault for fault, holds in faults.items() if holds()), None)
+
+
+def load(folder: Path) -> None:
+    if fault := _fault(folder):
+        raise UserError(f"{folder} was not restored: {fault}.")
+    database = folder.resolve() / "database"
+    if connection.vendor == "postgresql":
+        _run_postgresql("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(database))
+    else:
+        connection.close()
+        _copy_sqlite(database, Path(connection.settings_dict["NAME"]))

@@ -1,0 +1,97 @@
+"""`reach prune`, `reseal`, `backup` and `restore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reach_platform.cli.boot import boot, operator, set_up
+from reach_platform.cli.moments import past_moment
+from reach_platform.home import UserError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def prune(
+    results: Annotated[str | None, typer.Option(help="Results older than this date or age.")] = None,
+    memory: Annotated[str | None, typer.Option(help="Memories older than this date or age.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+) -> None:
+    """Remove old results, with their previews and requests in words, or old memories."""
+    if not (results or memory):
+        raise typer.BadParameter("Give --results or --memory, such as --results 90d.")
+    boot()
+    from audit.chain import record
+    from audit.models import Kind
+    from reach_platform.gateway import pruning
+    from reach_platform.intents.models import Intent
+
+    results_before = past_moment(results, "--results") if results else None
+    memory_before = past_moment(memory, "--memory") if memory else None
+    deleted = {"intents": Intent.objects.filter(created_at__lt=results_before)} if results_before else {}
+    deleted |= {"memories": pruning.old_memories(memory_before)} if memory_before else {}  # type: ignore[dict-item]
+    counts = {"results": pruning.old_results(results_before).count()} if results_before else {}
+    counts |= {name: rows.count() for name, rows in deleted.items()}
+    if not dry_run:
+        limits = {"results_before": results_before, "memory_before": memory_before}
+        told = {name: moment.isoformat() for name, moment in limits.items() if moment}
+        record(Kind.PRUNED, told | counts, actor=operator().label)
+        if results_before:
+            pruning.prune_results(results_before)
+        for rows in deleted.values():
+            pruning.delete(rows)
+    said = ", ".join(f"{count} {name}" for name, count in counts.items())
+    print(f"{'Would remove' if dry_run else 'Removed'} {said}.")
+
+
+@commands.command()
+def reseal() -> None:
+    """Encrypt every stored secret under the first of REACH_ENCRYPTION_KEYS."""
+    boot()
+    from audit.chain import record, sign_head
+    from audit.models import Kind
+    from probes import resealing
+
+    done, unreadable = resealing.reseal()
+    record(Kind.RESEALED, {"rows": done, "unreadable": unreadable}, actor=operator().label)
+    sign_head()
+    if unreadable:
+        raise UserError(
+            f"No configured key opens the secrets of: {', '.join(unreadable)}. They are unchanged. "
+            "Add their key to the end of REACH_ENCRYPTION_KEYS, and run this again."
+        )
+    print(f"{done} stored secret(s) are now under the first encryption key. The others can go.")
+
+
+@commands.command()
+def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+    """Copy the database, while it is in use."""
+    boot()
+    from reach_platform.cli import backups
+
+    events = backups.make(folder, actor=operator().label)
+    print(f"{folder} holds the database up to audit event {events}. It holds no keys: keep those apart.")
+
+
+@commands.command()
+def restore(
+    folder: Annotated[Path | None, typer.Argument(help="Made by `reach backup`.")] = None,
+    loaded: Annotated[bool, typer.Option("--loaded", help="Other tools have restored the database.")] = False,
+) -> None:
+    """Load a backup into an empty database. Stop every server and worker first."""
+    if (folder is not None) == loaded:
+        raise typer.BadParameter("Give either a backup's folder or --loaded.")
+    set_up()
+    from audit import mirror
+    from reach_platform.cli import backups
+    from reach_platform.gateway import recovery
+
+    if folder:
+        backups.load(folder)
+    boot()
+    later = mirror.set_aside()
+    unknown = recovery.settle_restored(actor=operator())
+    print(f"Restored. {unknown} write(s) may have run since the backup: resolve them in the admin.")
+    if later:
+        print(f"What happened after the backup is in {later}. Repeat any revocations that it shows.")

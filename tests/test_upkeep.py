@@ -1,0 +1,134 @@
+"""Pruning, archiving, changing keys, and backups."""
+
+import json
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+
+from harness.clients import Agent
+from harness.installation import Installation
+from harness.oauth import Provider
+from harness.shared import call_page
+from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refund_order, shop
+from harness.tampering import drop_triggers
+
+
+def now():
+    return datetime.now(UTC).isoformat()
+
+
+def test_pruning_removes_old_results_and_memory_but_lets_nothing_run_again(reach, target):
+    reach.apply(shop(target, get_order(), direct_write(), refund_order(name="held"), cache_ttl="5m"))
+    agent = reach.agent(reach.newcomer("--group", "support"))
+    write, read = agent.call("refund_order", REFUND, key="k"), agent.call("get_order", ORDER)
+    held, cut = agent.call("held", REFUND), now()
+    recent = agent.call("get_order", {"order_id": "8"})
+
+    assert "Would remove" in reach.run("prune", "--results", cut, "--memory", cut, "--dry-run")
+    assert agent.wait(read)["result"] == read["result"]
+    reach.run("prune", "--results", cut, "--memory", cut)
+    again = agent.call("refund_order", REFUND, key="k")
+    assert (again["id"], again["status"], again["result"]) == (write["id"], "succeeded", None)
+    assert ("no longer kept" in again["message"], len(target.writes)) == (True, 1)
+    assert (agent.wait(recent)["result"], agent.status(held)) == (recent["result"], "pending_approval")
+    assert [memory["params"] for memory in agent.get("/memories")["memories"]] == [{"order_id": "8"}]
+    assert agent.result("get_order", ORDER) == read["result"]
+    assert [reach.attempt("prune", *bad).returncode for bad in ([], ["--results", "90"])] == [2, 2]
+
+
+def test_archived_events_leave_the_database_and_the_chain_still_shows_tampering(own, target):
+    own.add_user("sam", "--group", "support")
+    own.add_user("admin", "--admin")
+    own.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT)))
+    own.serve()
+    agent, first, second = own.agent(), own.folder / "1.jsonl", own.folder / "2.jsonl"
+    old = agent.call("refund_order", {"order_id": "old-one", "amount": 1})
+    exported, cut = own.run("audit", "export"), now()
+    agent.result("refund_order", REFUND)
+
+    own.run("audit", "archive", first, "--before", cut)
+    assert first.read_text() == exported
+    kept = [own.sql(f"SELECT * FROM audit_{table}") for table in ("body", "snapshot", "historicalsnapshot")]
+    assert [("old-one" in str(rows), "/orders/7" in str(rows)) for rows in kept] == [(False, True)] * 3
+    assert "archived" in own.person("admin").read(call_page(old))
+    assert "File exists" in own.attempt("audit", "archive", first, "--before", now()).stderr
+    own.run("audit", "archive", second, "--before", now())
+    assert "OK" in own.run("audit", "verify", "--archive", first, "--archive", second)
+    with pytest.raises(Exception, match="append-only"):
+        own.sql("DELETE FROM audit_body")
+
+    agent.result("get_order", ORDER)
+    own.stop()
+    drop_triggers(own)
+    [(last,)] = own.sql("SELECT seq FROM audit_head")
+    own.sql(
+        "UPDATE audit_event SET actor = 'x' WHERE seq = 2", f"DELETE FROM audit_body WHERE event_id = {last}"
+    )
+    second.write_text(second.read_text().replace("100", "10"))
+    said = own.attempt("audit", "verify", "--archive", second).stdout
+    assert all(
+        part in said for part in ("with 1.jsonl", f"Event {last} has lost", "2.jsonl is not an archive")
+    )
+    assert "Nothing was archived" in own.attempt("audit", "archive", "3.jsonl", "--before", now()).stderr
+    assert not (own.folder / "3.jsonl").exists()
+
+
+def test_new_keys_lose_no_secret_token_approval_sign_in_or_history(own, target):
+    def probe(secret):
+        auth = provider.probe({"refresh_token": "refresh-0", "client_secret": secret})["auth"]
+        return shop(target, get_order(), refund_order(snapshot=SNAPSHOT), auth=auth)
+
+    provider = Provider(target)
+    own.add_user("sam", "--group", "support")
+    own.add_user("fiona", "--group", "finance")
+    own.write(probe("the-first"))
+    own.serve()
+    agent, fiona = own.agent(), own.person("fiona")
+    waiting = agent.call("refund_order", REFUND)
+    own.stop()
+
+    old = json.loads((own.folder / ".reach/keys.json").read_text())
+    own.variables |= {"REACH_SECRET_KEY": f"new-secret,{old['secret']}", "REACH_ENCRYPTION_KEYS": "new"}
+    assert "No configured key opens the secrets of: probe shop" in own.attempt("reseal").stderr
+    own.variables["REACH_ENCRYPTION_KEYS"] = f"new,{old['encryption']}"
+    assert own.run("reseal").startswith("2 stored")
+    own.variables["REACH_ENCRYPTION_KEYS"] = "new"
+    assert "stays" not in own.run("apply", "--dry-run", own.write(probe("the-second"), name="next.yaml"))
+    own.serve()
+    provider.valid = None  # so the stored refresh token is needed
+    assert fiona.review(waiting).http == 200
+    assert (agent.wait(waiting)["status"], len(provider.issued)) == ("succeeded", 2)
+    assert "OK" in own.run("audit", "verify")
+
+
+def test_a_backup_restores_whole_and_what_ran_after_it_does_not_run_again(own, target, tmp_path, request):
+    own.add_user("sam", "--group", "support")
+    own.add_user("fiona", "--group", "finance")
+    own.write(shop(target))
+    own.serve()
+    agent, backup = own.agent(), tmp_path / "backup"
+    read, refund = agent.call("get_order", ORDER), agent.call("refund_order", REFUND)
+    own.run("backup", backup)
+    own.person("fiona").review(refund)
+    assert agent.wait(refund)["status"] == "succeeded"
+    own.stop()
+    assert "not empty" in own.attempt("restore", backup).stderr
+
+    on_postgres = "DATABASE_URL" in own.variables
+    database = {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if on_postgres else {}
+    new = Installation(tmp_path / "new", **database)
+    request.addfinalizer(new.stop)
+    assert "its secret key is not in" in new.attempt("restore", backup).stderr
+    shutil.copy(own.folder / ".reach/keys.json", new.folder / ".reach")
+    shutil.copytree(own.folder / "logs", new.folder / "logs")
+    assert "1 write(s) may have run" in new.run("restore", backup)
+    new.serve()
+    agent = Agent(new.url, agent.key)
+    assert agent.wait(read)["result"] == agent.result("get_order", ORDER) == read["result"]
+    assert target.received[-1].headers["Authorization"] == target.received[0].headers["Authorization"]
+    assert new.person("fiona").review(refund).http == 409
+    assert (agent.call("refund_order", REFUND)["status"], len(target.writes)) == ("unknown", 1)
+    assert "OK" in new.run("audit", "verify")
+    with pytest.raises(Exception, match="append-only"):
+        new.sql("DELETE FROM audit_event")
