@@ -93,7 +93,7 @@ def _batches(last: int) -> Iterator[Any]:
     bodies = Body.objects.filter(pk__lte=last).exclude(event__kind=Kind.ARCHIVED)
     first = bodies.aggregate(first=Min("pk"))["first"] or last + 1
     for start in range(first, last + 1, _DELETED_AT_ONCE):
-        yield bodies.filter(pk__range=(start, start + _DELETED_AT_ONCE - 1))
+        yield bodies.filter(pk__gte=start, pk__lt=start + _DELETED_AT_ONCE)
 
 
 def _delete_through(last: int) -> None:

@@ -1,4 +1,4 @@
-"""The product as it is measured: PostgreSQL with fsync, Redis, every check on, limits raised, cache off."""
+"""The product as it is measured: PostgreSQL with fsync, every check on, limits raised, cache off."""
 
 import re
 from contextlib import ExitStack
@@ -19,6 +19,8 @@ def pss(*pids: int) -> float:
 
 
 class Reach(Installation):
+    patience = 1800
+
     def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres, target_url: str) -> None:
         super().__init__(folder, DATABASE_URL=postgres.new_database())
         stack.callback(self.stop)
@@ -27,23 +29,25 @@ class Reach(Installation):
             "base_url": target_url,
             "auth": {"type": "bearer", "token": "a-secret"},
         }
-        common |= {"rate_limit": "5000/s", "user_rate_limit": "5000/s", "timeout": "30s"}
+        common |= {
+            "rate_limit": "5000/s",
+            "user_rate_limit": "5000/s",
+            "timeout": "30s",
+            "max_in_flight": 250,
+        }
         item = schema("item_id", item_id="string")
         self.add_user("sam", "--group", "support")
         self.add_user("admin", "--admin")
         self.write_policy(
             {"id": "secret-items", "actions": ["items"], "when": "params.item_id == 'x'", "then": "deny"}
         )
-        self.apply(
-            *(
-                common
-                | {
-                    "id": name,
-                    "actions": [{"name": name, "path": f"/{name}/{{item_id}}", "parameters": item}],
-                }
-                for name in ("items", "slow")
-            )
-        )
+        self.target_url = target_url
+        self.probes = [
+            common
+            | {"id": name, "actions": [{"name": name, "path": f"/{name}/{{item_id}}", "parameters": item}]}
+            for name in ("items", "slow")
+        ]
+        self.apply(*self.probes)
         key = self.agent().key
         self.rest = Door("Agent-Reach, REST", self.port, "/api/v1/calls", key)
         self.mcp = Door("Agent-Reach, MCP", self.port, "/mcp", key)

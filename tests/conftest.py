@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from harness.blank import database_for
 from harness.installation import Installation
 from harness.programs import MariaDb, Postgres, Redis, program
 from harness.shared import CAST, Shared
@@ -21,9 +22,9 @@ settings.load_profile("seeded")
 _postgres = cache(Postgres)
 
 
-def _database():
-    wanted = os.environ.get("REACH_TEST_DATABASE") == "postgresql"
-    return {"DATABASE_URL": _postgres().new_database()} if wanted else {}
+def _installed(kind, folder):
+    postgres = _postgres() if os.environ.get("REACH_TEST_DATABASE") == "postgresql" else None
+    return kind(folder, **database_for(folder, postgres))
 
 
 def pytest_configure(config):
@@ -34,7 +35,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(("REACH_", "DATABASE_URL"))]:
         if not name.startswith("REACH_TEST_"):
             del os.environ[name]
-    config.shared = Shared(Path(tempfile.mkdtemp(prefix="reach-test-")), **_database())
+    config.shared = _installed(Shared, Path(tempfile.mkdtemp(prefix="reach-test-")))
     os.environ.update(config.shared.variables)
     set_up()
 
@@ -76,7 +77,7 @@ def reach(_shared):
 @pytest.fixture
 def own(tmp_path):
     """An empty installation for one test, which may stop it or damage it."""
-    installation = Installation(tmp_path / "project", **_database())
+    installation = _installed(Installation, tmp_path / "project")
     yield installation
     installation.stop()
 

@@ -8,6 +8,7 @@ import ssl
 import pytest
 import trustme
 
+from harness.blank import database_for
 from harness.clients import Agent
 from harness.installation import descendants, is_running
 from harness.programs import eventually, free_port
@@ -130,7 +131,7 @@ def test_a_hung_page_is_killed(reach, target):
 
 
 def test_the_page_is_kept_across_servers_and_workers_and_its_loss_is_told(own, postgres, redis, target):
-    own.variables |= {"DATABASE_URL": postgres.new_database(), "REACH_BROKER_URL": redis.url}
+    own.variables |= database_for(own.folder, postgres) | {"REACH_BROKER_URL": redis.url}
     own.add_user("sam", "--group", "support")
     serve(
         target,

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 
 import pytest
 
+from harness.blank import database_for
 from harness.clients import Agent, Person, together
 from harness.installation import Installation
 from harness.oauth import Provider
@@ -16,9 +17,7 @@ from harness.target import Target
 
 @pytest.fixture
 def cluster(tmp_path, postgres, redis):
-    site = Installation(
-        tmp_path / "project", DATABASE_URL=postgres.new_database(), REACH_BROKER_URL=redis.url
-    )
+    site = Installation(tmp_path / "project", REACH_BROKER_URL=redis.url, **database_for(tmp_path, postgres))
     yield site
     site.stop()
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from harness.blank import database_for
 from harness.clients import Agent, together
 from harness.programs import free_port
 from harness.shop import ORDER, REFUND, direct_write, get_order, refund_order, schema, shop
@@ -133,7 +134,7 @@ def test_a_total_counts_earlier_calls_by_group_and_forgets_cancelled_ones(reach,
 
 
 def test_totals_and_limits_are_exact_across_two_processes(own, postgres, target):
-    own.variables["DATABASE_URL"] = postgres.new_database()
+    own.variables |= database_for(own.folder, postgres)
     own.add_user("sam", "--group", "support")
     own.add_user("fiona", "--group", "finance")
     own.write_policy(SPLIT, suspend_after=1000)

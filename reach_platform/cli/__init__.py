@@ -1,5 +1,6 @@
 """The `reach` command. Each command sets Django up itself, so that `init` and `--help` need no project."""
 
+import gc
 import os
 import sys
 
@@ -33,6 +34,7 @@ for module in (running, project, manifest, policy, access, probes, records, upke
 def main() -> None:
     from django.db import OperationalError
 
+    gc.set_threshold(20_000)  # starting up makes many objects and little garbage
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="reach")

@@ -39,6 +39,8 @@ def manifest_of(probes, agent):
 
 
 class Installation:
+    patience = 120  # seconds, for one command
+
     def __init__(self, folder, **variables):
         self.folder = folder
         folder.mkdir(exist_ok=True)
@@ -55,7 +57,7 @@ class Installation:
         self._people = {}
 
     def attempt(self, *arguments, stdin=None):
-        options = {"cwd": self.folder, "env": self._inherited | self.variables, "timeout": 120}
+        options = {"cwd": self.folder, "env": self._inherited | self.variables, "timeout": self.patience}
         done = subprocess.run([REACH, *arguments], input=stdin, capture_output=True, text=True, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done

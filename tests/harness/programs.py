@@ -114,10 +114,10 @@ class Postgres(Service):
             return False
         return True
 
-    def new_database(self):
+    def new_database(self, like="template1"):
         name = f"db_{uuid.uuid4().hex}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return self.url(name)
 
 

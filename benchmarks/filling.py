@@ -1,0 +1,74 @@
+"""Fills a measured installation with people, calls and a valid audit chain. Run with its variables set."""
+
+import sys
+import uuid
+from datetime import timedelta
+from itertools import cycle, islice
+
+from reach_platform.cli.boot import boot
+
+DAYS = 30
+
+
+def add_people(count: int) -> None:
+    from django.contrib.auth.models import Group
+
+    from reach_platform.accounts.models import User
+
+    people = User.objects.bulk_create(User(username=f"person{n}", password="!") for n in range(count))
+    Group.objects.get(name="support").user_set.add(*people)
+
+
+def add_history(events: int) -> None:
+    """Copies of a real call and its two events, spread over the people, the actions and a month."""
+    from django.db import connection, transaction
+    from django.utils import timezone
+
+    from audit import mirror
+    from audit.chain import link
+    from audit.models import Body, Event, Head
+    from audit.signing import sign
+    from probes.models import Action
+    from reach_platform.accounts.models import User
+    from reach_platform.gateway.models import Call
+
+    call, now = Call.objects.latest("created_at"), timezone.now()
+    pair = [(event, event.body.text, event.data) for event in Event.objects.filter(call_id=str(call.id))]
+    made = enumerate(
+        zip(cycle(User.objects.all()), cycle(Action.objects.select_related("probe")), strict=False)
+    )
+    made, head = islice(made, events // 2), Head.objects.get()
+    while batch := list(islice(made, 5000)):
+        rows: dict[type, list[list[object]]] = {Call: [], Event: [], Body: []}
+
+        def keep(row: Call | Event | Body, rows: dict[type, list[list[object]]] = rows) -> None:
+            values = [f.get_db_prep_save(getattr(row, f.attname), connection) for f in row._meta.fields]
+            rows[type(row)].append(values)
+
+        for number, (user, action) in batch:
+            call.id, call.trace_id, call.absorbed = uuid.uuid4(), uuid.uuid4().hex, True
+            call.user, call.action, call.probe, call.action_name = user, action, action.probe, action.name
+            call.created_at = call.updated_at = now - timedelta(days=DAYS) * (1 - 2 * number / events)
+            keep(call)
+            for event, text, data in pair:
+                event.at, event.call_id, event.trace_id = call.created_at, str(call.id), call.trace_id
+                event.user, event.probe = user.username, action.probe.slug
+                event.digest = sign("event", event.signed_text(text))
+                event.seq, event.hash = head.seq, head.hash = head.seq + 1, link(head.hash, event.digest)
+                keep(event)
+                keep(Body(event_id=event.seq, text=text))
+                mirror.append(event.as_json(data))
+        with transaction.atomic(), connection.cursor() as cursor:
+            for model, values in rows.items():
+                columns = ", ".join(f'"{field.column}"' for field in model._meta.fields)
+                with cursor.copy(f"COPY {model._meta.db_table} ({columns}) FROM STDIN") as copy:
+                    for row in values:
+                        copy.write_row(row)
+            head.save()
+    connection.cursor().execute("VACUUM ANALYZE")
+
+
+if __name__ == "__main__":
+    boot()
+    add_people(int(sys.argv[1]))
+    add_history(int(sys.argv[2]))
