@@ -46,7 +46,7 @@ def add_history(events: int) -> None:
             rows[type(row)].append(values)
 
         for number, (user, action) in batch:
-            call.id, call.trace_id, call.absorbed = uuid.uuid4(), uuid.uuid4().hex, True
+            call.id, call.trace_id = uuid.uuid4(), uuid.uuid4().hex
             call.user, call.action, call.probe, call.action_name = user, action, action.probe, action.name
             call.created_at = call.updated_at = now - timedelta(days=DAYS) * (1 - 2 * number / events)
             keep(call)

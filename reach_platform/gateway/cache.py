@@ -39,14 +39,14 @@ def source_for(call: Call) -> Call | None:
         created_at__gt=now - timedelta(seconds=seconds(call.action.setting("cache_ttl"))),
     )
     under_way = Q(status=Status.RUNNING, deadline__gt=now, on_worker=False)
-    return Call.objects.filter(fresh | under_way, cache_key=call.cache_key).first()
+    return Call.objects.filter(fresh | under_way, cache_key=call.cache_key, cache_key__gt="").first()
 
 
 def lacks(call: Call) -> Statement:
     """A condition that holds only where `source_for` would find nothing."""
     oldest = timezone.now() - timedelta(seconds=seconds(call.action.setting("cache_ttl")))
     usable = "status = 'running' OR status = 'succeeded' AND created_at > %s"
-    sql = f"NOT EXISTS (SELECT 1 FROM gateway_call WHERE cache_key = %s AND ({usable}))"
+    sql = f"NOT EXISTS (SELECT 1 FROM gateway_call WHERE cache_key = %s AND cache_key > '' AND ({usable}))"
     return Statement(sql, [call.cache_key, connection.ops.adapt_datetimefield_value(oldest)])
 
 

@@ -10,16 +10,16 @@ from django.db.models import QuerySet
 
 from agent_reach import exact_json
 from audit.chain import record
-from audit.models import Kind
+from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
 from audit.signing import sign
 from probes.models import Action
 from reach_platform.accounts.models import Session, User
-from reach_platform.gateway.models import Call, Memory, Status
+from reach_platform.gateway.models import Call, Memory, MemoryMark
 from reach_platform.gateway.problems import Code, Problem
 
 LONGEST, MOST_ENTRIES, MOST_CALLS = 2000, 500, 500
-_BATCH = 2000
+_MOST_ABSORBED = 2 * MOST_CALLS
 SAME_AGAIN = re.compile(
     r"same as (?:the )?(?:last|before|previous|usual)|(?:as|like) (?:last time|before|usual)|the usual"
     r"|the same\b.{0,40}\b(?:again|last time)|[跟和与同照像按]上一?[次回]|老样子|老规矩|照旧|[跟和](?:之前|以前)一样",
@@ -57,27 +57,33 @@ def forget(user: User, ids: Iterable[UUID] | None, *, actor: str) -> int:
 
 
 def of(user: User) -> QuerySet[Memory]:
-    absorb(Call.objects.filter(user=user))
+    absorb(user)
     return Memory.objects.filter(user=user)
 
 
-def absorb(calls: QuerySet[Call]) -> None:
-    """Done by the sweep and before each reading, so that a call does not wait for it."""
-    waiting = calls.filter(status=Status.SUCCEEDED, absorbed=False)
-    while waiting.exists():
-        with transaction.atomic():
-            columns = ("pk", "user", "action", "params", "utterance", "updated_at", "depth")
-            found = list(
-                waiting.select_for_update(no_key=True).order_by("updated_at").values(*columns)[:_BATCH]
-            )
-            actions = Action.objects.only("name", "title", "sensitive").in_bulk({c["action"] for c in found})
-            made = (_from_call(call, actions[call["action"]]) for call in found if call["depth"] == 1)
-            latest = {(memory.user_id, memory.fingerprint): memory for memory in made if memory}
+def absorb(user: User) -> None:
+    """Takes in the calls that have succeeded since the last reading, so that a call pays nothing for memory.
+
+    It goes by audit events, since only those commit in the order of their numbers.
+    """
+    mark = MemoryMark.objects.filter(user=user)
+    seen = mark.values_list("seq", flat=True).first() or 0
+    succeeded = Event.objects.filter(user=user.username, kind=Kind.CALL_SUCCEEDED, seq__gt=seen)
+    if not (events := dict(succeeded.order_by("-seq").values_list("seq", "call_id")[:_MOST_ABSORBED])):
+        return
+    calls = Call.objects.filter(pk__in=events.values(), user=user, depth=1).order_by("updated_at")
+    found = list(calls.values("user", "action", "params", "utterance", "updated_at"))
+    actions = Action.objects.only("name", "title", "sensitive").in_bulk({call["action"] for call in found})
+    made = (_from_call(call, actions[call["action"]]) for call in found)
+    latest = {memory.fingerprint: memory for memory in made if memory}
+    with transaction.atomic():
+        MemoryMark.objects.get_or_create(user=user)
+        if first := mark.filter(seq=seen).update(seq=max(events)):
             _store(latest.values())
-            Call.objects.filter(pk__in=[call["pk"] for call in found]).update(absorbed=True)
-            for user in {user for user, _ in latest}:
-                older = Memory.objects.filter(user=user).exclude(action_name="").values_list("pk", flat=True)
-                Memory.objects.filter(pk__in=list(older[MOST_CALLS:])).delete()
+            of_calls = Memory.objects.filter(user=user).exclude(action_name="").values_list("pk", flat=True)
+            Memory.objects.filter(pk__in=list(of_calls[MOST_CALLS:])).delete()
+    if not first:
+        absorb(user)  # another reader took some of them in
 
 
 def _from_call(call: dict[str, Any], action: Action) -> Memory | None:

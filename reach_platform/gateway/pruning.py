@@ -6,6 +6,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
+from reach_platform.accounts.models import User
 from reach_platform.gateway import memories
 from reach_platform.gateway.models import UNFINISHED, Call, Memory, Notice, Preview, Status
 
@@ -30,7 +31,8 @@ def prune_results(before: datetime) -> None:
 
 
 def old_memories(before: datetime) -> QuerySet[Memory]:
-    memories.absorb(Call.objects.all())  # or an old call would bring one back afterwards
+    for user in User.objects.all():
+        memories.absorb(user)  # or an old call would bring one back afterwards
     return Memory.objects.filter(updated_at__lt=before)
 
 

@@ -11,7 +11,7 @@ from audit.actors import Actor, acting_as
 from audit.chain import record
 from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
-from reach_platform.gateway import cache, delivery, limits, measuring, memories, notes, scoring
+from reach_platform.gateway import cache, delivery, limits, measuring, notes, scoring
 from reach_platform.gateway.dispatch import enqueue, send_task
 from reach_platform.gateway.execution import lost_track
 from reach_platform.gateway.models import UNFINISHED, Call, Status
@@ -42,7 +42,6 @@ def sweep() -> None:
     measuring.measure_recent()
     limits.forget_expired()
     notes.forget_ended()
-    memories.absorb(Call.objects.all())
 
 
 def _abandon(call_id: UUID) -> None:

@@ -29,13 +29,20 @@ class DatabaseWrapper(base.DatabaseWrapper):
             pool.putconn(connection)
         return connection
 
+    def _cursor_for(self, sql: str) -> _PreparingCursor:
+        """A cursor that runs the same text again keeps the converters that it has looked up."""
+        cursors = vars(self.connection).setdefault("reach_cursors", {})
+        if sql not in cursors:
+            cursors[sql] = _PreparingCursor(self.connection)
+        return cursors[sql]
+
     def run_prepared(self, sql: str, values: Sequence[Any], lock: str) -> list[Any]:
         """`sql` takes $1 and $2. A lock travels with it, so outside a transaction no Python runs while that is held."""
         self.ensure_connection()
         with self.wrap_database_errors:
-            cursor = self._prepare_cursor(_PreparingCursor(self.connection))  # type: ignore[attr-defined]
+            cursor = self._cursor_for(sql)
             with self.connection.pipeline() if lock else nullcontext():
                 if lock:
-                    _PreparingCursor(self.connection).execute(_LOCK, [f"reach:{lock}"])
-                cursor.execute(sql, values)
-            return list(cursor.cursor.fetchall())
+                    self._cursor_for(_LOCK).execute(_LOCK, [f"reach:{lock}"])
+                self.make_cursor(cursor).execute(sql, values)  # type: ignore[arg-type]
+            return cursor.fetchall()

@@ -10,7 +10,7 @@ from reach_platform.gateway.models.calls import (
 from reach_platform.gateway.models.controls import Hit, Policy, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
 from reach_platform.gateway.models.reaching import Notice, Page, Preview
-from reach_platform.gateway.models.remembering import Memory, Note
+from reach_platform.gateway.models.remembering import Memory, MemoryMark, Note
 
 __all__ = [
     "CANCELLABLE",
@@ -23,6 +23,7 @@ __all__ = [
     "Hit",
     "IdempotencyKey",
     "Memory",
+    "MemoryMark",
     "Note",
     "Notice",
     "Page",

@@ -94,7 +94,6 @@ class Call(models.Model):
     question = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="asking_call")
     holds = JSONText(default=list, help_text="Why it waits for people.")
     remembered = JSONText(default=list, help_text="The parameters that came from the user's memory.")
-    absorbed = models.BooleanField(default=False, help_text="Whether the user's memory has taken it in.")
     result = JSONText(null=True)
     pruned = models.BooleanField(default=False, help_text="Whether its result was removed for its age.")
     error = JSONText(null=True)
@@ -124,10 +123,9 @@ class Call(models.Model):
             models.Index(fields=["probe", "updated_at"]),
             models.Index(fields=["action", "created_at"]),
             models.Index(fields=["trace_id"]),
-            models.Index(fields=["cache_key"]),
+            models.Index(fields=["cache_key"], condition=Q(cache_key__gt=""), name="cacheable"),
             models.Index(fields=["probe"], condition=Q(status="running"), name="in_flight"),
             models.Index(fields=["session_id", "created_at"]),
-            models.Index(fields=["user"], condition=Q(status="succeeded", absorbed=False), name="to_absorb"),
         ]
 
     def __str__(self) -> str:

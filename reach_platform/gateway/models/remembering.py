@@ -46,3 +46,13 @@ class Memory(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)[:8]
+
+
+class MemoryMark(models.Model):
+    """The audit event up to which a person's calls have been taken into their memory."""
+
+    user = models.OneToOneField(User, primary_key=True, on_delete=models.CASCADE, related_name="+")
+    seq = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"{self.user} at #{self.seq}"
