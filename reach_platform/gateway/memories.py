@@ -1,7 +1,7 @@
 """A person's long-term memory. Every function takes the person, and reads no one else's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import UUID
 
@@ -86,7 +86,7 @@ def absorb(user: User) -> None:
         absorb(user)  # another reader took some of them in
 
 
-def _from_call(call: dict[str, Any], action: Action) -> Memory | None:
+def _from_call(call: Mapping[str, Any], action: Action) -> Memory | None:
     redact = Redactor.for_params(action.sensitive, call["params"])
     masked = redact(call["params"])
     params = {

@@ -3,10 +3,12 @@
 import ssl
 import time
 import zlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
@@ -54,9 +56,9 @@ class Answer:
         return max(mktime_tz(date) - time.time(), 0) if date else 0
 
 
-def tls_context(url: str, tls: Tls | None = None) -> ssl.SSLContext | bool:
+def tls_context(url: str, tls: Tls | None = None) -> ssl.SSLContext:
     if not url.lower().startswith("https"):
-        return False  # never used, and building a context is slow
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, and loading roots is slow
     tls = tls or Tls()
     try:
         context = ssl.create_default_context(cafile=located(tls.ca_file)) if tls.ca_file else _public_roots()
@@ -78,14 +80,24 @@ def _public_roots() -> ssl.SSLContext:
 class Wire:
     """Uses httpx's transport directly: it keeps no cookies, follows nothing and ignores proxy variables."""
 
-    def __init__(self, tls: ssl.SSLContext | bool) -> None:
-        def transport(*, keep_alive: int) -> httpx.AsyncHTTPTransport:
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=keep_alive)
-            return httpx.AsyncHTTPTransport(verify=tls, limits=limits, trust_env=False)
+    def __init__(self, tls: ssl.SSLContext | Literal[False]) -> None:
+        self._tls, self._most_idle = tls, 32
+        # One connection each: a transport looks over all of its connections twice in every request.
+        self._idle: list[httpx.AsyncHTTPTransport] = []
 
-        self._pooled = transport(keep_alive=20)
+    @asynccontextmanager
+    async def _transport(self, *, write: bool) -> AsyncIterator[httpx.AsyncHTTPTransport]:
         # A kept connection may be closed just as it is reused, which would make a write `unknown`.
-        self._fresh = transport(keep_alive=0)
+        kept = self._idle.pop() if self._idle and not write else None
+        transport, reusable = kept or httpx.AsyncHTTPTransport(verify=self._tls, trust_env=False), False
+        try:
+            yield transport
+            reusable = not write and len(self._idle) < self._most_idle
+        finally:
+            if reusable:
+                self._idle.append(transport)
+            else:
+                await transport.aclose()
 
     async def send(self, plan: Plan, *, write: bool, limit: int) -> Answer:
         """Within a job in the sandbox. Raises ProbeError where no answer came."""
@@ -114,14 +126,17 @@ class Wire:
             content=plan.content,
             extensions={"timeout": {"connect": CONNECT_TIMEOUT}, "trace": trace},
         )
-        response = await (self._fresh if write else self._pooled).handle_async_request(request)
-        try:
-            return Answer(response.status_code, response.headers, await _read(response, limit))
-        finally:
-            await response.aclose()
+        async with self._transport(write=write) as transport:
+            response = await transport.handle_async_request(request)
+            try:
+                return Answer(response.status_code, response.headers, await _read(response, limit))
+            finally:
+                await response.aclose()
 
     async def close(self) -> None:
-        await self._pooled.aclose()
+        self._most_idle = 0
+        while self._idle:
+            await self._idle.pop().aclose()
 
 
 async def _read(response: httpx.Response, limit: int) -> bytes | None:

@@ -64,18 +64,35 @@ class Call(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     trace_id = models.CharField(max_length=32)
     depth = models.PositiveSmallIntegerField(default=1, help_text="Above 1 for a call that a probe made.")
-    agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="calls")
-    user = models.ForeignKey(
-        User, verbose_name=_("user"), on_delete=models.PROTECT, related_name="calls", db_index=False
+    # No constraints on these five: checking one locks a row that every concurrent call shares, and none is deleted.
+    agent = models.ForeignKey(
+        Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="calls", db_constraint=False
     )
-    key = models.ForeignKey(Key, on_delete=models.PROTECT, related_name="+", db_index=False)
+    user = models.ForeignKey(
+        User,
+        verbose_name=_("user"),
+        on_delete=models.PROTECT,
+        related_name="calls",
+        db_index=False,
+        db_constraint=False,
+    )
+    key = models.ForeignKey(
+        Key, on_delete=models.PROTECT, related_name="+", db_index=False, db_constraint=False
+    )
     session_id = models.UUIDField()
     client_ip = models.GenericIPAddressField(null=True, blank=True)
 
     probe = models.ForeignKey(
-        Probe, verbose_name=_("probe"), on_delete=models.PROTECT, related_name="calls", db_index=False
+        Probe,
+        verbose_name=_("probe"),
+        on_delete=models.PROTECT,
+        related_name="calls",
+        db_index=False,
+        db_constraint=False,
     )
-    action = models.ForeignKey(Action, on_delete=models.PROTECT, related_name="calls", db_index=False)
+    action = models.ForeignKey(
+        Action, on_delete=models.PROTECT, related_name="calls", db_index=False, db_constraint=False
+    )
     action_name = models.CharField(_("action"), max_length=64)
     write = models.BooleanField()
     params = JSONText()
