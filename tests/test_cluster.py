@@ -17,7 +17,7 @@ from harness.target import Target
 
 @pytest.fixture
 def cluster(tmp_path, postgres, redis):
-    site = Installation(tmp_path / "project", REACH_BROKER_URL=redis.url, **database_for(tmp_path, postgres))
+    site = Installation(tmp_path, REACH_BROKER_URL=redis.url, **database_for(tmp_path, postgres))
     yield site
     site.stop()
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.blank import database_for
 from harness.faults import Stricken, patiently
 from harness.installation import Installation
 from harness.programs import Postgres, Redis, eventually
@@ -16,13 +17,13 @@ CALLS_A_FAULT = 21
 
 @pytest.fixture(params=["embedded", "postgresql and redis"])
 def stricken(request, tmp_path, target):
-    site, servers = Installation(tmp_path / "project"), {}
-    if request.param != "embedded":
-        servers = {"postgres": Postgres(fsync=True), "redis": Redis()}
-        site.variables |= {
-            "DATABASE_URL": servers["postgres"].new_database(),
-            "REACH_BROKER_URL": servers["redis"].url,
-        }
+    servers = {} if request.param == "embedded" else {"postgres": Postgres(fsync=True), "redis": Redis()}
+    variables = (
+        {"DATABASE_URL": servers["postgres"].new_database(), "REACH_BROKER_URL": servers["redis"].url}
+        if servers
+        else database_for(tmp_path)
+    )
+    site = Installation(tmp_path, **variables)
     for end in [*(server.remove for server in servers.values()), site.stop]:
         request.addfinalizer(end)
     return Stricken(site, target, seed=int(os.environ.get("REACH_TEST_SEED", 1)), **servers)

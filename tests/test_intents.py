@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from harness.blank import database_for
 from harness.installation import Installation
 from harness.shop import get_order, refund_order, shop
 from harness.target import Target
@@ -42,7 +43,8 @@ def stage(tmp_path_factory, request):
         variables = {"REACH_LLM_URL": f"{model.url}/v1", "REACH_LLM_MODEL": "m", "REACH_LLM_KEY": KEY}
         if os.environ.get("DATABASE_URL"):
             variables["DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
-        own = Installation(tmp_path_factory.mktemp("intents"), REACH_LLM_TIMEOUT="2s", **variables)
+        folder = tmp_path_factory.mktemp("intents")
+        own = Installation(folder, REACH_LLM_TIMEOUT="2s", **variables, **database_for(folder))
         own.add_user("sam", "--group", "support")
         own.add_user("fiona", "--group", "finance")
         hidden = refund_order(name="refund_everything", allow=["group:finance"])
