@@ -141,3 +141,21 @@ def test_the_bridge_says_why_it_was_refused(own, reach):
         "mcp", "--url", f"{reach.url}/mcp", stdin='{"jsonrpc": "2.0", "id": 4, "method": "tools/list"}\n'
     )
     assert json.loads(said)["id"] == 4 and "not known" in said
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"name": "get_order", "arguments": ORDER | {"note": "\ud800"}},
+        {"name": "refund_order", "arguments": REFUND},
+        {"name": "get_order"},
+        {"name": "nothing", "arguments": {}},
+    ],
+)
+def test_a_plain_call_is_answered_as_the_sdk_would(reach, target, params):
+    reach.apply(shop(target))
+    agent, revision = reach.agent(), {"MCP-Protocol-Version": "2025-11-25"}
+    params = params | {"_meta": {"reach/idempotencyKey": "one call"}}
+    unusual = {"Content-Type": "application/json; charset=utf-8"}
+    plain, by_sdk = (agent.rpc("tools/call", params, revision | more) for more in ({}, unusual))
+    assert (plain.status_code, plain.json()) == (by_sdk.status_code, by_sdk.json())
