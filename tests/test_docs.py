@@ -50,7 +50,12 @@ def test_the_smaller_examples(reach, target, tmp_path, monkeypatch):
         database.executescript(
             "CREATE TABLE orders (city, status, amount INT); INSERT INTO orders VALUES ('A', 'paid', 3)"
         )
-    orders = OPEN_TO_SUPPORT | {"id": "db", "type": "database", "url": f"sqlite:///{tmp_path}/shop.db"}
+    orders = OPEN_TO_SUPPORT | {
+        "id": "db",
+        "type": "database",
+        "actions": ["select"],
+        "target": f"sqlite:///{tmp_path}/shop.db",
+    }
     [response], [[time]] = (map(YAML().load, blocks(f"probes/{page}.md", "yaml")) for page in ("http", "mcp"))
     target.answer("GET", 200, {"errcode": 40003, "errmsg": "no such order"})
     reach.apply(shop(target, **response), orders)

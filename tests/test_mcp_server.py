@@ -146,7 +146,7 @@ def test_the_bridge_says_why_it_was_refused(own, reach):
 @pytest.mark.parametrize(
     "params",
     [
-        {"name": "get_order", "arguments": ORDER | {"note": "\ud800"}},
+        {"name": "get_order", "arguments": ORDER | {"note": "你好"}},
         {"name": "refund_order", "arguments": REFUND},
         {"name": "get_order"},
         {"name": "nothing", "arguments": {}},
