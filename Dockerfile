@@ -8,7 +8,7 @@ RUN apt-get update \
 COPY requirements.txt /source/
 RUN pip install --no-cache-dir -r /source/requirements.txt
 COPY . /source
-RUN pip install --no-cache-dir --no-deps /source && rm -rf /source
+RUN pip install --no-cache-dir --no-deps /source && pip check && rm -rf /source
 
 RUN useradd --uid 1000 reach && install -d -o reach /project
 USER reach

@@ -20,10 +20,6 @@ from audit.signing import is_signed
 _DELETED_AT_ONCE = 2000  # appending waits while a batch goes
 
 
-class Damaged(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class Span:
     """The body of an `audit.archived` event. A digest covers header and body together, so once the body
@@ -59,7 +55,7 @@ def content_fault(event: Event) -> str | None:
 
 
 def archive(path: Path, *, before: datetime, actor: str) -> Span | None:
-    """The file is on disk, and its event committed, before anything is deleted."""
+    """For a chain that has just been verified. The file is on disk, and its event committed, before anything is deleted."""
     done = max((span.last for span in spans()), default=0)
     last = Event.objects.filter(seq__gt=done, at__lt=before).aggregate(last=Max("seq"))["last"]
     span = _write(path, done + 1, last) if last else None
@@ -75,8 +71,6 @@ def _write(path: Path, first: int, last: int) -> Span:
     try:
         with path.open("wb") as file:
             for event in in_order(Event.objects.filter(seq__range=(first, last))):
-                if fault := content_fault(event):  # archiving it would destroy the evidence
-                    raise Damaged(fault)
                 line = f"{exact_json.dumps(exported(event))}\n".encode()
                 file.write(line)
                 content.update(line)

@@ -12,7 +12,8 @@ BATCH = 200
 
 
 def in_order(events: QuerySet[Event], *, after: int | None = None) -> Iterator[Event]:
-    events = events.select_related("body").order_by("seq")
+    # Not a join, which PostgreSQL may merge by reading the bodies from the first one for every batch.
+    events = events.prefetch_related("body").order_by("seq")
     while batch := list((events if after is None else events.filter(seq__gt=after))[:BATCH]):
         yield from batch
         after = batch[-1].seq

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from django.db import DatabaseError, connection
 
@@ -9,6 +10,7 @@ from probes.models import Probe
 from probes.sandbox import pool
 
 _INTERVAL = 1.0
+_STORE_PAUSES = (0.2, 1.0, 2.0)
 _lock = threading.Lock()
 _in_use: set[str] = set()
 _watcher: threading.Thread | None = None
@@ -18,6 +20,18 @@ def release_connection() -> None:
     """Call before any wait, so that slow calls cannot drain the database pool."""
     if connection.vendor == "postgresql" and not connection.in_atomic_block:
         connection.close()
+
+
+def persist(step: Callable[[], object]) -> None:
+    """The target has answered by now, so ride out a brief database outage rather than lose that."""
+    for pause in _STORE_PAUSES:
+        try:
+            step()
+            return
+        except DatabaseError:
+            connection.close()
+            time.sleep(pause)
+    step()
 
 
 def watch(probe: Probe) -> None:

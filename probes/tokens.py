@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from agent_reach import ProbeError, exact_json
 from audit.signing import signatures
-from probes.connections import release_connection
+from probes.connections import persist, release_connection
 from probes.credentials import Identity
 from probes.kinds.base import Grant
 from probes.models import Token
@@ -32,6 +32,10 @@ def _row(identity: Identity) -> Token:
     return found or Token.objects.get_or_create(key=keys[0], probe=identity.probe)[0]
 
 
+def _too_slow() -> ProbeError:
+    return ProbeError("Signing in to the target is taking too long. Try again.", code="timeout")
+
+
 def access_token(identity: Identity, *, rejected: str, timeout: float, announce: Callable[[], object]) -> str:
     """`rejected` is a token that the target has just refused. `announce` commits the audit event."""
     row = _row(identity)
@@ -44,23 +48,27 @@ def access_token(identity: Identity, *, rejected: str, timeout: float, announce:
         if unchanged.update(leased_until=now + _LEASE):
             break
         if time.monotonic() > until:
-            raise ProbeError("Signing in to the target is taking too long. Try again.", code="timeout")
+            raise _too_slow()
         release_connection()
         time.sleep(_POLL_SECONDS)
         row = rows.first() or row
 
+    lease = now + _LEASE
     try:
         announce()
+        # That may have waited, and the lease may have passed to another process.
+        if not rows.filter(leased_until=lease).update(leased_until=(lease := timezone.now() + _LEASE)):
+            raise _too_slow()
         release_connection()
         grant = asyncio.run(_fetch(identity, row.secrets.get("refresh")))
         row.secrets = (
             row.secrets | {"access": grant.token} | ({"refresh": grant.refresh} if grant.refresh else {})
         )
         usable = timedelta(seconds=grant.lifetime - min(_AHEAD_SECONDS, grant.lifetime / 4))
-        rows.update(sealed_secrets=row.sealed_secrets, fresh_until=now + usable)
+        persist(lambda: rows.update(sealed_secrets=row.sealed_secrets, fresh_until=now + usable))
         return grant.token
     finally:
-        rows.update(leased_until=now)
+        rows.filter(leased_until=lease).update(leased_until=now)
 
 
 def discard(identity: Identity, token: str) -> None:

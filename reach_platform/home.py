@@ -52,6 +52,11 @@ class Home:
     def state(self) -> Path:
         return self.root / ".reach"
 
+    @property
+    def restoring(self) -> Path:
+        """Exists from the start of a restore until its unfinished calls are settled."""
+        return self.state / "restoring"
+
     def variables(self) -> dict[str, str]:
         """The environment over `.env`, read afresh so that a running server sees edits."""
         try:

@@ -2,12 +2,14 @@
 
 import hashlib
 import sqlite3
+import time
 from functools import partial
 
 import psycopg
 import pytest
 
 from harness.clients import together
+from harness.programs import eventually
 from harness.shared import call_page
 from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refund_order, shop
 from harness.tampering import TABLES, drop_triggers
@@ -33,6 +35,22 @@ def test_nothing_is_sent_when_the_log_cannot_be_written(reach, target):
         reach.sql("ALTER TABLE audit_gone RENAME TO audit_body")
     assert (refused.refusal, target.received) == ((503, "audit_unavailable"), [])
     assert agent.call("get_order", ORDER, key="k").http == 200
+    reach.begin_test()  # the sweep may have logged the outage
+
+
+def test_a_queued_write_is_not_reported_as_unsent_when_the_database_then_fails(reach, target):
+    def answer_during_an_outage(request):
+        reach.sql("ALTER TABLE gateway_call RENAME TO gateway_gone")
+        time.sleep(0.5)
+        reach.sql("ALTER TABLE gateway_gone RENAME TO gateway_call")
+        request.reply(200, {})
+
+    target.routes["POST"] = answer_during_an_outage
+    reach.apply(shop(target, direct_write(slow=True)))
+    agent = reach.agent()
+    call = agent.call("refund_order", REFUND)
+    eventually(lambda: agent.get(f"/calls/{call['id']}").get("status") == "succeeded")
+    assert (call.http, len(target.writes)) == (202, 1)
     reach.begin_test()  # the sweep may have logged the outage
 
 

@@ -47,6 +47,7 @@ def test_a_successful_call_is_remembered_without_its_sensitive_fields(reach, tar
     _, agent = newcomer(reach)
     agent.call("refund_order", REFUND | {"note": "card-4242"}, utterance="Refund 100 on order 7 to card-4242")
     agent.call("get_order", ORDER)
+    reach.apply(shop(target, direct_write(), get_order()))  # it was sensitive then, which is what counts
 
     answer = agent.get("/memories")
     assert [(m["action"], m["params"]) for m in answer["memories"]] == [("refund_order", REFUND)]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import signal
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -34,7 +36,9 @@ def test_pruning_removes_old_results_and_memory_but_lets_nothing_run_again(reach
     assert (agent.wait(recent)["result"], agent.status(held)) == (recent["result"], "pending_approval")
     assert [memory["params"] for memory in agent.get("/memories")["memories"]] == [{"order_id": "8"}]
     assert agent.result("get_order", ORDER) == read["result"]
-    assert [reach.attempt("prune", *bad).returncode for bad in ([], ["--results", "90"])] == [2, 2]
+    assert {
+        reach.attempt("prune", "--results", age).returncode for age in ("", "90", "6m", "2999-01-01")
+    } == {2}
 
 
 def test_archived_events_leave_the_database_and_the_chain_still_shows_tampering(own, target):
@@ -122,7 +126,14 @@ def test_a_backup_restores_whole_and_what_ran_after_it_does_not_run_again(own, t
     assert "its secret key is not in" in new.attempt("restore", backup).stderr
     shutil.copy(own.folder / ".reach/keys.json", new.folder / ".reach")
     shutil.copytree(own.folder / "logs", new.folder / "logs")
-    assert "1 write(s) may have run" in new.run("restore", backup)
+    restoring = new.spawn("restore", backup)
+    while restoring.poll() is None and not (new.folder / ".reach/restoring").exists():
+        time.sleep(0.001)
+    restoring.send_signal(signal.SIGSTOP)
+    refused = new.attempt("serve", "--port", "0")
+    restoring.send_signal(signal.SIGCONT)
+    assert "A restore was interrupted" in refused.stderr
+    assert (restoring.wait(60), "1 write(s) may have run" in new.log.read_text()) == (0, True)
     new.serve()
     agent = Agent(new.url, agent.key)
     assert agent.wait(read)["result"] == agent.result("get_order", ORDER) == read["result"]

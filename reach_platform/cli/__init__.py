@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sqlite3
 import sys
 
 import typer
@@ -32,7 +33,7 @@ for module in (running, project, manifest, policy, access, probes, records, upke
 
 
 def main() -> None:
-    from django.db import OperationalError
+    from django.db import DatabaseError
 
     gc.set_threshold(20_000)  # starting up makes many objects and little garbage
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
@@ -40,7 +41,7 @@ def main() -> None:
         app(prog_name="reach")
     except UserError as error:
         sys.exit(str(error))
-    except OperationalError as error:
+    except (DatabaseError, sqlite3.Error) as error:
         sys.exit(f"The database cannot be used: {str(error).splitlines()[0]}")
     except BrokenPipeError:
         os._exit(0)

@@ -2,9 +2,11 @@
 
 import threading
 import warnings
+from contextlib import suppress
 
 from celery import beat
 from celery.exceptions import SecurityWarning
+from kombu.exceptions import OperationalError
 
 from audit.chain import sign_head
 from probes.sandbox import pool
@@ -26,5 +28,6 @@ def run_worker(*, with_scheduler: bool = False) -> None:
 
 
 def run_scheduler() -> None:
-    app.send_task("reach.sweep")  # at once, for what a crash or a long stop left behind
+    with suppress(OperationalError):  # the broker may not be up yet
+        app.send_task("reach.sweep")  # at once, for what a crash or a long stop left behind
     beat.Service(app).start()

@@ -88,8 +88,10 @@ def _fault(folder: Path) -> str | None:
 
 
 def load(folder: Path) -> None:
+    settings.REACH_HOME.make_state()
     if fault := _fault(folder):
         raise UserError(f"{folder} was not restored: {fault}.")
+    settings.REACH_HOME.restoring.touch()
     database = folder.resolve() / "database"
     if connection.vendor == "postgresql":
         _run_postgresql("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(database))

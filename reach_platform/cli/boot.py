@@ -31,8 +31,12 @@ def boot(*, create: bool = False) -> Home:
             f"{home.root} is not a project folder. Go to one, set REACH_HOME, or run `reach init`."
         )
     set_up()
-    with _alone(home):
-        _migrate()
+    from django.db import connection
+
+    # PostgreSQL's lock belongs to a session, which a pooler does not keep, so it is taken only when needed.
+    if connection.vendor != "postgresql" or _is_behind():
+        with _alone(home):
+            _migrate()
     return home
 
 
@@ -52,16 +56,21 @@ def _alone(home: Home) -> Iterator[None]:
         connection.cursor().execute("SELECT pg_advisory_unlock(%s)", [_MIGRATION_LOCK])
 
 
-def _migrate() -> None:
+def _is_behind() -> bool:
     from django.contrib.auth.models import Permission
-    from django.core.management import call_command
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
     executor = MigrationExecutor(connection)
     behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
     # Permissions come last, so their absence shows a first migration that was interrupted.
-    if behind or not Permission.objects.filter(codename="use_agent").exists():
+    return bool(behind) or not Permission.objects.filter(codename="use_agent").exists()
+
+
+def _migrate() -> None:
+    from django.core.management import call_command
+
+    if _is_behind():  # another process may have done it meanwhile
         call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
 
 

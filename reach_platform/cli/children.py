@@ -48,8 +48,9 @@ class Child:
             self._process = self._start()
 
     def ask_to_stop(self) -> None:
-        self._stopping.set()
-        self._process.terminate()
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self._process.terminate()
 
     def join(self, timeout: float) -> None:
         self._keeper.join(timeout)

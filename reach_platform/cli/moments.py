@@ -18,3 +18,14 @@ def past_moment(text: str, option: str) -> datetime:
         return timezone.now() - timedelta(seconds=seconds(text))
     except (ValueError, OverflowError):
         raise typer.BadParameter(f"{option} takes a date such as 2026-01-31, or an age such as 7d.") from None
+
+
+def cutoff(text: str, option: str) -> datetime:
+    """For what cannot be undone."""
+    from django.utils import timezone
+
+    if text.strip().lower().endswith("m"):
+        raise typer.BadParameter(f"{option}: m would be minutes. Give months in days, such as 180d.")
+    if (moment := past_moment(text, option)) > timezone.now():
+        raise typer.BadParameter(f"{option}: {moment:%Y-%m-%d %H:%M} has not come yet.")
+    return moment

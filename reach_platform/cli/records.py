@@ -9,7 +9,7 @@ import typer
 
 from agent_reach import exact_json
 from reach_platform.cli.boot import boot, operator
-from reach_platform.cli.moments import past_moment
+from reach_platform.cli.moments import cutoff, past_moment
 from reach_platform.home import UserError
 
 commands = typer.Typer()
@@ -136,12 +136,13 @@ def archive(
 ) -> None:
     """Move the bodies and snapshots of old events out of the database."""
     boot()
-    from audit import archive as archiving
+    from audit.archive import archive as move_out
+    from audit.verify import verify as verify_chain
 
-    try:
-        span = archiving.archive(file, before=past_moment(before, "--before"), actor=operator().label)
-    except archiving.Damaged as fault:
-        raise UserError(f"Nothing was archived. {fault}") from None
+    moment = cutoff(before, "--before")
+    for fault in verify_chain().faults:  # archiving would destroy the evidence
+        raise UserError(f"Nothing was archived. {fault}")
+    span = move_out(file, before=moment, actor=operator().label)
     print(
         f"Events {span.first} to {span.last} are in {file}." if span else "No event is left that is so old."
     )

@@ -11,7 +11,7 @@ import typer
 
 from reach_platform.cli import server
 from reach_platform.cli.boot import boot
-from reach_platform.home import Home
+from reach_platform.home import Home, UserError
 
 commands = typer.Typer()
 
@@ -22,6 +22,10 @@ def _boot_service() -> Home:
     """Where no person is watching, a program reads the log."""
     if not (sys.stderr.isatty() or Home.current().variables().get("REACH_LOG_FORMAT")):
         os.environ["REACH_LOG_FORMAT"] = "json"
+    if Home.current().restoring.exists():
+        raise UserError(
+            "A restore was interrupted. Run it again, or `reach restore --loaded` if the data is there."
+        )
     logging.captureWarnings(True)
     return boot()
 

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Sequence
 from types import FrameType
 
 import uvicorn
@@ -32,6 +33,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 class _Server(uvicorn.Server):
     greeting = ""
+    children: Sequence[Child] = ()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -42,11 +44,13 @@ class _Server(uvicorn.Server):
         from reach_platform.gateway import waiting
 
         waiting.stopping.set()
+        for child in self.children:
+            child.ask_to_stop()
         self.force_exit = self.should_exit and sig == signal.SIGINT
         self.should_exit = True
 
 
-def answer_requests(listener: socket.socket, *, greeting: str = "") -> None:
+def answer_requests(listener: socket.socket, *, greeting: str = "", children: Sequence[Child] = ()) -> None:
     from django.conf import settings
 
     config = uvicorn.Config(
@@ -61,7 +65,7 @@ def answer_requests(listener: socket.socket, *, greeting: str = "") -> None:
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     web = _Server(config)
-    web.greeting = greeting
+    web.greeting, web.children = greeting, children
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, web.handle_exit)
     web.run([listener])
@@ -82,7 +86,7 @@ def serve(home: Home, listener: socket.socket, *, workers: int, greeting: str) -
         watching.apply_or_warn(home)
         options = {"applied": applied, "stop": waiting.stopping}
         threading.Thread(target=watching.watch, args=[home], kwargs=options, daemon=True).start()
-        answer_requests(listener, greeting=greeting)
+        answer_requests(listener, greeting=greeting, children=children)
     finally:
         for child in children:
             child.ask_to_stop()

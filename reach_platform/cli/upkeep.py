@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reach_platform.cli.boot import boot, operator, set_up
-from reach_platform.cli.moments import past_moment
+from reach_platform.cli.moments import cutoff
 from reach_platform.home import UserError
 
 commands = typer.Typer()
@@ -27,22 +27,22 @@ def prune(
     from reach_platform.gateway import pruning
     from reach_platform.intents.models import Intent
 
-    results_before = past_moment(results, "--results") if results else None
-    memory_before = past_moment(memory, "--memory") if memory else None
+    results_before = cutoff(results, "--results") if results else None
+    memory_before = cutoff(memory, "--memory") if memory else None
     deleted = {"intents": Intent.objects.filter(created_at__lt=results_before)} if results_before else {}
     deleted |= {"memories": pruning.old_memories(memory_before)} if memory_before else {}  # type: ignore[dict-item]
     counts = {"results": pruning.old_results(results_before).count()} if results_before else {}
     counts |= {name: rows.count() for name, rows in deleted.items()}
+    limits = {"results before": results_before, "memory before": memory_before}
+    told = {name: moment.isoformat(" ", "seconds") for name, moment in limits.items() if moment}
     if not dry_run:
-        limits = {"results_before": results_before, "memory_before": memory_before}
-        told = {name: moment.isoformat() for name, moment in limits.items() if moment}
         record(Kind.PRUNED, told | counts, actor=operator().label)
         if results_before:
             pruning.prune_results(results_before)
         for rows in deleted.values():
             pruning.delete(rows)
     said = ", ".join(f"{count} {name}" for name, count in counts.items())
-    print(f"{'Would remove' if dry_run else 'Removed'} {said}.")
+    print(f"{'Would remove' if dry_run else 'Removed'} {said} ({', '.join(map(' '.join, told.items()))}).")
 
 
 @commands.command()
@@ -89,9 +89,11 @@ def restore(
 
     if folder:
         backups.load(folder)
-    boot()
+    home = boot()
     later = mirror.set_aside()
     unknown = recovery.settle_restored(actor=operator())
+    home.restoring.unlink(missing_ok=True)
     print(f"Restored. {unknown} write(s) may have run since the backup: resolve them in the admin.")
     if later:
         print(f"What happened after the backup is in {later}. Repeat any revocations that it shows.")
+    print("On each other machine, rename logs/reach-audit.log and read it in the same way.")

@@ -64,6 +64,7 @@ def draft(ask: Ask, decision: Decision) -> Call:
         action_name=action.name,
         write=action.is_write,
         params=ask.params,
+        sensitive=action.sensitive,
         fingerprint=repeats.fingerprint(ask.action, ask.params),
         target=decision.target,
         reason=ask.reason,

@@ -2,17 +2,16 @@
 
 import contextlib
 import logging
-import time
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, transaction
 from django.utils import timezone
 
 from agent_reach import exact_json
 from audit.models import Event, Kind, Snapshot
+from probes.connections import persist
 from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
@@ -26,7 +25,6 @@ from reach_platform.gateway.transitions import move, note
 logger = logging.getLogger(__name__)
 
 ACTOR = "gateway"
-_STORE_PAUSES = (0.2, 1.0, 2.0)
 
 
 def deadline_for(action: Action) -> datetime:
@@ -71,11 +69,11 @@ def run(call: Call, *, recorded: Event) -> Call:
     status, fields = _settled(call, outcome)
     try:
         if call.write:
-            _persist(partial(cache.clear_after, action))
+            persist(partial(cache.clear_after, action))
         if before:
-            _persist(partial(_keep_answer, call, status, fields))
-            _persist(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
-        _persist(partial(_finish, call, status, fields, outcome.stack))
+            persist(partial(_keep_answer, call, status, fields))
+            persist(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
+        persist(partial(_finish, call, status, fields, outcome.stack))
     except DatabaseError:
         if not call.write:
             raise
@@ -126,15 +124,3 @@ def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> N
         # The sweep or a person settled it first. The late answer still belongs in the record.
         note(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
         call.refresh_from_db()
-
-
-def _persist(step: Callable[[], object]) -> None:
-    """The target has answered by now, so ride out a brief database outage rather than lose that."""
-    for pause in _STORE_PAUSES:
-        try:
-            step()
-            return
-        except DatabaseError:
-            connection.close()
-            time.sleep(pause)
-    step()

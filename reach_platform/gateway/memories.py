@@ -72,7 +72,7 @@ def absorb(user: User) -> None:
     if not (events := dict(succeeded.order_by("-seq").values_list("seq", "call_id")[:_MOST_ABSORBED])):
         return
     calls = Call.objects.filter(pk__in=events.values(), user=user, depth=1).order_by("updated_at")
-    found = list(calls.values("user", "action", "params", "utterance", "updated_at"))
+    found = list(calls.values("user", "action", "params", "sensitive", "utterance", "updated_at"))
     actions = Action.objects.only("name", "title", "sensitive").in_bulk({call["action"] for call in found})
     made = (_from_call(call, actions[call["action"]]) for call in found)
     latest = {memory.fingerprint: memory for memory in made if memory}
@@ -87,7 +87,7 @@ def absorb(user: User) -> None:
 
 
 def _from_call(call: Mapping[str, Any], action: Action) -> Memory | None:
-    redact = Redactor.for_params(action.sensitive, call["params"])
+    redact = Redactor.for_params([*action.sensitive, *call["sensitive"]], call["params"])
     masked = redact(call["params"])
     params = {
         name: value for name, value in masked.items() if value != MASK and value == call["params"].get(name)

@@ -62,9 +62,8 @@ def withdraw(asking: Call, *, actor: str) -> bool:
 
 
 def expire_overdue(calls: Any) -> None:
-    for asking in calls.filter(
-        question__status=Approval.Status.PENDING, question__expires_at__lte=timezone.now()
-    ):
+    overdue = calls.filter(question__status=Approval.Status.PENDING, question__expires_at__lte=timezone.now())
+    for asking in overdue.order_by():  # ordered, it may walk over every call
         _close(asking, Approval.Status.EXPIRED, actor="gateway")
 
 

@@ -1,8 +1,9 @@
 """The way in: from a session, an action name and parameters to a call."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from django.db import transaction
+from django.db import DatabaseError, transaction
 
 from audit.chain import Unchanged
 from audit.models import Kind
@@ -85,9 +86,12 @@ def _submit_new(ask: Ask) -> Call | Problem:
 
     if call.status == Status.QUEUED:
         enqueue(call.id)
-        return waiting.fetch(ask.session, call.id, wait=waiting.LONGEST_WAIT, for_answer=False) or call
-    if call.status == Status.PENDING_APPROVAL:
-        previews.prepare(call)
+    # The call is stored and may run, so the caller must get its id, not an invitation to try again.
+    with suppress(DatabaseError):
+        if call.status == Status.QUEUED:
+            return waiting.fetch(ask.session, call.id, wait=waiting.LONGEST_WAIT, for_answer=False) or call
+        if call.status == Status.PENDING_APPROVAL:
+            previews.prepare(call)
     if call.status != Status.RUNNING:
         return call
     return cache.follow(call, source) if source else execution.run(call, recorded=event)

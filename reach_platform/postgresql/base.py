@@ -22,6 +22,12 @@ def _was_ended(connection: Any) -> bool:
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
+    def _configure_connection(self, connection: Any) -> bool:
+        # Once tables are large, PostgreSQL spends seconds compiling a wide query that runs in a millisecond.
+        connection.execute("SET jit = off")
+        super()._configure_connection(connection)  # type: ignore[misc]
+        return True
+
     def get_new_connection(self, conn_params: Any) -> Any:
         pool: Any = self.pool
         while _was_ended(connection := super().get_new_connection(conn_params)) and pool:

@@ -96,6 +96,7 @@ class Call(models.Model):
     action_name = models.CharField(_("action"), max_length=64)
     write = models.BooleanField()
     params = JSONText()
+    sensitive = JSONText(default=list, help_text="The fields that were sensitive when it was asked.")
     asked_params = JSONText(null=True, help_text="What the agent asked for, where an approver edited that.")
     edited_by = models.CharField(max_length=150, blank=True)
     fingerprint = models.CharField(max_length=64)
@@ -150,7 +151,9 @@ class Call(models.Model):
 
     @property
     def redactor(self) -> Redactor:
-        return Redactor.for_params(self.action.sensitive, [self.params, self.asked_params])
+        return Redactor.for_params(
+            [*self.action.sensitive, *self.sensitive], [self.params, self.asked_params]
+        )
 
 
 class IdempotencyKey(models.Model):
