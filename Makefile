@@ -9,7 +9,7 @@ demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
 
 test: .venv/installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 3 --dist worksteal
 
 # Installs three other gateways under .bench, and needs PostgreSQL. PARTS=speed runs one part.
 bench: .venv/installed-dev

@@ -81,7 +81,7 @@ def test_links_lead_somewhere():
             linked = page.parent / link if link else page
             assert linked.exists(), (page.name, link)
             headings = re.findall(r"^#+ (.+)", linked.read_text().lower(), re.M) if part else [""]
-            assert part in [heading.replace(" ", "-") for heading in headings], (page.name, link, part)
+            assert part in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], (page.name, part)
 
 
 def test_the_custom_probe_and_the_database_entry(reach, tmp_path):

@@ -41,10 +41,9 @@ OPERATION, REFUNDING = {"kind": "operation"}, {"action": "refund_order"}
 def stage(tmp_path_factory, request):
     with Script() as model, Target() as target:
         variables = {"REACH_LLM_URL": f"{model.url}/v1", "REACH_LLM_MODEL": "m", "REACH_LLM_KEY": KEY}
-        if os.environ.get("DATABASE_URL"):
-            variables["DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
+        postgres = request.getfixturevalue("postgres") if os.environ.get("DATABASE_URL") else None
         folder = tmp_path_factory.mktemp("intents")
-        own = Installation(folder, REACH_LLM_TIMEOUT="2s", **variables, **database_for(folder))
+        own = Installation(folder, REACH_LLM_TIMEOUT="2s", **variables, **database_for(folder, postgres))
         own.add_user("sam", "--group", "support")
         own.add_user("fiona", "--group", "finance")
         hidden = refund_order(name="refund_everything", allow=["group:finance"])

@@ -81,7 +81,7 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(own):
     assert http(url).get("/static/reach/admin.css").status_code == 200
 
     own.variables |= {"REACH_HOME": re.search(r"REACH_HOME=(\S+)", said)[1], "REACH_SECRET_KEY": ""}
-    own.variables["REACH_PUBLIC_URL"] = "https://reach.example.com"
+    own.variables |= {"DATABASE_URL": "", "REACH_PUBLIC_URL": "https://reach.example.com"}
     assert "the demo's people" in own.attempt("serve", "--port", "0").stderr
 
     children = descendants(demo.pid)

@@ -5,6 +5,7 @@ import html
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from harness.blank import database_for
 from harness.clients import PASSWORD, Agent, Person, http, together
 from harness.installation import Installation
 from harness.provider import SECRET, Provider
@@ -45,7 +46,8 @@ def test_changing_a_password_is_no_way_round_the_limit(reach):
 def company(tmp_path_factory):
     with Provider() as provider, Target() as target:
         mapping = {"REACH_OIDC_GROUPS": "/Help Desk=support, Accounts=finance"}
-        gateway = Installation(tmp_path_factory.mktemp("sso"), **provider.variables, **mapping)
+        folder = tmp_path_factory.mktemp("sso")
+        gateway = Installation(folder, **provider.variables, **mapping, **database_for(folder))
         gateway.apply(shop(target))
         gateway.serve()
         gateway.provider = provider
