@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import scale
-from benchmarks.installing import Reach, pss
+from benchmarks.installing import Reach, cpu_ms, pss
 from benchmarks.load import Door, Figures, drive, interleaved, warm
 from benchmarks.peers import Peers
 from benchmarks.tables import table
 from benchmarks.target import SLOW_SECONDS
+from harness.installation import descendants
 from harness.programs import Postgres, eventually, free_port, is_listening
 
 IN_FLIGHT = 200
@@ -74,6 +75,25 @@ def speed(bench: Bench) -> None:
     )
 
 
+def cpu(bench: Bench) -> None:
+    reach = bench.reach()
+    server = reach.start()
+    warm([reach.rest])
+    children = descendants(server)
+    sandboxes = {pid for pid, command in children.items() if "sandbox.child" in command}
+    groups = {
+        "Server": {server, *children} - sandboxes,
+        "Sandbox": sandboxes,
+        "PostgreSQL": set(descendants(bench.postgres.process.pid)),
+    }
+    before = {name: cpu_ms(pids) for name, pids in groups.items()}
+    calls = len(asyncio.run(drive(reach.rest, clients=16, seconds=20)).latencies)
+    table(
+        ["Processes", "CPU ms a call"],
+        [[name, (cpu_ms(pids) - before[name]) / calls] for name, pids in groups.items()],
+    )
+
+
 def memory(bench: Bench) -> None:
     reach, rows = bench.reach(), list[list[object]]()
     server, doors = reach.start(), [reach.rest, reach.mcp]
@@ -87,6 +107,7 @@ def memory(bench: Bench) -> None:
 
 PARTS = {
     "speed": speed,
+    "cpu": cpu,
     "memory": memory,
     "scale": lambda bench: scale.measure(bench.reach("empty"), bench.reach("full")),
 }

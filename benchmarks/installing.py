@@ -1,6 +1,8 @@
 """The product as it is measured: PostgreSQL with fsync, every check on, limits raised, cache off."""
 
+import os
 import re
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +18,11 @@ def pss(*pids: int) -> float:
     rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in everyone)
     found = (re.search(r"^Pss: +(\d+)", path.read_text(), re.M) for path in rollups if path.exists())
     return sum(int(match[1]) for match in found if match) / 1024
+
+
+def cpu_ms(pids: Iterable[int]) -> float:
+    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    return sum(int(fields[11]) + int(fields[12]) for fields in stats) * 1000 / os.sysconf("SC_CLK_TCK")
 
 
 class Reach(Installation):
