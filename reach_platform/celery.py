@@ -4,6 +4,7 @@ import os
 
 from celery import Celery
 from django.conf import settings
+from kombu import Queue
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "reach_platform.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
@@ -41,3 +42,8 @@ else:
         broker_transport="reach_platform.file_broker:Transport",
         broker_transport_options={"folder": settings.REACH_HOME.state / "queue", "polling_interval": 0.05},
     )
+
+
+def worker_queue(name: str) -> Queue:
+    """Read by one process only, so the broker drops it once that is gone."""
+    return Queue(name, routing_key=name, expires=600)

@@ -1,4 +1,4 @@
-"""REACH_TEST_DATABASE=postgresql runs the gateway on PostgreSQL. REACH_TEST_NO_SKIPS=1 fails on a skip."""
+"""The REACH_TEST_ variables are in docs/architecture.md."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from harness.blank import database_for
 from harness.installation import Installation
-from harness.programs import MariaDb, Postgres, Redis, program
+from harness.programs import MariaDb, Postgres, RabbitMq, Redis, program
 from harness.shared import CAST, Shared
 from harness.target import Target
 from reach_platform.cli.boot import set_up
@@ -101,8 +101,8 @@ def mariadb():
 
 
 @pytest.fixture(scope="session")
-def redis():
-    server = Redis()
+def broker():
+    server = RabbitMq() if os.environ.get("REACH_TEST_BROKER") == "rabbitmq" else Redis()
     yield server
     server.remove()
 

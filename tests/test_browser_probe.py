@@ -130,8 +130,8 @@ def test_a_hung_page_is_killed(reach, target):
     assert "Hang" in agent.result("web_read")["outline"]
 
 
-def test_the_page_is_kept_across_servers_and_workers_and_its_loss_is_told(own, postgres, redis, target):
-    own.variables |= database_for(own.folder, postgres) | {"REACH_BROKER_URL": redis.url}
+def test_the_page_is_kept_across_servers_and_workers_and_its_loss_is_told(own, postgres, broker, target):
+    own.variables |= database_for(own.folder, postgres) | {"REACH_BROKER_URL": broker.url}
     own.add_user("sam", "--group", "support")
     serve(
         target,

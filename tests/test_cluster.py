@@ -1,4 +1,4 @@
-"""Two servers and two workers, on PostgreSQL and Redis, behave as one."""
+"""Two servers and two workers, on PostgreSQL and a broker, behave as one."""
 
 import time
 from functools import partial
@@ -16,8 +16,8 @@ from harness.target import Target
 
 
 @pytest.fixture
-def cluster(tmp_path, postgres, redis):
-    site = Installation(tmp_path, REACH_BROKER_URL=redis.url, **database_for(tmp_path, postgres))
+def cluster(tmp_path, postgres, broker):
+    site = Installation(tmp_path, REACH_BROKER_URL=broker.url, **database_for(tmp_path, postgres))
     yield site
     site.stop()
 

@@ -52,8 +52,8 @@ def test_a_worker_killed_after_sending_leaves_the_call_unknown(site, target):
     assert (agent.call("refund_order", REFUND)["id"], len(target.writes)) == (call["id"], 1)
 
 
-def test_on_redis_a_separate_worker_checks_again_before_running(site, target, redis):
-    site.variables["REACH_BROKER_URL"] = redis.url
+def test_with_a_broker_a_separate_worker_checks_again_before_running(site, target, broker):
+    site.variables["REACH_BROKER_URL"] = broker.url
     site.write(shop(target, refund_order(), refund_order(name="withdrawn")))
     site.serve()
     agent = site.agent()

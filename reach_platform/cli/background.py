@@ -10,7 +10,7 @@ from kombu.exceptions import OperationalError
 
 from audit.chain import sign_head
 from probes.sandbox import pool
-from reach_platform.celery import app
+from reach_platform.celery import app, worker_queue
 from reach_platform.gateway.special import browsing
 
 
@@ -18,6 +18,7 @@ def run_worker(*, with_scheduler: bool = False) -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # about root, which is usual in a container
     pool.warm()
     browsing.start_hosting()
+    app.amqp.queues.add(worker_queue(browsing.HOST))
     if with_scheduler:
         threading.Thread(target=run_scheduler, daemon=True).start()
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]

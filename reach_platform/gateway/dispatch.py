@@ -1,14 +1,16 @@
 """Sending work to the workers. A lost message loses nothing: the sweep finds the work in the database."""
 
 import logging
+from typing import Any
 from uuid import UUID
 
-from reach_platform.celery import app
+from reach_platform.celery import app, worker_queue
 
 logger = logging.getLogger(__name__)
 
 
-def send_task(name: str, argument: object, *, after: float = 0, queue: str | None = None) -> None:
+def send_task(name: str, argument: object, *, after: float = 0, worker: str | None = None) -> None:
+    queue: Any = worker_queue(worker) if worker else None
     try:
         app.send_task(name, args=[argument], countdown=after or None, queue=queue, ignore_result=True)
     except Exception as error:

@@ -134,6 +134,39 @@ class Redis(Service):
         return f"redis://127.0.0.1:{self.port}/0"
 
 
+class RabbitMq(Service):
+    def prepare(self):
+        loopback = "-kernel inet_dist_use_interface {127,0,0,1}"
+        self.options["env"] = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(free_port()),
+            "RABBITMQ_NODENAME": "reach@localhost",
+            "RABBITMQ_NODE_IP_ADDRESS": "127.0.0.1",
+            "RABBITMQ_NODE_PORT": str(self.port),
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": loopback,
+        } | {
+            f"RABBITMQ_{name}": f"{self.folder}/{name}"
+            for name in ("MNESIA_BASE", "LOG_BASE", "ENABLED_PLUGINS_FILE")
+        }
+        self.names = subprocess.Popen([program("epmd")], **self.options)  # or Erlang leaves one running
+
+    def command(self):
+        beside_erlang = Path(program("epmd")).parents[1] / "lib/rabbitmq"
+        return [next(beside_erlang.glob("*bin/rabbitmq-server"))]  # the one on PATH changes user
+
+    def remove(self):
+        super().remove()
+        self.names.kill()
+        self.names.wait()
+
+    @property
+    def url(self):
+        return f"amqp://guest:guest@127.0.0.1:{self.port}//"
+
+
 class MariaDb(Service):
     def prepare(self):
         self.settings = [

@@ -74,7 +74,7 @@ def is_hosted_here(call: Call, task: str) -> bool | Problem:
         return LOST
     page = Page.objects.get_or_create(**place, defaults={"host": HOST})[0]
     if page.host != HOST:
-        send_task(task, str(call.id), queue=page.host)
+        send_task(task, str(call.id), worker=page.host)
     return page.host == HOST
 
 
