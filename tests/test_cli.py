@@ -35,6 +35,8 @@ def test_mistakes_in_the_surroundings_get_a_message(tmp_path):
     assert "not a project folder" in said("logs", REACH_HOME="")
     assert not (tmp_path / ".reach").exists()
     assert "must name PostgreSQL" in said("logs", DATABASE_URL="mysql://127.0.0.1/x")
+    (tmp_path / "damaged.db").write_text("not a database" * 100)
+    assert "cannot be used" in said("logs", DATABASE_URL=f"sqlite:///{tmp_path}/damaged.db")
     assert "REACH_TIME_ZONE" in said("logs", REACH_TIME_ZONE="Shanghai")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in said("serve", "--port", str(taken.getsockname()[1]))

@@ -69,6 +69,12 @@ class RecordAdmin(ModelAdmin):
         rows, user = super().get_queryset(request), person(request)
         return rows if user.sees_everything else self.own_rows(rows, user)
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        if not (listing.query or listing.get_filters_params()):
+            listing.full_result_count = listing.result_count  # or the heading offers to "Show all"
+        return listing
+
     def has_module_permission(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request)
 
