@@ -25,7 +25,6 @@ app.conf.update(
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
-    beat_scheduler="celery.beat:Scheduler",  # in memory: every task is safe to run early or twice
     beat_schedule={
         name: {"task": name, "schedule": period, "options": {"expires": period}}
         for name, period in {"reach.sweep": SWEEP_SECONDS, "reach.sign_head": SIGN_SECONDS}.items()

@@ -1,5 +1,6 @@
 """`reach test`, `scan` and `revoke`."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Annotated, Any, Literal
 
@@ -17,17 +18,23 @@ commands = typer.Typer()
 _SCANNED_AT_ONCE = 16
 
 
+def _boot_and_apply() -> None:
+    home = boot()
+    from reach_platform.manifest.applying import apply_if_changed
+
+    if (report := apply_if_changed(home)) and report.changes:
+        print(f"Applied the project's files first: {len(report.changes)} change(s).", file=sys.stderr)
+
+
 @commands.command()
 def test(
     probe: str, timeout: Annotated[float, typer.Option(parser=duration, metavar="SECONDS")] = 10.0
 ) -> None:
     """Check one probe's target, without changing anything there."""
-    home = boot()
+    _boot_and_apply()
     from probes.models import Probe
     from reach_platform.gateway.health import check_probe
-    from reach_platform.manifest.applying import apply_if_changed
 
-    apply_if_changed(home)
     row = named(Probe.objects.all(), slug=probe)
     checked = check_probe(row, timeout=timeout, actor=operator().label)
     lines = {
@@ -46,12 +53,11 @@ def test(
 @commands.command()
 def scan(format: Annotated[Literal["table", "json"], typer.Option()] = "table") -> None:
     """Check and score every probe."""
-    home = boot()
+    _boot_and_apply()
     from django.db import connection
 
     from probes.models import Probe
     from reach_platform.gateway.scoring import rate_probe
-    from reach_platform.manifest.applying import apply_if_changed
 
     def rate(probe: Probe) -> dict[str, Any]:
         earlier = probe.checks.filter(full=True).first()
@@ -61,7 +67,6 @@ def scan(format: Annotated[Literal["table", "json"], typer.Option()] = "table") 
         figures = {"score": check.score, "change": change, "grade": check.grade, "parts": check.parts}
         return {"id": probe.slug, "type": probe.type, **figures, "advice": check.advice}
 
-    apply_if_changed(home)
     active = list(Probe.objects.filter(state=Probe.State.ACTIVE))
     with ThreadPoolExecutor(_SCANNED_AT_ONCE) as pool:
         jobs, console = [pool.submit(rate, probe) for probe in active], Console(stderr=True)

@@ -14,6 +14,7 @@ from reach_platform.cli.boot import boot
 from reach_platform.home import Home, UserError
 
 commands = typer.Typer()
+logger = logging.getLogger(__name__)
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
 
@@ -71,6 +72,7 @@ def worker() -> None:
     _boot_service()
     from reach_platform.cli.background import run_worker
 
+    logger.info("The worker is starting.")
     run_worker()
 
 
@@ -80,4 +82,5 @@ def scheduler() -> None:
     _boot_service()
     from reach_platform.cli.background import run_scheduler
 
+    logger.info("The scheduler is starting.")
     run_scheduler()

@@ -34,6 +34,7 @@ def listen(host: str, port: int) -> socket.socket:
 class _Server(uvicorn.Server):
     greeting = ""
     children: Sequence[Child] = ()
+    stopping: threading.Event
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -41,9 +42,7 @@ class _Server(uvicorn.Server):
             print(self.greeting, flush=True)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        from reach_platform.gateway import waiting
-
-        waiting.stopping.set()
+        self.stopping.set()
         for child in self.children:
             child.ask_to_stop()
         self.force_exit = self.should_exit and sig == signal.SIGINT
@@ -52,6 +51,8 @@ class _Server(uvicorn.Server):
 
 def answer_requests(listener: socket.socket, *, greeting: str = "", children: Sequence[Child] = ()) -> None:
     from django.conf import settings
+
+    from reach_platform.gateway import waiting  # not in the signal handler, which may interrupt an import
 
     config = uvicorn.Config(
         "reach_platform.asgi:application",
@@ -65,7 +66,7 @@ def answer_requests(listener: socket.socket, *, greeting: str = "", children: Se
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     web = _Server(config)
-    web.greeting, web.children = greeting, children
+    web.greeting, web.children, web.stopping = greeting, children, waiting.stopping
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, web.handle_exit)
     web.run([listener])
