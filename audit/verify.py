@@ -25,6 +25,8 @@ class Report:
 def verify() -> Report:
     report = Report()
     report.faults += islice(_chain_faults(report), MOST_FAULTS)
+    if len(report.faults) == MOST_FAULTS:
+        report.warnings.append(f"Reading stopped after {MOST_FAULTS} faults.")
     # After one change every later hash differs too, so only the earliest mismatch says anything.
     checkpoints = Checkpoint.objects.order_by("seq").values("seq", "hash", "signature").iterator()
     report.faults += _first_mismatch(checkpoints, witness="a signed checkpoint")

@@ -4,6 +4,7 @@ import socket
 import pytest
 
 from harness.installation import Installation
+from harness.programs import free_port
 
 
 def test_a_new_project_is_healthy_and_never_overwritten(own):
@@ -37,6 +38,7 @@ def test_mistakes_in_the_surroundings_get_a_message(tmp_path):
     assert "must name PostgreSQL" in said("logs", DATABASE_URL="mysql://127.0.0.1/x")
     (tmp_path / "damaged.db").write_text("not a database" * 100)
     assert "cannot be used" in said("logs", DATABASE_URL=f"sqlite:///{tmp_path}/damaged.db")
+    assert "refused" in said("logs", DATABASE_URL=f"postgresql://127.0.0.1:{free_port()}/x")
     assert "REACH_TIME_ZONE" in said("logs", REACH_TIME_ZONE="Shanghai")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in said("serve", "--port", str(taken.getsockname()[1]))

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from harness.blank import database_for
 from harness.clients import Agent
 from harness.installation import Installation
 from harness.oauth import Provider
@@ -94,7 +95,7 @@ def test_new_keys_lose_no_secret_token_approval_sign_in_or_history(own, target):
 
     old = json.loads((own.folder / ".reach/keys.json").read_text())
     own.variables |= {"REACH_SECRET_KEY": f"new-secret,{old['secret']}", "REACH_ENCRYPTION_KEYS": "new"}
-    assert "No configured key opens the secrets of: probe shop" in own.attempt("reseal").stderr
+    assert "secrets is not in REACH_ENCRYPTION_KEYS" in own.attempt("reseal").stderr
     own.variables["REACH_ENCRYPTION_KEYS"] = f"new,{old['encryption']}"
     assert own.run("reseal").startswith("2 stored")
     own.variables["REACH_ENCRYPTION_KEYS"] = "new"
@@ -104,6 +105,58 @@ def test_new_keys_lose_no_secret_token_approval_sign_in_or_history(own, target):
     assert fiona.review(waiting).http == 200
     assert (agent.wait(waiting)["status"], len(provider.issued)) == ("succeeded", 2)
     assert "OK" in own.run("audit", "verify")
+
+
+def test_under_other_keys_nothing_is_written_until_the_old_ones_are_given_up(own, target):
+    own.write(shop(target))
+    own.run("apply")
+    events = own.events()
+    own.variables |= {"REACH_SECRET_KEY": "another", "REACH_ENCRYPTION_KEYS": "another"}
+    for command in (
+        ["serve", "--port", "0"],
+        ["worker"],
+        ["user", "add", "x"],
+        ["doctor"],
+        ["audit", "verify"],
+    ):
+        done = own.attempt(*command)
+        assert (done.returncode, "is not in REACH_SECRET_KEY" in done.stdout + done.stderr) == (1, True)
+    assert own.events() == events
+
+    assert "Erased the secrets of: probe shop" in own.run("reseal", "--lost-keys")
+    own.run("apply")
+    assert "Auth: missing" not in own.attempt("test", "shop").stdout
+    assert "Authorization" in target.received[-1].headers
+
+
+def test_a_sqlite_backup_moves_into_postgresql(tmp_path, postgres, target, request):
+    site = Installation(tmp_path, **database_for(tmp_path))
+    request.addfinalizer(site.stop)
+    target.answer("GET /orders/7", 200, {"id": 9007199254740993, "note": "订单\\\t\n\0"})
+    site.add_user("sam", "--group", "support", "--department", "销售")
+    site.add_user("fiona", "--group", "finance", "--admin")
+    site.write(shop(target, get_order(), refund_order(snapshot=SNAPSHOT)))
+    site.serve()
+    agent = site.agent()
+    read, refund = agent.call("get_order", ORDER), agent.call("refund_order", REFUND, key="k")
+    site.person("fiona").review(refund)
+    agent.post("/memories", {"text": "Prefers email"})
+    before = [agent.wait(read), agent.wait(refund), agent.get("/memories", q="email")]
+    site.stop()
+    site.run("backup", "moved")
+    events, manifest = site.events(), site.run("export")
+
+    site.variables |= database_for(tmp_path, postgres)
+    assert "0 write(s)" in site.run("restore", "moved")
+    assert (site.events()[:-1], site.run("export")) == (events, manifest)
+    site.serve()
+    assert [agent.wait(read), agent.wait(refund), agent.get("/memories", q="email")] == before
+    assert agent.call("refund_order", REFUND, key="k")["id"] == refund["id"]
+    newcomer = site.agent(site.add_user("nora", "--group", "support"))
+    site.person("fiona").review(again := newcomer.call("refund_order", REFUND))
+    assert (newcomer.wait(again)["status"], len(target.writes)) == ("succeeded", 2)
+    assert "OK" in site.run("audit", "verify")
+    assert not list(tmp_path.glob("celerybeat*"))
 
 
 def test_a_backup_restores_whole_and_what_ran_after_it_does_not_run_again(own, target, tmp_path, request):
@@ -119,9 +172,8 @@ def test_a_backup_restores_whole_and_what_ran_after_it_does_not_run_again(own, t
     own.stop()
     assert "not empty" in own.attempt("restore", backup).stderr
 
-    on_postgres = "DATABASE_URL" in own.variables
-    database = {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if on_postgres else {}
-    new = Installation(tmp_path / "new", **database)
+    postgres = request.getfixturevalue("postgres") if "DATABASE_URL" in own.variables else None
+    new = Installation(tmp_path / "new", **database_for(tmp_path / "new", postgres))  # migrated, but unused
     request.addfinalizer(new.stop)
     assert "its secret key is not in" in new.attempt("restore", backup).stderr
     shutil.copy(own.folder / ".reach/keys.json", new.folder / ".reach")

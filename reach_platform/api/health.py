@@ -21,7 +21,9 @@ def healthz(request: HttpRequest) -> JsonResponse:
 def _can_record() -> bool:
     try:
         heads = Head.objects.all()
-        if connection.vendor == "postgresql":  # a standby answers reads too
+        if connection.vendor == "postgresql":
+            connection.knock()  # type: ignore[attr-defined]
+            # A standby answers reads too.
             heads = heads.extra(where=["current_setting('transaction_read_only') = 'off'"])
         return heads.exists()
     except DatabaseError:
@@ -37,7 +39,7 @@ def readyz(request: HttpRequest) -> JsonResponse:
 def metrics(request: HttpRequest) -> HttpResponse:
     token = settings.REACH_METRICS_TOKEN
     if not (token and constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}")):
-        problem = Problem(Code.UNAUTHENTICATED, "Set REACH_METRICS_TOKEN, and send it as a bearer token.")
+        problem = Problem(Code.UNAUTHENTICATED, "Send the server's REACH_METRICS_TOKEN as a bearer token.")
         return JsonResponse({"error": problem.as_json()}, status=401, headers={"WWW-Authenticate": "Bearer"})
     try:
         return HttpResponse(generate_latest(_metrics), content_type=CONTENT_TYPE_LATEST)

@@ -14,9 +14,13 @@ from django.db import connection
 from psycopg.conninfo import make_conninfo
 
 from audit.chain import record, sign_head
-from audit.models import Kind
+from audit.models import Event, Kind
 from audit.signing import is_signed, sign
 from probes import vault
+from reach_platform.accounts.models import User
+from reach_platform.cli.boot import boot
+from reach_platform.cli.keys import not_among_keys
+from reach_platform.cli.moving import copy_to_postgresql
 from reach_platform.home import UserError
 
 FORMAT = 1
@@ -64,25 +68,32 @@ def make(folder: Path, *, actor: str) -> int:
     return event.seq
 
 
+def _is_used() -> bool:
+    """Almost any command migrates a database, so our tables alone do not count."""
+    tables = connection.introspection.table_names()
+    return any(
+        model._meta.db_table not in tables or model.objects.exists() for model in (Event, User) if tables
+    )
+
+
 def _fault(folder: Path) -> str | None:
     try:
         about = json.loads((folder / "about.json").read_bytes())
     except (OSError, ValueError):
         return "it is not a finished backup"
-    generated = settings.REACH_HOME.state / "keys.json"
     faults = {
         "a later release made it": lambda: about["format"] > FORMAT,
-        f"it is of {about['vendor']}, and this database is {connection.vendor}": lambda: (
-            about["vendor"] != connection.vendor
+        "it is of PostgreSQL, so DATABASE_URL must name such a database": lambda: (
+            about["vendor"] not in ("sqlite", connection.vendor)
         ),
         "its database file is damaged": lambda: _sha256(folder / "database") != about["sha256"],
-        f"its secret key is not in REACH_SECRET_KEY or {generated}": lambda: (
+        f"its secret key {not_among_keys('REACH_SECRET_KEY')}": lambda: (
             not is_signed("backup", about["sha256"], about["signature"])
         ),
-        f"its encryption key is not in REACH_ENCRYPTION_KEYS or {generated}": lambda: (
+        f"its encryption key {not_among_keys('REACH_ENCRYPTION_KEYS')}": lambda: (
             not vault.unseal(about["sealed"])
         ),
-        "this database is not empty": lambda: bool(connection.introspection.table_names()),
+        "this database is not empty": _is_used,
     }
     return next((fault for fault, holds in faults.items() if holds()), None)
 
@@ -93,8 +104,12 @@ def load(folder: Path) -> None:
         raise UserError(f"{folder} was not restored: {fault}.")
     settings.REACH_HOME.restoring.touch()
     database = folder.resolve() / "database"
-    if connection.vendor == "postgresql":
-        _run_postgresql("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(database))
-    else:
+    if connection.vendor == "sqlite":
         connection.close()
         _copy_sqlite(database, Path(connection.settings_dict["NAME"]))
+    elif json.loads((folder / "about.json").read_bytes())["vendor"] == "sqlite":
+        boot()
+        copy_to_postgresql(database)
+    else:
+        options = ["--single-transaction", "--clean", "--if-exists", "--no-owner", "--no-privileges"]
+        _run_postgresql("pg_restore", *options, str(database))

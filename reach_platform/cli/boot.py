@@ -22,8 +22,19 @@ def set_up() -> None:
     django.setup()
 
 
-def boot(*, create: bool = False) -> Home:
-    """Without `create`, a folder that is no project is refused rather than given an empty database."""
+def knock() -> None:
+    """The pool would wait for a database that is down, and then not say why."""
+    from django.db import connection
+
+    if connection.vendor == "postgresql":
+        connection.knock()  # type: ignore[attr-defined]
+
+
+def boot(*, create: bool = False, any_keys: bool = False) -> Home:
+    """Without `create`, a folder that is no project is refused rather than given an empty database.
+
+    `any_keys` is for commands that only read the log, or that mend the keys.
+    """
     home = Home.current()
     named = any(map(home.variables().get, ("REACH_HOME", "DATABASE_URL")))
     if not (create or named or home.manifest.exists() or home.state.exists()):
@@ -33,10 +44,15 @@ def boot(*, create: bool = False) -> Home:
     set_up()
     from django.db import connection
 
+    from reach_platform.cli import keys
+
+    knock()
     # PostgreSQL's lock belongs to a session, which a pooler does not keep, so it is taken only when needed.
     if connection.vendor != "postgresql" or _is_behind():
         with _alone(home):
             _migrate()
+    if fault := not any_keys and keys.mismatch():
+        raise UserError(f"{fault} Add it there. If it is lost for good, run `reach reseal --lost-keys`.")
     return home
 
 

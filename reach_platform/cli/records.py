@@ -47,7 +47,7 @@ def _events_of(typed: str) -> Any:
 @commands.command()
 def trace(request_id: Annotated[str, typer.Option(help="A call id, trace id or unique prefix.")]) -> None:
     """Tell the story of a call, or of all the calls in a trace."""
-    boot()
+    boot(any_keys=True)
     from audit import snapshots, story
     from audit.models import Kind
     from audit.reading import in_order
@@ -75,7 +75,7 @@ def logs(
     lines: Annotated[int, typer.Option("--lines", "-n", min=1, max=1_000_000)] = 50,
 ) -> None:
     """Print the latest audit events, one a line."""
-    boot()
+    boot(any_keys=True)
     from audit import story
     from audit.models import Event
     from audit.reading import in_order
@@ -111,17 +111,19 @@ def verify(
     ] = None,
 ) -> None:
     """Prove that the audit log is whole, or say where it is not."""
-    boot()
+    boot(any_keys=True)
     from audit.archive import span_of
     from audit.verify import verify as verify_chain
+    from reach_platform.cli import keys
 
     report = verify_chain()
+    report.warnings += filter(None, [keys.mismatch()])
     report.faults += [
         f"{path} is not an archive of this log as it was written."
         for path in archives or ()
         if not span_of(path)
     ]
-    for line in [*report.faults, *(f"Warning: {warning}" for warning in report.warnings)]:
+    for line in [*dict.fromkeys(report.faults), *(f"Warning: {warning}" for warning in report.warnings)]:
         print(line)
     print(
         f"FAILED: {report.events} events read." if report.faults else f"OK: {report.events} events verified."
@@ -155,7 +157,7 @@ def export(
     probe: str | None = None,
 ) -> None:
     """Write events as JSON Lines, with their snapshots."""
-    boot()
+    boot(any_keys=True)
     from audit.models import Event
     from audit.reading import exported, in_order
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reach_platform.cli.boot import boot, operator, set_up
+from reach_platform.cli.boot import boot, knock, operator, set_up
 from reach_platform.cli.moments import cutoff
 from reach_platform.home import UserError
 
@@ -46,17 +46,25 @@ def prune(
 
 
 @commands.command()
-def reseal() -> None:
+def reseal(
+    lost_keys: Annotated[
+        bool,
+        typer.Option("--lost-keys", help="Go on with the present keys, and erase what they cannot open."),
+    ] = False,
+) -> None:
     """Encrypt every stored secret under the first of REACH_ENCRYPTION_KEYS."""
-    boot()
+    boot(any_keys=lost_keys)
     from audit.chain import record, sign_head
     from audit.models import Kind
     from probes import resealing
 
-    done, unreadable = resealing.reseal()
-    record(Kind.RESEALED, {"rows": done, "unreadable": unreadable}, actor=operator().label)
+    done, unreadable = resealing.reseal(erase_unreadable=lost_keys)
+    told = {"rows": done, "erased" if lost_keys else "unreadable": unreadable}
+    record(Kind.RESEALED, told, actor=operator().label)
     sign_head()
-    if unreadable:
+    if unreadable and lost_keys:
+        print(f"Erased the secrets of: {', '.join(unreadable)}. Run `reach apply`, or enter them again.")
+    elif unreadable:
         raise UserError(
             f"No configured key opens the secrets of: {', '.join(unreadable)}. They are unchanged. "
             "Add their key to the end of REACH_ENCRYPTION_KEYS, and run this again."
@@ -79,10 +87,11 @@ def restore(
     folder: Annotated[Path | None, typer.Argument(help="Made by `reach backup`.")] = None,
     loaded: Annotated[bool, typer.Option("--loaded", help="Other tools have restored the database.")] = False,
 ) -> None:
-    """Load a backup into an empty database. Stop every server and worker first."""
+    """Load a backup into an unused database. Stop every server and worker first."""
     if (folder is not None) == loaded:
         raise typer.BadParameter("Give either a backup's folder or --loaded.")
     set_up()
+    knock()
     from audit import mirror
     from reach_platform.cli import backups
     from reach_platform.gateway import recovery

@@ -21,6 +21,11 @@ from reach_platform.gateway.transitions import move
 
 ACTOR = "sweep"
 _MOST_RESENT = 200
+_RESTORED = Problem(
+    Code.OUTCOME_UNKNOWN,
+    "The gateway was restored from a backup made before this write had ended, so it may have taken effect. "
+    "Do not repeat it; ask a person to check the target.",
+)
 
 
 def sweep() -> None:
@@ -84,9 +89,7 @@ def settle_restored(*, actor: Actor) -> int:
             call = Call.objects.locked().get(pk=call_id)
             if call.approval and call.status == Status.PENDING_APPROVAL:
                 call.approval.close(Approval.Status.CANCELLED)
-            status, problem = (
-                (Status.UNKNOWN, lost_track()) if call.write else (Status.FAILED, INTERRUPTED_READ)
-            )
+            status, problem = (Status.UNKNOWN, _RESTORED) if call.write else (Status.FAILED, INTERRUPTED_READ)
             move(call, status, actor=actor.label, leaving=UNFINISHED, error=problem.as_json())
         writes += call.write
     return writes

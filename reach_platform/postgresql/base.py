@@ -1,4 +1,5 @@
 import select
+import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -7,6 +8,7 @@ import psycopg
 from django.db.backends.postgresql import base
 
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
+_knocking = threading.Lock()
 
 
 class _PreparingCursor(psycopg.RawCursor[Any]):
@@ -34,6 +36,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
             connection.close()
             pool.putconn(connection)
         return connection
+
+    def knock(self) -> None:
+        """Raises at once, with the cause, if no connection can be made."""
+        if _knocking.acquire(blocking=False):  # anyone can ask for /readyz, and connections are few
+            try:
+                with self.wrap_database_errors:
+                    psycopg.connect(**self.get_connection_params()).close()
+            finally:
+                _knocking.release()
 
     def _cursor_for(self, sql: str) -> _PreparingCursor:
         """A cursor that runs the same text again keeps the converters that it has looked up."""
