@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 3 --dist worksteal
 
 CATALOGUE := reach_platform/locale/zh_Hans/LC_MESSAGES/django
 
-.PHONY: demo test bench faults lint messages
+.PHONY: demo test test-all bench faults lint messages
 
 demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
 
 test: .venv/installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 3 --dist worksteal
+	$(PYTEST) -m "not system"
+
+test-all: .venv/installed-dev
+	$(PYTEST)
 
 # Installs three other gateways under .bench, and needs PostgreSQL. PARTS=speed runs one part.
 bench: .venv/installed-dev

@@ -1,6 +1,7 @@
 """The REACH_TEST_ variables are in docs/architecture.md."""
 
 import os
+import runpy
 import shutil
 import tempfile
 from functools import cache
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from harness.blank import database_for
-from harness.installation import Installation
+from harness.installation import STARTUP, Installation
 from harness.programs import MariaDb, Postgres, RabbitMq, Redis, program
 from harness.shared import CAST, Shared
 from harness.target import Target
@@ -20,6 +21,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _postgres = cache(Postgres)
+# A test that uses one of these starts its own gateway, a browser or an outside program.
+SYSTEM_FIXTURES = {"own", "chromium", "broker", "mariadb", "postgres"}
 
 
 def _installed(kind, folder):
@@ -38,6 +41,15 @@ def pytest_configure(config):
     config.shared = _installed(Shared, Path(tempfile.mkdtemp(prefix="reach-test-")))
     os.environ.update(config.shared.variables)
     set_up()
+    runpy.run_path(str(STARTUP / "sitecustomize.py"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        params = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if SYSTEM_FIXTURES & {*item.fixturenames, *map(str, params)}:
+            item.add_marker(pytest.mark.system)
 
 
 def pytest_unconfigure(config):

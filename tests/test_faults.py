@@ -13,6 +13,7 @@ from harness.programs import Postgres, Redis, eventually
 
 ROUNDS = 10 if os.environ.get("REACH_TEST_FAULTS") == "full" else 1
 CALLS_A_FAULT = 21
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture(params=["embedded", "postgresql and redis"])

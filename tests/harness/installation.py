@@ -15,6 +15,7 @@ from harness.clients import PASSWORD, Agent, Person
 from harness.programs import eventually, free_port
 
 REACH = Path(sys.executable).with_name("reach")
+STARTUP = Path(__file__).with_name("startup")
 
 
 def descendants(pid):
@@ -49,7 +50,7 @@ class Installation:
         }
         self.variables = {"REACH_HOME": str(folder), "REACH_CHECK_INTERVAL": "0"}
         self.variables |= {"REACH_EMBEDDING_MODEL": "none"} | variables
-        self._inherited = inherited
+        self._inherited = inherited | {"PYTHONPATH": str(STARTUP)}
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.log = folder / "server.log"
