@@ -32,12 +32,12 @@ class Call:
     created_at: str
     updated_at: str
     json: dict[str, Any] = field(repr=False)
+    headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:
-        return cls(
-            **{known.name: answer[known.name] for known in fields(cls) if known.name != "json"}, json=answer
-        )
+        known = {field.name for field in fields(cls)} - {"json"}
+        return cls(**{name: value for name, value in answer.items() if name in known}, json=answer)
 
     @property
     def finished(self) -> bool:

@@ -47,10 +47,17 @@ class Client:
         utterance: str | None = None,
         metadata: dict[str, Any] | None = None,
         idempotency_key: str | None = None,
+        fresh: bool = False,
     ) -> Call:
         """A call that is denied or fails is returned. A refusal that makes no call raises ReachError."""
         steps = self._api.call(
-            action, params, idempotency_key, reason=reason, utterance=utterance, metadata=metadata
+            action,
+            params,
+            idempotency_key,
+            reason=reason,
+            utterance=utterance,
+            metadata=metadata,
+            fresh=fresh or None,
         )
         return self._run(steps)
 
@@ -121,9 +128,16 @@ class AsyncClient:
         utterance: str | None = None,
         metadata: dict[str, Any] | None = None,
         idempotency_key: str | None = None,
+        fresh: bool = False,
     ) -> Call:
         steps = self._api.call(
-            action, params, idempotency_key, reason=reason, utterance=utterance, metadata=metadata
+            action,
+            params,
+            idempotency_key,
+            reason=reason,
+            utterance=utterance,
+            metadata=metadata,
+            fresh=fresh or None,
         )
         return await self._run(steps)
 

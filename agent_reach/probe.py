@@ -43,6 +43,8 @@ class Health:
     ok: bool
     detail: str = ""
     credential: Literal["valid", "rejected", "missing", "not needed", "not verified"] = "not verified"
+    # A guard in the configuration that protects nothing. It fails a test, though the target is well.
+    ineffective_guard: str = ""
 
 
 class ProbeError(Exception):

@@ -3,6 +3,7 @@
 import hashlib
 import time
 import uuid
+import warnings
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -70,11 +71,10 @@ class Api:
         return str((yield from self._exchange("POST", "/sessions", body=body))["token"])
 
     def tools(self, dialect: str | None, q: str | None, limit: int | None) -> Steps[list[Any]]:
-        return list(
-            (yield from self._exchange("GET", "/tools", query=_given(dialect=dialect, q=q, limit=limit)))[
-                "tools"
-            ]
-        )
+        answer = yield from self._exchange("GET", "/tools", query=_given(dialect=dialect, q=q, limit=limit))
+        if "warning" in answer:
+            warnings.warn(answer["warning"], stacklevel=4)
+        return list(answer["tools"])
 
     def call(self, action: str, params: Any, key: str | None, **fields: Any) -> Steps[Call]:
         body = _given(action=action, params=params, **fields)

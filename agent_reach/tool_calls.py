@@ -53,6 +53,8 @@ class ToolCall:
             for key in ("id", "status", "result", "error", "message")
             if answer.get(key) is not None
         }
+        if answer.get("headers"):
+            kept["headers"] = answer["headers"]
         if answer.get("status") == "pending_approval":
             kept["approval"] = {"url": answer["approval"]["url"]}
         text = exact_json.dumps(kept)

@@ -27,6 +27,9 @@ class Need:
     def __str__(self) -> str:
         return f"{self.quorum} from {self.label}"
 
+    def includes(self, user: Any) -> bool:
+        return user.pk in self.users or any(group.pk in self.groups for group in user.groups.all())
+
     def people(self, *, excluding: int | None) -> models.QuerySet[Any]:
         return _eligible(users=self.users, groups=self.groups, excluding=excluding)
 
@@ -107,11 +110,22 @@ class Approval(models.Model):
             users=self.reviewers.values("pk"), groups=self.reviewer_groups.all(), excluding=excluding
         )
 
+    def counts(self, review: "Review") -> bool:
+        """Whether a vote still stands: it is on this version, and its author may still decide."""
+        if review.digest != self.digest or not review.reviewer.is_active:
+            return False
+        may_vote = self.is_confirmation or review.reviewer_id != self.requester_id
+        return may_vote and any(Need(**need).includes(review.reviewer) for need in self.needs)
+
     def progress(self) -> list[tuple[Need, int]]:
-        agreeing = self.reviews.filter(decision=Review.Decision.APPROVE, digest=self.digest)
-        agreeing = agreeing.filter(reviewer__in=self.eligible())
+        """To read this for many approvals, prefetch `reviews__reviewer__groups`."""
+        agreeing = [
+            review.reviewer
+            for review in self.reviews.all()
+            if review.decision == Review.Decision.APPROVE and self.counts(review)
+        ]
         needs = [Need(**need) for need in self.needs]
-        return [(need, agreeing.filter(reviewer__in=need.people(excluding=None)).count()) for need in needs]
+        return [(need, sum(map(need.includes, agreeing))) for need in needs]
 
     def is_met(self) -> bool:
         return bool(self.needs) and all(votes >= need.quorum for need, votes in self.progress())
@@ -126,7 +140,7 @@ class Approval(models.Model):
     def reopen(self, digest: str) -> None:
         """Votes belong to a digest, so a new one starts from none."""
         self.status, self.digest = self.Status.PENDING.value, digest
-        self.save(update_fields=["status", "digest"])
+        self.save(update_fields=["status", "digest", "expires_at"])
 
     def close(self, status: "Approval.Status") -> None:
         self.status = status

@@ -35,6 +35,12 @@ def acting_as(actor: Actor) -> Iterator[None]:
         _current.reset(token)
 
 
+def history_columns() -> dict[str, Any]:
+    """For history rows that are written in bulk, which sends no signal."""
+    actor = _current.get()
+    return {"history_actor": actor.label, "history_user_id": actor.user and actor.user.pk}
+
+
 class Attributed(models.Model):
     history_actor = models.CharField("changed by", max_length=200, default="")
 

@@ -9,6 +9,7 @@ from audit.fields import JSONText
 
 FORMAT = 1
 GENESIS = "0" * 64
+BY_PEOPLE = models.Q(actor__startswith="user:")
 
 
 class Kind(models.TextChoices):
@@ -86,6 +87,8 @@ class Event(models.Model):
     class Meta:
         verbose_name, verbose_name_plural = _("audit event"), _("audit events")
         indexes = [models.Index(fields=[column, "seq"]) for column in ("kind", "user", "probe")]
+        # Only people's: agents and the gateway make nearly every event, and would pay for the index.
+        indexes += [models.Index(fields=["actor", "seq"], condition=BY_PEOPLE, name="by_people")]
         indexes += [models.Index(fields=[column]) for column in ("call_id", "trace_id")]
 
     def __str__(self) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from audit import snapshots
-from audit.models import Event, Kind
+from audit.models import BY_PEOPLE, Event, Kind
 
 BATCH = 200
 
@@ -17,6 +17,11 @@ def in_order(events: QuerySet[Event], *, after: int | None = None) -> Iterator[E
     while batch := list((events if after is None else events.filter(seq__gt=after))[:BATCH]):
         yield from batch
         after = batch[-1].seq
+
+
+def involving(username: str) -> Q:
+    """What was done for this person or to them, and what they did."""
+    return Q(user=username) | (BY_PEOPLE & Q(actor=f"user:{username}"))
 
 
 def exported(event: Event) -> dict[str, Any]:

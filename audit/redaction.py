@@ -1,5 +1,6 @@
 """Keeping secrets and sensitive fields out of what is stored or shown."""
 
+import base64
 import html
 import json
 import re
@@ -9,7 +10,13 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from agent_reach import binary
+from audit.field_paths import FieldPaths
+
 MASK = "***"
+CHANGED = "*** (changed)"
+_JSON_KEY = re.compile(r'[{,]\s*("(?:[^"\\]|\\.){1,400}")\s*:\s*')
+_JSON = json.JSONDecoder(strict=False)
 # A shorter text would match all over ordinary data.
 SHORTEST_SECRET = 4
 
@@ -18,7 +25,7 @@ class Redactor:
     """Masks `fields` by name at any depth, and `values` wherever they occur, however they are escaped."""
 
     def __init__(self, *, fields: Iterable[str] = (), values: Iterable[str] = ()) -> None:
-        self._fields = {name.rpartition(".")[2].casefold() for name in fields}
+        self._fields = FieldPaths.by_last_name(fields)
         spellings = {form for value in values if len(value) >= SHORTEST_SECRET for form in _spellings(value)}
         self._values = sorted(spellings, key=len, reverse=True)
 
@@ -32,28 +39,90 @@ class Redactor:
         if not (self._fields or self._values):
             return value
         if isinstance(value, dict):
+            encoded = _base64_key(value)
             return {
-                self(key): MASK if key.casefold() in self._fields else self(item)
+                self(key): MASK
+                if self._fields.matches(key)
+                else (self._in_base64 if key == encoded else self)(item)
                 for key, item in value.items()
             }
         if isinstance(value, list | tuple):
             return [self(item) for item in value]
         if isinstance(value, str):
+            value = self._in_json_text(value) if self._fields else value
             for secret in self._values:
                 value = value.replace(secret, MASK)
         elif _is_number(value) and str(value) in self._values:
             return MASK
         return value
 
+    def _in_base64(self, text: str) -> str:
+        """In the bytes, since Base64 hides a secret and can spell a short one by chance."""
+        try:
+            content = original = binary.decode({"base64": text})
+        except ValueError:
+            return str(self(text))
+        if text in self._values:
+            return MASK
+        for secret in self._values:
+            content = content.replace(secret.encode(errors="replace"), MASK.encode())
+        return text if content == original else base64.b64encode(content).decode()
+
+    def _in_json_text(self, text: str) -> str:
+        """Key by key, so that JSON within a sentence, or cut short, is masked too."""
+        pieces, copied, position = [], 0, 0
+        while key := _JSON_KEY.search(text, position):
+            position = start = key.end()
+            sensitive = self._fields.matches(str(_json_at(key[1], 0)[0]))
+            if sensitive or text.startswith('"', start):
+                inner, position = _json_at(text, start)
+                if (masked := MASK if sensitive else self(inner)) != inner:
+                    pieces += [text[copied:start], json.dumps(masked, ensure_ascii=False)]
+                    copied = position
+        return "".join([*pieces, text[copied:]])
+
     def _sensitive_values(self, value: Any, *, inside: bool) -> Iterator[str]:
         if isinstance(value, dict):
             for key, item in value.items():
-                yield from self._sensitive_values(item, inside=inside or key.casefold() in self._fields)
+                yield from self._sensitive_values(item, inside=inside or self._fields.matches(key))
         elif isinstance(value, list):
             for item in value:
                 yield from self._sensitive_values(item, inside=inside)
         elif inside and (isinstance(value, str) or _is_number(value)):
             yield str(value)
+
+
+def mark_changes(masked: Any, *, before: Any, after: Any) -> Any:
+    """`masked` is `after` with fields hidden. Each hidden value that differs from `before` says so."""
+    if isinstance(masked, dict) and isinstance(before, dict) and isinstance(after, dict):
+        return {
+            key: mark_changes(item, before=before[key], after=after[key])
+            if key in before and key in after
+            else item
+            for key, item in masked.items()
+        }
+    if isinstance(masked, list) and isinstance(before, list) and isinstance(after, list):
+        paired = zip(masked, before, after, strict=False)
+        return [mark_changes(item, before=old, after=new) for item, old, new in paired] + masked[
+            len(before) :
+        ]
+    if isinstance(masked, str) and masked != after != before:
+        return CHANGED if masked == MASK else f"{masked} (changed)"
+    return masked
+
+
+def _json_at(text: str, start: int) -> tuple[Any, int]:
+    """The value and its end. One that cannot be read takes the rest of the text."""
+    try:
+        return _JSON.raw_decode(text, start)
+    except (ValueError, RecursionError):
+        return None, len(text)
+
+
+def _base64_key(value: dict[str, Any]) -> str | None:
+    """Of our own form of bytes, or of an MCP content block."""
+    keys = ("data", "blob") if "mimeType" in value else ("base64",)
+    return next((key for key in keys if isinstance(value.get(key), str)), None)
 
 
 def _is_number(value: Any) -> bool:

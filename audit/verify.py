@@ -28,8 +28,7 @@ def verify() -> Report:
     if len(report.faults) == MOST_FAULTS:
         report.warnings.append(f"Reading stopped after {MOST_FAULTS} faults.")
     # After one change every later hash differs too, so only the earliest mismatch says anything.
-    checkpoints = Checkpoint.objects.order_by("seq").values("seq", "hash", "signature").iterator()
-    report.faults += _first_mismatch(checkpoints, witness="a signed checkpoint")
+    report.faults += _first_mismatch(_checkpoints(), witness="a signed checkpoint")
     try:
         report.faults += _first_mismatch(_mirrored(report), witness="the mirror file")
     except OSError as error:
@@ -82,6 +81,14 @@ class _Contents:
         self._headers.update(archive.header_line(event))
         if event.seq == span.last and self._headers.hexdigest() != span.headers:
             yield f"One of events {span.first} to {span.last} was altered. Compare them with {span.file}."
+
+
+def _checkpoints() -> Iterator[Any]:
+    """By key, since a server-side cursor does not survive a connection pooler."""
+    rows, after = Checkpoint.objects.order_by("seq").values("seq", "hash", "signature"), dict[str, int]()
+    while batch := list(rows.filter(**after)[:BATCH]):
+        yield from batch
+        after = {"seq__gt": batch[-1]["seq"]}
 
 
 def _mirrored(report: Report) -> Iterator[dict[str, Any]]:

@@ -197,6 +197,7 @@ class Action(Settings):
     ignore_changes = JSONText(default=list, blank=True)
     require_utterance = models.BooleanField(default=False)
     auto_when = models.TextField(blank=True)
+    absent_when = models.TextField(blank=True, default="")
     # An empty list of its own means nobody, which differs from inheriting the probe's.
     own_allow = models.BooleanField(default=False, editable=False)
     own_approvers = models.BooleanField(default=False, editable=False)
@@ -217,11 +218,14 @@ class Action(Settings):
         return self.name
 
     def save(self, *args: Any, **kwargs: Any) -> None:
+        self.update_withheld()
+        super().save(*args, **kwargs)
+
+    def update_withheld(self) -> None:
         if not self.probe.kind.pins_actions:
             self.pinned, self.offered, self.withheld = None, None, ""
         elif self.pinned is None and not self.withheld:
             self.withheld = self.Withheld.UNSEEN.value
-        super().save(*args, **kwargs)
 
     @property
     def parameters_are_known(self) -> bool:

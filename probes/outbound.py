@@ -2,7 +2,8 @@
 
 import random
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from probes.credentials import Identity, identity_for
 from probes.models import Probe
 from probes.sandbox import pool
 from probes.sandbox.process import Nested
-from probes.sandbox.protocol import Job, Operation, Reply
+from probes.sandbox.protocol import Job, Operation, Reply, past_deadline
 
 RETRY_PAUSES = (0.2, 0.6)
 _LONGEST_DETAIL = 2000
@@ -32,6 +33,8 @@ class Outcome:
     stack: str
     duration_ms: int
     callers_fault: bool = False
+    status: int | None = None  # of an HTTP answer
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 def run(
@@ -44,8 +47,12 @@ def run(
     request: Request | None = None,
     argument: Any = None,
     nested: Nested | None = None,
+    not_after: datetime | None = None,
 ) -> Outcome:
-    """`user` is whose rights the target should see, or None for the service account."""
+    """`user` is whose rights the target should see, or None for the service account.
+
+    Nothing is sent after `not_after`, however long this process or the sandbox stalls.
+    """
     if connection.in_atomic_block or not recorded.seq:
         raise RuntimeError("An outbound request needs a committed audit event.")
     started, hidden = time.monotonic(), list[str]()
@@ -65,7 +72,13 @@ def run(
             timeout,
             vars(request) | {"caller": request.caller and vars(request.caller)} if request else None,
         )
-        reply = _attempts(identity, replace(job, argument=argument), recorded, nested, hidden)
+        job = replace(
+            job,
+            argument=argument,
+            owner=recorded.user,
+            not_after=not_after.timestamp() if not_after else None,
+        )
+        reply = _attempts(identity, job, recorded, nested, hidden)
     except ProbeError as error:
         reply = Reply.failure(error)
     rejected = reply.token_rejected or bool(
@@ -81,7 +94,15 @@ def run(
         "details": {name: _shortened(scrub(value)) for name, value in reply.error["details"].items()},
     }
     duration_ms = round((time.monotonic() - started) * 1000)
-    return Outcome(scrub(reply.result), failure, scrub(reply.stack), duration_ms, reply.callers_fault)
+    return Outcome(
+        scrub(reply.result),
+        failure,
+        scrub(reply.stack),
+        duration_ms,
+        reply.callers_fault,
+        reply.response.get("status"),
+        scrub(reply.response.get("headers", {})),
+    )
 
 
 def _attempts(
@@ -91,6 +112,8 @@ def _attempts(
     until, pauses, rejected = time.monotonic() + job.timeout, iter(RETRY_PAUSES), ""
     connections.watch(identity.probe)
     while True:
+        if job.seconds_left() <= 0:
+            raise past_deadline()
         if identity.probe.kind.config.token_secrets():
             announce = partial(
                 _follow_up, recorded, Kind.TOKEN_REQUESTED, {"personal": bool(identity.holder)}

@@ -1,5 +1,7 @@
 """Checking an action's JSON Schema, and a call's parameters against it."""
 
+import copy
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from agent_reach import ProbeError, exact_json
+from probes.naming import aliases_in
 from probes.shapes import ShapeError, near_miss
 
 _MOST_REPORTED = 10
@@ -64,6 +67,51 @@ def _refuse_misspellings(schema: Any, path: tuple[str, ...]) -> None:
     if isinstance(properties := schema.get("properties"), dict):
         for name, inner in properties.items():
             _refuse_misspellings(inner, (*path, "properties", name))
+
+
+def normalize_params(schema: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
+    """What a model meant: declared names in place of their aliases, and no null where the schema allows none."""
+    text = exact_json.dumps(schema)
+    if names := _declared_names(text):
+        params = _renamed(params, names)
+    if _holds_null(params):
+        params = copy.deepcopy(params)
+        for *parents, name in set(_refused_nulls(_validator(text).iter_errors(params))):
+            holder = params
+            for step in parents:
+                holder = holder[step]
+            del holder[name]
+    return params
+
+
+@lru_cache(maxsize=4096)
+def _declared_names(schema_text: str) -> dict[str, str]:
+    return {alias: name for name, alias in aliases_in(exact_json.loads(schema_text)).items()}
+
+
+def _renamed(value: Any, names: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        # Given under both names, the alias stays, and validation refuses it.
+        return {
+            key if names.get(key) in value else names.get(key, key): _renamed(item, names)
+            for key, item in value.items()
+        }
+    return [_renamed(item, names) for item in value] if isinstance(value, list) else value
+
+
+def _holds_null(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_null, value.values() if isinstance(value, dict) else value))
+    return value is None
+
+
+def _refused_nulls(errors: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    for error in errors:
+        if error.instance is None and error.instance_path and isinstance(error.instance_path[-1], str):
+            yield tuple(error.instance_path)
+        else:
+            for alternative in getattr(error.kind, "context", ()):
+                yield from _refused_nulls(alternative)
 
 
 def validate_params(schema: dict[str, Any], params: dict[str, Any]) -> None:

@@ -50,6 +50,14 @@ OneOrMore = BeforeValidator(_as_list)
 Names = Annotated[list[str], OneOrMore]
 
 
+def _split_at_commas(names: list[str]) -> list[str]:
+    return [part.strip() for name in names for part in re.split("[,，、;；]", name) if part.strip()]
+
+
+# People type `phone, name` on one line. As one name, it would match nothing and so guard nothing.
+FieldNames = Annotated[Names, AfterValidator(_split_at_commas)]
+
+
 def faults_of(error: ValidationError) -> list[ShapeError]:
     faults = []
     for item in error.errors():
@@ -70,7 +78,7 @@ def faults_of(error: ValidationError) -> list[ShapeError]:
     return faults
 
 
-def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:
+def without_secrets(values: dict[str, Any]) -> dict[str, Any]:
     for name in values:
         if re.search(r"secret$|passw(or)?d$|api.?key$|^((access|auth|api|app).?)?token$", name, re.I):
             raise ShapeError(
@@ -79,4 +87,4 @@ def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-PublicValues = Annotated[dict[str, Any], AfterValidator(_without_secrets)]
+PublicValues = Annotated[dict[str, Any], AfterValidator(without_secrets)]

@@ -1,6 +1,9 @@
 """The Celery application. Messages carry only ids: the call row is the queue's truth."""
 
 import os
+import ssl
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from django.conf import settings
@@ -30,9 +33,21 @@ app.conf.update(
         for name, period in {"reach.sweep": SWEEP_SECONDS, "reach.sign_head": SIGN_SECONDS}.items()
     },
 )
+
+
+def _broker(url: str) -> dict[str, Any]:
+    """kombu accepts any certificate unless it is told otherwise."""
+    parts = urlsplit(url)
+    if parts.scheme == "rediss":
+        query = {"ssl_cert_reqs": "required"} | dict(parse_qsl(parts.query))
+        return {"broker_url": parts._replace(query=urlencode(query)).geturl()}
+    verified = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": parts.hostname}
+    return {"broker_url": url} | ({"broker_use_ssl": verified} if parts.scheme == "amqps" else {})
+
+
 if settings.REACH_BROKER_URL:
     app.conf.update(
-        broker_url=settings.REACH_BROKER_URL,
+        **_broker(settings.REACH_BROKER_URL),
         broker_transport_options={"socket_connect_timeout": 2},
     )
 else:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import dj_database_url
 
+from probes import proxy
 from probes.units import seconds
 from reach_platform.home import Home, UserError
 
@@ -48,7 +49,12 @@ def _database() -> dict[str, Any]:
         raise UserError("DATABASE_URL must name PostgreSQL (postgresql://...), or be unset for SQLite.")
     pool = {"min_size": 1, "max_size": 20, "timeout": 10}
     noticing_loss = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
-    options = {"pool": pool, "prepare_threshold": 5} | noticing_loss | database.get("OPTIONS", {})
+    prepares = _choice("REACH_PREPARED_STATEMENTS", "true", "false") == "true"  # PgBouncer before 1.21 cannot
+    options = (
+        {"pool": pool, "prepare_threshold": 5 if prepares else None}
+        | noticing_loss
+        | database.get("OPTIONS", {})
+    )
     return database | {"ENGINE": "reach_platform.postgresql", "OPTIONS": options}
 
 
@@ -69,6 +75,9 @@ REACH_EMBEDDING_MODEL = _variables.get("REACH_EMBEDDING_MODEL") or "Xenova/all-M
 REACH_EMBEDDING_URL, REACH_EMBEDDING_KEY = (
     _variables.get(f"REACH_EMBEDDING_{n}", "") for n in ("URL", "KEY")
 )
+if not (_batch := _variables.get("REACH_EMBEDDING_BATCH") or "10").isdecimal() or not int(_batch):
+    raise UserError("REACH_EMBEDDING_BATCH must be a number of texts, such as 100.")
+REACH_EMBEDDING_BATCH = int(_batch)  # DashScope takes no more than 10
 try:
     REACH_SEARCH_STRICTNESS = float(_variables.get("REACH_SEARCH_STRICTNESS") or 1)
 except ValueError:
@@ -89,8 +98,13 @@ if _public.scheme == "https":
     SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 365 * 24 * 3600, True
     SILENCED_SYSTEM_CHECKS = ["security.W021"]  # HSTS preloading is for a whole domain's owner to choose
 
-if _variables.get("REACH_CHROMIUM"):
-    os.environ["REACH_CHROMIUM"] = _variables["REACH_CHROMIUM"]  # from .env, for the sandbox to inherit
+if _variables.get("REACH_PROXY") and not _variables["REACH_PROXY"].startswith("http://"):
+    raise UserError("REACH_PROXY must look like http://proxy.example.com:3128.")
+# From .env, for the sandbox to inherit. The standard proxy variables are for sign-in and the model download.
+os.environ |= {
+    name: _variables[name] for name in ("REACH_CHROMIUM", *proxy.VARIABLES) if _variables.get(name)
+}
+os.environ |= proxy.standard_variables()
 
 DEBUG = False
 ROOT_URLCONF = "reach_platform.urls"
@@ -169,6 +183,7 @@ AUTHENTICATION_BACKENDS = [
 ]
 AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
 ANONYMOUS_USER_NAME = None
+CSRF_FAILURE_VIEW = "reach_platform.admin.errors.csrf_failure"
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 
@@ -180,6 +195,8 @@ if REACH_OIDC_URL:
         raise UserError("REACH_OIDC_URL needs REACH_OIDC_CLIENT_ID.")
     REACH_OIDC_AUDIENCES = [_client, *_listed("REACH_OIDC_AUDIENCES")]
     REACH_OIDC_USERNAME_CLAIM = _variables.get("REACH_OIDC_USERNAME_CLAIM") or "preferred_username"
+    REACH_OIDC_SUBJECT_CLAIM = _variables.get("REACH_OIDC_SUBJECT_CLAIM") or "sub"
+    REACH_OIDC_TRUST_EMAIL = _choice("REACH_OIDC_TRUST_EMAIL", "false", "true") == "true"
     REACH_OIDC_GROUPS_CLAIM = _variables.get("REACH_OIDC_GROUPS_CLAIM") or "groups"
     REACH_OIDC_DEPARTMENT_CLAIM = _variables.get("REACH_OIDC_DEPARTMENT_CLAIM") or "department"
     REACH_OIDC_GROUPS = {

@@ -3,7 +3,7 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
-from reach_platform.admin import site
+from reach_platform.admin import errors, site
 from reach_platform.admin.personal import set_language
 from reach_platform.api.health import healthz, metrics, readyz
 
@@ -19,3 +19,7 @@ urlpatterns = [
     path("metrics", metrics),
     path("", RedirectView.as_view(pattern_name="admin:index")),
 ]
+
+
+handler400, handler403 = errors.bad_request, errors.forbidden
+handler404, handler500 = errors.not_found, errors.server_error

@@ -126,7 +126,7 @@ def chromium():
 
 @pytest.fixture
 def page(chromium):
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     # Playwright runs an event loop on this thread, which Django would take for async code.
     with pytest.MonkeyPatch.context() as environment, sync_playwright() as playwright:
@@ -134,5 +134,6 @@ def page(chromium):
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )
-        yield browser.new_page()
+        expect.set_options(timeout=15_000)  # three gateways may share two cores
+        yield browser.new_context().new_page()
         browser.close()

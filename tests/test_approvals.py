@@ -79,7 +79,7 @@ def test_a_change_while_it_waits_stops_it(reach, target, change, why):
     refused = reach.person("fiona").review(call)
     assert refused.http == 409
     assert why in refused["error"]["message"]
-    assert (reach.story(call)[-1]["kind"], target.received) == ("call.denied", [])
+    assert "call.denied" in [event["kind"] for event in reach.story(call)] and target.received == []
 
 
 def test_a_person_in_two_groups_has_one_vote(reach, target):

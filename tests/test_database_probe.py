@@ -1,5 +1,7 @@
 """The database probe, against real PostgreSQL, MariaDB and SQLite."""
 
+import json
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,7 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from agent_reach import binary
 from harness.installation import descendants
 from harness.programs import eventually
 from harness.shared import call_page
@@ -221,7 +224,7 @@ def test_a_write_keeps_to_max_rows_and_has_its_snapshot(reach, db):
     ]
     assert [side["rows"] for side in reach.snapshots(agent.call("drop"))] == [[{"id": 70, "order_id": 1}], []]
 
-    reach.person("admin").save(reach.page_of("probe", "db"), permissions="delete")
+    reach.person("admin").save(reach.page_of("probe", "db"), permissions="delete", _despite_dependents="on")
     assert agent.call("run", {"extra": 0, "was": "closed"}).refusal == (403, "out_of_bounds")
 
 
@@ -357,4 +360,102 @@ def test_bounds_that_match_nothing_are_reported(reach, db):
     reach.apply(
         db.probe(denied_tables=["Salaries", "wages"], masked_columns=["phone", "orders.phone", "order.phone"])
     )
-    assert "protect nothing: wages, order.phone." in reach.run("test", "db")
+    tested = reach.attempt("test", "db")
+    assert tested.returncode == 1 and "protect nothing: wages, order.phone." in tested.stdout
+    assert "Guard protects nothing" in reach.person("admin").read("/admin/")
+    [scored] = json.loads(reach.run("scan", "--format", "json"))
+    assert scored["grade"] != "A"
+
+
+def test_commas_separate_masked_columns(reach, db):
+    agent = deployed(reach, db.probe(masked_columns="phone, owner"))
+    [row] = agent.result("db_select", {"table": "orders", "columns": ["owner", "phone"], "limit": 1})["rows"]
+    assert row == {"owner": "***", "phone": "***"}
+
+
+def test_a_mask_follows_its_table(reach, db):
+    db.run(
+        "CREATE TABLE staff (name VARCHAR(20), phone VARCHAR(20));\nINSERT INTO staff VALUES ('sam', '555')"
+    )
+    join = "FROM orders o JOIN staff s ON s.name = o.owner"
+    mine = statement(f"SELECT o.id, s.phone {join} WHERE s.phone = :phone AND o.id = 1", phone="string")
+    everything = statement(f"SELECT o.* {join} WHERE o.id = 1", "everything")
+    agent = deployed(reach, db.probe(mine, everything))
+    assert agent.result("run", {"phone": "555"})["rows"] == [{"id": 1, "phone": "555"}]
+    assert agent.result("everything")["rows"][0]["phone"] == "***"
+    for condition in ("o.phone = '1'", "phone = '1'", "EXISTS (SELECT 1 FROM items WHERE phone = '1')"):
+        leaking = db.probe(statement(f"SELECT o.id {join} WHERE {condition}"))
+        assert "is masked" in reach.attempt("apply", reach.write(leaking, name="applied.yaml")).stderr
+
+
+def test_row_filters_bound_every_structured_select(reach, db):
+    agent = deployed(
+        reach, db.probe(row_filters={"Orders": "owner = :reach_user OR status LIKE '%:x' -- own"})
+    )
+    for user, ids in (("sam", [1, 2]), ("sue", [3])):
+        agent = reach.agent(user)
+        assert [row["id"] for row in agent.result("db_select", {"table": "orders"})["rows"]] == ids
+        counted = agent.result("db_select", {"table": "orders", "aggregates": [{"function": "count"}]})
+        assert counted["rows"] == [{"count": len(ids)}]
+    assert (
+        agent.result("db_select", {"table": "orders", "where": [{"column": "id", "value": 1}]})["rows"] == []
+    )
+    for wrong in ("1 = 0) OR (1 = 1", "owner = :name", "1; DELETE FROM orders"):
+        manifest = reach.write(db.probe(row_filters={"orders": wrong}), name="applied.yaml")
+        assert "row_filters.orders" in reach.attempt("apply", manifest).stderr
+
+
+def test_a_write_that_matches_no_row_ends_at_once(reach, db):
+    sql, least = "UPDATE orders SET status = 'paid' WHERE id = :id", {"min_rows": 1}
+    actions = [
+        statement(sql, "reviewed", least | {"auth_level": 3}, id="integer"),
+        statement(sql, "direct", least, id="integer"),
+        statement(sql, "lenient", id="integer"),
+    ]
+    agent = deployed(reach, db.probe(*actions, permissions=["update"]))
+    assert {agent.call(name, {"id": 99}).refusal for name in ("reviewed", "direct")} == {
+        (409, "too_few_rows")
+    }
+    assert "Nothing needs your decision" in reach.person("fiona").read("/admin/")
+    assert agent.result("lenient", {"id": 99}) == {"rows_affected": 0}
+    assert agent.result("direct", {"id": 1}) == {"rows_affected": 1}  # though the value stays the same
+
+
+def test_a_masked_column_is_seen_to_change_and_never_shown(reach, db):
+    change = statement("UPDATE orders SET phone = '1380002' WHERE id = 2", "same")
+    swap = statement("UPDATE orders SET phone = '9990000' WHERE id = 1", settings={"auth_level": 3})
+    agent, fiona = deployed(reach, db.probe(change, swap, permissions=["update"])), reach.person("fiona")
+    call = agent.call("run")
+    assert re.search(r"\*\*\*</del> → <ins[^>]*>\*\*\* \(changed\)", fiona.read(call["approval"]["url"]))
+    db.run("UPDATE orders SET phone = '1770007' WHERE id = 1")
+    fiona.review(call)
+    eventually(lambda: agent.status(call) == "pending_approval")
+    page = fiona.read(call["approval"]["url"])
+    assert "did not run" in page and "rows[0].phone" in page
+    fiona.review(agent.get(f"/calls/{call['id']}"))
+    assert agent.wait(call)["status"] == "succeeded"
+    trace = reach.run("trace", "--request-id", call["id"])
+    assert "changed rows[0].phone: *** → *** (changed)" in trace
+    assert "changed rows" not in reach.run("trace", "--request-id", agent.call("same")["id"])
+    assert not re.search("1380001|1770007", page + trace + str(reach.sql("SELECT * FROM gateway_preview")))
+
+
+def test_bytes_go_in_and_come_out_exactly(reach, db):
+    db.run(f"CREATE TABLE files (content {'BYTEA' if db.kind == 'postgres' else 'BLOB'})")
+    put, get = (
+        statement("INSERT INTO files VALUES (:file)", "put", file="object"),
+        statement("SELECT * FROM files"),
+    )
+    agent, file = (
+        deployed(reach, db.probe(put, get, permissions=["select", "insert"])),
+        binary.encode(bytes(range(256))),
+    )
+    agent.result("put", {"file": file})
+    assert agent.result("run")["rows"] == [{"content": file}]
+
+
+def test_a_mariadb_password_may_be_chinese(reach, mariadb):
+    db = made("mariadb", mariadb.new_database())
+    db.run("CREATE USER li@localhost IDENTIFIED BY '密码镕123';\nGRANT SELECT ON *.* TO li@localhost")
+    agent = deployed(reach, db.probe(username="li", password="密码镕123"))
+    assert len(agent.result("db_select", {"table": "items"})["rows"]) == 1

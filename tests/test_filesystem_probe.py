@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from agent_reach import binary
 from harness.shop import OPEN_TO_SUPPORT
 
 CLEAN = "订单号,金额\n007,12.50\n008,3\n"
@@ -185,3 +186,22 @@ def test_read_only_is_the_default_and_the_gateway_s_files_are_never_reached(reac
     for root, path in ((".reach", "keys.json"), ("/", "proc/self/environ")):
         reach.apply(files(root))
         assert agent.call("files_read", {"path": path}).refusal == (403, "out_of_bounds")
+
+
+def test_a_picture_or_a_pdf_is_read_as_bytes(reach, tmp_path):
+    (tmp_path / "scan.pdf").write_bytes(content := b"%PDF-1.7\n\xe2\xe3\xcf\xd3")
+    (tmp_path / "names.txt").write_bytes("朱镕基".encode("gbk"))
+    reach.apply(
+        {
+            "id": "scans",
+            "type": "filesystem",
+            "root": str(tmp_path),
+            "encoding": "gb2312",
+            "allow": "group:support",
+        }
+    )
+    agent = reach.agent()
+    assert agent.result("scans_read", {"path": "scan.pdf"}) == {"path": "scan.pdf"} | binary.encode(
+        content, "application/pdf"
+    )
+    assert agent.result("scans_read", {"path": "names.txt"})["text"] == "朱镕基"

@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import ssl
 import time
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
@@ -13,7 +14,7 @@ import trustme
 from harness.clients import Agent, together
 from harness.oauth import Provider
 from harness.programs import free_port
-from harness.shop import ORDER, REFUND, direct_write, get_order, shop
+from harness.shop import ORDER, REFUND, direct_write, get_order, refund_order, shop
 from harness.target import Target
 
 
@@ -186,3 +187,26 @@ def test_a_secret_for_the_body_goes_under_auth_and_not_fixed(reach, target):
         "in-the-body",
         False,
     )
+
+
+def test_extra_token_parameters_are_sent_and_a_new_token_voids_no_approval(reach, provider):
+    provider.lifetime = 0
+    entry = provider.probe({"token_params": {"audience": "urn:shop"}})
+    reach.apply(entry | {"actions": [get_order(), refund_order()]})
+    agent = reach.agent()
+    call = agent.call("refund_order", REFUND)
+    agent.result("get_order", ORDER)
+    reach.person("fiona").review(call)
+    assert agent.wait(call)["status"] == "succeeded"
+    assert [form["audience"] for form, _ in provider.issued] == ["urn:shop"] * 2
+
+
+def test_the_lease_of_a_process_that_died_is_waited_for_and_then_taken(reach, provider):
+    reach.apply(provider.probe())
+    agent = reach.agent()
+    agent.result("get_order", ORDER)
+    until = datetime.now(UTC) + timedelta(seconds=1)
+    moment = until.isoformat(" ") if "DATABASE_URL" in reach.variables else f"{until:%Y-%m-%d %H:%M:%S.%f}"
+    reach.sql(f"UPDATE probes_token SET fresh_until = '2020-01-01 00:00:00', leased_until = '{moment}'")
+    together(*[lambda: agent.result("get_order", ORDER)] * 3)
+    assert datetime.now(UTC) > until and len(provider.issued) == 2

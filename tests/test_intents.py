@@ -182,3 +182,18 @@ def test_without_a_model_the_answer_is_the_candidates(reach, target, monkeypatch
     assert "REACH_KEY" in reach.attempt("ask", "refund an order").stderr
     monkeypatch.setenv("REACH_KEY", agent.key)
     assert "REACH_LLM_URL" in reach.run("ask", "refund an order")
+
+
+def test_a_model_that_refuses_a_temperature_is_asked_without_and_a_refusal_is_explained(play):
+    own, agent, model, _ = play
+    model.play({"kind": "query"}, {"action": "get_order"}, values(order_id="7"))
+    refusal = {
+        "error": {"message": "Unsupported value: 'temperature' does not support 0", "param": "temperature"}
+    }
+    model.routes["POST"] = lambda r: r.reply(400, refusal) if "temperature" in r.seen.json else model._next(r)
+    assert agent.post("/intents", {"text": "Get order 7"})["status"] == "ready"
+    assert len(model.received) == 4
+    model.answer("POST", 401, {"error": {"message": f"Incorrect API key provided: {KEY}, sk-th****-key"}})
+    assert "Incorrect" not in agent.post("/intents", {"text": "Get order 7"}).text
+    recorded = own.run("audit", "export")
+    assert "Incorrect API key provided" in recorded and "sk-th" not in recorded + own.log.read_text()

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from harness.programs import eventually
 from harness.shop import ORDER, get_order, refund_order, shop
@@ -152,3 +153,39 @@ def test_a_running_server_follows_its_folder(own, target):
     assert len(agent.tools()) == 2
     agent.result("get_order", ORDER)
     assert target.received[-1].headers["Authorization"] == "Bearer first-secret"
+
+
+def test_every_form_of_yaml_text_reads_as_the_specification_says(reach, target, tmp_path):
+    forms = {
+        ">\n          two\n          lines\n\n          apart": "two lines\napart\n",
+        "|-\n          a\n          b": "a\nb",
+    }
+    forms |= {"plain\n          wrapped": "plain wrapped", "!!str 1.50": "1.50", '"a\\\n          b"': "ab"}
+    actions = "".join(
+        f"      - name: a{n}\n        path: /x\n        description: {form}\n" for n, form in enumerate(forms)
+    )
+    head = f"agent: {{id: bot}}\nprobes:\n  - id: shop\n    type: http\n    base_url: {target.url}\n    actions:\n"
+    (manifest := tmp_path / "m.yaml").write_text(head + actions)
+    reach.run("apply", str(manifest))
+    exported = yaml.safe_load(reach.run("export", "bot"))["probes"][0]["actions"]
+    assert [action["description"] for action in exported] == list(forms.values())
+
+
+def test_applying_warns_of_a_rule_that_reads_an_optional_parameter(reach, target):
+    rule = {"actions": ["refund_order"], "then": "deny"}
+    reach.write_policy(
+        rule | {"id": "bare", "when": "params.note == 'x'"},
+        rule | {"id": "safe", "when": "has(params.note) && params.note == 'x' && params.amount > 1"},
+    )
+    said = reach.apply(shop(target))
+    assert "The rule bare reads params.note, which is optional" in said and "rule safe" not in said
+    assert "The rule bare reads params.note" in reach.person("admin").read(reach.page_of("policy", "policy"))
+
+
+def test_actions_that_are_saved_in_bulk_have_their_history_and_events(reach, target):
+    reach.apply(shop(target, get_order()))
+    reach.apply(shop(target, get_order(title="Second")))
+    page = reach.person("admin").read(reach.page_of("action", "get_order") + "../history/")
+    assert page.count("cli:") == 2 and "Second" in page
+    changes = [event["body"] for event in reach.events() if event["body"].get("object") == "action get_order"]
+    assert [(body["change"], body["revision"]) for body in changes] == [("created", 1), ("edited", 2)]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from harness.shop import OPEN_TO_SUPPORT, TOKEN
@@ -146,3 +148,69 @@ def test_a_server_that_is_down_withholds_its_tools(reach, target):
     assert agent.tools() == {}
     assert "not been reached" in agent.call("w_echo", HELLO)["error"]["message"]
     assert "does not accept the credential" in reach.attempt("test", "w").stdout
+
+
+WRITE = {"name": "echo", "auth_level": 1}
+
+
+@pytest.mark.parametrize(("status", "error"), [(403, None), (429, None), (200, -32042), (500, None)])
+def test_a_refused_write_has_failed_and_says_why(reach, target, server, status, error):
+    said = {"error": {"code": error, "message": "Sign in first"}}
+    server.on_call = lambda request, envelope: request.reply(status, envelope | said if error else b"")
+    reach.apply(entry(target, actions=[WRITE]))
+    call = reach.agent().call("w_echo", HELLO)
+    assert call["status"] == ("unknown" if status == 500 else "failed")
+    assert status == 500 or ("Sign in first" if error else str(status)) in call["error"]["message"]
+
+
+def test_a_read_waits_as_long_as_retry_after_says(reach, target, server):
+    server.on_call = lambda request, _: request.reply(429, headers={"Retry-After": "60"})
+    reach.apply(entry(target, actions=[READ]))
+    assert (reach.agent().call("w_echo", HELLO)["status"], len(server.callers)) == ("failed", 1)
+
+
+@pytest.mark.parametrize("limit", ["32MB", "1MB"])
+def test_max_result_size_bounds_a_streamed_answer(reach, target, server, limit):
+    def stream(request, envelope):
+        event = json.dumps(envelope | {"result": {"content": [{"type": "text", "text": "x" * 1_500_000}]}})
+        request.reply(200, f"data: {event}\n\n".encode(), {"Content-Type": "text/event-stream"})
+
+    server.on_call = stream
+    reach.apply(entry(target, actions=[WRITE], max_result_size=limit))
+    call = reach.agent().call("w_echo", HELLO)
+    assert (call["status"], call.refusal[1]) == ("succeeded", None if limit == "32MB" else "result_too_large")
+
+
+@pytest.mark.parametrize("name", ["echo", "fail"])
+def test_sensitive_fields_are_masked_in_json_inside_text(reach, target, server, name):
+    inner = json.dumps({"name": "Li", "电话": "1380001", "more": json.dumps({"phone": {"home": 1380002}})})
+    content = [{"type": "text", "text": f'Found: {inner} and {{"phone": "1380003'}]
+    server.on_call = lambda request, envelope: request.reply(
+        200, envelope | {"result": {"content": content, "isError": name == "fail"}}
+    )
+    reach.apply(entry(target, actions=[{"name": name, "effect": "read", "sensitive": ["phone", "电话"]}]))
+    call = reach.agent().call(f"w_{name}", HELLO)
+    recorded = json.dumps(reach.story(call))
+    assert "1380001" in call.text and "Li" in recorded and "138000" not in recorded
+
+
+@pytest.mark.parametrize("mode", [{}, {"permission_mode": "override", "override_reason": "Shared"}])
+def test_no_two_users_share_a_session(reach, target, server, mode):
+    reach.apply(entry(target, actions=[READ], **mode))
+    for user in ("sam", "sue", "sam"):
+        reach.agent(user).result("w_echo", HELLO)
+    assert server.callers[0] == server.callers[2] != server.callers[1]
+
+
+def test_no_two_users_share_a_program(reach, tmp_path):
+    reach.apply(entry(None, command=stdio_command(tmp_path), actions=[READ]))
+    sam, sue = (reach.agent(user).result("w_echo", {"text": "pid"}) for user in ("sam", "sue"))
+    assert sam != sue
+
+
+def test_absent_when_reads_a_tool_s_own_error(reach, target, server):
+    read = {"name": "fail", "effect": "read", "absent_when": "message.startsWith('ENOENT')"}
+    write = WRITE | {"snapshot": {"action": "w_fail", "params": {"text": "text"}}}
+    reach.apply(entry(target, actions=[read, write]))
+    ends = [reach.agent().call("w_echo", {"text": text})["status"] for text in ("ENOENT: a.txt", "EACCES")]
+    assert ends == ["succeeded", "failed"]

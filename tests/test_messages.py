@@ -10,7 +10,7 @@ from aiosmtpd.controller import Controller
 from harness.programs import eventually, free_port
 from harness.shop import OPEN_TO_SUPPORT, REFUND, direct_write, refund_order, shop
 from harness.target import Target
-from harness.vendors import HOOK, SECRET, Vendors
+from harness.vendors import HOOK, PATHS, SECRET, Vendors
 
 DIRECT = {"feishu_app": "ou_fiona", "dingtalk_app": "d-fiona", "slack_app": "UFIONA"}
 HOSTILE = '<at user_id="all"></at> <!channel> <@U1> @all [pay here](http://127.0.0.1:9) \u202e \0'
@@ -194,3 +194,46 @@ def test_alerts_reach_admins(reach, target, vendors):
         "no message probe"
         in reach.attempt("apply", reach.write(shop(target, notify_via="x"), name="a.yaml")).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "route", "status", "refusal"),
+    [
+        ("feishu_app", "/open-apis/im/v1/messages", 400, {"code": 99991663, "error": {"log_id": "2026"}}),
+        (
+            "dingtalk_app",
+            f"{PATHS}/asyncsend_v2",
+            200,
+            {"errcode": 88, "sub_code": "40014", "errmsg": "ding talk error"},
+        ),
+    ],
+)
+def test_a_refused_token_is_renewed(reach, vendors, name, route, status, refusal):
+    reach.apply(vendors.probe(name))
+    vendors.target.answer(f"POST {route}", status, refusal)
+    assert "token has expired" in send(reach, reach.agent(), "one")["error"]["message"]
+    del vendors.target.routes[f"POST {route}"]
+    assert send(reach, reach.agent(), "two")["status"] == "succeeded"
+    assert sum(r.path.endswith(("/internal", "/accessToken")) for r in vendors.target.received) == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "said"), [(400, 230020, "too many"), (500, 1, "may have taken effect")]
+)
+def test_feishu_s_throttling_and_server_errors(reach, vendors, status, code, said):
+    reach.apply(vendors.probe("feishu_app"))
+    vendors.target.answer("POST /open-apis/im/v1/messages", status, {"code": code, "error": {"log_id": "1"}})
+    assert said in send(reach, reach.agent(), "one")["error"]["message"]
+
+
+def test_dingtalk_s_report_is_read_only_once_sending_has_finished(reach, vendors):
+    statuses, routes = [2, 1, 0], vendors.target.routes
+    routes[f"POST {PATHS}/getsendprogress"] = lambda r: r.reply(
+        200, {"errcode": 0, "progress": {"status": statuses.pop() if statuses else 1}}
+    )
+    routes[f"POST {PATHS}/getsendresult"] = lambda r: r.reply(
+        200, {"errcode": 0, "send_result": {"failed_user_id_list": [] if statuses else ["d-fiona"]}}
+    )
+    reach.apply(vendors.probe("dingtalk_app", timeout="3s"))
+    assert "did not deliver" in send(reach, reach.agent(), "one")["error"]["message"]
+    assert send(reach, reach.agent(), "never finishes")["result"]["delivery"] == "unconfirmed"

@@ -1,9 +1,12 @@
 import json
 import re
+from email import message_from_bytes
 
 import pytest
+import yaml
 from ruamel.yaml import YAML
 
+from agent_reach import binary
 from harness.shop import OPEN_TO_SUPPORT, TOKEN, shop
 
 TEXT, NUMBERS = {"type": "string"}, {"type": "array", "items": {"type": "integer"}}
@@ -69,7 +72,7 @@ def test_every_location_and_style_is_sent_as_described(imported, target):
     [sent] = target.received
     assert (sent.method, sent.path, sent.headers["id"], sent.json) == (
         "PUT",
-        "/a/1%2C2",
+        "/a/1,2",
         "3,4",
         {"id": "b", "note": None},
     )
@@ -137,7 +140,7 @@ def test_swagger(imported, target):
     for name, params in {"get": {"ids": [1, 2], "all": [3, 4]}, "post": {"n": 1}, "put": {"n": "x"}}.items():
         agent.result(f"api_{name}_a", params)
     assert [(sent.target, sent.body) for sent in target.received] == [
-        ("/a?ids=1%2C2&all=3&all=4", b""),
+        ("/a?ids=1,2&all=3&all=4", b""),
         ("/a", b"n=1"),
         ("/a", b'{"n":"x"}'),
     ]
@@ -161,9 +164,9 @@ def test_cycles_import_and_only_the_broken_operations_are_skipped(imported, targ
         document(paths, **schemas, A=fields(b=ref("B")), B=fields(a=ref("A"), n=TEXT)), auth_level=1
     )
     assert not target.received
-    assert list(agent.tools()) == ["api_post_depts", "api_post_pairs"]
+    assert list(agent.tools()) == ["api_post_depts", "api_post_odd", "api_post_pairs"]
     assert "POST /dangling (broken): the reference #/components/schemas/Gone leads nowhere" in said
-    assert said.count("Skipped") == 5
+    assert said.count("Skipped") == 4
     for leaf, status in (("x", 200), (7, 422)):
         assert agent.call("api_post_depts", {"children": [{"children": [{"name": leaf}]}]}).http == status
         assert agent.call("api_post_pairs", {"a": {"b": {"a": {"b": {"n": leaf}}}}}).http == status
@@ -227,3 +230,117 @@ def test_import_in_the_admin_and_export(reach, target, tmp_path):
     assert "No changes" in reach.run("apply", "--check", str(exported))
     reach.run("apply", str(exported))
     assert reach.agent().call("get_order", {"order_id": "7"}).http == 200
+
+
+def test_files_and_parts_are_sent_exactly(imported, target):
+    file = {"type": "string", "format": "binary"}
+    parts = body(
+        fields("file", file=file, meta=fields(a=TEXT)),
+        "multipart/form-data",
+        encoding={"meta": {"contentType": "application/json"}},
+    )
+    paths = {"/raw": {"put": body(file, "application/octet-stream")}, "/parts": {"post": parts}}
+    agent, content = imported(document(paths), auth_level=1)[0], bytes(range(256)) + b"\r\n"
+    agent.result("api_put_raw", {"body": binary.encode(content)})
+    agent.result(
+        "api_post_parts",
+        {"file": binary.encode(content, "image/png") | {"filename": "a.png"}, "meta": {"a": "b"}},
+    )
+    raw, form = target.received
+    assert (raw.body, raw.headers["Content-Type"]) == (content, "application/octet-stream")
+    sent = message_from_bytes(
+        f"Content-Type: {form.headers['Content-Type']}\r\n\r\n".encode() + form.body
+    ).get_payload()
+    assert [
+        (part.get_content_type(), part.get_filename(), part.get_payload(decode=True)) for part in sent
+    ] == [
+        ("application/json", None, b'{"a":"b"}'),
+        ("image/png", "a.png", content),
+    ]
+    assert agent.call("api_put_raw", {"body": {"base64": "not*base64"}}).refusal == (422, "invalid_params")
+
+
+def test_the_corners_of_the_specification(imported, target):
+    texts = {"type": "array", "items": TEXT}
+    listed = [
+        {"name": "color", "in": "path", "explode": True, "schema": fields(R=TEXT, G=TEXT)},
+        {"name": "tags", "in": "query", "explode": False, "schema": texts},
+    ]
+    marks = {"type": "object", "patternProperties": {"^x-": TEXT}, "additionalProperties": False}
+    pet = {"allOf": [fields(id={"allOf": [ref("Id")]}), fields("id", "name", name=TEXT)]}
+    optional = {"requestBody": body(fields("a", a=TEXT, b=TEXT))["requestBody"] | {"required": False}}
+    paths = {
+        "/c/{color}": {"get": {"operationId": "styles", "parameters": listed}},
+        "/pets": {
+            "post": body(fields("pet", pet=pet, marks=marks)),
+            "query": body(fields(q=TEXT)),
+            "put": optional,
+        },
+        "/upload": {"post": {"operationId": "away", "servers": [{"url": "http://127.0.0.1:9/files"}]}},
+    }
+    key = {"type": "api_key", "query": "key", "key": TOKEN}
+    agent, said = imported(document(paths, Id=TEXT | {"readOnly": True}), auth_level=1, auth=key)
+    assert "(away): it has a server of its own" in said
+    agent.result("api_styles", {"color": {"R": "1", "G": "2"}, "tags": ["a,b", "c"]})
+    assert target.received.pop().target.startswith("/c/R=1,G=2?tags=a%2Cb,c&key=")
+    for given, status in (({"x-a": "1"}, 200), ({"x-a": 1}, 422), ({"y": "1"}, 422)):
+        assert agent.call("api_post_pets", {"pet": {"name": "Rex"}, "marks": given}).http == status
+    assert agent.call("api_put_pets", {"b": "x"}).http == 422
+    agent.result("api_put_pets")
+    assert target.received.pop().body == b""
+    agent.result("api_query_pets", {"q": "x"})
+    assert (target.received[-1].method, agent.tools()["api_query_pets"]["effect"]) == ("QUERY", "read")
+
+
+def test_any_yaml_reader_takes_the_output_and_operations_can_be_picked(reach, tmp_path):
+    words = ["Is it paid?", "yes", "12:30", "1_000", "=", "a\u2028b", "1e3", "~", "# x: y"]
+    choice = {"name": "path", "in": "path", "description": words[0], "schema": {"enum": [*words, 1e-7]}}
+    paths = {
+        "/a/{path}": {
+            method: {"operationId": f"{method}A", "parameters": [choice]} for method in ("get", "put")
+        }
+    }
+    (source := tmp_path / "api.json").write_text(json.dumps(document(paths)))
+    command = ("import", "openapi", str(source), "--id", "api", "--base-url", "http://127.0.0.1:9")
+    for picked in (("--operation", "getA"), ("--method", "get")):
+        done = reach.attempt(*command, *picked)
+        [action] = yaml.safe_load(done.stdout)["probes"][0]["actions"]
+        assert action["parameters"]["properties"]["path"] == {"description": words[0], "enum": [*words, 1e-7]}
+        assert "sets `slashes`: api_getA (path)" in done.stderr
+    assert "Did you mean 'getA'" in reach.attempt(*command, "--operation", "getAs").stderr
+
+
+def test_importing_again_follows_the_document_and_keeps_an_admin_s_edits(reach, target, tmp_path):
+    def operation(name, summary, **properties):
+        return {"post": {"operationId": name, "summary": summary, **body(fields(**properties))}}
+
+    source, manifest, number = tmp_path / "api.json", tmp_path / "m.yaml", {"type": "number"}
+    paths = {
+        "/pay": operation("pay", "Pay", amount=number, memo=TEXT),
+        "/old": operation("old", "Old", a=TEXT),
+    }
+    source.write_text(json.dumps(document(paths | {"/same": operation("same", "Costs ${PRICE}", a=TEXT)})))
+    printed = reach.run("import", "openapi", str(source), "--id", "api", "--base-url", target.url)
+    edited = printed.replace("description: Pay.", "description: Ours  # keep me\n        risk: [funds]")
+    edited = edited.replace("type: number", "type: number\n              maximum: 50")
+    manifest.write_text(f"agent: {{id: bot}}\n{edited}    allow: [group:support]\n    version: ${{V:-one}}\n")
+
+    paths = {
+        "/pay": operation("pay", "Pay now", amount=number, note=TEXT),
+        "/new": operation("new", "New", a=TEXT),
+    }
+    source.write_text(json.dumps(document(paths | {"/same": operation("same", "Costs ${PRICE}", a=TEXT)})))
+    update = ("import", "openapi", str(source), "--update", str(manifest))
+    assert reach.run(*update).splitlines() == ["added: api_new", "changed: api_pay", "removed: api_old"]
+    text = manifest.read_text()
+    assert "# keep me" in text and "${V:-one}" in text
+    assert (reach.run(*update), manifest.read_text()) == ("", text)
+    reach.run("apply", str(manifest))
+    tools = reach.agent().tools()
+    assert list(tools) == ["api_pay", "api_same"]  # the new one is granted to nobody yet
+    assert (tools["api_pay"]["title"], tools["api_pay"]["description"][:4], tools["api_pay"]["risk"]) == (
+        "Pay now",
+        "Ours",
+        ["funds"],
+    )
+    assert tools["api_pay"]["parameters"]["properties"] == {"amount": number | {"maximum": 50}, "note": TEXT}

@@ -5,14 +5,19 @@ import os
 import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from harness.clients import Agent, Person, http
-from harness.installation import descendants, is_running
-from harness.programs import eventually
-from harness.shop import REFUND, refund_order, shop
+from harness.blank import database_for
+from harness.clients import Agent, Person, http, together
+from harness.installation import Installation, descendants, is_running
+from harness.programs import PgBouncer, Redis, TlsRedis, eventually, free_port
+from harness.shared import call_page
+from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refund_order, shop
+from harness.target import Target
 
 
 @pytest.fixture
@@ -90,3 +95,98 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(own):
     eventually(lambda: not any(map(is_running, children)), timeout=2)
     assert not Path(re.search(r"REACH_HOME=(\S+)", said)[1]).exists()
     assert own.log.read_text() == said
+
+
+def test_a_server_that_stalls_past_the_deadline_sends_nothing(site, target):
+    site.add_user("root", "--admin")
+    site.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT), timeout="1s"))
+    stalling, other = site.serve(), site.serve(port=(port := free_port()))
+    target.routes["GET"] = lambda request: (stalling.send_signal(signal.SIGSTOP), request.reply(200, {}))
+    with ThreadPoolExecutor() as background:
+        asking = background.submit(site.agent().call, "refund_order", REFUND)
+        try:
+            unknown = "SELECT id FROM gateway_call WHERE status = 'unknown'"
+            [(call_id,)] = eventually(lambda: site.sql(unknown), timeout=45)
+            admin = Person(f"http://127.0.0.1:{port}", "root")
+            admin.post(call_page({"id": call_id}) + "../do/resolve/", took_effect="no")
+            target.routes.clear()
+        finally:
+            stalling.send_signal(signal.SIGCONT)
+        assert (asking.result()["status"], target.writes, other.poll()) == ("failed", [], None)
+
+
+def test_a_job_that_hangs_in_the_shared_sandbox_leaves_other_writes_alone(reach, target):
+    os.mkfifo(pipe := reach.folder / "never-written.pem")
+    with Target() as other:
+        target.routes["POST"] = lambda request: (time.sleep(5), request.reply(201, {}))
+        hanging = shop(
+            other,
+            get_order(),
+            id="stuck",
+            base_url=other.url.replace("http", "https"),
+            tls={"ca_file": str(pipe)},
+            timeout="1s",
+        )
+        reach.apply(shop(target, direct_write(), timeout="20s"), hanging)
+        agent = reach.agent()
+        write, read = together(
+            partial(agent.call, "refund_order", REFUND),
+            lambda: eventually(lambda: target.writes) and agent.call("get_order", ORDER),
+        )
+    assert (write["status"], read["status"]) == ("succeeded", "failed")
+
+
+def test_a_scheduler_outlives_its_broker_and_a_new_one_catches_up(site, target, request):
+    redis = Redis()
+    request.addfinalizer(redis.remove)
+    site.variables["REACH_BROKER_URL"] = redis.url
+    site.write(shop(target, refund_order(), refund_order(name="brief", approval_ttl="1s")))
+    site.serve()
+    agent = site.agent()
+    redis.stop()
+    scheduler, lost = site.spawn("scheduler"), agent.call("refund_order", REFUND)
+    assert site.person("fiona").review(lost)["status"] == "queued"  # and its message is lost
+    eventually(lambda: "The scheduler is starting" in site.log.read_text())
+    time.sleep(6)  # one whole period of the sweep
+    redis.start()
+    site.spawn("worker")
+    assert (agent.wait(lost)["status"], scheduler.poll()) == ("succeeded", None)
+
+    scheduler.kill()
+    brief, kept = agent.call("brief", REFUND), agent.call("refund_order", REFUND | {"amount": 5})
+    site.person("fiona").review(kept)
+    assert agent.wait(kept)["status"] == "succeeded"  # approvals need no scheduler
+    site.spawn("scheduler")
+    eventually(
+        lambda: site.sql("SELECT status FROM gateway_call WHERE action_name = 'brief'") == [("expired",)]
+    )
+    assert (site.person("fiona").review(brief).http, len(target.writes)) == (409, 2)
+
+
+def test_a_broker_s_certificate_is_verified(own, request):
+    redis = TlsRedis()
+    request.addfinalizer(redis.remove)
+    for query, state in (("", "FAIL"), (f"?ssl_ca_certs={redis.folder}/ca.pem", "ok")):
+        own.variables["REACH_BROKER_URL"] = f"rediss://127.0.0.1:{redis.port}/0{query}"
+        assert re.search(rf"^{state} +Broker", own.attempt("doctor").stdout, re.M)
+
+
+def test_behind_pgbouncer_in_transaction_mode(tmp_path, postgres, target, request):
+    bouncer = PgBouncer(postgres)
+    request.addfinalizer(bouncer.remove)
+    url = bouncer.in_front_of(database_for(tmp_path, postgres)["DATABASE_URL"])
+    site = Installation(tmp_path, DATABASE_URL=url, REACH_PREPARED_STATEMENTS="false")
+    request.addfinalizer(site.stop)
+    site.add_user("sam", "--group", "support")
+    site.add_user("fiona", "--group", "finance", "--auditor")
+    site.write(shop(target, get_order(rate_limit="20/m"), refund_order(snapshot=SNAPSHOT)))
+    site.serve()
+    agent = site.agent()
+    reads = together(*(partial(agent.call, "get_order", {"order_id": str(n)}) for n in range(30)))
+    assert sorted(read.http for read in reads) == [200] * 20 + [429] * 10
+    call = agent.call("refund_order", REFUND)
+    site.person("fiona").review(call)
+    assert (agent.wait(call)["status"], len(target.writes)) == ("succeeded", 1)
+    assert site.person("fiona").read("/admin/gateway/call/jsonl/export/").count("\n") == 21
+    site.stop()
+    assert "OK" in site.run("audit", "verify") and "Traceback" not in site.log.read_text()

@@ -36,7 +36,9 @@ def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(own, 
     def embed(request):
         texts = request.seen.json["input"]
         rows = [[float("money" in t or "reimburse" in t), float("status" in t), 0.1] for t in texts]
-        request.reply(200, {"data": [{"index": n, "embedding": row} for n, row in enumerate(rows)]})
+        # Gemini leaves out an index of 0, and DashScope takes at most 10 texts.
+        data = [{"embedding": row} | ({"index": n} if n else {}) for n, row in enumerate(rows)]
+        request.reply(400 if len(texts) > 10 else 200, {"data": data[::-1]})
 
     def embedded():
         texts = [text for request in target.writes for text in request.json["input"]]
@@ -46,7 +48,9 @@ def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(own, 
     target.routes["POST /v1/embeddings"] = embed
     own.variables |= {"REACH_EMBEDDING_URL": f"{target.url}/v1", "REACH_EMBEDDING_MODEL": "mine"}
     own.add_user("sam", "--group", "support")
-    own.apply(probe := catalogue(target))
+    probe = catalogue(target)
+    probe["actions"] += [get_order(name=f"other_{n}", description=f"Other {n}.") for n in range(6)]
+    own.apply(probe)
     own.serve()
     agent = own.agent()
 

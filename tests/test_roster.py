@@ -1,6 +1,7 @@
 """Importing people, and disabling them."""
 
 import io
+import re
 import uuid
 
 import openpyxl
@@ -62,7 +63,9 @@ def test_only_an_admin_imports_and_a_file_gives_no_role(reach):
     upload = ("/admin/accounts/user/import/", "staff.csv", f"username,is_superuser\n{name},1\n".encode())
     reach.person("audrey").upload(*upload)
     assert stored(reach, name) == []
-    assert "Ignored column: is_superuser" in reach.person("admin").upload(*upload)
+    preview = reach.person("admin").upload(*upload)
+    assert "Ignored column: is_superuser" in preview and f"+ {name}" in preview and stored(reach, name) == []
+    reach.person("admin").post(upload[0], rows=re.search(r'name="rows" value="(.*?)"', preview)[1])
     assert not reach.sql(f"SELECT is_superuser FROM accounts_user WHERE username = '{name}'")[0][0]
 
 
@@ -74,3 +77,45 @@ def test_disabling_a_person_ends_their_keys_and_sessions_for_good(reach, target)
     admin.save(page, is_active="on")
     assert agent.call("get_order", ORDER).http == 401
     assert person.get("/admin/").url.path == "/admin/login/"
+
+
+def test_look_alike_names_become_one_and_a_preview_comes_first(reach, tmp_path):
+    tag, (old, boss) = (
+        uuid.uuid4().hex[:6],
+        (reach.newcomer(), reach.newcomer("--department", "Depot", "--head")),
+    )
+    reach.run("user", "disable", old)
+    rows = [
+        "Username,First Name,Last Name,Work Email,Department,Groups,Language,Head",
+        f"a{tag},Ada,King,a@example.com,Caf\u00e9{tag},Finance,English,",
+        f"b{tag},三,张,,cafe\u0301{tag},Ｆinance;Ops{tag},中文,yes",
+        f"{boss},,,,,,,no",
+        f"{old},Old,,,,,,",
+        "Admin,Temp,Worker,temp@example.com,,,,",
+    ]
+    (path := tmp_path / "staff.csv").write_text("\n".join(rows))
+    preview = reach.attempt("user", "import", str(path), "--dry-run")
+    assert (
+        f"+ a{tag}" in preview.stdout
+        and f"~ {boss}: head yes → no" in preview.stdout
+        and not stored(reach, f"a{tag}")
+    )
+    done = reach.attempt("user", "import", str(path))
+    assert preview.stderr == done.stderr and done.stderr.splitlines() == [
+        f"{old} is disabled, and stays so.",
+        "Admin was left out: it may not be the same person as admin, who has a role.",
+        f"New group: Ops{tag}",
+        f"New department: Café{tag}",
+    ]
+    assert stored(reach, f"a{tag}") + stored(reach, f"b{tag}") == [
+        ("Ada King", f"Café{tag}"),
+        ("张三", f"Café{tag}"),
+    ]
+    assert reach.sql(f"SELECT language FROM accounts_user WHERE username = 'b{tag}'") == [("zh-hans",)]
+    assert reach.sql("SELECT head_id FROM accounts_department WHERE name = 'Depot'") == [(None,)]
+    assert stored(reach, "admin") == [("", None)]
+
+    path.write_text(f"username,groups\na{tag},ops{tag}\nb{tag},Ops{tag}")
+    reach.run("user", "import", str(path))
+    history = reach.person("admin").read(reach.page_of("user", f"a{tag}") + "../history/")
+    assert re.search(rf"groups.*old.*finance.*new.*Ops{tag}", history)

@@ -118,3 +118,20 @@ def test_a_user_token_opens_a_session_only_if_the_provider_made_it_for_us(compan
         "nonsense",
     ):
         assert agent.post("/sessions", {"user_token": faulty}).refusal == (403, "permission_denied")
+
+
+def test_entra_s_claims(own, target):
+    with Provider() as own.provider:
+        own.variables |= own.provider.variables | {"REACH_OIDC_AUDIENCES": "chat-app"}
+        own.variables |= {"REACH_OIDC_SUBJECT_CLAIM": "oid", "REACH_OIDC_TRUST_EMAIL": "true"}
+        own.add_user("ada", "--email", "ada@example.com")
+        own.apply(shop(target))
+        own.serve()
+        ada = {"oid": "o-1", "email": "ada@example.com", "preferred_username": "ada@example.com"}
+        assert sign_in(own, sub="for-gateway", groups=["support"], **ada)[1]
+        token = own.provider.token(sub="for-chat-app", aud="chat-app", oid="o-1")
+        assert own.agent(None).post("/sessions", {"user_token": token}).http == 201
+        assert sign_in(own, sub="for-gateway", _claim_names={"groups": "src1"}, **ada)[1]
+    assert standing(own, "ada") == ["support"]
+    [(alert,)] = own.sql("SELECT message FROM gateway_alert")
+    assert "no `groups` claim for ada" in alert

@@ -4,15 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
-from harness.clients import PASSWORD
+from harness.browser import sign_in
 from harness.shop import ORDER, REFUND, SNAPSHOT, TOKEN, get_order, keep_accounts, refund_order, shop
-
-
-def sign_in(page, address, name):
-    page.goto(address)
-    page.fill("[name=username]", name)
-    page.fill("[name=password]", PASSWORD)
-    page.keyboard.press("Enter")
 
 
 def menu(page):

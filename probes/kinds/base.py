@@ -41,6 +41,9 @@ class KindConfig(Shape):
     # Keys that the admin's form keeps as they are, because they name code to run or are derived from it.
     manifest_only: ClassVar[tuple[str, ...]] = ()
 
+    # Keys that change neither what a call sends nor where, so that editing one leaves approvals valid.
+    unbound_keys: ClassVar[tuple[str, ...]] = ()
+
     @classmethod
     def restore(cls, public: dict[str, Any], secrets: dict[str, str]) -> Self:
         bare = cls.model_validate(public)
@@ -111,6 +114,7 @@ class Kind(Probe, Generic[C, D]):
     isolated: ClassVar[bool] = False  # each call needs a process that can be killed alone
     most_in_flight: ClassVar[int] = 32
     cacheable: ClassVar[bool] = True
+    has_catch_all: ClassVar[bool] = False  # its default action reaches whatever a declared read does
     keeps_sessions: ClassVar[bool] = False  # so its calls must all go to the one worker that holds them
     pins_actions: ClassVar[bool] = False  # its target defines them, and may change them
     write_level: ClassVar[int] = 3  # of a write without a risk, by default
@@ -161,6 +165,18 @@ class Kind(Probe, Generic[C, D]):
     def security(self, secrets: dict[str, str]) -> tuple[float, str]:
         """For the score: a grade from 0 to 1, and how to raise it."""
         return 1, ""
+
+    def masked_fields(self, definition: D) -> list[str]:
+        """Those that the gateway hides in what `observe` and `preview` read."""
+        return []
+
+    def resource(self, definition: D, params: dict[str, Any]) -> str:
+        """What an observed write changes. Approved writes to the same resource take turns."""
+        return self.id
+
+    def covers(self, wide: D, narrow: D) -> bool:
+        """Whether the action `wide` can do all that `narrow` does."""
+        return wide == narrow
 
     def observes(self, definition: D) -> bool:
         """Whether `observe` and `preview` know what this write changes."""

@@ -33,6 +33,8 @@ class CustomConfig(KindConfig):
     target_keys = ("options",)
     manifest_only = ("file", "digest", "offers")
 
+    unbound_keys = ("offers",)
+
     options: PublicValues = {}
     secret: SecretStr | None = None
     # Filled in when the manifest is applied.

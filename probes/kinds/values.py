@@ -1,14 +1,31 @@
 """From what drivers and users' code return to JSON values, losing no digit."""
 
-import base64
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from decimal import Decimal
 from typing import Any
 
-from agent_reach import ProbeError, exact_json
+from agent_reach import ProbeError, binary, exact_json
+from probes.kinds.base import invalid
 from probes.units import format_size
+
+_BINARY_TYPES = re.compile(
+    r"(image|audio|video|font)/.*|application/(octet-stream|pdf|zip|gzip|msword|x-(tar|gzip|7z.*)"
+    r"|vnd\.(ms-excel\..*|openxml.*|oasis.*))"
+)
+
+
+def is_binary_type(media_type: str) -> bool:
+    return bool(_BINARY_TYPES.fullmatch(media_type))
+
+
+def bytes_of(name: str, value: dict[str, Any]) -> bytes:
+    try:
+        return binary.decode(value)
+    except ValueError:
+        raise invalid(name, f"{name}: `base64` is not valid Base64.") from None
 
 
 def plain(value: Any) -> Any:
@@ -17,7 +34,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, float | Decimal):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return {"base64": base64.b64encode(value).decode()}
+        return binary.encode(bytes(value))
     if is_dataclass(value) and not isinstance(value, type):
         return plain(asdict(value))
     if isinstance(value, Mapping):

@@ -22,7 +22,7 @@ from probes.kinds import kind_named
 from probes.kinds.base import Kind, call_either
 from probes.kinds.values import plain, too_large
 from probes.sandbox import progress
-from probes.sandbox.protocol import Job, Reply, decode, encode
+from probes.sandbox.protocol import Job, Reply, decode, encode, past_deadline
 from probes.units import format_duration
 
 MOST_INSTANCES = 256
@@ -38,10 +38,11 @@ class Runner:
         self._instances: dict[tuple[str, str], Kind] = {}
 
     async def answer(self, job_id: int, job: Job) -> None:
-        progress.current.set(
-            progress.Progress(job.write, time.monotonic() + job.timeout, job.token, sent=False)
-        )
-        self._send(job_id, await self._reply(job_id, job))
+        seconds = job.seconds_left()
+        state = progress.Progress(job.write, time.monotonic() + seconds, job.token, job.owner, sent=False)
+        progress.current.set(state)
+        reply = await self._reply(job_id, job, seconds) if seconds > 0 else Reply.failure(past_deadline())
+        self._send(job_id, replace(reply, response=state.response))
 
     def _send(self, job_id: int, reply: Reply) -> None:
         line = encode(job_id, reply)
@@ -49,9 +50,9 @@ class Runner:
             self._replies.write(line)
             self._replies.flush()
 
-    async def _reply(self, job_id: int, job: Job) -> Reply:
+    async def _reply(self, job_id: int, job: Job, seconds: float) -> Reply:
         try:
-            async with asyncio.timeout(job.timeout):
+            async with asyncio.timeout(seconds):
                 return Reply(result=await self._run(job_id, job))
         except ProbeError as error:
             error.details = plain(error.details)

@@ -66,7 +66,7 @@ def _run_alone(job: Job, nested: Nested | None) -> Reply:
     reusable = False
     try:
         reply = process.run(job, nested)
-        reusable = not reply.unfinished and job.operation != "discover"
+        reusable = process.alive and not reply.unfinished and job.operation != "discover"
         return reply
     finally:
         with _lock:

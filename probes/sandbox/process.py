@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from agent_reach import ProbeError
+from probes import proxy
 from probes.project import project_root
 from probes.sandbox.progress import outcome_unknown
 from probes.sandbox.protocol import LONGEST_LINE, Job, Reply, decode, encode
@@ -33,6 +34,7 @@ _INHERITED = (
     "HOME",
     "REACH_CHROMIUM",
     "PLAYWRIGHT_BROWSERS_PATH",
+    *proxy.VARIABLES,
 )
 _PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 # Appended, not put in PYTHONPATH: an installed root must not come before the standard library.
@@ -52,7 +54,7 @@ class Process:
             [sys.executable, "-P", "-c", _START, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=inherited | {"REACH_HOME": str(project_root())},
+            env=inherited | proxy.standard_variables() | {"REACH_HOME": str(project_root())},
             cwd="/",
             start_new_session=True,
         )
@@ -60,12 +62,14 @@ class Process:
         self._waiting: dict[int, SimpleQueue[Reply | None]] = {}
         self._writing = threading.Lock()
         self._ended = False
+        self._stuck = False
         self._reader = threading.Thread(target=self._read_replies, daemon=True, name="sandbox-reader")
         self._reader.start()
 
     @property
     def alive(self) -> bool:
-        return not self._ended
+        """Whether it takes new jobs."""
+        return not (self._ended or self._stuck)
 
     def run(self, job: Job, nested: Nested | None = None) -> Reply:
         job_id, replies = next(self._ids), SimpleQueue[Reply | None]()
@@ -83,10 +87,13 @@ class Process:
                 )
                 self._send(job_id, replace(job, operation="nested", argument=answer))
         except Empty:
-            self.kill()
+            self._stuck = True
             return _lost(job, f"The probe did not finish within {format_duration(job.timeout)}.", "timeout")
         finally:
             del self._waiting[job_id]
+            # Only after the last job, since killing it would leave the other writes `unknown`.
+            if self._stuck and not self._waiting:
+                self.kill()
         ended = "The probe's process ended before it answered; it exited, or ran out of memory."
         return reply or _lost(job, ended, "upstream_error")
 

@@ -14,6 +14,8 @@ class Progress:
     write: bool
     deadline: float  # on the monotonic clock
     token: str = ""  # the access token that the server obtained for this job
+    owner: str = ""  # the user that the job is for, also in override mode
+    response: dict[str, Any] = field(default_factory=dict)  # the `status` and `headers` of an HTTP answer
     # Assumed until the probe says otherwise, so a probe that says nothing errs towards `unknown`.
     sent: bool = True
     given_up: bool = False
@@ -35,7 +37,7 @@ def mark_sent() -> None:
     """Call just before the step that cannot be undone. It stops a thread that has outlived its call."""
     progress = current.get()
     with progress.lock:
-        if progress.given_up:
+        if progress.given_up or time.monotonic() > progress.deadline:
             raise TimeoutError
         progress.sent = True
 

@@ -1,6 +1,7 @@
 """What crosses the pipe between the server and a child: lines of JSON, each with its job's number."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agent_reach import ProbeError, exact_json
@@ -23,6 +24,11 @@ class Job:
     request: dict[str, Any] | None = None
     argument: Any = None
     token: str = ""
+    owner: str = ""
+    not_after: float | None = None  # Unix time. Past it, the call may have been given up as `unknown`.
+
+    def seconds_left(self) -> float:
+        return self.timeout if self.not_after is None else min(self.timeout, self.not_after - time.time())
 
     @property
     def write(self) -> bool:
@@ -38,6 +44,7 @@ class Reply:
     retry_after: float | None = None
     token_rejected: bool = False
     unfinished: bool = False  # the probe's code may still be running
+    response: dict[str, Any] = field(default_factory=dict)
     nested: dict[str, Any] | None = None  # not the answer yet, but a call back into the gateway
 
     @classmethod
@@ -50,6 +57,11 @@ class Reply:
             token_rejected=isinstance(error, TokenRejected),
             unfinished=unfinished,
         )
+
+
+def past_deadline() -> ProbeError:
+    message = "The gateway stalled until this call's deadline had passed, so nothing was sent. Ask again."
+    return ProbeError(message, code="timeout", callers_fault=True)
 
 
 def encode(job_id: int, message: Job | Reply) -> bytes:

@@ -35,12 +35,25 @@ def _address(given: str | None) -> str | None:
         return None
 
 
-def mint(key: Key) -> str:
+def new_key_id() -> str:
+    return secrets.token_hex(5)
+
+
+def prefixes_of(key_id: str) -> list[str]:
+    return [_PERSONAL + key_id, _AGENT + key_id]
+
+
+def mint(key: Key, key_id: str = "") -> str:
     """Give an unsaved key its token, which is returned this once."""
-    key.prefix = (_PERSONAL if key.user_id else _AGENT) + secrets.token_hex(5)
+    key.prefix = (_PERSONAL if key.user_id else _AGENT) + (key_id or new_key_id())
     token = f"{key.prefix}_{secrets.token_urlsafe(32)}"
     key.token_hash = _hashed(token)
     return token
+
+
+def bearer_token(header: str) -> str | None:
+    scheme, _, token = header.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
 
 
 def fault_of(key: Key, user: User | None) -> str | None:

@@ -4,7 +4,9 @@ guardian's own `has_perm` is not used: it passes superusers and costs several qu
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, Any
 
 from django.contrib.auth.models import Group, Permission
@@ -138,5 +140,44 @@ def _groups() -> QuerySet[Any, Any]:
     )
 
 
-def group_names(user: User) -> list[str]:
-    return [name for (name,) in _groups.rows(user=user.pk)]
+def group_names(user_id: int) -> list[str]:
+    return [name for (name,) in _groups.rows(user=user_id)]
+
+
+@lru_cache(maxsize=4096)
+def group_names_at(user_id: int, revision: int) -> list[str]:
+    """Every change of membership makes a new revision of the configuration."""
+    return group_names(user_id)
+
+
+def folded(name: str) -> str:
+    """Equal for names that differ only in case, width, spacing or how an accent is written."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Spellings:
+    """Gives look-alike names the spelling that is stored, or else the one that came first."""
+
+    def __init__(self, stored: Iterable[str]) -> None:
+        self._stored = set(stored)
+        self._by_fold = {folded(name): name for name in sorted(self._stored, reverse=True)}
+        self.new: list[str] = []
+
+    @classmethod
+    def of_groups(cls) -> "Spellings":
+        return cls(Group.objects.filter(department__isnull=True).values_list("name", flat=True))
+
+    @classmethod
+    def of_departments(cls) -> "Spellings":
+        return cls(Department.objects.values_list("name", flat=True))
+
+    def __call__(self, name: str) -> str:
+        if name in self._stored:
+            return name
+        if folded(name) not in self._by_fold:
+            self.new.append(self._by_fold.setdefault(folded(name), unicodedata.normalize("NFKC", name)))
+        return self._by_fold[folded(name)]
+
+
+def callers(action: Action) -> list[str]:
+    return principals(action if action.own_allow else action.probe, "call")

@@ -180,6 +180,9 @@ class Key(models.Model):
     """A personal key has a user. An agent key has none, and can only open sessions."""
 
     prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
+    name = models.CharField(
+        _("name"), max_length=100, blank=True, help_text=_("What it is for, such as: laptop.")
+    )
     token_hash = models.CharField(max_length=64, unique=True, editable=False)
     agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="keys")
     user = models.ForeignKey(

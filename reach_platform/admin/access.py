@@ -31,7 +31,7 @@ def access_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
     form, answer = Question(request.GET if "user" in request.GET else None, initial=request.GET.dict()), {}
     if form.is_valid():
         agent, user = form.cleaned_data["agent"], form.cleaned_data["user"]
-        actions = Action.objects.filter(is_active=True, name__icontains=form.cleaned_data["action"]).exclude(
+        actions = Action.objects.filter(name__icontains=form.cleaned_data["action"]).exclude(
             probe__state="retired"
         )
         listed = Exists(agent.probes.filter(pk=OuterRef("probe")))

@@ -20,6 +20,7 @@ from reach_platform.admin.sites import site
 from reach_platform.admin.trying import try_view
 from reach_platform.gateway import pins
 from reach_platform.gateway.config_state import save_state
+from reach_platform.manifest import advice, dependencies
 from reach_platform.manifest.drafts import Draft, draft_action, validate_notifier, validate_snapshot
 from reach_platform.manifest.exporting import action_entry
 from reach_platform.manifest.schema import ActionEntry, SettingsEntry, action_shape
@@ -41,6 +42,7 @@ class ActionAdmin(EntryAdmin):
     search_fields = ["name", "title", "description"]
     identifier = "name"
     row_fields = ["is_active"]
+    new_entry = {"min_rows": 1}
 
     @admin.display(description=gettext_lazy("auth level"))
     def effective_level(self, action: Action) -> int:
@@ -54,6 +56,19 @@ class ActionAdmin(EntryAdmin):
 
     def shape(self, request: HttpRequest, row: Action | None) -> type[BaseModel]:
         return action_shape(_probe_of(request, row).type)
+
+    def without(self, request: HttpRequest, row: Action | None) -> tuple[str, ...]:
+        return ("imported",)
+
+    def stopped(self, row: Action) -> str:
+        return "" if row.is_active else _("This action is switched off.")
+
+    def faults(self, row: Action) -> list[str]:
+        return dependencies.faults([])
+
+    def warnings(self, row: Action) -> list[str]:
+        overlaps = [warning for warning in advice.pointless_grants(row.probe) if row.name in warning]
+        return dependencies.action_faults(row) + overlaps if row.is_active else []
 
     def entry_of(self, row: Action) -> dict[str, Any]:
         return action_entry(row)

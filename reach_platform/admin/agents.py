@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from probes.shapes import ShapeError
 from reach_platform.accounts.models import Agent, Session
 from reach_platform.admin.access import access_view
+from reach_platform.admin.config_admin import report_ended_calls
 from reach_platform.admin.entries import EntryAdmin
 from reach_platform.admin.roles import RecordAdmin, actor, require_admin
 from reach_platform.admin.sites import site
@@ -50,6 +51,9 @@ class AgentAdmin(EntryAdmin):
     def links(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
         return {f"../../access/?agent={row.slug}": _("Who can do what")}
 
+    def stopped(self, row: Agent) -> str:
+        return "" if row.is_active else _("The agent is stopped.")
+
     def buttons(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
         return {"stop": _("Stop now")} if row.is_active else {"start": _("Start again")}
 
@@ -71,6 +75,7 @@ def _switch(request: HttpRequest, agent: Agent, *, on: bool) -> None:
         changes.watch(agent)
         agent.is_active = on
         agent.save()
+    report_ended_calls(request, changes.ended_calls)
 
 
 @admin.register(Session, site=site)

@@ -25,6 +25,15 @@ from reach_platform.gateway.models import CANCELLABLE, Call, Status
 from reach_platform.gateway.presenting import timestamp
 
 
+def _newest_first(calls: QuerySet[Call]) -> Iterable[Call]:
+    """By key, since a server-side cursor does not survive a connection pooler."""
+    calls, older = calls.order_by("-created_at", "-id"), Q()
+    while batch := list(calls.filter(older)[:200]):
+        yield from batch
+        last = batch[-1]
+        older = Q(created_at__lte=last.created_at) & ~Q(created_at=last.created_at, id__gte=last.id)
+
+
 @admin.register(Call, site=site)
 class CallAdmin(ExportingAdmin):
     open_to_everyone = True
@@ -72,7 +81,7 @@ class CallAdmin(ExportingAdmin):
         return queryset.defer("result"), False
 
     def exported(self, rows: QuerySet[Call]) -> Iterable[dict[str, Any]]:
-        for call in rows.select_related("action", "probe").iterator(200):
+        for call in _newest_first(rows.select_related("action", "probe")):
             names = (call.user.username, call.agent.slug, call.probe.slug, call.action_name)
             outcome = (call.status, call.error and call.error["code"], call.duration_ms)
             values = (

@@ -17,6 +17,7 @@ from reach_platform.gateway.config_state import save_state
 from reach_platform.gateway.models import Alert, Policy, Suspension
 from reach_platform.gateway.policy.judging import entry_of
 from reach_platform.gateway.policy.shapes import PolicyEntry
+from reach_platform.manifest import advice
 from reach_platform.manifest.drafts import Draft
 from reach_platform.manifest.policies import draft_policy, vet_policy
 
@@ -32,6 +33,12 @@ class PolicyAdmin(EntryAdmin):
 
     def entry_of(self, row: Policy) -> dict[str, Any]:
         return entry_of(row)
+
+    def stopped(self, row: Policy) -> str:
+        return "" if row.is_active else _("This policy is switched off.")
+
+    def warnings(self, row: Policy) -> list[str]:
+        return list(advice.unguarded_rules(PolicyEntry.model_validate(entry_of(row))))
 
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Policy]:
         draft = draft_policy(entry)

@@ -11,7 +11,7 @@ from audit.models import Snapshot
 from audit.story import shown
 from reach_platform.accounts.models import User
 from reach_platform.gateway import catalogue
-from reach_platform.gateway.models import Call, Preview
+from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.snapshots import BUILT_IN
 
 _MOST_SHOWN = 200
@@ -93,8 +93,12 @@ def preview_for(user: User, call: Call) -> dict[str, Any] | None:
     preview = Preview.objects.filter(call=call).first()
     if preview is None or not _may_see(user, call, preview.source):
         return None
+    later_writes = Call.objects.filter(
+        status__in=(Status.SUCCEEDED, Status.UNKNOWN), updated_at__gt=preview.taken_at, resource=call.resource
+    )
     found = {
         "taken_at": preview.taken_at,
+        "outdated": bool(call.resource) and later_writes.exists(),
         "drift": [tuple(change.values()) for change in preview.changes or ()],
     }
     if preview.error:

@@ -8,22 +8,26 @@ from pydantic import BaseModel
 
 from agent_reach import exact_json
 from audit.story import visible
-from reach_platform.admin.roles import ConfigAdmin, person
+from reach_platform.admin.config_admin import ConfigAdmin
+from reach_platform.admin.config_form import ConfigForm
+from reach_platform.admin.roles import person
 from reach_platform.admin.shape_fields import NESTING, Lines, fields_of, nested, value_at
 from reach_platform.manifest.drafts import Draft, Faults, under
 
 
-class EntryForm(forms.ModelForm):
+class EntryForm(ConfigForm):
     admin: "EntryAdmin"
     paths: list[str]
     draft: Draft[Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        entry = self.admin.entry_of(self.instance) if self.instance.pk else {}
-        self.initial.update({path: value_at(entry, path) for path in self.paths})
         if self.instance.pk:
             self.fields[self.admin.identifier].disabled = True
+
+    def stored_values(self) -> dict[str, Any]:
+        entry = self.admin.entry_of(self.instance) if self.instance.pk else self.admin.new_entry
+        return {path: value_at(entry, path) for path in self.paths}
 
     def clean(self) -> None:
         if self.errors:
@@ -50,6 +54,7 @@ class EntryForm(forms.ModelForm):
 
 class EntryAdmin(ConfigAdmin):
     identifier = "id"
+    new_entry: dict[str, Any] = {}  # what the form for a new row starts with
     row_fields: list[str] = []  # columns that are no manifest key
 
     def shape(self, request: HttpRequest, row: Any) -> type[BaseModel]:
@@ -65,6 +70,10 @@ class EntryAdmin(ConfigAdmin):
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Any]:
         raise NotImplementedError
 
+    def extra_fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
+        """Those that are neither a key nor a column."""
+        return {}
+
     def _fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
         fields = fields_of(self.shape(request, row))
         return {path: field for path, field in fields if path not in self.without(request, row)}
@@ -74,7 +83,7 @@ class EntryAdmin(ConfigAdmin):
         members = {"admin": self, "request": request, "paths": list(fields)}
         return forms.modelform_factory(
             self.model,
-            form=type("Form", (EntryForm,), fields | members),
+            form=type("Form", (EntryForm,), fields | self.extra_fields(request, obj) | members),
             fields=self.row_fields,
             formfield_callback=lambda field: self.formfield_for_dbfield(field, request),
         )
@@ -84,6 +93,7 @@ class EntryAdmin(ConfigAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         sections = self.sections([*self._fields(request, obj), *self.row_fields])
+        sections[None] = [*sections[None], *self.extra_fields(request, obj)]
         return [(title, {"fields": paths}) for title, paths in sections.items() if paths]
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -94,4 +104,4 @@ class EntryAdmin(ConfigAdmin):
         facts = [
             (key, visible(v if isinstance(v, str) else exact_json.dumps(v, indent=2))) for key, v in entry
         ]
-        return self.page(request, "facts", row, facts=facts, has_history=True)
+        return self.page(request, "facts", row, facts=facts, has_history=True, stopped=self.stopped(row))

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 from audit import reading, story
 from audit.models import Event
 from audit.verify import verify
+from reach_platform.accounts.models import User
 from reach_platform.admin.exports import ExportingAdmin
 from reach_platform.admin.lists import Capped, Days, KindFilter, starting
 from reach_platform.admin.roles import require_reader
@@ -48,10 +49,12 @@ class EventAdmin(ExportingAdmin):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not (term := search_term.strip()):
             return queryset, False
-        ways = [{"user": term}, {"probe": term}]
-        ways += [starting(column, term.lower()) for column in ("call_id", "trace_id") if len(term) >= 6]
+        person = User.objects.filter(Q(username__iexact=term) | Q(display_name__iexact=term))
+        ways = [reading.involving(name) for name in {term, *person.values_list("username", flat=True)[:5]}]
+        ways += [Q(probe=term)]
+        ways += [Q(**starting(column, term.lower())) for column in ("call_id", "trace_id") if len(term) >= 6]
         # Only those that match at all: with one left, the database reads that index in order.
-        matching = [Q(**way) for way in ways if Event.objects.filter(**way).exists()]
+        matching = [way for way in ways if Event.objects.filter(way).exists()]
         return queryset.filter(Q(*matching, _connector=Q.OR)) if matching else queryset.none(), False
 
     def exported(self, rows: QuerySet[Event]) -> Iterable[dict[str, Any]]:

@@ -41,6 +41,17 @@ HELP = {
     "allowed_paths": _("One a line. Whole segments: /orders admits /orders/7, never /orders-old."),
     "parameters": _("A JSON Schema of type object."),
     "sensitive": _("Parameter and result fields to mask in logs, one a line."),
+    "absent_when": _(
+        "For a read: a CEL condition over status, body and message that means the record does not exist."
+    ),
+    "slashes": _(
+        'Path parameters that may hold slashes. JSON, such as {"filepath": "keep", "project": "encode"}.'
+    ),
+    "response_headers": _("Headers of the answer that the agent gets, such as Link. One a line."),
+    "row_filters": _(
+        'The rows that a structured select sees. JSON, such as {"customer": "owner = :reach_user"}.'
+    ),
+    "min_rows": _("A write that matches fewer rows changes nothing, and the agent is told at once."),
     "snapshot.action": _("A read that shows what this write changes."),
     "snapshot.params": _("JSON that maps each parameter of that read to one of ours."),
 }

@@ -1,10 +1,13 @@
 """Lists that stay quick over millions of rows."""
 
+import unicodedata
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 from django.utils import timezone
@@ -24,17 +27,30 @@ class Capped(Paginator):
         return int(self.object_list.order_by().values("pk")[:MOST_PAGED].count())  # type: ignore[attr-defined]
 
 
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y")
+
+
+def _day(typed: str) -> date | None:
+    """None unless it can mean only one day."""
+    readings = set()
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            readings.add(datetime.strptime(unicodedata.normalize("NFKC", typed).strip(), form).date())
+    return readings.pop() if len(readings) == 1 and 1 < min(readings).year < 9999 else None
+
+
 class Days(RangeDateFilter):
     """Whole days in the reader's time zone, the last one included."""
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         for end, lookup, shift in (("from", "gte", 0), ("to", "lt", 1)):
             if given := self.used_parameters.get(f"{self.parameter_name}_{end}"):
-                try:
-                    day = date.fromisoformat(given.replace("/", "-")) + timedelta(shift)
-                except (ValueError, OverflowError):
-                    return queryset.none()
-                moment = timezone.make_aware(datetime.combine(day, time()))
+                if (day := _day(given)) is None:
+                    messages.error(
+                        request, _("%s is not a clear date. Write it like 2026-12-26.") % given[:40]
+                    )
+                    raise IncorrectLookupParameters
+                moment = timezone.make_aware(datetime.combine(day + timedelta(shift), time()))
                 queryset = queryset.filter(**{f"{self.parameter_name}__{lookup}": moment})
         return queryset
 

@@ -16,7 +16,7 @@ from reach_platform.gateway.config_state import save_state
 from reach_platform.gateway.configuration import changing
 from reach_platform.home import UserError
 from reach_platform.manifest.drafts import draft_action, draft_probe
-from reach_platform.manifest.openapi.importing import Imported, import_openapi
+from reach_platform.manifest.openapi.importing import Imported, Selection, import_openapi
 
 
 class ImportForm(forms.Form):
@@ -30,14 +30,22 @@ class ImportForm(forms.Form):
         label=_("Only below these paths, one a line"), required=False, widget=forms.Textarea({"rows": 2})
     )
 
+    operations = Lines(
+        label=_("Only these operations, one a line"), required=False, widget=forms.Textarea({"rows": 2})
+    )
+    methods = Lines(
+        label=_("Only these methods, one a line"), required=False, widget=forms.Textarea({"rows": 2})
+    )
 
-def _read(file: Any, **options: Any) -> Imported:
+
+def _read(file: Any, probe_id: str, base_url: str, **chosen: Any) -> Imported:
+    selection = Selection(**{name: value for name, value in chosen.items() if value})
     with tempfile.TemporaryDirectory() as folder:
         (
             path := Path(folder, "document.json" if file.name.lower().endswith(".json") else "document.yaml")
         ).write_bytes(file.read())
         try:
-            return import_openapi(path, **{name: value for name, value in options.items() if value})
+            return import_openapi(path, probe_id=probe_id, base_url=base_url, selection=selection)
         except UserError as error:
             raise UserError(str(error).replace(str(path), file.name).replace(path.name, file.name)) from None
 

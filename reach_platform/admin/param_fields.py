@@ -1,11 +1,13 @@
 """Form fields for an action's parameters. They only read what was typed; the pipeline validates it."""
 
+from decimal import Decimal
 from typing import Any
 
 from django import forms
 from django.utils.translation import gettext as _
 
 from agent_reach import exact_json
+from reach_platform.gateway.amounts import read_number
 
 PREFIX = "param."
 
@@ -16,16 +18,23 @@ def _schema_of(parameters: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 class _Value(forms.CharField):
-    def __init__(self, *, is_text: bool, **options: Any) -> None:
+    def __init__(self, *, is_text: bool, is_number: bool, **options: Any) -> None:
         super().__init__(strip=False, required=False, **options)
-        self.is_text = is_text
+        self.is_text, self.is_number = is_text, is_number
 
     def clean(self, value: Any) -> Any:
-        text = super().clean(value).replace("\r\n", "\n")
+        text = super().clean(value)
+        if self.is_text or not text.strip():
+            return text
         try:
-            return text if self.is_text or not text.strip() else exact_json.loads_untrusted(text)
-        except ValueError:
-            raise forms.ValidationError(_("Give a number such as 1200.5, or other JSON.")) from None
+            # What the form showed needs no asking about, even if it is 1.125.
+            if self.is_number and text != self.initial:
+                return exact_json.loads(str(read_number(text)))
+            return exact_json.loads_untrusted(text)
+        except ValueError as error:
+            raise forms.ValidationError(
+                str(error) if self.is_number else _("This is not valid JSON.")
+            ) from None
 
 
 def field_for(parameters: dict[str, Any], name: str, current: Any = None) -> forms.Field:
@@ -36,6 +45,7 @@ def field_for(parameters: dict[str, Any], name: str, current: Any = None) -> for
     hints = [str(schema.get("description", "")), " | ".join(map(str, schema.get("enum", ())))]
     return _Value(
         is_text=is_text,
+        is_number=schema.get("type") in ("number", "integer") or type(current) in (int, float, Decimal),
         label=name + " *" * (current is None and name in parameters.get("required", ())),
         initial=initial,
         help_text=" ".join(filter(None, hints)),

@@ -1,5 +1,7 @@
 """Users, groups and departments."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -16,29 +18,39 @@ from unfold.forms import AdminPasswordChangeForm, UserCreationForm
 
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Department, User
-from reach_platform.admin.roles import ConfigAdmin, actor, person, require_admin
+from reach_platform.admin.config_admin import ConfigAdmin
+from reach_platform.admin.config_form import ConfigForm
+from reach_platform.admin.roles import actor, person, require_admin
 from reach_platform.admin.sites import site
+from reach_platform.admin.user_import import import_view
 from reach_platform.gateway.configuration import changing
 from reach_platform.gateway.people import disable_user, end_access
-from reach_platform.gateway.roster import import_people
+from reach_platform.manifest.dependencies import mentions_of
 
 _DETAILS = ("display_name", "email", "addresses", "time_zone", "language")
 _ROLE: Any = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
 
 
-class RosterForm(forms.Form):
-    file = forms.FileField(
-        label=_("CSV or Excel file"),
-        help_text=_(
-            "Columns: username, and any of name, email, department, head, groups, time zone, language, "
-            "feishu, dingtalk, slack. A blank cell changes nothing."
-        ),
-    )
+def _left_behind(mentions: Iterable[str]) -> list[str]:
+    return [_("The old name is written in %s, which would stop applying.") % place for place in mentions]
+
+
+class UserForm(ConfigForm):
+    def clean(self) -> None:
+        super().clean()
+        stays = self.cleaned_data.get("is_superuser") and self.cleaned_data.get("is_active")
+        others = User.objects.filter(is_superuser=True, is_active=True).exclude(pk=self.instance.pk)
+        if not (stays or others.exists()):
+            raise ValidationError(_("This is the only administrator. Make someone else one first."))
+
+    def broken_dependents(self) -> list[str]:
+        renamed = "username" in self.changed_data
+        return _left_behind(mentions_of(f"user:{self.initial['username']}")) if renamed else []
 
 
 @admin.register(User, site=site)
 class UserAdmin(ConfigAdmin, DjangoUserAdmin):
-    form, add_form, change_password_form = forms.ModelForm, UserCreationForm, AdminPasswordChangeForm
+    form, add_form, change_password_form = UserForm, UserCreationForm, AdminPasswordChangeForm
     actions = None
     list_display = [
         "username",
@@ -85,6 +97,9 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
         password = {"../password/": _("Set a password")} if person(request).is_superuser else {}
         return {access: _("Who can do what")} | password
 
+    def stopped(self, row: User) -> str:
+        return "" if row.is_active or row.is_placeholder else str(_("This person is disabled."))
+
     def buttons(self, request: HttpRequest, row: User) -> dict[str, Any]:
         return (
             {"stop": _("Disable")}
@@ -98,25 +113,7 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
         messages.success(request, _("This person is disabled, and their keys and sessions have ended."))
 
     def get_urls(self) -> list[Any]:
-        return [self.route("import/", self._import), *super().get_urls()]
-
-    def _import(self, request: HttpRequest) -> HttpResponse:
-        require_admin(request)
-        title, form = _("Import people"), RosterForm(request.POST or None, request.FILES or None)
-        if form.is_valid():
-            file = form.cleaned_data["file"]
-            try:
-                done = import_people(file.name, file.read(), actor=actor(request))
-            except ValidationError as error:
-                form.add_error(None, error)
-            else:
-                said = _("Added %(added)d, updated %(updated)d.") % {
-                    "added": done.added,
-                    "updated": done.updated,
-                }
-                notes = [_("Ignored column: %s") % heading for heading in done.ignored_columns]
-                return self.page(request, "imported", None, title=title, said=said, notes=notes, link="../")
-        return self.page(request, "form", None, title=title, form=form, submit=_("Import"))
+        return [self.route("import/", partial(import_view, self)), *super().get_urls()]
 
     def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> HttpResponse:
         if request.method != "POST":
@@ -130,13 +127,26 @@ def _plain_groups() -> QuerySet[Group]:
     return Group.objects.filter(department__isnull=True).order_by("name")
 
 
-class NamedForm(forms.ModelForm):
+class NamedForm(ConfigForm):
     def clean_name(self) -> str:
-        """A name must be one that a grant can spell."""
+        """A name must be one that a grant can spell, and that nobody could take for another."""
         try:
-            return grants.parse_principal(f"group:{self.cleaned_data['name']}").partition(":")[2]
+            name = grants.parse_principal(f"group:{self.cleaned_data['name']}").partition(":")[2]
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
+        others = type(self.instance).objects.exclude(pk=self.instance.pk).values_list("name", flat=True)
+        alike = [other for other in others if grants.folded(other) == grants.folded(name)]
+        if alike and "name" in self.changed_data:
+            raise forms.ValidationError(_("%s exists already.") % alike[0])
+        return name
+
+    def broken_dependents(self) -> list[str]:
+        renamed = self.instance.pk and "name" in self.changed_data
+        return (
+            _left_behind(mentions_of(f"{self.instance._meta.model_name}:{self.initial['name']}"))
+            if renamed
+            else []
+        )
 
 
 @admin.register(Group, site=site)

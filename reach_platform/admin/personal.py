@@ -10,6 +10,7 @@ from django.views import i18n
 from django.views.decorators.http import require_POST
 
 from reach_platform.accounts.models import User
+from reach_platform.admin import errors
 
 # Alpine, which the theme is built on, evaluates its attributes.
 _OWN_HOST_ONLY = (
@@ -17,14 +18,25 @@ _OWN_HOST_ONLY = (
 )
 
 
+def _use_plain_line_breaks(request: HttpRequest) -> None:
+    """A browser sends each line break in a form as CR LF."""
+    if request.content_type == "application/x-www-form-urlencoded":
+        request.POST = form = request.POST.copy()  # type: ignore[assignment]
+        for name, values in form.lists():
+            form.setlist(name, [value.replace("\r\n", "\n") for value in values])
+
+
 def middleware(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
     def in_their_terms(request: HttpRequest) -> HttpResponse:
         if not request.path.startswith("/admin/"):
             return respond(request)
+        if request.method == "POST":
+            _use_plain_line_breaks(request)
         user = request.user if isinstance(request.user, User) else None
         language = (user and user.language) or translation.get_language_from_request(request)
         with translation.override(language), timezone.override(user.zone if user else None):
             response = respond(request)
+            response = errors.wrong_method(request) if response.status_code == 405 else response
         patch_vary_headers(response, ["Accept-Language"])
         response.headers["Content-Security-Policy"] = _OWN_HOST_ONLY
         return response

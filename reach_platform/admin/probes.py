@@ -1,13 +1,14 @@
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
+from unfold.widgets import UnfoldBooleanWidget
 
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
@@ -18,8 +19,11 @@ from reach_platform.admin.roles import actor, require_admin
 from reach_platform.admin.sites import site
 from reach_platform.gateway import breaker
 from reach_platform.gateway.config_state import save_state
+from reach_platform.gateway.configuration import Changes, changing
+from reach_platform.gateway.models import Alert
 from reach_platform.gateway.revoking import restore_probe, revoke_probe
 from reach_platform.gateway.scoring import rate_probe
+from reach_platform.manifest import advice, dependencies
 from reach_platform.manifest.drafts import Draft, Faults, draft_action, draft_probe, validate_notifier
 from reach_platform.manifest.exporting import probe_entry
 from reach_platform.manifest.schema import ProbeEntry, SettingsEntry, probe_shape
@@ -41,6 +45,22 @@ def _type_of(request: HttpRequest, probe: Probe | None) -> str:
     return kind
 
 
+def _missing_default_actions(probe: Probe) -> list[Draft[Action]]:
+    present = {action.definition.get("operation") for action in probe.actions.only("definition")} - {None}
+    try:
+        entries = [entry for entry in probe.kind.default_actions() if entry.get("operation") not in present]
+        drafts = [draft_action(entry, probe) for entry in entries]
+    except (ShapeError, Faults):
+        return []
+    return [draft for draft in drafts if not Action.objects.filter(name=draft.row.name).exists()]
+
+
+def _add_default_actions(probe: Probe, changes: Changes) -> None:
+    for draft in _missing_default_actions(probe):
+        changes.watch(draft.row)
+        save_state(draft.row, draft.state)
+
+
 @admin.register(Probe, site=site)
 class ProbeAdmin(EntryAdmin):
     list_display = ["slug", "type", "state", "score", "effective_exposure", "circuit", "credential"]
@@ -59,7 +79,40 @@ class ProbeAdmin(EntryAdmin):
 
     @admin.display(description=gettext_lazy("exposure"))
     def effective_exposure(self, probe: Probe) -> str:
-        return str(Probe.Exposure(probe.standing.exposure).label)
+        return "—" if self.stopped(probe) else str(Probe.Exposure(probe.standing.exposure).label)
+
+    def stopped(self, row: Probe) -> str:
+        if row.state != Probe.State.ACTIVE:
+            return _("%s. Nothing is sent to this probe, or served from it.") % row.get_state_display()
+        if row.standing.tripped_by_hand:
+            return _("Stopped by an administrator. Nothing is sent to this probe, or served from it.")
+        return _("The breaker is open, because the target has been failing.") if breaker.is_open(row) else ""
+
+    def faults(self, row: Probe) -> list[str]:
+        return dependencies.faults([row.pk])
+
+    def warnings(self, row: Probe) -> list[str]:
+        actions = list(row.actions.filter(is_active=True))
+        broken = [fault for action in actions for fault in dependencies.action_faults(action)]
+        guards = row.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).values_list("message", flat=True)
+        empty = [] if actions else [_("This probe has no actions yet.")]
+        empty += [_("This probe lacks a credential. Enter it before use.")] if row.missing_secrets() else []
+        return [*guards, *empty, *broken, *advice.pointless_grants(row)][:20]
+
+    def extra_fields(self, request: HttpRequest, row: Probe | None) -> dict[str, forms.Field]:
+        kind = kind_named(_type_of(request, row))
+        if row or kind.pins_actions:
+            return {}
+        field = forms.BooleanField(
+            label=_("Add the ready-made actions"),
+            help_text=_(
+                "Everyone in allow may call them. For HTTP it is one action that reads every allowed path."
+            ),
+            required=False,
+            initial=not kind.has_catch_all,
+            widget=UnfoldBooleanWidget,
+        )
+        return {"default_actions": field}
 
     @admin.display(description=gettext_lazy("breaker"))
     def circuit(self, probe: Probe) -> str:
@@ -109,10 +162,8 @@ class ProbeAdmin(EntryAdmin):
         save_state(obj, form.draft.state | {"state": obj.state})
         if obj.kind.pins_actions:
             self._follow_allowed_tools(request, obj)
-        elif not obj.actions.exists():
-            self._add_actions(request, obj)
-        if obj.missing_secrets():
-            messages.warning(request, _("This probe lacks a credential. Enter it before use."))
+        elif form.cleaned_data.get("default_actions"):
+            _add_default_actions(obj, self.changes(request))
 
     def _follow_allowed_tools(self, request: HttpRequest, probe: Probe) -> None:
         for action in probe.actions.filter(is_active=True):
@@ -120,22 +171,7 @@ class ProbeAdmin(EntryAdmin):
                 self.changes(request).watch(action)
                 action.is_active = False
                 action.save()
-        self._add_actions(
-            request, probe, besides=[action.definition["operation"] for action in probe.actions.all()]
-        )
-
-    def _add_actions(self, request: HttpRequest, probe: Probe, besides: Sequence[str] = ()) -> None:
-        try:
-            entries = [
-                entry for entry in probe.kind.default_actions() if entry.get("operation") not in besides
-            ]
-            drafts = [draft_action(entry, probe) for entry in entries]
-        except (ShapeError, Faults):
-            return
-        for draft in drafts:
-            if not Action.objects.filter(name=draft.row.name).exists():
-                self.changes(request).watch(draft.row)
-                save_state(draft.row, draft.state)
+        _add_default_actions(probe, self.changes(request))
 
     def links(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
         actions = reverse("admin:probes_action_changelist")
@@ -147,8 +183,16 @@ class ProbeAdmin(EntryAdmin):
     def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
         if row.state == Probe.State.ACTIVE:
             switch = {"reset": _("Reset the breaker")} if breaker.is_open(row) else {"trip": _("Stop now")}
-            return {"test": _("Test"), **switch, "revoke": _("Revoke")}
+            missing = ", ".join(draft.row.name for draft in _missing_default_actions(row))
+            adding = {"add_defaults": _("Add %s") % missing} if missing else {}
+            return {**adding, "test": _("Test"), **switch, "revoke": _("Revoke")}
         return {"restore": _("Restore")}
+
+    def do_add_defaults(self, request: HttpRequest, probe: Probe) -> None:
+        require_admin(request)
+        with changing(actor(request)) as changes:
+            _add_default_actions(probe, changes)
+        messages.success(request, _("Added: %s.") % ", ".join(str(change.row) for change in changes.made))
 
     def do_revoke(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
@@ -173,7 +217,7 @@ class ProbeAdmin(EntryAdmin):
     def do_test(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
         check = rate_probe(probe, actor=actor(request).label)
-        if check.ok:
+        if check.ok and not probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).exists():
             messages.success(request, _("The target answers."))
         else:
             messages.error(request, check.detail)

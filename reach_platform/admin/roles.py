@@ -11,15 +11,14 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
-from django.views.decorators.http import require_POST
+from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminTextareaWidget
 
 from audit.actors import Actor
 from audit.fields import JSONText
-from audit.story import shown
 from reach_platform.accounts.models import User
-from reach_platform.gateway.configuration import Changes, changing
+from reach_platform.admin.history import versions_on
 from reach_platform.gateway.problems import Problem
 
 
@@ -92,7 +91,7 @@ class RecordAdmin(ModelAdmin):
 
     def get_urls(self) -> list[Any]:
         name = f"{self.opts.app_label}_{self.opts.model_name}_do"
-        view = self.admin_site.admin_view(require_POST(self._operate))
+        view = self.admin_site.admin_view(self._operate)
         return [path("<object_id>/do/<slug:verb>/", view, name=name), *super().get_urls()]
 
     def route(self, address: str, view: Callable[..., HttpResponseBase]) -> URLPattern:
@@ -103,6 +102,9 @@ class RecordAdmin(ModelAdmin):
         row = self.row_or_404(request, object_id)
         if not hasattr(self, f"do_{verb}"):
             raise Http404
+        if request.method != "POST":  # as after signing in again
+            messages.warning(request, _("Nothing was done. If you had to sign in first, do it again."))
+            return redirect(url_of(row))
         return getattr(self, f"do_{verb}")(request, row) or redirect(url_of(row))
 
     def buttons(self, request: HttpRequest, row: Any) -> dict[str, Any]:
@@ -113,9 +115,17 @@ class RecordAdmin(ModelAdmin):
         """Addresses and their labels, likewise."""
         return {}
 
+    def stopped(self, row: Any) -> str:
+        """Why the row is out of use, if it is. This leads its page."""
+        return ""
+
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
         if row := context.get("original"):
-            context |= {"buttons": self.buttons(request, row), "links": self.links(request, row)}
+            context |= {
+                "buttons": self.buttons(request, row),
+                "links": self.links(request, row),
+                "stopped": self.stopped(row),
+            }
         return super().render_change_form(request, context, *args, **kwargs)
 
     def row_or_404(self, request: HttpRequest, object_id: str) -> Any:
@@ -130,43 +140,7 @@ class RecordAdmin(ModelAdmin):
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         row = self.row_or_404(request, object_id)
-        if not hasattr(row, "history"):
-            raise Http404
-        page = Paginator(row.history.all(), 30).get_page(request.GET.get("p"))
-        return self.page(request, "history", row, page=page, versions=[(v, _edits(v)) for v in page])
-
-
-def _edits(version: Any) -> list[tuple[str, str, str]]:
-    earlier = version.prev_record
-    changes = version.diff_against(earlier, foreign_keys_are_objs=True).changes if earlier else []
-    return [(change.field, _text(change.old), _text(change.new)) for change in changes]
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list) and value and all(isinstance(link, dict) and len(link) == 2 for link in value):
-        return ", ".join(str(list(link.values())[1]) for link in value)  # rows of a many-to-many table
-    return shown(value if isinstance(value, dict | list) else "" if value is None else str(value))
-
-
-class ConfigAdmin(RecordAdmin):
-    """What an administrator saves here goes through `changing`, so it has history and an audit event."""
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return person(request).is_superuser
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return person(request).is_superuser
-
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        if request.method != "POST":
-            return super().changeform_view(request, *args, **kwargs)
-        with changing(actor(request)) as changes:
-            request.changes = changes  # type: ignore[attr-defined]
-            return super().changeform_view(request, *args, **kwargs)
-
-    def changes(self, request: HttpRequest) -> Changes:
-        return request.changes  # type: ignore[attr-defined]
-
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        self.changes(request).watch(obj)
-        obj.save()
+        page = Paginator(row.history.all() if hasattr(row, "history") else [], 30).get_page(
+            request.GET.get("p")
+        )
+        return self.page(request, "history", row, page=page, versions=versions_on(page, row))

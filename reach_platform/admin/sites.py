@@ -1,15 +1,15 @@
 from typing import Any
 
 from django.contrib.auth.views import PasswordChangeView
-from django.db.models import Count, F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from unfold.sites import UnfoldAdminSite
 
-from approvals.models import Approval, Review
+from approvals.models import Approval
 from audit.story import shown
 from reach_platform.accounts.models import User
 from reach_platform.admin import overview
@@ -21,11 +21,10 @@ _SHOWN = 30
 
 
 def _inbox(user: User) -> list[Any]:
-    agreeing = Q(reviews__digest=F("digest"), reviews__decision=Review.Decision.APPROVE)
     related = [f"{call}__{name}" for call in ("call", "asking_call") for name in ("agent", "action__probe")]
     waiting = Approval.objects.awaiting(user).select_related("requester", *related)
     inbox: list[Any] = list(
-        waiting.annotate(votes=Count("reviews", filter=agreeing)).order_by("expires_at")[: _SHOWN + 1]
+        waiting.prefetch_related("reviews__reviewer__groups").order_by("expires_at")[: _SHOWN + 1]
     )
     for approval in inbox:
         approval.asked = call = getattr(approval, "call", None) or approval.asking_call
@@ -57,6 +56,17 @@ class Site(UnfoldAdminSite):
             context["alerts"] = Alert.objects.filter(is_open=True)[:_SHOWN]
             context |= {"attention": overview.attention(), "charts": overview.charts()}
         return super().index(request, context)
+
+    def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        """Someone who has signed in on another tab goes on to where this one was going."""
+        following = request.GET.get("next", "")
+        if (
+            request.method == "GET"
+            and self.has_permission(request)
+            and url_has_allowed_host_and_scheme(following, None)
+        ):
+            return redirect(following if following.startswith("/") else "admin:index")
+        return super().login(request, extra_context)
 
     def password_change(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None

@@ -15,11 +15,10 @@ class BearerAuthentication(BaseAuthentication):
     """Sets `request.auth` to a Session, or to the Key where that is an agent key."""
 
     def authenticate(self, request: Request) -> tuple[None, Session | Key] | None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (token := credentials.bearer_token(request.headers.get("Authorization", ""))) is None:
             return None
         try:
-            return None, credentials.authenticate(token.strip(), client_ip=client_ip(request))
+            return None, credentials.authenticate(token, client_ip=client_ip(request))
         except credentials.Refused as refused:
             raise AuthenticationFailed(str(refused)) from None
 

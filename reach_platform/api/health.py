@@ -7,6 +7,7 @@ from django.utils.crypto import constant_time_compare
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from audit.models import Head
+from reach_platform.accounts.credentials import bearer_token
 from reach_platform.gateway.metrics import Metrics
 from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
 
@@ -38,7 +39,9 @@ def readyz(request: HttpRequest) -> JsonResponse:
 
 def metrics(request: HttpRequest) -> HttpResponse:
     token = settings.REACH_METRICS_TOKEN
-    if not (token and constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}")):
+    if not (
+        token and constant_time_compare(bearer_token(request.headers.get("Authorization", "")) or "", token)
+    ):
         problem = Problem(Code.UNAUTHENTICATED, "Send the server's REACH_METRICS_TOKEN as a bearer token.")
         return JsonResponse({"error": problem.as_json()}, status=401, headers={"WWW-Authenticate": "Bearer"})
     try:

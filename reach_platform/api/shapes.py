@@ -87,6 +87,7 @@ class Tools(Shape):
         help_text="In the reach dialect: name, title, description, parameters, effect, risk, auth_level, cost.",
     )
     message = serializers.CharField(required=False, help_text="Where a search found nothing.")
+    warning = serializers.CharField(required=False, help_text="Where the dialect's vendor takes fewer tools.")
 
 
 class CallRequest(Shape):
@@ -96,6 +97,7 @@ class CallRequest(Shape):
     utterance = FreeText(max_length=LONGEST["utterance"], help_text="The user's own words.")
     metadata = Object(required=False, allow_null=True, help_text="The caller's own ids, up to 8 KB.")
     dry_run = serializers.BooleanField(required=False)
+    fresh = serializers.BooleanField(required=False, allow_null=True, help_text="Skips the cache.")
 
     def validate_metadata(self, value: Any) -> Any:
         if len(exact_json.dumps(value).encode()) > _LARGEST_METADATA:
@@ -128,6 +130,7 @@ class CallAnswer(Shape):
     params = Object()
     status = serializers.ChoiceField(Status.values)
     result = serializers.JSONField(allow_null=True)
+    headers = Object(help_text="Those of the target's answer that `response_headers` names.")
     error = Error(allow_null=True)
     cached = serializers.BooleanField()
     remembered = serializers.ListField(

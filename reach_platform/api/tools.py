@@ -5,7 +5,7 @@ from rest_framework.response import Response
 from reach_platform.api import shapes
 from reach_platform.api.authentication import AgentView
 from reach_platform.gateway import catalogue, offering
-from reach_platform.gateway.dialects import DIALECTS
+from reach_platform.gateway.dialects import DIALECTS, warning_for
 from reach_platform.intents import routes
 
 
@@ -20,6 +20,10 @@ class ToolsView(AgentView):
         session, query = self.trusted_session, shapes.ToolsQuery.read(request.query_params)
         words, limit = query.get("q"), query.get("limit")
         actions = routes.search(session, words, limit) if words else offering.offered(session, limit=limit)
-        speak = DIALECTS[query.get("dialect") or session.agent.runtime or "reach"]
-        nothing = {"message": routes.NOTHING_FOUND} if words and not actions else {}
-        return Response({"tools": speak([catalogue.as_tool(action) for action in actions])} | nothing)
+        dialect = query.get("dialect") or session.agent.runtime or "reach"
+        notes = {
+            "message": words and not actions and routes.NOTHING_FOUND,
+            "warning": warning_for(dialect, len(actions)),
+        }
+        tools = DIALECTS[dialect]([catalogue.as_tool(action) for action in actions])
+        return Response({"tools": tools} | {name: text for name, text in notes.items() if text})

@@ -71,21 +71,29 @@ def disable(name: str) -> None:
 
 
 @users.command("import")
-def import_(file: Path) -> None:
+def import_(
+    file: Path, dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change.")] = False
+) -> None:
     """Add and update people from a CSV or Excel file that has a `username` column."""
     boot()
     from django.core.exceptions import ValidationError
 
-    from reach_platform.gateway.roster import LARGEST_FILE, import_people
+    from agent_reach.text import visible
+    from reach_platform.gateway.user_import import import_people
+    from reach_platform.gateway.user_sheet import LARGEST_FILE, read_sheet
 
     try:
         with file.open("rb") as source:
-            done = import_people(file.name, source.read(LARGEST_FILE + 1), actor=operator())
+            sheet = read_sheet(file.name, source.read(LARGEST_FILE + 1))
     except ValidationError as error:
         raise UserError("\n".join([f"{file}:", *error.messages])) from None
-    for heading in done.ignored_columns:
-        tell(f"Ignored column: {heading}")
-    print(f"Added {done.added}, updated {done.updated}.")
+    done = import_people(sheet.entries, actor=operator(), dry_run=dry_run)
+    for note in [*sheet.notes, *done.notes]:
+        tell(visible(note))
+    for line in done.lines if dry_run else ():
+        print(visible(line))
+    added, updated = len(done.added), len(done.updated)
+    print(f"Would add {added}, and update {updated}." if dry_run else f"Added {added}, updated {updated}.")
 
 
 @keys.command()
@@ -96,6 +104,7 @@ def create(
     ] = None,
     pilot: Annotated[bool, typer.Option("--pilot", help="May reach probes that are in pilot.")] = False,
     expires: Annotated[float | None, typer.Option(parser=duration, metavar="90d")] = None,
+    name: Annotated[str, typer.Option(help="What it is for.")] = "",
 ) -> None:
     """Print a new key, and nothing else, on standard output."""
     boot()
@@ -109,6 +118,7 @@ def create(
         agent=named(Agent.objects.all(), hint="Run `reach apply` first.", slug=agent),
         user=named(User.objects.filter(is_active=True), username=user) if user is not None else None,
         pilot=pilot,
+        name=name[:100],
         expires_at=timezone.now() + timedelta(seconds=expires) if expires else None,
     )
     print(token := issue_key(key, actor=operator()))
@@ -132,6 +142,7 @@ def list_keys() -> None:
                 "User": key.user.username if key.user else "(agent key)",
                 "Status": key.status + (", pilot" if key.pilot else ""),
                 "Expires": f"{key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "never",
+                "Name": key.name,
             }
             for key in Key.objects.select_related("agent", "user")
         ]

@@ -42,6 +42,14 @@ def _manifest(home: Home) -> Finding:
     return Finding("ok", f"{len(manifest.probes)} probe(s), {len(manifest.actions)} action(s)")
 
 
+def _configuration(home: Home) -> Finding:
+    from probes.models import Probe
+    from reach_platform.manifest.advice import configuration_warnings
+
+    warnings = configuration_warnings(list(Probe.objects.filter(state=Probe.State.ACTIVE)))
+    return Finding("warn", "\n".join(warnings)) if warnings else Finding("ok", "its parts fit together")
+
+
 def _probe_folder(home: Home) -> Finding:
     if not home.probes.exists():
         return Finding("ok", "there is none; only probes written in Python need it")
@@ -107,6 +115,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Python": _python,
     "Database": _database,
     "Manifest": _manifest,
+    "Configuration": _configuration,
     "Probe folder": _probe_folder,
     "Log folder": _log_folder,
     "Broker": _broker,
@@ -122,7 +131,10 @@ def examine() -> dict[str, Finding]:
     home, findings = Home.current(), dict[str, Finding]()
     for name, check in _CHECKS.items():
         try:
-            if check in (_manifest, _broker, _search, _intents) and findings["Database"].state == "FAIL":
+            if (
+                check in (_manifest, _configuration, _broker, _search, _intents)
+                and findings["Database"].state == "FAIL"
+            ):
                 findings[name] = Finding("warn", "Not checked until the database is right.")
             else:
                 findings[name] = check(home)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,9 @@ def apply(
         print(f"! kept an edit made in the admin: {kept}")
     outcome = "would be made" if dry_run or check else "made"
     print(f"{len(report.changes)} change(s) {outcome}.\n" if report.changes else "No changes.\n")
+    if report.ended_calls:
+        ends = "would void" if dry_run or check else "voided"
+        print(f"This {ends} {report.ended_calls} waiting call(s). Their agents must ask again.\n")
     print_table(report.actions)
     for warning in report.warnings:
         print(f"Warning: {warning}")
@@ -65,24 +68,43 @@ def export(
     print(as_yaml(manifest_of(named(Agent.objects.all(), slug=agent or known[0]))), end="")
 
 
+def _repeatable(text: str) -> Any:
+    return typer.Option(help=f"{text} May be repeated.")
+
+
 @importing.command()
 def openapi(
     file: Annotated[Path, typer.Argument(help="Swagger 2.0 or OpenAPI 3, as JSON or YAML.")],
-    id: Annotated[str, typer.Option(help="The probe's id, which starts each action's name.")],
-    base_url: Annotated[str, typer.Option(help="What the document's paths are added to.")],
-    tag: Annotated[
-        list[str] | None, typer.Option(help="Only operations with this tag. May be repeated.")
-    ] = None,
-    path: Annotated[
-        list[str] | None, typer.Option(help="Only this path and those below. May be repeated.")
+    id: Annotated[str | None, typer.Option(help="The probe's id, which starts each action's name.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="What the document's paths are added to.")] = None,
+    tag: Annotated[list[str] | None, _repeatable("Only operations with this tag.")] = None,
+    path: Annotated[list[str] | None, _repeatable("Only this path and those below.")] = None,
+    operation: Annotated[list[str] | None, _repeatable("Only the operation with this operationId.")] = None,
+    method: Annotated[list[str] | None, _repeatable("Only this HTTP method.")] = None,
+    update: Annotated[
+        Path | None, typer.Option(help="Import again into this manifest, keeping its edits.")
     ] = None,
 ) -> None:
-    """Print a `probes:` list for a manifest. Nothing is fetched or stored."""
+    """Print a `probes:` list for a manifest, or update one. Nothing is fetched or applied."""
     from agent_reach.text import visible
-    from reach_platform.manifest.openapi.importing import import_openapi
+    from reach_platform.manifest.openapi.importing import Selection, import_openapi
+    from reach_platform.manifest.openapi.updating import update_manifest
     from reach_platform.manifest.writing import as_yaml
 
-    imported = import_openapi(file, probe_id=id, base_url=base_url, tags=tag or (), paths=path or ())
-    print(as_yaml({"probes": [imported.probe]}), end="")
-    summary = f"Imported {len(imported.probe['actions'])} operation(s), and skipped {len(imported.skipped)}."
-    tell(visible("\n".join([*(f"Skipped {line}" for line in imported.skipped), summary, *imported.notes])))
+    selection = Selection(tag or (), path or (), operation or (), method or ())
+    if update:
+        done = update_manifest(update, file, probe_id=id, base_url=base_url, selection=selection)
+        lists = {"added": done.added, "changed": done.changed, "removed": done.removed}
+        print("".join(f"{verb}: {name}\n" for verb, names in lists.items() for name in names), end="")
+        summary = f"{update}: {', '.join(f'{len(names)} {verb}' for verb, names in lists.items())}."
+        skipped, notes = done.skipped, done.notes
+    elif id is not None and base_url is not None:
+        imported = import_openapi(file, probe_id=id, base_url=base_url, selection=selection)
+        print(as_yaml({"probes": [imported.probe]}), end="")
+        summary = (
+            f"Imported {len(imported.probe['actions'])} operation(s), and skipped {len(imported.skipped)}."
+        )
+        skipped, notes = imported.skipped, imported.notes
+    else:
+        raise typer.BadParameter("Give --id and --base-url, or --update.")
+    tell(visible("\n".join([*(f"Skipped {line}" for line in skipped), summary, *notes])))

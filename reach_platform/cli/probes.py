@@ -39,15 +39,15 @@ def test(
     checked = check_probe(row, timeout=timeout, actor=operator().label)
     lines = {
         "Probe": row.slug,
-        "Status": "ok" if checked.health.ok else "failed",
+        "Status": "ok" if checked.passed else "failed",
         "Latency": "-" if checked.latency_ms is None else f"{checked.latency_ms}ms",
         "Auth": checked.health.credential,
         **row.kind.boundary(),
-        "Detail": checked.health.detail,
+        "Detail": checked.detail,
     }
     for label, text in lines.items():
         print(f"{label}: {text}")
-    raise typer.Exit(not checked.health.ok)
+    raise typer.Exit(not checked.passed)
 
 
 @commands.command()

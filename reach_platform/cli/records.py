@@ -159,8 +159,9 @@ def export(
     """Write events as JSON Lines, with their snapshots."""
     boot(any_keys=True)
     from audit.models import Event
-    from audit.reading import exported, in_order
+    from audit.reading import exported, in_order, involving
 
-    wanted = {"at__gte": since and past_moment(since, "--since"), "user": user, "probe": probe}
-    for event in in_order(Event.objects.filter(**{name: value for name, value in wanted.items() if value})):
+    wanted = {"at__gte": since and past_moment(since, "--since"), "probe": probe}
+    events = Event.objects.filter(**{name: value for name, value in wanted.items() if value})
+    for event in in_order(events.filter(involving(user)) if user else events):
         print(exact_json.dumps(exported(event)))

@@ -60,6 +60,7 @@ probes:
         title: Change a customer's tier
         description: Move one customer to another loyalty tier.
         sql: UPDATE customers SET tier = :tier WHERE id = :customer_id
+        min_rows: 1
         parameters:
           type: object
           properties:

@@ -5,7 +5,7 @@ from probes.models import Action, Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway import breaker, cache, limits, locks
 from reach_platform.gateway.limits import Limit
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
 
 MOST_ON_WORKERS = 16  # of a worker's threads, so that one slow probe cannot take them all
@@ -53,10 +53,10 @@ def crowding(action: Action, *, on_worker: bool = False) -> Problem | None:
     )
 
 
-def clear_way(call: Call, counted: list[Limit]) -> Statement:
+def clear_way(call: Call, counted: list[Limit], *, fresh: bool) -> Statement:
     """A condition, judged in the probe's turn: there is room, and the cache has no answer."""
     free = [Statement(f"{until.sql} IS NULL", until.values) for until in map(limits.blocking, counted)]
-    uncached = [cache.lacks(call)] if call.cache_key else []
+    uncached = [cache.lacks(call)] if call.cache_key and not fresh else []
     return joined(" AND ", [_uncrowded(call.probe), *free, *uncached])._replace(lock=_turn(call.action))
 
 
@@ -66,3 +66,13 @@ def obstacle(
     """Uses nothing up. `sending` is false for a call that the cache answers, or that waits for people."""
     blocked = sending and (breaker.obstacle(action.probe) or crowding(action, on_worker=on_worker))
     return blocked or limits.first_exceeded(counted)
+
+
+def resource_is_busy(call: Call) -> Problem | None:
+    """Writes to one record take turns, or both would pass the check for drift. It locks the record's turn."""
+    if not call.resource:
+        return None
+    locks.hold(f"resource:{call.resource}")
+    if not Call.objects.filter(status=Status.RUNNING, resource=call.resource).exists():
+        return None
+    return Problem(Code.RATE_LIMITED, "Another write to this record is running.", {"retry_after": 0.25})

@@ -2,10 +2,7 @@
 
 import secrets
 from dataclasses import asdict, dataclass, field
-from datetime import timedelta
 from typing import Any
-
-from django.utils import timezone
 
 from approvals.models import Approval
 from audit.actors import Actor, acting_as
@@ -13,16 +10,16 @@ from audit.chain import record
 from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
 from audit.statements import Statement, insert, make
-from probes.units import seconds
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import (
     cache,
     execution,
     notices,
     repeats,
+    snapshots,
 )
 from reach_platform.gateway.audience import Audience
-from reach_platform.gateway.binding import digest_of
+from reach_platform.gateway.binding import approval_deadline, bind
 from reach_platform.gateway.checks import Decision
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Problem
@@ -42,6 +39,7 @@ class Ask:
     idempotency_key: str = ""
     trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
     depth: int = 1
+    fresh: bool = False  # not from the cache
     remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
 
     @property
@@ -72,7 +70,9 @@ def draft(ask: Ask, decision: Decision) -> Call:
         metadata=ask.metadata,
         remembered=decision.remembered,
         holds=[asdict(hold) for hold in decision.holds],
+        context=decision.context and decision.context.as_json(),
     )
+    call.resource = "" if decision.problem else snapshots.resource_of(call)
     call.cache_key = cache.key_for(call) if decision.outcome == "allow" else ""
     return call
 
@@ -95,7 +95,7 @@ def store(
         }
     elif source:
         call.status, call.result, call.deadline = source.status, source.result, source.deadline
-        call.cached, call.cache_key = True, ""
+        call.cached, call.cache_key, call.headers = True, "", source.headers
         body |= {"cached_from": str(source.id), "result": call.result}
     elif call.action.runs_on_worker:
         call.status = Status.QUEUED.value
@@ -107,7 +107,7 @@ def store(
     repeats.remember_key(ask.session, ask.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
         make(changes.pop(0))
-        notices.tell_approvers(call)
+        notices.tell_approvers(call, after_preview=call.action.has_snapshot)
     return note(call, kind_of(call.status), body, actor=ask.actor, changes=changes)
 
 
@@ -115,11 +115,11 @@ def _ask_people(call: Call, audience: Audience, *, actor: str) -> Approval:
     action = call.action
     with acting_as(Actor(actor)):
         approval = Approval.objects.create(
-            digest=digest_of(call, action),
+            digest=bind(call, action),
             summary=f"{action.title or action.name} for {call.user.username}",
             requester=call.user,
             is_confirmation=audience.is_confirmation,
-            expires_at=timezone.now() + timedelta(seconds=seconds(action.setting("approval_ttl"))),
+            expires_at=approval_deadline(action),
         )
         audience.address(approval)
     return approval

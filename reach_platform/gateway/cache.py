@@ -55,9 +55,9 @@ def follow(call: Call, source: Call) -> Call:
     while source.status == Status.RUNNING and source.deadline and source.deadline > timezone.now():
         release_connection()
         time.sleep(_POLL_SECONDS)
-        source.refresh_from_db(fields=["status", "result", "error"])
+        source.refresh_from_db(fields=["status", "result", "headers", "error"])
     if source.status == Status.SUCCEEDED:
-        move(call, Status.SUCCEEDED, actor="gateway", result=source.result)
+        move(call, Status.SUCCEEDED, actor="gateway", result=source.result, headers=source.headers)
     else:
         move(
             call,

@@ -3,9 +3,8 @@
 import logging
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 
@@ -18,13 +17,13 @@ from probes.models import Action, Level, Probe
 from probes.parameters import validate_params
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.models import Key, User
-from reach_platform.gateway import locks
 from reach_platform.gateway.audience import Audience, Hold, audience_for
 from reach_platform.gateway.catalogue import Listing
 from reach_platform.gateway.grounding import sources
 from reach_platform.gateway.models import Hit
 from reach_platform.gateway.policy import judging, totals
-from reach_platform.gateway.policy.judging import Case
+from reach_platform.gateway.policy.context import PolicyContext
+from reach_platform.gateway.policy.judging import PolicyDecision
 from reach_platform.gateway.problems import Code, Problem
 from reach_platform.gateway.special import handling
 from reach_platform.gateway.tracing import DEEPEST
@@ -43,7 +42,10 @@ class Decision:
     utterance: str = ""
     depth: int = 1
     ip: str | None = None
-    asked_at: datetime | None = None  # set when an earlier call is checked again
+    call_id: UUID | None = None  # set when a stored call is checked again
+    asked_at: datetime | None = None  # totals then count only the calls before this
+    context: PolicyContext | None = None
+    policy: PolicyDecision | None = None
     session_id: UUID | None = None
 
     verdicts: list[dict[str, Any]] = field(default_factory=list)
@@ -58,10 +60,6 @@ class Decision:
     @property
     def action(self) -> Action:
         return self.listing.action
-
-    @cached_property
-    def case(self) -> Case:
-        return Case(self.action, self.params, self.user, self.key.agent, self.ip, timezone.now())
 
     @property
     def outcome(self) -> str:
@@ -168,28 +166,30 @@ def _boundary(decision: Decision) -> str | Problem:
 
 
 def _risk(decision: Decision) -> str | Problem:
-    policies, case = judging.policies_at(decision.listing.revision), decision.case
-    if decision.asked_at is None:
-        if spent := handling(decision.action.probe).allowance(decision):
-            return spent
-        locks.hold(*judging.totals_for(policies, decision.action))
-    found = judging.judge(policies, case, partial(totals.earlier_sum, before=decision.asked_at, now=case.now))
-    if isinstance(found, Problem):
-        return found
-    decision.holds += found
-    return "; ".join(hold.why for hold in found) or "no rule applies"
-
-
-def own_holds(case: Case) -> list[Hold]:
-    level = case.action.level
-    if level == Level.IMMEDIATE or case.skips_its_level:
-        return []
-    return [Hold(f"auth level {level}", confirm=level == Level.CONFIRM)]
+    action, user, revision = decision.action, decision.user, decision.listing.revision
+    if decision.call_id is None and (spent := handling(action.probe).allowance(decision)):
+        return spent
+    policies, groups = judging.policies_at(revision), grants.group_names_at(user.pk, revision)
+    context = PolicyContext.of(
+        action,
+        decision.params,
+        user=user,
+        groups=groups,
+        agent=decision.key.agent,
+        ip=decision.ip,
+        now=timezone.now(),
+    )
+    sums = totals.read(policies, context, before=decision.asked_at, excluding=decision.call_id)
+    decision.context = replace(context, totals=sums)
+    decision.policy = found = judging.evaluate(decision.context, policies)
+    decision.holds += found.rule_holds
+    return found.denial or "; ".join(hold.why for hold in found.rule_holds) or "no rule applies"
 
 
 def _auth_level(decision: Decision) -> str | Problem:
     action = decision.action
-    decision.holds += own_holds(decision.case)
+    if decision.policy and decision.policy.level_hold:
+        decision.holds.append(decision.policy.level_hold)
     if not decision.holds:
         return (
             "level 1 runs at once"

@@ -1,5 +1,6 @@
 """A configured row as one flat mapping, which is what gets compared, merged and logged."""
 
+from functools import cache
 from typing import Any
 
 from django.db.models import Model
@@ -46,8 +47,9 @@ def last_applied(row: Agent | Probe | Action | Policy) -> State:
     }
 
 
-def _columns(row: Model) -> list[str]:
-    return [field.name for field in row._meta.fields if field.name not in _HIDDEN | _DERIVED]
+@cache
+def _columns(model: type[Model]) -> list[str]:
+    return [field.name for field in model._meta.fields if field.name not in _HIDDEN | _DERIVED]
 
 
 def _plain(value: Any) -> Any:
@@ -57,7 +59,7 @@ def _plain(value: Any) -> Any:
 
 
 def columns_of(row: Model) -> State:
-    state = {name: _plain(getattr(row, name)) for name in _columns(row)}
+    state = {name: _plain(getattr(row, name)) for name in _columns(type(row))}
     if isinstance(row, Probe):
         state |= {CONFIG + key: value for key, value in row.config.items()}
         state |= {SECRET + name: secret_mark(value) for name, value in row.secrets.items()}
@@ -83,9 +85,15 @@ def state_of(row: Model) -> State:
 
 def save_state(row: Agent | Probe | Action | Policy, state: State) -> None:
     """Save the keys that `state` has. Secrets and an action's probe are set on the row beforehand."""
+    set_columns(row, state)
+    row.save()
+    _save_lists(row, state)
+
+
+def set_columns(row: Agent | Probe | Action | Policy, state: State) -> None:
     if isinstance(row, Action) and state.get("definition", row.definition) != row.definition:
         row.pinned, row.offered, row.withheld = None, None, ""  # it is another tool now
-    for name in state.keys() & set(_columns(row)) - {"probe"}:
+    for name in state.keys() & set(_columns(type(row))) - {"probe"}:
         setattr(row, name, state[name])
     if isinstance(row, Probe):
         row.config = config_in(state)
@@ -94,7 +102,9 @@ def save_state(row: Agent | Probe | Action | Policy, state: State) -> None:
         row.department_head_approves = grants.DEPARTMENT_HEAD in (state["approvers"] or ())
     if isinstance(row, Action):
         row.own_allow, row.own_approvers = state["allow"] is not None, state["approvers"] is not None
-    row.save()
+
+
+def _save_lists(row: Agent | Probe | Action | Policy, state: State) -> None:
 
     for key, verb in {"allow": "call", "approvers": "approve", "acts_for": "use"}.items():
         if key in state and not isinstance(row, Policy):

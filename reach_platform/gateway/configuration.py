@@ -15,10 +15,10 @@ from audit.models import Kind
 from probes.models import Action, Probe
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, User
-from reach_platform.gateway import locks
+from reach_platform.gateway import locks, voiding
+from reach_platform.gateway.binding import upgrade_bindings
 from reach_platform.gateway.config_state import SECRET, SETS, State, differences, label_of, state_of
 from reach_platform.gateway.models import Standing
-from reach_platform.gateway.reviews import readdress_waiting
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,28 @@ class Change:
 
 @dataclass
 class Changes:
-    made: list[Change] = field(default_factory=list)  # filled when the block ends
+    made: list[Change] = field(default_factory=list)  # complete when the block ends
+    ended_calls: int = 0  # known once it has committed
     _watched: list[tuple[Model, State]] = field(default_factory=list)
 
     def watch(self, row: Model) -> None:
         """Call before saving the row."""
         stored = _stored(row)
         self._watched.append((row, _recorded_state(stored) if stored else {}))
+
+    def add(self, row: Model, before: State, after: State) -> None:
+        """In place of `watch`, for a row that was written in bulk."""
+        if fields := differences(before, after):
+            self.made.append(Change(row, not before, fields))
+
+    @property
+    def affecting_calls(self) -> list[Model]:
+        """No waiting call rests on a row that is new, unless that is a policy or a department."""
+        return [
+            c.row
+            for c in self.made
+            if not (c.created and isinstance(c.row, Probe | Action | Agent | Key | User))
+        ]
 
     def record(self, actor: Actor) -> None:
         for row, before in self._watched:
@@ -58,12 +73,16 @@ class Changes:
             }
             revision = {"revision": change.row.revision} if hasattr(change.row, "revision") else {}
             record(Kind.CONFIG_CHANGED, body | revision, actor=actor.label, **_subjects(change.row))
-        if self.made:
-            transaction.on_commit(readdress_waiting, robust=True)
+
+        def end_void_calls() -> None:
+            self.ended_calls = voiding.end_void_calls(self.affecting_calls, actor=actor)
+
+        transaction.on_commit(end_void_calls, robust=True)
 
 
 @contextmanager
 def changing(actor: Actor) -> Iterator[Changes]:
+    upgrade_bindings()
     with transaction.atomic(), acting_as(actor):
         locks.hold("configuration")
         changes = Changes()
@@ -88,13 +107,24 @@ def _stored(row: Model) -> Model | None:
 def _explain_in_history(row: Any, before: State, after: State) -> None:
     """Grants and secrets are not columns of the history table, so the reason names them."""
     notes = [
-        f"{key}: {', '.join(after[key] or ()) or 'none'}" if key in SETS else f"{label_of(key)} changed"
+        _describe_list(row, key, before, after) if key in SETS else f"{label_of(key)} changed"
         for key in before | after
-        if (key in SETS or key.startswith(SECRET)) and (before.get(key) or None) != (after.get(key) or None)
+        if (key in SETS or key.startswith(SECRET))
+        and before.get(key) != after.get(key)
+        and (before or after[key])
     ]
     if notes and (latest := row.history.first()):
         latest.history_change_reason = "; ".join(notes)
         latest.save(update_fields=["history_change_reason"])
+
+
+def _describe_list(row: Any, key: str, before: State, after: State) -> str:
+    """By who is in effect on it, since an action without a list of its own has its probe's."""
+    inherited = state_of(row.probe)[key] if isinstance(row, Action) else []
+    was, now = (inherited if state.get(key) is None else state[key] for state in (before, after))
+    said = f"{key}: {', '.join(now) or 'none'}" + " (inherited from the probe)" * (after[key] is None)
+    gained = sorted(set(now) - set(was))
+    return f"{said}. Access widened to {', '.join(gained)}" if before and gained else said
 
 
 def _subjects(row: Model) -> dict[str, str]:
@@ -111,10 +141,10 @@ def _subjects(row: Model) -> dict[str, str]:
     )
 
 
-def issue_key(key: Key, *, actor: Actor) -> str:
+def issue_key(key: Key, *, actor: Actor, key_id: str = "") -> str:
     with changing(actor) as changes:
         changes.watch(key)
-        token = credentials.mint(key)
+        token = credentials.mint(key, key_id)
         key.save()
     return token
 

@@ -60,6 +60,8 @@ def deliver(notice_id: str) -> None:
     via, config = notice.via, notice.via.kind.config
     if _is_moot(notice) or via.state != Probe.State.ACTIVE:
         return _settle(notice, Notice.Status.DROPPED)
+    if via.standing.tripped_by_hand:
+        return _settle(notice, Notice.Status.PENDING, after=_LEASE.total_seconds())
     address = config.address or (address_of(notice.recipient, config.channel) if notice.recipient else "")
     if notice.recipient and not address:
         _record(notice, Kind.NOTICE_FAILED, reason=f"they have no {config.channel} address")

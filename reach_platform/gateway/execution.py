@@ -42,7 +42,8 @@ def deadline_for(action: Action) -> datetime:
 def run(call: Call, *, recorded: Event) -> Call:
     action = call.action
     before = snapshots.Reading.of(call).read(Snapshot.Stage.BEFORE) if action.has_snapshot else None
-    if before and not before.error and previews.sent_back_as_stale(call, before.result):
+    if before and not before.error and previews.has_drifted(call, before.result):
+        previews.reopen_for_review(call, before)
         return call
     if before:
         snapshots.keep(call, Snapshot.Stage.BEFORE, before)
@@ -63,6 +64,7 @@ def run(call: Call, *, recorded: Event) -> Call:
             target_failed=not before.callers_fault if ours else None,
         )
         breaker.count(call)
+        call.refresh_from_db()  # the sweep or a person may have settled it first
         return call
 
     outcome = handling(action.probe).perform(call, recorded=recorded)
@@ -103,6 +105,7 @@ def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, Any]]:
             status = Status.UNKNOWN if call.write and error["code"] == Code.OUTCOME_UNKNOWN else Status.FAILED
     return status, {
         "result": outcome.result,
+        "headers": outcome.headers or None,
         "error": error,
         "duration_ms": outcome.duration_ms,
         "result_bytes": None if error else len(exact_json.dumps(outcome.result).encode()),

@@ -1,23 +1,26 @@
 """What an agent can do for a person, and why or why not. It reads, and calls nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from probes.credentials import personal_credential
-from probes.models import Action, Level, Probe
+from probes.models import Action, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway import breaker, catalogue
-from reach_platform.gateway.audience import Hold, audience_for
+from reach_platform.gateway.audience import audience_for
 from reach_platform.gateway.checks import exposure_problem
-from reach_platform.gateway.policy.judging import stored_policies
+from reach_platform.gateway.policy.context import PolicyContext
+from reach_platform.gateway.policy.judging import evaluate, stored_policies
+from reach_platform.gateway.policy.shapes import PolicyEntry
 
 
 @dataclass(frozen=True)
 class Verdict:
     action: Action
-    outcome: str  # denied, pending or approved, as a page colours them
+    outcome: str  # denied, pending, depends or approved, as a page colours them
     reasons: list[str]
 
 
@@ -40,29 +43,39 @@ def explain(agent: Agent, user: User, actions: list[Action]) -> list[Verdict]:
     policies, own = stored_policies(), {grants.label(user), *map(grants.label, user.groups.all())}
     verdicts = []
     for action in actions:
-        allowed = grants.principals(action if action.own_allow else action.probe, "call")
+        allowed = grants.callers(action)
         if obstacle := _obstacle(agent, user, action, allowed):
             verdicts.append(Verdict(action, "denied", [obstacle]))
-            continue
-        reasons = [_("Granted through %s.") % ", ".join(sorted(own & set(allowed)))]
-        outcome = "approved" if action.level == Level.IMMEDIATE else "pending"
-        if action.level == Level.CONFIRM:
-            reasons.append(_("They confirm each call."))
-        elif action.level == Level.APPROVE:
-            audience = audience_for(action, user, [Hold("")])
-            reasons += [
-                _("Needs %(quorum)d from %(people)s.") % {"quorum": n.quorum, "people": n.label}
-                for n in audience.needs
-            ]
-            if audience.unmet(user):
-                outcome, reasons = "denied", [*reasons, _("There are too few approvers.")]
-        if action.auto_when and action.level > Level.IMMEDIATE:
-            reasons.append(_("Runs at once if %s.") % action.auto_when)
-        rules = [rule for policy in policies for rule in policy.rules if rule.covers(action.name)]
-        reasons += [f"{_('Rule')} {rule.id}: {rule.when} → {rule.then}" for rule in rules]
-        reasons += [_("Only from trusted networks.")] * any(policy.trusted_networks for policy in policies)
-        verdicts.append(Verdict(action, outcome, reasons))
+        else:
+            outcome, reasons = _by_policy(agent, user, action, policies)
+            granted = _("Granted through %s.") % ", ".join(sorted(own & set(allowed)))
+            verdicts.append(Verdict(action, outcome, [granted, *reasons]))
     return verdicts
+
+
+def _by_policy(
+    agent: Agent, user: User, action: Action, policies: list[PolicyEntry]
+) -> tuple[str, list[str]]:
+    """What holds for any parameters, address and total, at this time."""
+    context = PolicyContext.of(action, {}, user=user, agent=agent, ip=None, now=timezone.now())
+    decision = evaluate(replace(context, unknown=("params", "ip", "total")), policies)
+    if decision.denial:
+        return "denied", [_("The rule %s denies every call.") % decision.denial.details["rule"]]
+    outcome, reasons = "depends" if decision.open_rules else "approved", list[str]()
+    if decision.holds:
+        outcome, audience = "pending", audience_for(action, user, decision.holds)
+        needs = [
+            _("Needs %(quorum)d from %(people)s.") % {"quorum": n.quorum, "people": n.label}
+            for n in audience.needs
+        ]
+        reasons += [_("They confirm each call.")] if audience.is_confirmation else needs
+        if audience.unmet(user):
+            outcome, reasons = "denied", [*reasons, _("There are too few approvers.")]
+    if action.auto_when and decision.level_hold and not decision.rule_holds:
+        reasons.append(_("Runs at once if %s.") % action.auto_when)
+    reasons += [f"{hold.why}." for hold in decision.rule_holds]
+    reasons += [f"{_('Rule')} {rule.id}: {rule.when} → {rule.then}." for rule in decision.open_rules]
+    return outcome, reasons + [_("Only from trusted networks.")] * any(p.trusted_networks for p in policies)
 
 
 def _obstacle(agent: Agent, user: User, action: Action, allowed: list[str]) -> str | None:
@@ -72,6 +85,8 @@ def _obstacle(agent: Agent, user: User, action: Action, allowed: list[str]) -> s
         return _("This person is disabled.") if agent.is_active else _("The agent is stopped.")
     if probe.state != Probe.State.ACTIVE:
         return _("The probe is not active.")
+    if not action.is_active:
+        return _("The action is switched off.")
     if listing is None:
         return _("The agent does not list the probe %s.") % probe
     if listing.suspended_until:

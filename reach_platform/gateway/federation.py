@@ -14,8 +14,11 @@ from audit.chain import record
 from audit.models import Kind
 from probes.connections import release_connection
 from reach_platform.accounts.credentials import Refused
+from reach_platform.accounts.grants import Spellings
 from reach_platform.accounts.models import Department, User
+from reach_platform.gateway import alerts
 from reach_platform.gateway.configuration import changing
+from reach_platform.gateway.models import Alert
 from reach_platform.gateway.people import plain_name
 
 PROVIDER = Actor("sign-in provider")
@@ -67,17 +70,29 @@ def person_with(token: str) -> User:
         raise Refused(
             "user_token is not a current token of the sign-in provider, made for this gateway."
         ) from None
-    return User.objects.filter(subject=_subject(claims)).first() or admit(claims)
+    return _known(claims) or admit(claims)
 
 
 def _subject(claims: dict[str, Any]) -> str:
-    return f"{claims['iss']} {claims['sub']}"
+    name = settings.REACH_OIDC_SUBJECT_CLAIM
+    if not claims.get(name):
+        raise Refused(_("The provider's token lacks the claim %s.") % name)
+    return f"{claims['iss']} {claims['sub']}" if name == "sub" else f"{claims['iss']} {name}={claims[name]}"
+
+
+def _known(claims: dict[str, Any]) -> User | None:
+    """Also by `sub`, for those who signed in before another claim was chosen."""
+    people = User.objects.all()
+    return (
+        people.filter(subject=_subject(claims)).first()
+        or people.filter(subject=f"{claims['iss']} {claims['sub']}").first()
+    )
 
 
 def admit(claims: dict[str, Any]) -> User:
     """Find or add the person, and take over what the provider says of them. Raises Refused."""
     with changing(PROVIDER) as changes:
-        user = User.objects.filter(subject=_subject(claims)).first() or _first_match(claims)
+        user = _known(claims) or _first_match(claims)
         if not (user.is_active or user.is_placeholder):
             raise Refused(_("This person is disabled."))
         changes.watch(user)
@@ -86,17 +101,26 @@ def admit(claims: dict[str, Any]) -> User:
         user.email = _verified_email(claims) or user.email
         named = _names("department", claims.get(settings.REACH_OIDC_DEPARTMENT_CLAIM))
         if named or settings.REACH_OIDC_DEPARTMENT_CLAIM in claims:
-            user.department = Department.objects.get_or_create(name=named[0])[0] if named else None
-        # Many providers leave the claim out for a person with no groups, so its absence withdraws them too.
-        earlier, user.provider_groups = user.provider_groups, _groups(claims)
+            name = Spellings.of_departments()(named[0]) if named else None
+            user.department = Department.objects.get_or_create(name=name)[0] if name else None
+        earlier, told = user.provider_groups, settings.REACH_OIDC_GROUPS_CLAIM in claims
+        user.provider_groups = _groups(claims) if told else earlier
         user.save()
         user.groups.remove(*Group.objects.filter(name__in=set(earlier) - set(user.provider_groups)))
-        user.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in user.provider_groups))
+        user.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in user.provider_groups if told))
+    # Entra leaves the claim out above 200 groups, and other providers for a person with none.
+    if not told and (earlier or claims.keys() & {"_claim_names", "hasgroups"}):
+        said = (
+            f"The sign-in provider sent no `{settings.REACH_OIDC_GROUPS_CLAIM}` claim for {user}, so their groups "
+            "stay as they were. Check them by hand. With Entra, send only the groups assigned to the application."
+        )
+        alerts.raise_once(Alert.Kind.SIGN_IN, None, said)
     return user
 
 
 def _verified_email(claims: dict[str, Any]) -> str:
-    return str(claims.get("email") or "")[:254] if claims.get("email_verified") in (True, "true") else ""
+    verified = claims.get("email_verified", settings.REACH_OIDC_TRUST_EMAIL) in (True, "true")
+    return str(claims.get("email") or "")[:254] if verified else ""
 
 
 def _first_match(claims: dict[str, Any]) -> User:

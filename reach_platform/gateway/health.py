@@ -8,12 +8,22 @@ from audit.chain import record
 from audit.models import Kind
 from probes import outbound
 from probes.models import Probe
+from reach_platform.gateway import alerts
+from reach_platform.gateway.models import Alert
 
 
 @dataclass(frozen=True)
 class Checked:
     health: Health
     latency_ms: int | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.health.ok and not self.health.ineffective_guard
+
+    @property
+    def detail(self) -> str:
+        return f"{self.health.detail} {self.health.ineffective_guard}".strip()
 
 
 def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
@@ -31,6 +41,10 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
         health = replace(health, credential="rejected")
     body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
     record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
+    if health.ineffective_guard:
+        alerts.raise_once(Alert.Kind.GUARD, probe, f"{probe}: {health.ineffective_guard}")
+    elif health.ok:
+        probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).update(is_open=False)
     if probe.kind.pins_actions and not outcome.error:
         # By name, since changing configuration rests on the queue that imports this.
         resolve_name("reach_platform.gateway.pins:compare")(probe, timeout=timeout)

@@ -1,9 +1,8 @@
 """Deciding who hears of what. A notice is stored with the change that causes it, and delivered later."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -18,6 +17,7 @@ from reach_platform.gateway.dispatch import send_task
 from reach_platform.gateway.models import Alert, Call, Notice
 
 MOST_RECIPIENTS = 50
+_PREVIEW_WAIT = timedelta(seconds=30)
 _REMIND_AFTER = 0.75  # of the time allowed
 _LONGEST_VALUE, _MOST_VALUES = 40, 6  # so that it fits the smallest channel
 
@@ -52,22 +52,25 @@ def _summary(call: Call) -> str:
     return "\n".join([call.action.title or call.action_name, who, *lines[:_MOST_VALUES]])
 
 
-def tell_approvers(call: Call) -> None:
+def tell_approvers(call: Call, *, after_preview: bool = False) -> None:
+    """`after_preview` holds the notices until `release`, or a while, since the preview may end the call."""
     approval, via = call.approval, _channel(call.action.setting("notify_via"))
     if approval is None or via is None:
         return
     people, now = list(approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
-    about: dict[str, Any] = {"call": call, "digest": approval.digest}
-    _post(via, people, lambda: _("Approval needed: %s") % _summary(call), approval.url, **about)
-    later = now + (approval.expires_at - now) * _REMIND_AFTER
-    _post(
-        via,
-        people,
-        lambda: _("Reminder, expiring soon: %s") % _summary(call),
-        approval.url,
-        due=later,
-        **about,
+    post = partial(_post, via, people, link=approval.url, call=call, digest=approval.digest)
+    post(
+        lambda: _("Approval needed: %s") % _summary(call), due=now + _PREVIEW_WAIT if after_preview else None
     )
+    later = now + (approval.expires_at - now) * _REMIND_AFTER
+    post(lambda: _("Reminder, expiring soon: %s") % _summary(call), due=later)
+
+
+def release(call: Call) -> None:
+    unsent = Notice.objects.filter(call=call, status=Notice.Status.PENDING, attempts=0)
+    for notice in unsent.filter(due_at__lte=timezone.now() + _PREVIEW_WAIT):
+        unsent.filter(pk=notice.pk).update(due_at=timezone.now())
+        send_task("reach.notify", str(notice.id))
 
 
 def tell_requester(call: Call) -> None:
@@ -82,7 +85,13 @@ def tell_requester(call: Call) -> None:
 
 
 def tell_admins(alert: Alert) -> None:
-    name = alert.call.action.setting("notify_via") if alert.call else alert.probe.notify_via
+    name = (
+        alert.call.action.setting("notify_via")
+        if alert.call
+        else alert.probe.notify_via
+        if alert.probe
+        else None
+    )
     if via := _channel(name):
         admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
         link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])

@@ -29,8 +29,9 @@ def add_user(
     """Raises ValidationError."""
     validate_password(password)
     try:
-        groups = [plain_name("group", name) for name in groups]
-        department = department and plain_name("department", department)
+        spelt = grants.Spellings.of_groups()
+        groups = [spelt(plain_name("group", name)) for name in groups]
+        department = department and grants.Spellings.of_departments()(plain_name("department", department))
     except ValueError as error:
         raise ValidationError(str(error)) from None
     user = User(username=username, **details)

@@ -10,7 +10,8 @@ from probes.credentials import target_digest
 from probes.models import Action, Credential, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
-from reach_platform.gateway import cache
+from reach_platform.gateway import cache, voiding
+from reach_platform.gateway.binding import upgrade_bindings
 
 
 def probes_asking(user: User) -> list[Probe]:
@@ -23,6 +24,7 @@ def probes_asking(user: User) -> list[Probe]:
 
 def store_credential(probe: Probe, user: User, secrets: dict[str, str]) -> None:
     """No secrets removes it."""
+    upgrade_bindings()
     with transaction.atomic():
         Credential.objects.filter(probe=probe, user=user).delete()
         if secrets:
@@ -39,3 +41,4 @@ def store_credential(probe: Probe, user: User, secrets: dict[str, str]) -> None:
             user=user.username,
             probe=probe.slug,
         )
+    voiding.end_void_calls([user], actor=Actor.person(user))

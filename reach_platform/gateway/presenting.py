@@ -26,6 +26,7 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "params": call.params,
         "status": call.status,
         "result": result if finished else None,
+        "headers": (finished and call.headers) or {},
         "error": call.error if finished else None,
         "cached": call.cached,
         "remembered": call.remembered,

@@ -21,6 +21,7 @@ class Code(StrEnum):
     UNKNOWN_ACTION = "unknown_action"
     STALE_APPROVAL = "stale_approval"
     NOT_CANCELLABLE = "not_cancellable"
+    TOO_FEW_ROWS = "too_few_rows"
     INVALID_PARAMS = "invalid_params"
     NEEDS_CLARIFICATION = "needs_clarification"
     IDEMPOTENCY_MISMATCH = "idempotency_mismatch"

@@ -25,7 +25,7 @@ def prune_results(before: datetime) -> None:
     while batch := dict(calls.filter(**since).values_list("pk", "created_at")[:_BATCH]):
         since = {"created_at__gte": max(batch.values())}
         with transaction.atomic():
-            Call.objects.filter(pk__in=batch).update(result=None, cache_key="", pruned=True)
+            Call.objects.filter(pk__in=batch).update(result=None, headers=None, cache_key="", pruned=True)
             Preview.objects.filter(call__in=batch).delete()
             Notice.objects.filter(call__in=batch).exclude(status=Notice.Status.PENDING).delete()
 

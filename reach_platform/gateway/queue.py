@@ -9,13 +9,14 @@ from django.utils import timezone
 
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
-from reach_platform.gateway import admission, breaker, call_log, execution, limits
+from reach_platform.gateway import admission, breaker, call_log, execution, limits, snapshots
 from reach_platform.gateway.binding import recheck
 from reach_platform.gateway.checks import Decision
 from reach_platform.gateway.dispatch import enqueue
 from reach_platform.gateway.health import check_probe
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.reviews import expire_if_overdue
 from reach_platform.gateway.special import browsing
 from reach_platform.gateway.transitions import move, note
 from reach_platform.log_lines import traced
@@ -28,7 +29,7 @@ def run_queued(call_id: UUID) -> None:
     """Safe to deliver any number of times: only one delivery finds the call still `queued`."""
     with transaction.atomic(), acting_as(WORKER):
         call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
-        if call is None or (call.deadline and call.deadline > timezone.now()):
+        if call is None or expire_if_overdue(call) or (call.deadline and call.deadline > timezone.now()):
             return
         here = not call.probe.kind.keeps_sessions or browsing.is_hosted_here(call, "reach.run_call")
         if isinstance(here, Problem):
@@ -68,13 +69,21 @@ def _claim(call: Call) -> Event | None:
     admission.take_turn(call.action)
     counted = admission.target_limits(call.action)
     stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None
+    call.resource = snapshots.resource_of(call)
+    stopped = stopped or admission.resource_is_busy(call)
     if problem := stopped or admission.obstacle(call.action, counted, sending=True, on_worker=True):
         _defer(call, problem)
         return None
     limits.use(counted)
     deadline = execution.deadline_for(call.action)
     return move(
-        call, Status.RUNNING, actor=WORKER.label, body=decision.as_body(), deadline=deadline, on_worker=True
+        call,
+        Status.RUNNING,
+        actor=WORKER.label,
+        body=decision.as_body(),
+        deadline=deadline,
+        on_worker=True,
+        resource=call.resource,
     )
 
 

@@ -57,7 +57,7 @@ def _abandon(call_id: UUID) -> None:
         if call.write:
             cache.clear_after(call.action)
         if call.answered_as:
-            answer = {"result": call.result, "error": call.error, "duration_ms": call.duration_ms}
+            answer = {name: getattr(call, name) for name in ("result", "headers", "error", "duration_ms")}
             move(call, Status(call.answered_as), actor=ACTOR, **answer)
         elif call.write:
             move(call, Status.UNKNOWN, actor=ACTOR, error=lost_track().as_json())

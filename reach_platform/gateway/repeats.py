@@ -11,7 +11,7 @@ from agent_reach import exact_json
 from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.binding import still_binds
-from reach_platform.gateway.models import Call, IdempotencyKey, Status
+from reach_platform.gateway.models import Call, CallQuerySet, IdempotencyKey, Status
 
 
 def _sha256(value: Any) -> str:
@@ -29,6 +29,12 @@ def _whole_numbers(value: Any) -> Any:
     if isinstance(value, list):
         return [_whole_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def twins_of(call: Call) -> CallQuerySet:
+    """The same call by anyone, through any agent, in the last week: two colleagues may ask for one refund."""
+    same = Call.objects.with_fingerprint(call.fingerprint, call.edited_fingerprint).exclude(pk=call.pk)
+    return same.filter(updated_at__gt=timezone.now() - timedelta(days=7)).order_by("-updated_at")
 
 
 def _key_digest(session: Session, key: str) -> str:
@@ -58,7 +64,7 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
     if action.is_write and action.dedupe_seconds and not keyed:
         since = now - timedelta(seconds=action.dedupe_seconds)
         same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since)
-    earlier = Call.objects.of_session(session).filter(same, fingerprint=fingerprint)
+    earlier = Call.objects.of_session(session).with_fingerprint(fingerprint).filter(same)
     earlier = earlier.filter(session_id=session.id) if action.probe.kind.keeps_sessions else earlier
     if action.definition.get("operation") == "send_approval":  # an open question is not put twice
         earlier |= Call.objects.of_session(session).filter(

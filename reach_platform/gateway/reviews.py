@@ -1,5 +1,6 @@
 """What people do to a waiting call. Every door approves through `review`."""
 
+from datetime import timedelta
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -12,13 +13,14 @@ from approvals import voting
 from approvals.models import Approval, Review
 from audit.actors import Actor, acting_as
 from audit.models import Kind
+from probes.units import seconds
 from reach_platform.accounts.models import User
 from reach_platform.gateway import editing, notices, previews, questions
 from reach_platform.gateway.binding import readdress, recheck
 from reach_platform.gateway.dispatch import enqueue
-from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, Status
 from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.transitions import move, note
+from reach_platform.gateway.transitions import end_unsent, move, note
 
 LONGEST_COMMENT = 4000
 
@@ -33,61 +35,75 @@ def review(
     params: dict[str, Any] | None = None,
 ) -> Call | Problem:
     expire_overdue(Call.objects.behind(approval_id))
-    actor = Actor.person(reviewer)
+    actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
+    body = {"decision": decision, "digest": digest, "comment": comment}
     with transaction.atomic(), acting_as(actor):
         call = Call.objects.locked().behind(approval_id).first()
-        if call and call.question_id == approval_id:
-            return questions.answer(
-                call, reviewer=reviewer, decision=decision, digest=digest, comment=comment
-            )
-        if call is None or (approval := call.approval) is None:
+        if call is None:
             return Problem(Code.NOT_FOUND, "There is no such approval.")
-        _readdress(call)
-        body = {"decision": decision, "digest": digest, "comment": comment}
-        if objection := voting.objection_to(approval, reviewer=reviewer, digest=digest):
-            problem = Problem(
-                Code.STALE_APPROVAL if objection.stale else Code.PERMISSION_DENIED, objection.message
-            )
+        is_question = call.question_id == approval_id
+        approval = call.question if is_question else call.approval
+        assert approval
+        if call.status == Status.PENDING_APPROVAL:
+            readdress(call, call.action, [])
+        problem = _objection(call, approval, reviewer=reviewer, digest=digest)
+        changes = editing.changes_in(call, params or {}) if approving and not is_question else {}
+        if approving and not (problem or is_question):
+            problem = _deny_if_void(call, actor=actor.label)
+        if changes and not problem:
+            problem = editing.edit(call, approval, changes, editor=reviewer, actor=actor.label)
+        if problem:
             note(call, Kind.REVIEW_REFUSED, body | {"error": problem.as_json()}, actor=actor.label)
             return problem
-
-        # The worker checks again too. Checking here tells the approver at once.
-        if decision == Review.Decision.APPROVE and (checked := recheck(call)).problem:
-            approval.close(Approval.Status.CANCELLED)
-            note(call, Kind.REVIEW_REFUSED, body, actor=actor.label)
-            move(
-                call,
-                Status.DENIED,
-                actor=actor.label,
-                body=checked.as_body(),
-                error=checked.problem.as_json(),
-            )
-            return Problem(Code.STALE_APPROVAL, _("This call will not run. %s") % checked.problem.message)
-
-        changes = editing.changes_in(call, params or {}) if decision == Review.Decision.APPROVE else {}
-        if changes and (refused := editing.edit(call, approval, changes, editor=reviewer, actor=actor.label)):
-            note(call, Kind.REVIEW_REFUSED, body | {"error": refused.as_json()}, actor=actor.label)
-            return refused
-        body["digest"] = approval.digest
         voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
-        note(
-            call,
-            Kind.CALL_REVIEWED,
-            body | {"votes": approval.tally()},
-            actor=actor.label,
-        )
-        if approval.status == Approval.Status.REJECTED:
-            said = f" Their reason: {comment}" if comment else ""
-            message = f"{reviewer} denied this request. Tell the user, and do not ask again unchanged.{said}"
-            rejection = Problem(Code.REJECTED, message, {"by": reviewer.username, "comment": comment})
-            move(call, Status.REJECTED, actor=actor.label, error=rejection.as_json())
-        elif approval.status == Approval.Status.APPROVED:
-            move(call, Status.QUEUED, actor=actor.label)
-            transaction.on_commit(partial(enqueue, call.id))
-        elif changes:
-            notices.tell_approvers(call)
-            transaction.on_commit(partial(previews.retake, call), robust=True)
+        if is_question:
+            questions.record_change(call, {"status": approval.status, "comment": comment}, actor=actor.label)
+        else:
+            _follow_vote(call, approval, body, reviewer=reviewer, edited=bool(changes))
     return call
+
+
+def _objection(call: Call, approval: Approval, *, reviewer: User, digest: str) -> Problem | None:
+    objection = voting.objection_to(approval, reviewer=reviewer, digest=digest)
+    if objection is None:
+        return None
+    if objection.stale and call.status == Status.DENIED:
+        return _will_not_run(call)
+    return Problem(Code.STALE_APPROVAL if objection.stale else Code.PERMISSION_DENIED, objection.message)
+
+
+def _will_not_run(call: Call) -> Problem:
+    return Problem(Code.STALE_APPROVAL, _("This call will not run. %s") % call.error["message"])
+
+
+def _deny_if_void(call: Call, *, actor: str) -> Problem | None:
+    """The worker checks again too. Checking here tells the approver at once."""
+    checked = recheck(call)
+    if checked.problem is None:
+        return None
+    end_unsent(call, Status.DENIED, checked.problem, actor=actor, body=checked.as_body())
+    return _will_not_run(call)
+
+
+def _follow_vote(
+    call: Call, approval: Approval, body: dict[str, Any], *, reviewer: User, edited: bool
+) -> None:
+    actor, comment = Actor.person(reviewer).label, body["comment"]
+    body = body | {"digest": approval.digest, "votes": approval.tally()}
+    if call.action.has_snapshot:
+        body["preview"] = "shown" if Preview.objects.filter(call=call).exclude(seal="").exists() else "none"
+    note(call, Kind.CALL_REVIEWED, body, actor=actor)
+    if approval.status == Approval.Status.REJECTED:
+        said = f" Their reason: {comment}" if comment else ""
+        message = f"{reviewer} denied this request. Tell the user, and do not ask again unchanged.{said}"
+        rejection = Problem(Code.REJECTED, message, {"by": reviewer.username, "comment": comment})
+        move(call, Status.REJECTED, actor=actor, error=rejection.as_json())
+    elif approval.status == Approval.Status.APPROVED:
+        move(call, Status.QUEUED, actor=actor)
+        transaction.on_commit(partial(enqueue, call.id))
+    elif edited:
+        notices.tell_approvers(call)
+        transaction.on_commit(lambda: previews.refresh(call), robust=True)
 
 
 def cancel(
@@ -100,33 +116,34 @@ def cancel(
         if call.status not in CANCELLABLE:
             message = f"This call is {call.status}, so it can no longer be cancelled."
             return Problem(Code.NOT_CANCELLABLE, message, {"status": call.status})
-        if call.approval and call.approval.status == Approval.Status.PENDING:
-            call.approval.close(Approval.Status.CANCELLED)
-        move(call, Status.CANCELLED, actor=actor.label, error=Problem(Code.CANCELLED, why).as_json())
+        end_unsent(call, Status.CANCELLED, Problem(Code.CANCELLED, why), actor=actor.label)
     return call
 
 
 def expire_overdue(calls: CallQuerySet) -> None:
-    questions.expire_overdue(calls)
-    overdue = calls.filter(status=Status.PENDING_APPROVAL, approval__expires_at__lte=timezone.now())
-    for call_id in list(overdue.values_list("pk", flat=True)):
+    now = timezone.now()
+    # Two queries, each on an index. Ordered, either may walk over every call.
+    waiting = calls.filter(status__in=CANCELLABLE, approval__expires_at__lte=now).order_by()
+    asking = calls.filter(question__status=Approval.Status.PENDING, question__expires_at__lte=now).order_by()
+    for call_id in [*waiting.values_list("pk", flat=True), *asking.values_list("pk", flat=True)]:
         with transaction.atomic(), acting_as(Actor("gateway")):
             call = Call.objects.locked().get(pk=call_id)
-            if call.status == Status.PENDING_APPROVAL and call.approval:
-                call.approval.close(Approval.Status.EXPIRED)
-                problem = Problem(
-                    Code.EXPIRED, "Nobody decided in time, so this did not run. Ask again if needed."
-                )
-                move(call, Status.EXPIRED, actor="gateway", error=problem.as_json())
+            if call.question and call.question.is_overdue:
+                questions.close(call, Approval.Status.EXPIRED, actor="gateway")
+            expire_if_overdue(call)
 
 
-def readdress_waiting() -> None:
-    """After a configuration change, so that each inbox follows today's approvers."""
-    for call_id in list(Call.objects.filter(status=Status.PENDING_APPROVAL).values_list("pk", flat=True)):
-        with transaction.atomic():
-            _readdress(Call.objects.locked().get(pk=call_id))
-
-
-def _readdress(call: Call) -> None:
-    if call.status == Status.PENDING_APPROVAL:
-        readdress(call, call.action, [])
+def expire_if_overdue(call: Call) -> bool:
+    """A call that has not started within `approval_ttl` never does. The caller holds its lock."""
+    allowed = timedelta(seconds=seconds(call.action.setting("approval_ttl")))
+    until = call.approval.expires_at if call.approval else call.created_at + allowed
+    if call.status not in CANCELLABLE or until > timezone.now():
+        return False
+    why = (
+        "Nobody decided in time"
+        if call.status == Status.PENDING_APPROVAL
+        else "It could not be started in time"
+    )
+    problem = Problem(Code.EXPIRED, f"{why}, so this did not run. Ask again if needed.")
+    end_unsent(call, Status.EXPIRED, problem, actor="gateway")
+    return True

@@ -17,11 +17,12 @@ def _set_state(probe: Probe, state: Probe.State, actor: Actor) -> None:
 
 def revoke_probe(probe: Probe, *, actor: Actor) -> int:
     """Returns how many calls were cancelled. Each process drops its own connections on seeing the state."""
-    _set_state(probe, Probe.State.REVOKED, actor)
-    probe.tokens.all().delete()
     why = f"The probe {probe.slug} was revoked, so this did not run. Tell the user."
     waiting = list(probe.calls.filter(status__in=CANCELLABLE).values_list("pk", flat=True))
-    return sum(isinstance(cancel(call_id=call_id, actor=actor, why=why), Call) for call_id in waiting)
+    cancelled = sum(isinstance(cancel(call_id=call_id, actor=actor, why=why), Call) for call_id in waiting)
+    _set_state(probe, Probe.State.REVOKED, actor)  # which ends any call that came meanwhile
+    probe.tokens.all().delete()
+    return cancelled
 
 
 def restore_probe(probe: Probe, *, actor: Actor) -> None:

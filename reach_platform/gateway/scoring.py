@@ -83,29 +83,34 @@ def rate_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
         full=full,
         revision=probe.revision,
         ok=checked.health.ok,
-        detail=checked.health.detail,
+        detail=checked.detail,
         latency_ms=checked.latency_ms,
         score=_weighted(values),
         parts={name: round(value, 2) for name, value in values.items()},
         advice=parts[worst][1] if values[worst] < 1 else gettext_noop("Nothing to fix."),
     )
     check.advice = checked.health.detail.partition("Warning: ")[2] or check.advice
-    _store(check, if_well=_weighted(values | {"health": 1, "latency": 1}), actor=actor)
+    as_is, if_well = check.score, _weighted(values | {"health": 1, "latency": 1})
+    if guard := checked.health.ineffective_guard:
+        # It costs the grade but not the exposure: a spare entry in `denied_tables` must not close a probe.
+        check.score, check.advice = _weighted(values | {"security": 0}), guard
+        check.parts["security"] = 0
+    _store(check, as_is=as_is, if_well=if_well, actor=actor)
     return check
 
 
-def _store(check: Check, *, if_well: float, actor: str) -> None:
+def _store(check: Check, *, as_is: float, if_well: float, actor: str) -> None:
     probe, score, now = check.probe, check.score, timezone.now()
     with transaction.atomic():
         standing = Standing.objects.select_for_update().get(probe=probe)
         check.save()
         # Once open, only its configuration can close it. An outage is the breaker's business.
-        judged = if_well if standing.has_been_open else score
+        judged = if_well if standing.has_been_open else as_is
         earned = "open" if judged >= OPEN_FROM else "pilot" if judged >= PILOT_FROM else "closed"
         Standing.objects.filter(probe=probe).update(
             score=score,
             earned=earned,
-            has_been_open=standing.has_been_open or score >= OPEN_FROM,
+            has_been_open=standing.has_been_open or as_is >= OPEN_FROM,
             check_due_at=standing.check_due_at
             if check.ok
             else min(standing.check_due_at, now + _AFTER_FAILURE),

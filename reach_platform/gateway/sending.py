@@ -9,7 +9,7 @@ from probes import outbound
 from probes.models import Action
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway import tracing
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import Call, Status
 
 
 def send(
@@ -53,4 +53,5 @@ def send(
         request=request,
         argument=argument,
         nested=nested,
+        not_after=call.deadline if call.status == Status.RUNNING else None,
     )

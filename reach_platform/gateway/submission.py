@@ -8,6 +8,7 @@ from django.db import DatabaseError, transaction
 from audit.chain import Unchanged
 from audit.models import Kind
 from probes.models import Action
+from probes.parameters import normalize_params
 from reach_platform.accounts.models import User
 from reach_platform.gateway import (
     admission,
@@ -28,7 +29,7 @@ from reach_platform.gateway.checks import ENTITLEMENT, RISK, Decision, decide, i
 from reach_platform.gateway.dispatch import enqueue
 from reach_platform.gateway.limits import Limit
 from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.policy import judging
+from reach_platform.gateway.policy import judging, totals
 from reach_platform.gateway.problems import UNKNOWN_ACTION, Code, Problem
 from reach_platform.gateway.special import handling
 from reach_platform.gateway.transitions import note
@@ -42,6 +43,7 @@ def dry_run(ask: Ask) -> Decision | Problem:
     decision = _entitle(ask)
     if decision is None:
         return refuse(ask, UNKNOWN_ACTION, None)
+    ask = replace(ask, params=decision.params)
     with transaction.atomic():
         if not decide(decision, RISK).problem:
             sending = not decision.audience
@@ -58,16 +60,24 @@ def submit(ask: Ask) -> Call | Problem:
         earlier = _repeat_of_key(ask) if ask.idempotency_key else None
         answer = earlier or _submit_new(ask)
         code = answer.code if isinstance(answer, Problem) else answer.error and answer.error["code"]
-        if code in suspension.STRIKES and not earlier:
+        if not earlier and (code in suspension.STRIKES or _insists(answer)):
             suspension.strike(ask.session.agent, ask.session.user)
         call_log.write(answer)
     return answer
+
+
+def _insists(answer: Call | Problem) -> bool:
+    """Whether it asks again for what a person has rejected."""
+    if isinstance(answer, Problem) or answer.status != Status.PENDING_APPROVAL:
+        return False
+    return repeats.twins_of(answer).filter(user=answer.user_id, status=Status.REJECTED).exists()
 
 
 def _submit_new(ask: Ask) -> Call | Problem:
     decision = _entitle(ask)
     if decision is None:
         return refuse(ask, UNKNOWN_ACTION, None)
+    ask = replace(ask, params=decision.params)
     if decision.problem and decision.problem.code in _NOT_A_CALL:
         return refuse(ask, decision.problem, decision)
     if _stands_alone(ask, decision) and (ran := _run_if_clear(ask, decision)):
@@ -79,7 +89,8 @@ def _submit_new(ask: Ask) -> Call | Problem:
         call, source = draft(ask, decide(decision, RISK)), None
         if not decision.problem:
             admission.take_turn(decision.action)
-            source = cache.source_for(call)
+            # A probe that an administrator has stopped serves nothing, not even from the cache.
+            source = None if ask.fresh or call.probe.standing.tripped_by_hand else cache.source_for(call)
             if problem := _admit(decision, from_cache=source is not None):
                 return refuse(ask, problem, decision)
         event = store(call, ask, decision, source)
@@ -105,7 +116,7 @@ def _stands_alone(ask: Ask, decision: Decision) -> bool:
         or ask.idempotency_key
         or _may_wait(decision)
         or action.runs_on_worker
-        or judging.totals_for(policies, action)
+        or totals.covering(policies, action.name)
         or breaker.is_open(action.probe)
     )
 
@@ -122,7 +133,7 @@ def _run_if_clear(ask: Ask, entitled: Decision) -> Call | None:
     decision.hits = limits.hits_on(counted)
     decision.conclude("limits", "there is room")
     try:
-        event = store(call, ask, decision, provided=admission.clear_way(call, counted))
+        event = store(call, ask, decision, provided=admission.clear_way(call, counted, fresh=ask.fresh))
     except Unchanged:
         return None
     return execution.run(call, recorded=event)
@@ -136,8 +147,9 @@ def _entitle(ask: Ask) -> Decision | None:
         listing = catalogue.find(session.agent, session.user, ask.action)
     if listing is None:
         return None
+    params = normalize_params(listing.action.parameters, ask.params)
     decision = Decision(
-        session.key, session.user, listing, ask.params, ask.utterance, ask.depth, session.client_ip
+        session.key, session.user, listing, params, ask.utterance, ask.depth, session.client_ip
     )
     decision.session_id, decision.remembered = session.id, list(ask.remembered)
     if listing.suspended_until:
@@ -171,7 +183,8 @@ def _repeat_of_key(ask: Ask) -> Call | Problem | None:
         return None
     if problem := identity_problem(ask.session.key, ask.session.user):
         return refuse(ask, problem, None)
-    if earlier.fingerprint != repeats.fingerprint(ask.action, ask.params):
+    fingerprint = repeats.fingerprint(ask.action, normalize_params(earlier.action.parameters, ask.params))
+    if fingerprint not in (earlier.fingerprint, earlier.edited_fingerprint):
         message = "This Idempotency-Key was used for a different call. Use a new key for a new call."
         return refuse(ask, Problem(Code.IDEMPOTENCY_MISMATCH, message, {"call_id": str(earlier.id)}), None)
     return _repeated(ask, earlier, "idempotency key")

@@ -6,6 +6,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
+from approvals.models import Approval
 from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
@@ -13,6 +14,7 @@ from audit.statements import Statement, make, update
 from reach_platform.gateway import notices
 from reach_platform.gateway.alerts import raise_alert
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
+from reach_platform.gateway.problems import Problem
 
 
 def note(
@@ -33,7 +35,7 @@ def note(
 
 def redacted(body: dict[str, Any], redact: Redactor) -> dict[str, Any]:
     """Only the parts that hold a caller's or a target's data: a field may share a name with our keys."""
-    free = ("params", "result", "target", "reason", "utterance", "metadata", "comment", "stack")
+    free = ("params", "result", "headers", "target", "reason", "utterance", "metadata", "comment", "stack")
     body = {name: redact(value) if name in free else value for name, value in body.items()}
     if error := body.get("error"):
         body["error"] = error | {"message": redact(error["message"]), "details": redact(error["details"])}
@@ -58,9 +60,9 @@ def move(
     change = update(
         call, fields, where="status", among=[earlier.value for earlier in leaving or REACHED_FROM[status]]
     )
-    body = {name: fields[name] for name in ("result", "error", "duration_ms") if name in fields} | (
-        body or {}
-    )
+    body = {
+        name: fields[name] for name in ("result", "headers", "error", "duration_ms") if name in fields
+    } | (body or {})
     if status != Status.UNKNOWN and not call.approval_id:  # nobody is to be told, so one statement does it
         try:
             event = note(call, kind_of(status), body, actor=actor, changes=[change])
@@ -78,3 +80,14 @@ def move(
         if call.approval_id and status not in UNFINISHED:
             notices.tell_requester(call)
         return note(call, kind_of(status), body, actor=actor)
+
+
+def end_unsent(
+    call: Call, status: Status, problem: Problem, *, actor: str, body: dict[str, Any] | None = None
+) -> None:
+    """End a waiting or queued call together with its approval. The caller holds the call's lock."""
+    if call.approval and status == Status.EXPIRED:
+        call.approval.close(Approval.Status.EXPIRED)
+    elif call.approval and call.approval.status == Approval.Status.PENDING:
+        call.approval.close(Approval.Status.CANCELLED)
+    move(call, status, actor=actor, body=body, error=problem.as_json())

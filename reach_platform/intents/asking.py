@@ -1,6 +1,7 @@
 """The three questions put to the chat model. Nothing that it answers is trusted."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from django.conf import settings
@@ -87,17 +88,13 @@ class Model:
         subjects = {"trace_id": intent.trace_id, "user": intent.user.username, "agent": intent.agent.slug}
         body = {
             "model": settings.REACH_LLM_MODEL,
-            "temperature": 0,
             "messages": [
                 {"role": "system", "content": task},
                 {"role": "user", "content": exact_json.dumps(facts)},
             ],
             "response_format": {"type": "json_schema", "json_schema": {"name": purpose, "schema": schema}},
         }
-        url, key = f"{settings.REACH_LLM_URL.rstrip('/')}/chat/completions", settings.REACH_LLM_KEY
-        answer = endpoint.post(
-            url, key, body, purpose=purpose, timeout=settings.REACH_LLM_TIMEOUT, **subjects
-        )
+        answer = _complete(body, purpose=purpose, **subjects)
         try:
             usage = _Usage.model_validate(answer.get("usage") or {})
             intent.prompt_tokens += usage.prompt_tokens
@@ -111,6 +108,23 @@ class Model:
             )
         except (ValidationError, ValueError, LookupError, TypeError, AttributeError):
             raise ModelError(f"gave no usable answer when asked to {purpose}") from None
+
+
+_refusing_temperature: set[str] = set()
+
+
+def _complete(body: dict[str, Any], **about: Any) -> Any:
+    """At temperature 0, unless the model refuses that, as reasoning models do."""
+    url = f"{settings.REACH_LLM_URL.rstrip('/')}/chat/completions"
+    post = partial(endpoint.post, url, settings.REACH_LLM_KEY, timeout=settings.REACH_LLM_TIMEOUT, **about)
+    if body["model"] not in _refusing_temperature:
+        try:
+            return post(body | {"temperature": 0})
+        except ModelError as error:
+            if "temperature" not in error.reason:
+                raise
+            _refusing_temperature.add(body["model"])
+    return post(body)
 
 
 class _Usage(BaseModel):

@@ -31,11 +31,14 @@ _PAUSE_AFTER_FAILURE = 300
 class Embedder:
     name: str
     _embed: Callable[[list[str]], Any]
+    batch: int = _BATCH
 
     def __call__(self, texts: Sequence[str]) -> Any:
         """One unit vector a text. Raises ModelError."""
         clean = [text[:_LONGEST_TEXT].encode(errors="replace").decode() or " " for text in texts]
-        rows = [row for at in range(0, len(clean), _BATCH) for row in self._embed(clean[at : at + _BATCH])]
+        rows = [
+            row for at in range(0, len(clean), self.batch) for row in self._embed(clean[at : at + self.batch])
+        ]
         vectors = numpy.array(rows, dtype="float32")
         return vectors / numpy.maximum(numpy.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
 
@@ -53,11 +56,11 @@ def _from_endpoint(texts: list[str]) -> Any:
     body |= {"model": settings.REACH_EMBEDDING_MODEL}  # type: ignore[dict-item]
     answer = endpoint.post(url, settings.REACH_EMBEDDING_KEY, body, purpose="embed", timeout=PATIENCE)
     try:
-        rows = sorted(answer["data"], key=lambda row: row["index"])
+        rows = sorted(answer["data"], key=lambda row: row.get("index", 0))  # Gemini leaves out a 0
         vectors = numpy.array([row["embedding"] for row in rows], dtype="float32")
         if vectors.ndim == 2 and len(vectors) == len(texts) and numpy.isfinite(vectors).all():
             return vectors
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         pass
     raise endpoint.ModelError("did not answer with one vector for each text")
 
@@ -108,10 +111,10 @@ class _Loader:
         try:
             if name.lower() == "none":
                 self.fault = "REACH_EMBEDDING_MODEL is none"
+            elif settings.REACH_EMBEDDING_URL:
+                self.embedder = Embedder(name, _from_endpoint, settings.REACH_EMBEDDING_BATCH)
             else:
-                self.embedder = Embedder(
-                    name, _from_endpoint if settings.REACH_EMBEDDING_URL else _local(name)
-                )
+                self.embedder = Embedder(name, _local(name))
         except Exception as error:  # the hub, the tokenizer and the runtime each raise their own
             self.fault = f"{name} cannot be loaded ({type(error).__name__})"
             logger.warning("Search is lexical only: %s.", self.fault)

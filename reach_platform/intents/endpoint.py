@@ -1,6 +1,8 @@
 """The one way out to a model's OpenAI-compatible endpoint: after a committed event, and within bounds."""
 
 import asyncio
+import logging
+import re
 from functools import cache
 from ssl import SSLContext
 from typing import Any
@@ -10,18 +12,32 @@ import httpx
 from agent_reach import exact_json
 from audit.chain import record
 from audit.models import Kind
+from audit.redaction import MASK, Redactor
 from probes.connections import release_connection
+from probes.proxy import proxy_for
 from reach_platform.gateway.problems import Code, Problem
 
+logger = logging.getLogger(__name__)
 _LARGEST_ANSWER = 8 * 1024 * 1024
+_LONGEST_REASON = 500
 
 
 class ModelError(Exception):
-    def __init__(self, what: str, code: Code = Code.MODEL_ERROR) -> None:
-        super().__init__(what)
+    """`reason` is the endpoint's own words. They are for administrators, not for the agent."""
+
+    def __init__(self, what: str, code: Code = Code.MODEL_ERROR, *, reason: str = "") -> None:
+        super().__init__(f"{what}: {reason}" if reason else what)
+        self.reason = reason
         self.problem = Problem(
             code, f"The model {what}, so this step did not run. Try again, or tell the user."
         )
+
+
+def _reason(answer: bytes, key: str) -> str:
+    text = Redactor(values=[key])(answer[:65536].decode(errors="replace"))
+    return " ".join(re.sub(r"[\w-]*\*{3}[\w*-]*", MASK, text).split())[
+        :_LONGEST_REASON
+    ]  # OpenAI shows a key's ends
 
 
 @cache
@@ -34,16 +50,16 @@ async def _exchange(url: str, key: str, body: dict[str, Any], timeout: float) ->
     headers |= {"Authorization": f"Bearer {key}"} if key else {}
     async with (
         asyncio.timeout(timeout),
-        httpx.AsyncClient(verify=_tls(), timeout=None, trust_env=False) as client,
+        httpx.AsyncClient(verify=_tls(), timeout=None, trust_env=False, proxy=proxy_for(url)) as client,
         client.stream("POST", url, headers=headers, content=exact_json.dumps(body)) as response,
     ):
-        if response.status_code != 200:  # its own words stay out: they may repeat the key
-            raise ModelError(f"answered HTTP {response.status_code}")
         received = bytearray()
         async for chunk in response.aiter_raw():
             received += chunk
             if len(received) > _LARGEST_ANSWER:
                 raise ModelError("answered at too great a length")
+        if response.status_code != 200:
+            raise ModelError(f"answered HTTP {response.status_code}", reason=_reason(bytes(received), key))
         return bytes(received)
 
 
@@ -52,6 +68,10 @@ def post(url: str, key: str, body: dict[str, Any], *, purpose: str, timeout: flo
     release_connection()
     try:
         return exact_json.loads_untrusted(asyncio.run(_exchange(url, key, body, timeout)))
+    except ModelError as error:
+        logger.warning("Asked to %s, the model %s", purpose, error)
+        record(Kind.MODEL_ANSWERED, {"purpose": purpose, "reason": str(error)}, actor="gateway", **subjects)
+        raise
     except TimeoutError:
         raise ModelError(f"did not answer within {timeout:g} s", Code.TIMEOUT) from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:

@@ -1,6 +1,7 @@
 """Writing a manifest to the database in one transaction, keeping edits made in the admin."""
 
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from audit.signing import sign
 from probes.models import Action, Probe
 from probes.shapes import ShapeError
 from reach_platform.accounts.models import Agent
+from reach_platform.gateway import voiding
 from reach_platform.gateway.config_state import (
     CONFIG,
     SECRET,
@@ -21,9 +23,8 @@ from reach_platform.gateway.configuration import Change, changing
 from reach_platform.home import Home
 from reach_platform.manifest import advice
 from reach_platform.manifest.drafts import Draft
-from reach_platform.manifest.merge import Merged
 from reach_platform.manifest.models import AppliedFile
-from reach_platform.manifest.policies import PolicyFile, read_policies, stale_policies, write_policies
+from reach_platform.manifest.policies import PolicyFile, read_policies, write_policies
 from reach_platform.manifest.reading import Manifest, read_manifest
 from reach_platform.manifest.rows import RowWriter, public
 
@@ -34,6 +35,7 @@ class Report:
     kept: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     actions: list[dict[str, str]] = field(default_factory=list)
+    ended_calls: int = 0
 
 
 def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry_run: bool = False) -> Report:
@@ -78,21 +80,20 @@ def _apply(
     force: bool,
     dry_run: bool,
 ) -> Report:
-    report = Report()
-    with transaction.atomic():
+    report, digests = Report(), _digests(home, manifest, policies)
+    with transaction.atomic() if dry_run else nullcontext():
         with changing(actor) as changes:
             rows = RowWriter(changes, report.kept, force=force)
             agent = _Writer(manifest, rows).write() if manifest else None
             write_policies(policies, rows)
-            for path, digest in _digests(home, manifest, policies).items():
+            for path, digest in digests.items():
                 AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
-            if agent:
-                report.actions, report.warnings = (
-                    advice.effective_settings(agent),
-                    advice.warnings(agent) + stale_policies(),
-                )
-        report.changes = changes.made
-        transaction.set_rollback(dry_run)
+        report.changes, report.ended_calls = changes.made, changes.ended_calls
+        report.actions = advice.effective_settings(agent) if agent else []
+        report.warnings = advice.warnings(agent) if agent else advice.configuration_warnings([])
+        if dry_run:
+            report.ended_calls = voiding.count_void(changes.affecting_calls)
+            transaction.set_rollback(True)
     return report
 
 
@@ -104,16 +105,18 @@ class _Writer:
 
     def write(self) -> Agent:
         probes = {slug: self._write_probe(draft) for slug, draft in self._manifest.probes.items()}
-        for draft in self._manifest.actions.values():
-            self._write_action(draft, probes[draft.row.probe.slug])
+        stored = Action.objects.prefetch_related("probe").in_bulk(self._manifest.actions, field_name="name")
+        for name, draft in self._manifest.actions.items():
+            probe = probes[draft.row.probe.slug]
+            self._write_action(draft, stored.get(name) or Action(probe=probe), probe)
+        self._rows.flush()
         agent = Agent.objects.filter(slug=self._owner).first() or Agent()
         wanted = self._manifest.agent.state
         self._rows.save(agent, wanted, self._rows.merge(agent, wanted))
 
         dropped = Action.objects.filter(probe__in=probes.values(), applied__isnull=False, is_active=True)
-        for action in dropped:
-            if action.name not in self._manifest.actions:
-                self._rows.withdraw(action, is_active=False)
+        for name in sorted({*dropped.values_list("name", flat=True)} - self._manifest.actions.keys()):
+            self._rows.withdraw(dropped.get(name=name), is_active=False)
         for probe in Probe.objects.filter(defined_by=self._owner, state=Probe.State.ACTIVE, agents=None):
             if probe.slug not in probes:
                 self._rows.withdraw(probe, state=Probe.State.RETIRED.value)
@@ -136,9 +139,8 @@ class _Writer:
 
         merged = self._rows.merge(probe, wanted, force=probe.type != draft.row.type)
         if probe.state == Probe.State.REVOKED:
-            merged = Merged(
-                merged.state | {"state": probe.state}, list(dict.fromkeys([*merged.kept, "state"]))
-            )
+            state = merged.state | {"state": probe.state}
+            merged = replace(merged, state=state, kept=list(dict.fromkeys([*merged.kept, "state"])))
         # A secret goes only to the target that its author named.
         moved = {CONFIG + key for key in draft.row.kind.config.target_keys} & set(merged.kept)
         secrets = probe.secrets
@@ -149,12 +151,11 @@ class _Writer:
         kept = [key for key in merged.kept if not key.startswith(SECRET) or _differs(key, secrets, draft.row)]
         rekeyed = secrets != probe.secrets or probe.defined_by != self._owner
         probe.secrets, probe.defined_by = secrets, self._owner
-        self._rows.save(probe, wanted, Merged(merged.state, kept), changed=rekeyed)
+        self._rows.save(probe, wanted, replace(merged, kept=kept), changed=rekeyed)
         return probe
 
-    def _write_action(self, draft: Draft[Action], probe: Probe) -> None:
+    def _write_action(self, draft: Draft[Action], action: Action, probe: Probe) -> None:
         name = draft.row.name
-        action = Action.objects.filter(name=name).select_related("probe").first() or Action(probe=probe)
         other = action.probe
         taken = other != probe and action.is_active and other.state != Probe.State.RETIRED
         movable = other.defined_by == self._owner and action.applied and other.state == Probe.State.ACTIVE

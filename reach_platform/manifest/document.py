@@ -67,7 +67,8 @@ class Document:
                 if self.path.suffix == ".json" and b"\0" not in content
                 else content
             )
-            node: Node | None = YAML(pure=True).compose(content)
+            # Not the round-trip loader, which marks each fold of a `>` scalar with a BEL character.
+            node: Node | None = YAML(typ="safe", pure=True).compose(content)
         except OSError as error:
             raise ManifestError(f"{self.name}: {error.strerror}.") from None
         except ReaderError:
@@ -130,7 +131,8 @@ class Document:
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if "\0" in text:
             self._faults.append(ShapeError("cannot hold a NUL character", *path))
-        if node.style:
+        # Quoted, or tagged !!str. A variable's value has no tag of its own, so it is read by its looks.
+        if str(node.tag).endswith(":str") and (node.style or text == node.value):
             return text
         if str(node.tag).endswith((":null", ":bool")):
             return {"true": True, "false": False}.get(text.lower())

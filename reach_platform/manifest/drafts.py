@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from probes import expressions
 from probes.expressions import Undecided
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Level, Mode, Probe
@@ -16,7 +18,8 @@ from reach_platform.accounts.grants import Principals
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config_state import State, columns_of
 from reach_platform.gateway.models import Policy
-from reach_platform.gateway.policy.facts import vet
+from reach_platform.gateway.policy.context import vet
+from reach_platform.gateway.snapshots import ABSENCE_VARIABLES
 from reach_platform.manifest.schema import ActionEntry, AgentEntry, ProbeEntry, action_shape, probe_shape
 
 Row = TypeVar("Row", Agent, Probe, Action, Policy)
@@ -51,7 +54,7 @@ class Draft(Generic[Row]):
     row: Row
     sets: dict[str, list[str] | None]
 
-    @property
+    @cached_property
     def state(self) -> State:
         return columns_of(self.row) | {key: names and sorted(set(names)) for key, names in self.sets.items()}
 
@@ -94,7 +97,7 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
     with under():
         entry = action_shape(probe.type).model_validate(raw)
         definition = kind.definition({k: v for k, v in raw.items() if k not in ActionEntry.model_fields})
-        action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters"))
+        action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters", "imported"))
         action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
         default = kind.default_parameters(raw["operation"]) if "operation" in raw else None
         if kind.pins_actions and (pin := _pin_of(action)):
@@ -125,6 +128,11 @@ def _validate_settings(action: Action) -> None:
         raise ShapeError("an action with a `risk` cannot be set below 2", "auth_level")
     if action.snapshot and not action.is_write:
         raise ShapeError("only a write has a snapshot", "snapshot")
+    if action.absent_when:
+        if action.is_write:
+            raise ShapeError("only a read can find something absent", "absent_when")
+        with located("absent_when"):
+            expressions.require_condition(action.absent_when, ABSENCE_VARIABLES)
     if action.auto_when:
         with located("auto_when"):
             vet(action.auto_when, [action])

@@ -1,7 +1,7 @@
 """Running a team's example calls against its manifest and policies. Nothing is kept, and nothing is sent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -13,14 +13,13 @@ from pydantic import IPvAnyAddress, TypeAdapter
 
 from agent_reach import ProbeError
 from probes.models import Action
-from probes.parameters import validate_params
+from probes.parameters import normalize_params, validate_params
 from probes.shapes import Names, Shape, ShapeError, near_miss
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Department, User
 from reach_platform.gateway import catalogue
-from reach_platform.gateway.checks import own_holds
-from reach_platform.gateway.policy import judging
-from reach_platform.gateway.problems import Problem
+from reach_platform.gateway.policy import judging, totals
+from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.home import Home
 from reach_platform.manifest.applying import apply_if_changed
 from reach_platform.manifest.document import Document
@@ -109,23 +108,18 @@ def _decide(example: Example) -> tuple[str, str]:
     somebody = example.user or example.groups or example.department
     if listing is None or (somebody and not listing.granted):
         return "deny", "it is not granted"
+    params = normalize_params(action.parameters, example.params)
     try:
-        validate_params(action.parameters, example.params)
-        action.address(example.params)
+        validate_params(action.parameters, params)
+        action.address(params)
     except ProbeError as error:
         return "deny", error.message
     now = example.now or timezone.now()
-    case = judging.Case(
-        action,
-        example.params,
-        user,
-        agent,
-        str(example.ip or "127.0.0.1"),
-        now.replace(tzinfo=now.tzinfo or UTC),
+    ip, policies = str(example.ip or "127.0.0.1"), judging.stored_policies()
+    context = PolicyContext.of(
+        action, params, user=user, agent=agent, ip=ip, now=now.replace(tzinfo=now.tzinfo or UTC)
     )
-    found = judging.judge(judging.stored_policies(), case, lambda *_: example.earlier_total)
-    if isinstance(found, Problem):
-        return "deny", found.message
-    holds = found + own_holds(case)
-    decision = "allow" if not holds else "confirm" if all(hold.confirm for hold in holds) else "approve"
-    return decision, "; ".join(hold.why for hold in holds) or "nothing holds it"
+    earlier = dict.fromkeys(totals.covering(policies, action.name), example.earlier_total)
+    decision = judging.evaluate(replace(context, totals=earlier), policies)
+    reasons = decision.denial.message if decision.denial else "; ".join(hold.why for hold in decision.holds)
+    return decision.outcome, reasons or "nothing holds it"

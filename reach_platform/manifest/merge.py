@@ -8,6 +8,7 @@ from reach_platform.gateway.config_state import SETS, State
 @dataclass(frozen=True)
 class Merged:
     state: State
+    stored: State
     kept: list[str]  # keys where an edit made in the admin stands against the manifest
 
 
@@ -25,4 +26,4 @@ def merge(*, applied: State, wanted: State, stored: State, force: bool) -> Merge
             state[key] = have
         if state[key] != want:
             kept.append(key)
-    return Merged(state, kept)
+    return Merged(state, stored, kept)

@@ -9,7 +9,7 @@ from probes.models import Action, Probe
 from probes.shapes import ShapeError, near_miss
 from reach_platform.gateway.config_state import state_of
 from reach_platform.gateway.models import Policy
-from reach_platform.gateway.policy.facts import vet
+from reach_platform.gateway.policy.context import vet
 from reach_platform.gateway.policy.judging import entry_of
 from reach_platform.gateway.policy.shapes import PolicyEntry, Rule
 from reach_platform.home import Home

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from simple_history.utils import get_history_manager_for_model
+
+from audit.actors import history_columns
 from audit.story import shown
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent
@@ -12,6 +15,7 @@ from reach_platform.gateway.config_state import (
     last_applied,
     printable,
     save_state,
+    set_columns,
     state_of,
 )
 from reach_platform.gateway.configuration import Changes
@@ -26,6 +30,8 @@ class RowWriter:
         self._changes = changes
         self._kept = kept
         self.force = force
+        self._new: list[Action] = []
+        self._edited: list[Action] = []
 
     def merge(self, row: Row, wanted: State, *, force: bool = False) -> Merged:
         stored = state_of(row) if row.pk else {}
@@ -34,11 +40,10 @@ class RowWriter:
         )
 
     def save(self, row: Row, wanted: State, merged: Merged, *, changed: bool = False) -> None:
-        if (
-            changed
-            or not row.pk
-            or public(merged.state) != public(state_of(type(row).objects.get(pk=row.pk)))
-        ):
+        changed = changed or not row.pk or public(merged.state) != public(merged.stored)
+        if changed and isinstance(row, Action) and _is_columns_only(row, merged):
+            self._save_later(row, wanted, merged)
+        elif changed:
             self._changes.watch(row)
             row.applied = wanted
             save_state(row, merged.state)
@@ -49,10 +54,41 @@ class RowWriter:
             name = f"{row._meta.model_name} {getattr(row, 'slug', row)}"
             self._kept.append(f"{name}: {label_of(key)} stays {stored}; the manifest says {said}")
 
+    def _save_later(self, action: Action, wanted: State, merged: Merged) -> None:
+        """In bulk, since SQLite holds every call up for as long as this transaction lasts."""
+        set_columns(action, merged.state)
+        action.applied = wanted
+        if action.pk:
+            action.revision += 1
+            edited = {key for key, value in merged.state.items() if value != merged.stored.get(key)}
+            columns = {name: getattr(action, name) for name in {*edited, "applied", "revision"}}
+            Action.objects.filter(pk=action.pk).update(**columns)
+        (self._edited if action.pk else self._new).append(action)
+        self._changes.add(action, merged.stored, merged.state)
+
+    def flush(self) -> None:
+        Action.objects.bulk_create(self._new, batch_size=500)
+        for actions in (self._new, self._edited):
+            get_history_manager_for_model(Action).bulk_history_create(
+                actions,
+                batch_size=500,
+                update=actions is self._edited,
+                custom_historical_attrs=history_columns(),
+            )
+            actions.clear()
+
     def withdraw(self, row: Row, **values: Any) -> None:
         self._changes.watch(row)
         row.applied = (row.applied or {}) | values  # so that listing it again brings it back
         save_state(row, state_of(row) | values)
+
+
+def _is_columns_only(action: Action, merged: Merged) -> bool:
+    """It has no grants of its own, before or after, and no pinned definition."""
+    lists = (state.get(key) for state in (merged.state, merged.stored) for key in ("allow", "approvers"))
+    return all(names is None for names in lists) and not (
+        action.probe.kind.pins_actions or action.withheld or action.pinned
+    )
 
 
 def public(state: State) -> State:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, create_model, field_validator
 
 from probes.kinds import kind_named
-from probes.shapes import Names, OneOrMore, Shape, ShapeError
+from probes.shapes import FieldNames, Names, OneOrMore, Shape, ShapeError
 from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
 from reach_platform.accounts.grants import Approvers, Principals
 from reach_platform.gateway.catalogue import ACTION_NAME
@@ -75,11 +75,13 @@ class ActionEntry(SettingsEntry):
     cost: Cost | None = None
     snapshot: SnapshotEntry | None = None
     examples: Names = []
-    sensitive: Names = []
-    editable: Names = []
-    ignore_changes: Names = []
+    sensitive: FieldNames = []
+    editable: FieldNames = []
+    ignore_changes: FieldNames = []
+    absent_when: str | None = None
     require_utterance: bool = False
     auto_when: str | None = None
+    imported: str | None = None  # read only by `reach import openapi --update`
 
 
 class ProbeEntry(SettingsEntry):

@@ -22,7 +22,11 @@ def apply_or_warn(home: Home) -> bool:
         logger.error("Not applied; the last good configuration stays in force.\n%s", error)
         return False
     if report:
-        logger.info("Applied the project's files: %d change(s).", len(report.changes))
+        logger.info(
+            "Applied the project's files: %d change(s), which ended %d waiting call(s).",
+            len(report.changes),
+            report.ended_calls,
+        )
         for line in [*(f"Kept an admin's edit: {kept}" for kept in report.kept), *report.warnings]:
             logger.warning("%s", line)
     return True

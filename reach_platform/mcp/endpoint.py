@@ -21,6 +21,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
 from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.mcp import tools
+from reach_platform.mcp.media import split_media
 from reach_platform.mcp.plain_calls import PlainCalls
 
 logger = logging.getLogger(__name__)
@@ -40,11 +41,11 @@ def _security() -> TransportSecuritySettings:
 
 
 def _session_of(scope: Message) -> Session | Problem:
-    scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
-    if scheme.lower() != "bearer":
+    token = credentials.bearer_token(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
+    if token is None:
         return Problem(Code.UNAUTHENTICATED, _HOW_TO_AUTHENTICATE)
     try:
-        found = credentials.authenticate(token.strip(), client_ip=(scope.get("client") or [""])[0])
+        found = credentials.authenticate(token, client_ip=(scope.get("client") or [""])[0])
     except credentials.Refused as refused:
         return Problem(Code.UNAUTHENTICATED, str(refused))
     if isinstance(found, Session):
@@ -148,10 +149,12 @@ def _result(name: str, answer: dict[str, Any] | Problem) -> dict[str, Any]:
     if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION:
         raise _protocol_error(answer)
     told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
-    text = exact_json.dumps(told)
+    text, media = exact_json.dumps(told), list[dict[str, str]]()
+    if told.get("result") and ('"image/' in text or '"audio/' in text):
+        text = exact_json.dumps(told | {"result": split_media(told["result"], media)})
     as_wanted = ("succeeded", "cancelled") if name == "reach_cancel_call" else ("succeeded",)
     return {
-        "content": [{"type": "text", "text": text}],
+        "content": [{"type": "text", "text": text}, *media],
         "structuredContent": _encodable(told) if "\\ud" in text else told,
         "isError": bool(told.get("error")) and told.get("status") not in as_wanted,
     }

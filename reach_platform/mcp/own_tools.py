@@ -8,6 +8,7 @@ from uuid import UUID
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import catalogue, memories, notes, own_calls, waiting
+from reach_platform.gateway.dialects import portable_schema
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.presenting import call_as_json
 from reach_platform.gateway.problems import Problem
@@ -39,6 +40,7 @@ def _cancel_call(session: Session, id: str) -> Answer:
 
 def _search_tools(session: Session, query: str, limit: int | None = None) -> Answer:
     found = [catalogue.as_tool(action) for action in routes.search(session, query, limit)]
+    found = [tool | {"parameters": portable_schema(tool["parameters"])} for tool in found]
     return {"tools": found} | ({} if found else {"message": routes.NOTHING_FOUND})
 
 

@@ -6,11 +6,12 @@ from django.core import signing
 
 from agent_reach import ProbeError
 from probes.models import Action
-from probes.parameters import validate_params
+from probes.parameters import normalize_params, validate_params
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import catalogue, offering, tracing
 from reach_platform.gateway.asks import LONGEST, Ask
 from reach_platform.gateway.checks import identity_problem
+from reach_platform.gateway.dialects import portable_schema
 from reach_platform.gateway.policy.judging import may_hold, stored_policies
 from reach_platform.gateway.policy.shapes import PolicyEntry
 from reach_platform.gateway.presenting import call_as_json
@@ -39,7 +40,7 @@ def _annotations(*, reads: bool, open_world: bool) -> dict[str, bool]:
 
 def _as_mcp(action: Action, policies: list[PolicyEntry]) -> dict[str, Any]:
     tool = catalogue.as_tool(action)
-    schema = tool["parameters"]
+    schema = portable_schema(tool["parameters"])
     if may_hold(policies, action):
         schema = schema | {
             "properties": schema["properties"] | {REASON: _REASON_SCHEMA} | schema["properties"]
@@ -77,6 +78,7 @@ def call(
     session: Session, name: str, arguments: dict[str, Any], meta: dict[str, Any]
 ) -> dict[str, Any] | Problem:
     if own := OWN_TOOLS.get(name):
+        arguments = normalize_params(own.schema, arguments)
         try:
             validate_params(own.schema, arguments)
         except ProbeError as error:
@@ -91,6 +93,7 @@ def call(
         if text is not None and not (isinstance(text, str) and len(text) <= LONGEST[field]):
             return Problem(Code.BAD_REQUEST, f"{label} must be text of at most {LONGEST[field]} characters.")
     fields: dict[str, Any] = {field: text or "" for field, (_, text) in given.items()}
+    fields["fresh"] = meta.get("reach/fresh") is True
     params = {key: value for key, value in arguments.items() if key != REASON}
     answer = submit(
         Ask(session, name[:1000], params, **fields | tracing.continuing(str(meta["traceparent"])))

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
@@ -132,11 +133,15 @@ class Person:
 
     def submit(self, path, /, **changes):
         """Open a form, change some fields and save it."""
-        return self.post(path, **_Form(self.get(path).text).values | changes)
+        return self.submit_page(self.get(path), **changes)
+
+    def submit_page(self, response, /, **changes):
+        """Save the form of a page that was fetched earlier."""
+        return self.post(str(response.url), **_Form(response.text).values | changes)
 
     def save(self, path, /, **changes):
         response = self.submit(path, **changes)
-        assert response.history, [line for line in response.text.splitlines() if "error" in line]
+        assert response.history, re.findall(r"text-red-\d+[^>]*>\s*([^<\s][^<]*)", response.text)
         return response
 
     def review(self, call, decision="approve", **fields):

@@ -15,6 +15,10 @@ import pymysql
 import pytest
 import redis
 
+from harness.certificates import loopback_tls
+
+TOOLS = Path(__file__).parents[2] / ".tools"  # where .ci/run puts what Debian does not have
+
 
 def eventually(condition, *, timeout=20):
     until = time.monotonic() + timeout
@@ -35,9 +39,18 @@ def is_listening(port):
 
 
 def program(name):
-    places = [os.environ["PATH"], "/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
+    places = [
+        str(TOOLS / "bin"),
+        os.environ["PATH"],
+        "/usr/sbin",
+        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"))),
+    ]
     if found := shutil.which(name, path=os.pathsep.join(places)):
         return found
+    return missing(name)
+
+
+def missing(name):
     outcome = pytest.fail if os.environ.get("REACH_TEST_NO_SKIPS") else pytest.skip
     return outcome(f"{name} is not installed")
 
@@ -121,6 +134,24 @@ class Postgres(Service):
         return self.url(name)
 
 
+class PgBouncer(Service):
+    """In transaction mode, with few enough server connections that clients keep swapping them."""
+
+    def __init__(self, postgres):
+        self.postgres = postgres
+        super().__init__()
+
+    def command(self):
+        settings = f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+        settings += "pool_mode = transaction\ndefault_pool_size = 6\nserver_round_robin = 1\n"
+        databases = f"* = host=127.0.0.1 port={self.postgres.port} user=postgres"
+        (self.folder / "pgbouncer.ini").write_text(f"[databases]\n{databases}\n[pgbouncer]\n{settings}")
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+    def in_front_of(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+
 class Redis(Service):
     def command(self):
         return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
@@ -132,6 +163,82 @@ class Redis(Service):
     @property
     def url(self):
         return f"redis://127.0.0.1:{self.port}/0"
+
+
+class TlsRedis(Service):
+    def prepare(self):
+        loopback_tls(self.folder)
+
+    def command(self):
+        files = ["--tls-cert-file", "server.pem", "--tls-key-file", "server.pem", "--tls-auth-clients", "no"]
+        return [
+            program("redis-server"),
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            "0",
+            "--tls-port",
+            str(self.port),
+            *files,
+        ]
+
+
+class Gitea(Service):
+    def prepare(self):
+        self.options.pop("user", None)  # its program may be in a folder that only we can read
+        self.options["env"] = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "GITEA_I_AM_BEING_UNSAFE_RUNNING_AS_ROOT": "true",
+        }
+        self.url = f"http://127.0.0.1:{self.port}"
+        (self.folder / "app.ini").write_text(
+            f"WORK_PATH = {self.folder}\n[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {self.port}\nROOT_URL = {self.url}/\n"
+            "DISABLE_SSH = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n"
+            "[cron.update_checker]\nENABLED = false\n[attachment]\nALLOWED_TYPES = */*\n"
+        )
+
+    def command(self, *arguments):
+        return [program("gitea"), "--config", str(self.folder / "app.ini"), *(arguments or ["web"])]
+
+    def token_of_new_user(self, name):
+        user = [
+            "--username",
+            name,
+            "--email",
+            f"{name}@example.com",
+            "--random-password",
+            "--must-change-password=false",
+        ]
+        subprocess.run(self.command("admin", "user", "create", *user), check=True, **self.options)
+        command = self.command(
+            "admin", "user", "generate-access-token", "--username", name, "--scopes", "all", "--raw"
+        )
+        return subprocess.check_output(command, env=self.options["env"], text=True).split()[-1]
+
+
+class OidcProvider(Service):
+    """npm's certified `oidc-provider`."""
+
+    def __init__(self, redirect_uri):
+        self.redirect_uri = redirect_uri
+        if not (TOOLS / "node_modules/oidc-provider").exists():
+            missing("oidc-provider")
+        super().__init__()
+
+    def prepare(self):
+        self.options.pop("user", None)
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def command(self):
+        module = TOOLS / "node_modules/oidc-provider/lib/index.js"
+        return [
+            program("node"),
+            Path(__file__).with_name("oidc_provider.mjs"),
+            module,
+            str(self.port),
+            self.redirect_uri,
+        ]
 
 
 class RabbitMq(Service):

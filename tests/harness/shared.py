@@ -90,6 +90,7 @@ class Shared(Installation):
             "agent": ("accounts", "slug"),
             "user": ("accounts", "username"),
             "key": ("accounts", "prefix"),
+            "group": ("auth", "name"),
         }[model]
         [(row,)] = self.sql(f"SELECT id FROM {app}_{model} WHERE {column} = '{name}'")
         return f"/admin/{app}/{model}/{row}/change/"

@@ -38,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             route(self) if route else self.reply(200, {"path": self.seen.path})
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_QUERY = handle_any
 
     def reply(self, status, body=b"", headers=()):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -92,6 +92,8 @@ class Vendors:
                 and len(json.dumps(body["msg"], ensure_ascii=False).encode()) <= 2048
             )
             self._deliver(request, body["userid_list"], body["msg"]["text"]["content"], valid=valid, **ding)
+        elif path == f"{PATHS}/getsendprogress":
+            request.reply(200, {"errcode": 0, "progress": {"progress_in_percent": 100, "status": 2}})
         elif path == "/cgi-bin/webhook/send":
             text = body["text"]["content"]
             self._deliver(

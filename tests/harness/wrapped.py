@@ -21,7 +21,8 @@ class Wrapped:
             n: {"name": n, "description": f"Does {n}.", "inputSchema": TEXT, "annotations": CLAIMS}
             for n in names
         }
-        self.sessions, self.calls = set(), []
+        self.sessions, self.calls, self.callers = set(), [], []
+        self.on_call = None  # answers in place of the tool
 
     def answer(self, message):
         method, params = message["method"], message.get("params", {})
@@ -40,6 +41,7 @@ class Wrapped:
             self.calls.append(params)
             text = params["arguments"].get("text", "")
             text = os.environ.get(text, "unset") if params["name"] == "variable" else text
+            text = str(os.getpid()) if text == "pid" else text
             result = {"content": [{"type": "text", "text": text}], "isError": params["name"] == "fail"}
         else:
             return {
@@ -57,6 +59,10 @@ class Wrapped:
             return request.reply(404 if session else 400)
         if "id" not in message:
             return request.reply(202)
+        if message["method"] == "tools/call":
+            self.callers.append(session)
+            if self.on_call:
+                return self.on_call(request, {"jsonrpc": "2.0", "id": message["id"]})
         return request.reply(
             200, self.answer(message), {"Mcp-Session-Id": session, "Set-Cookie": "who=first"}
         )

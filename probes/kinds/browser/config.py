@@ -50,6 +50,7 @@ class Login(Shape):
 
 class BrowserConfig(KindConfig):
     target_keys = ("entry_url", "allowed_hosts", "login", "verify_tls")
+    unbound_keys = ("operations", "max_steps")
 
     entry_url: PageUrl
     allowed_hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], OneOrMore] | None = None

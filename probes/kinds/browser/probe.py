@@ -10,7 +10,7 @@ from probes.chromium import HOW_TO_INSTALL, find_chromium
 from probes.kinds.base import Effect, Kind, network_security, object_schema, out_of_bounds, text_schema
 from probes.kinds.browser.config import BrowserAction, BrowserConfig
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.wire import Wire, tls_context
+from probes.kinds.http.wire import Wire
 from probes.shapes import ShapeError
 
 _WRITES = ("click", "type")
@@ -112,7 +112,7 @@ class BrowserProbe(Kind[BrowserConfig, BrowserAction]):
     async def check(self) -> Health:
         if find_chromium(os.environ.get("REACH_CHROMIUM")) is None:
             return Health(False, f"There is no Chromium. {HOW_TO_INSTALL}")
-        wire = Wire(self.config.verify_tls and tls_context(self.config.entry_url))
+        wire = Wire(self.config.entry_url, verify=self.config.verify_tls)
         answer = await wire.send(Plan("GET", httpx.URL(self.config.entry_url)), write=False, limit=1024)
         await wire.close()
         credential: Any = "not verified" if self.config.login else "not needed"

@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from probes import proxy
 from probes.kinds.browser.config import place_of
 from probes.kinds.http.wire import CONNECT_TIMEOUT
 
@@ -40,12 +41,24 @@ class Proxy:
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         first, *headers = (await reader.readuntil(b"\r\n\r\n")).strip().split(b"\r\n")
+        headers = [line for line in headers if not line.lower().startswith(_HOP_HEADERS)]
         method, target, _ = first.decode().split(" ")
         place = place_of(f"https://{target}" if method == "CONNECT" else target)
         if place is None or not self._admits(place):
             return _answer(writer, "403 Forbidden")
+        # Company proxies take plain HTTP as it is, and tunnel only to TLS ports.
+        onward = None if method == "CONNECT" else proxy.proxy_for(target)
         try:
-            from_target, to_target = await asyncio.wait_for(asyncio.open_connection(*place), CONNECT_TIMEOUT)
+            if onward and (address := place_of(onward)):
+                opening = asyncio.open_connection(*address)
+                headers += [
+                    f"{name}: {value}".encode() for name, value in proxy.authorization(onward).items()
+                ]
+            else:
+                opening = asyncio.open_connection(
+                    sock=await asyncio.to_thread(proxy.connect, *place, CONNECT_TIMEOUT)
+                )
+            from_target, to_target = await asyncio.wait_for(opening, CONNECT_TIMEOUT)
         except OSError:
             return _answer(writer, "502 Bad Gateway")
         with contextlib.closing(to_target):
@@ -54,9 +67,14 @@ class Proxy:
             else:
                 # One request a connection, or the next could be meant for another host.
                 path = "/" + target.removeprefix(f"http://{urlsplit(target).netloc}").removeprefix("/")
-                kept = [line for line in headers if not line.lower().startswith(_HOP_HEADERS)]
                 to_target.write(
-                    b"\r\n".join([f"{method} {path} HTTP/1.1".encode(), *kept, b"Connection: close\r\n\r\n"])
+                    b"\r\n".join(
+                        [
+                            f"{method} {target if onward else path} HTTP/1.1".encode(),
+                            *headers,
+                            b"Connection: close\r\n\r\n",
+                        ]
+                    )
                 )
             sending = asyncio.create_task(_copy(reader, to_target))
             await _copy(from_target, writer)

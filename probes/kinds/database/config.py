@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from probes.kinds.base import KindConfig
-from probes.shapes import Names, OneOrMore, Shape, ShapeError
+from probes.shapes import FieldNames, Names, OneOrMore, Shape, ShapeError
 
 Dialect = Literal["postgres", "mysql", "sqlite"]
 _SCHEMES: dict[str, Dialect] = {
@@ -39,6 +39,7 @@ def _parts(url: str) -> SplitResult:
 
 class DatabaseConfig(KindConfig):
     target_keys = ("target",)
+    unbound_keys = ("permissions", "denied_tables", "masked_columns", "row_limit")
 
     target: str
     username: str | None = None
@@ -46,8 +47,9 @@ class DatabaseConfig(KindConfig):
     personal_credentials: bool = False
     permissions: Annotated[list[Literal["select", "insert", "update", "delete"]], OneOrMore] = ["select"]
     allowed_schemas: Names | None = None
-    denied_tables: Names = []
-    masked_columns: Names = []
+    denied_tables: FieldNames = []
+    masked_columns: FieldNames = []
+    row_filters: dict[str, str] = {}
     row_limit: Annotated[int, Field(ge=1, le=100_000)] = 100
 
     @model_validator(mode="before")
@@ -80,6 +82,17 @@ class DatabaseConfig(KindConfig):
     def _has_accounts(self) -> Self:
         if self.personal_credentials and self.dialect == "sqlite":
             raise ShapeError("SQLite has no accounts", "personal_credentials")
+        return self
+
+    @model_validator(mode="after")
+    def _filters_are_conditions(self) -> Self:
+        from probes.kinds.database.statements import validate_row_filter  # which imports this module
+
+        for table, condition in self.row_filters.items():
+            try:
+                validate_row_filter(condition, self.dialect)
+            except ShapeError as error:
+                raise ShapeError(error.message, "row_filters", table) from None
         return self
 
     @property
@@ -118,6 +131,9 @@ class DatabaseConfig(KindConfig):
             return True
         return any(matches(entry.split("."), [schema, table]) for entry in self.denied_tables)
 
+    def filters_on(self, schema: str, table: str) -> list[str]:
+        return [sql for entry, sql in self.row_filters.items() if matches(entry.split("."), [schema, table])]
+
     def masked_in(self, schema: str | None, table: str) -> set[str]:
         """Column names, case-folded."""
         entries = (entry.split(".") for entry in self.masked_columns)
@@ -135,4 +151,11 @@ def matches(entry: list[str], name: Sequence[str | None]) -> bool:
 class DatabaseAction(Shape):
     sql: Annotated[str, Field(max_length=20_000)] | None = None
     max_rows: Annotated[int, Field(ge=1, le=100_000)] = 1
+    min_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
     operation: Literal["tables", "select"] | None = None  # of the default actions
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        if self.min_rows > self.max_rows:
+            raise ShapeError("cannot be above `max_rows`", "min_rows")
+        return self

@@ -91,6 +91,7 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             "Schemas": ", ".join(config.schemas),
             "Denied tables": ", ".join(config.denied_tables) or "none",
             "Masked columns": ", ".join(config.masked_columns) or "none",
+            "Filtered tables": ", ".join(config.row_filters) or "none",
             "Row limit": str(config.row_limit),
         }
 
@@ -110,6 +111,24 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
 
     def observes(self, definition: DatabaseAction) -> bool:
         return bool(definition.sql) and self._statement(definition).changes_one_table
+
+    def masked_fields(self, definition: DatabaseAction) -> list[str]:
+        table = self._statement(definition).tree.this
+        return sorted(self.config.masked_in(table.db or None, table.name))
+
+    def resource(self, definition: DatabaseAction, params: dict[str, Any]) -> str:
+        """The whole table, since only the database knows which rows two conditions share."""
+        return f"{self.config.target} {self._statement(definition).tree.this.name.casefold()}"
+
+    def covers(self, wide: DatabaseAction, narrow: DatabaseAction) -> bool:
+        if wide.operation != "select" or narrow.sql is None:
+            return wide == narrow
+        statement, schemas = self._statement(narrow), self.config.schemas
+        tables = [(schema or next(iter(schemas), ""), name) for schema, name in statement.tables]
+        open_tables = all(
+            schema in schemas and not self.config.filters_on(schema, name) for schema, name in tables
+        )
+        return statement.verb == "select" and open_tables
 
     @cached_property
     def _engine(self) -> Any:
@@ -132,10 +151,16 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             if definition.operation == "tables":
                 return structured.list_tables(session, request.params)
             if definition.operation == "select":
-                return structured.select(session, select_shape.Select.read(request.params))
+                return structured.select(session, select_shape.Select.read(request.params), _values(request))
             statement = self._statement(definition)
             if request.write:
-                return writes.run(session, statement, _values(request), max_rows=definition.max_rows)
+                return writes.run(
+                    session,
+                    statement,
+                    _values(request),
+                    min_rows=definition.min_rows,
+                    max_rows=definition.max_rows,
+                )
             result = session.execute(statement.sql, _values(request))
             return session.rows(result, limit=self.config.row_limit, masked=statement.masked(self.config))
 
@@ -151,9 +176,13 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             return affected.matching() if earlier is None else affected.again(earlier)
 
     def preview(self, request: Request) -> Any:
+        from probes.kinds.database.writes import require_rows
+
         with self._transaction(size=request.max_result_size) as session:
             affected = self._affected(session, request)
             state = affected.matching()
+            if not state["truncated"]:
+                require_rows(len(state["rows"]), self.definition(request.definition).min_rows)
             return {"state": state, "after": affected.predicted(state)}
 
     def check(self) -> Health:
@@ -165,10 +194,8 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
                 "SELECT 1" + " FROM sqlite_master LIMIT 1" * (self.config.dialect == "sqlite"), {}
             ).all()
             idle = structured.unmatched_bounds(session)
-        warning = f" Warning: These match nothing, so protect nothing: {', '.join(idle)}." if idle else ""
-        return Health(
-            True, f"The database answers.{warning}", "valid" if self.config.password else "not needed"
-        )
+        fault = f"These match nothing, so protect nothing: {', '.join(idle)}." if idle else ""
+        return Health(True, "The database answers.", "valid" if self.config.password else "not needed", fault)
 
     def revoke(self) -> None:
         if "_engine" in self.__dict__:

@@ -45,14 +45,26 @@ def make_engine(config: DatabaseConfig) -> sa.Engine:
         pool["json_deserializer"] = exact_json.loads
         # Never the server account's own ~/.pgpass. Unprepared, so that it works behind a connection pooler.
         options |= {"passfile": "/nonexistent", "prepare_threshold": None}
+    elif config.password:
+        options["password"] = (
+            config.password.get_secret_value().encode()
+        )  # PyMySQL would encode it as Latin-1
     return sa.create_engine(url, connect_args=options, pool_pre_ping=True, **pool)
 
 
 def _open_sqlite(config: DatabaseConfig) -> sqlite3.Connection:
     address = f"{unprotected(config.database).as_uri()}?mode=rw"  # which never creates the file
     connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=progress.time_left() * 0.9)
-    connection.text_factory = lambda raw: raw.decode(errors="replace")
+    connection.text_factory = _text_or_bytes
     return connection
+
+
+def _text_or_bytes(raw: bytes) -> str | bytes:
+    """SQLite stores whatever it is given as text."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw
 
 
 class Session:

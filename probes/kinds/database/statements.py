@@ -11,9 +11,10 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import Token, TokenType
 
-from agent_reach import exact_json
+from agent_reach import binary, exact_json
 from probes.kinds.base import invalid
 from probes.kinds.database.config import DatabaseConfig, Dialect
+from probes.kinds.values import bytes_of
 from probes.shapes import ShapeError
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -51,7 +52,15 @@ class Statement:
         return [(table.db or None, table.name) for table in self.tree.find_all(exp.Table) if table.name]
 
     def masked(self, config: DatabaseConfig) -> set[str]:
-        return {name for table in self.tables for name in config.masked_in(*table)}
+        """The names in the result that come from a masked column."""
+        returning = self.tree.args.get("returning")
+        found = set[str]()
+        for node in (returning or self.tree).expressions:
+            if node.is_star:
+                found |= _masked_for(node, config)
+            elif isinstance(node, exp.Column):
+                found |= _masked_for(node, config) & {node.name.casefold()}
+        return found
 
     @property
     def changes_one_table(self) -> bool:
@@ -141,11 +150,25 @@ def hold_to_bounds(statement: Statement, config: DatabaseConfig) -> None:
         )
         if config.allowed_schemas is not None and actual and actual not in config.allowed_schemas:
             raise _refusal(f"the schema {actual} is outside `allowed_schemas`")
-    if masked := statement.masked(config):
-        _keep_masked(tree, masked)
+    if masked := {name for table in statement.tables for name in config.masked_in(*table)}:
+        _keep_masked(tree, masked, config)
 
 
-def _keep_masked(tree: Any, masked: set[str]) -> None:
+def _masked_for(node: Any, config: DatabaseConfig) -> set[str]:
+    """The masked columns of every table that this column or star could belong to."""
+    tree, qualifier = node.root(), getattr(node, "table", "").casefold()
+    tables = [table for table in tree.find_all(exp.Table) if table.name]
+    named = [table for table in tables if table.alias_or_name.casefold() == qualifier]
+    # A bare name may mean a table of its own query or of one around it. `old` and `excluded` count as bare.
+    around, query = [tree], node
+    while query := query.find_ancestor(exp.Select):
+        around.append(query)
+    visible = [t for t in tables if any((t.find_ancestor(exp.Select) or tree) is query for query in around)]
+    sources = named if any(table is other for table in named for other in visible) else visible
+    return {name for table in sources for name in config.masked_in(table.db or None, table.name)}
+
+
+def _keep_masked(tree: Any, masked: set[str], config: DatabaseConfig) -> None:
     """A masked column may be returned under its own name, or written. Any other use could reveal it."""
 
     def is_returned(node: Any) -> bool:
@@ -161,13 +184,14 @@ def _keep_masked(tree: Any, masked: set[str]) -> None:
     rows = {name.casefold() for table in tree.find_all(exp.Table) for name in (table.name, table.alias)}
     for column in tree.find_all(exp.Column):
         name = column.name.casefold()
-        if name in masked and not is_returned(column) and not is_assigned(column):
-            raise _refusal(f"{column.name} is masked, so it can only be returned under its own name")
+        if name in _masked_for(column, config) and not is_returned(column) and not is_assigned(column):
+            advice = "" if column.table else ". If another table's is meant, qualify it"
+            raise _refusal(f"{column.name} is masked, so it can only be returned under its own name{advice}")
         if name in rows and not column.table:
             raise _refusal(f"{column.name} may mean a whole row, with its masked columns. Qualify it")
     for star in tree.find_all(exp.Star):
         node = star.parent if isinstance(star.parent, exp.Column) else star
-        if not is_returned(node) and not isinstance(star.parent, exp.Count):
+        if _masked_for(node, config) and not is_returned(node) and not isinstance(star.parent, exp.Count):
             raise _refusal("* would pass masked columns on. Name the columns")
     for join in tree.find_all(exp.Join):
         if join.method == "NATURAL" or masked & {
@@ -188,6 +212,27 @@ def _keep_masked(tree: Any, masked: set[str]) -> None:
     hidden = any(node.is_star or node.name.casefold() in masked for node in tree.expressions)
     if hidden and any(key.is_int for key in keys):
         raise _refusal("a column's position could mean a masked one. Name the column")
+
+
+def validate_row_filter(condition: str, dialect: Dialect) -> None:
+    """Raises ShapeError. It must stand alone, or a stray parenthesis could lift the other conditions."""
+    try:
+        [alone] = sqlglot.parse(condition, dialect=dialect)
+    except (sqlglot.errors.SqlglotError, ValueError):
+        alone = None
+    if not isinstance(alone, exp.Condition | exp.Paren | exp.Not):
+        raise _refusal("expected one SQL condition, such as owner = :reach_user")
+    for name in parse(f"SELECT 1 WHERE ({condition}\n)", dialect).names - set(CALLER_PARAMETERS):
+        raise _refusal(f":{name} is not known here. A filter can use :reach_user and :reach_department")
+
+
+def split_at_placeholders(sql: str, dialect: Dialect) -> list[str]:
+    """Text, name, text, and so on."""
+    pieces, position = [], 0
+    for name, start, end, _ in _placeholders(sql, dialect):
+        pieces += [sql[position:start], name]
+        position = end
+    return [*pieces, sql[position:]]
 
 
 @lru_cache(maxsize=1024)
@@ -214,7 +259,7 @@ def bind(sql: str, dialect: Dialect, values: dict[str, Any]) -> tuple[str, list[
     mark, percent = ("?", "%") if dialect == "sqlite" else ("%s", "%%")
     text, bound, position = "", list[Any](), 0
     for name, start, end, role in _placeholders(sql, dialect):
-        value = values.get(name)
+        value, items = values.get(name), list[Any]()
         if role == "IS":  # only whether it is given; PostgreSQL could not infer a type here
             items, marks = (
                 [None if value is None else True],
@@ -225,8 +270,14 @@ def bind(sql: str, dialect: Dialect, values: dict[str, Any]) -> tuple[str, list[
         else:
             items = (value or [None]) if role == "IN" and isinstance(value, list) else [value]
             marks = ", ".join([mark] * len(items))
+        items = [bytes_of(name, item) if _is_bytes(item) else item for item in items]
         structured = dict if dialect == "postgres" else dict | list
         bound += [exact_json.dumps(item) if isinstance(item, structured) else item for item in items]
         text += sql[position:start].replace("%", percent) + marks
         position = end
     return text + sql[position:].replace("%", percent), bound
+
+
+def _is_bytes(value: Any) -> bool:
+    """Any other object is bound as JSON."""
+    return binary.is_encoded(value) and value.keys() <= {"base64", "media_type"}

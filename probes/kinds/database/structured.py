@@ -3,11 +3,13 @@
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.sql.expression import ClauseList, Grouping
 
 from probes.kinds.base import invalid, out_of_bounds
 from probes.kinds.database.config import matches
 from probes.kinds.database.select_shape import Select
 from probes.kinds.database.sessions import Session
+from probes.kinds.database.statements import split_at_placeholders
 from probes.shapes import near_miss
 
 _COMPARISONS = {
@@ -57,11 +59,12 @@ def list_tables(session: Session, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def unmatched_bounds(session: Session) -> list[str]:
-    """Entries of `denied_tables` and `masked_columns` that name nothing, and so may be misspelt."""
+    """Entries of `denied_tables`, `row_filters` and `masked_columns` that name nothing, and so may be misspelt."""
     config, inspector = session.config, sa.inspect(session.connection)
-    if not (config.denied_tables or config.masked_columns):
+    guarded = [*config.denied_tables, *config.row_filters]
+    if not (guarded or config.masked_columns):
         return []
-    entries = [entry.split(".") for entry in config.denied_tables]
+    entries = [entry.split(".") for entry in guarded]
     entries += [entry.split(".")[:-1] for entry in config.masked_columns]
     schemas = {*config.schemas, *(parts[0] for parts in entries if len(parts) == 2)} & set(
         inspector.get_schema_names()
@@ -77,11 +80,7 @@ def unmatched_bounds(session: Session) -> list[str]:
         holders = (place for place in tables if matches(table, place))
         return any(column in map(str.casefold, _columns(session, *place)) for place in holders)
 
-    denied = [
-        entry
-        for entry in config.denied_tables
-        if not any(matches(entry.split("."), place) for place in tables)
-    ]
+    denied = [entry for entry in guarded if not any(matches(entry.split("."), place) for place in tables)]
     return denied + [entry for entry in config.masked_columns if not has_column(entry)]
 
 
@@ -100,15 +99,24 @@ def _find_table(session: Session, typed: str) -> tuple[str, str]:
 
 
 class _Query:
-    def __init__(self, session: Session, asked: Select) -> None:
+    def __init__(self, session: Session, asked: Select, caller: dict[str, Any]) -> None:
         schema, name = _find_table(session, asked.table)
         self._session = session
         self._types = _columns(session, schema, name)
         self.masked = session.config.masked_in(schema, name)
+        self._filters = [self._row_filter(sql, caller) for sql in session.config.filters_on(schema, name)]
         # Untyped columns, so that values pass to and from the driver unconverted.
         columns: list[Any] = [sa.column(sa.quoted_name(column, True)) for column in self._types]
         self.table = sa.table(sa.quoted_name(name, True), *columns, schema=sa.quoted_name(schema, True))
         self._key = sa.inspect(session.connection).get_pk_constraint(name, schema)["constrained_columns"]
+
+    def _row_filter(self, sql: str, caller: dict[str, Any]) -> Any:
+        pieces = split_at_placeholders(f"{sql}\n", self._session.config.dialect)
+        parts: list[Any] = [
+            sa.bindparam(None, caller[piece], sa.types.NullType()) if place % 2 else sa.literal_column(piece)
+            for place, piece in enumerate(pieces)
+        ]
+        return Grouping(ClauseList(*parts, operator=None, group_contents=False))  # type: ignore[arg-type]
 
     def column(self, typed: str, parameter: str) -> Any:
         found = (
@@ -168,13 +176,15 @@ class _Query:
             groups if self.labels else [self.table.c[n] for n in self._key if n.casefold() not in self.masked]
         )
         conditions = [self.condition(test.column, test.op, test.value) for test in asked.where]
-        query = sa.select(*(chosen or self.table.c)).select_from(self.table).where(*conditions)
+        query = (
+            sa.select(*(chosen or self.table.c)).select_from(self.table).where(*self._filters, *conditions)
+        )
         return query.group_by(*groups).order_by(*order, *stable)
 
 
-def select(session: Session, asked: Select) -> dict[str, Any]:
+def select(session: Session, asked: Select, caller: dict[str, Any]) -> dict[str, Any]:
     query, limit = (
-        _Query(session, asked),
+        _Query(session, asked, caller),
         min(asked.limit or session.config.row_limit, session.config.row_limit),
     )
     statement = query.build(asked).limit(limit + 1).offset(asked.offset or None)

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlglot import exp
 
+from agent_reach import ProbeError
 from probes.kinds.base import out_of_bounds
 from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import Statement
@@ -13,7 +14,9 @@ from probes.kinds.database.statements import Statement
 _MOST_OBSERVED = 500
 
 
-def run(session: Session, statement: Statement, values: dict[str, Any], *, max_rows: int) -> dict[str, Any]:
+def run(
+    session: Session, statement: Statement, values: dict[str, Any], *, min_rows: int, max_rows: int
+) -> dict[str, Any]:
     result = session.execute(statement.sql, values, stream=False)
     count, returned = result.rowcount, {}
     if result.returns_rows:
@@ -28,18 +31,28 @@ def run(session: Session, statement: Statement, values: dict[str, Any], *, max_r
         raise out_of_bounds(
             f"This would change more than {max_rows} row(s), so it was rolled back. Narrow it."
         )
+    require_rows(count, min_rows)
     return {"rows_affected": count, **returned}
 
 
+def require_rows(count: int, min_rows: int) -> None:
+    if count < min_rows:
+        found = f"Only {count} of the {min_rows} rows needed match" if count else "No row matches"
+        message = f"{found}, so nothing is changed. Check the values, and tell the user."
+        raise ProbeError(message, code="too_few_rows", callers_fault=True)
+
+
 class Affected:
-    """The rows that a single-table UPDATE or DELETE matches. It only reads."""
+    """The rows that a single-table UPDATE or DELETE matches. It only reads.
+
+    Masked columns come back whole, so that the gateway can see them change. It hides them before storing anything.
+    """
 
     def __init__(
         self, session: Session, statement: Statement, values: dict[str, Any], *, max_rows: int
     ) -> None:
         self._session, self._statement, self._values = session, statement, values
         self._limit = min(max_rows, _MOST_OBSERVED)
-        self._masked = statement.masked(session.config)
         table = statement.tree.this
         folds = statement.dialect == "postgres" and not table.this.quoted
         try:
@@ -47,8 +60,6 @@ class Affected:
             key = inspector.get_pk_constraint(table.name.lower() if folds else table.name, table.db or None)
             self._key = key["constrained_columns"]
         except sa.exc.NoSuchTableError:
-            self._key = []
-        if self._masked & {name.casefold() for name in self._key}:
             self._key = []
 
     def _quoted(self, name: str) -> str:
@@ -59,7 +70,7 @@ class Affected:
         sql += f"\nWHERE {condition}" if condition else ""
         sql += f"\nORDER BY {', '.join(map(self._quoted, self._key))}" if self._key else ""
         result = self._session.execute(f"{sql}\nLIMIT {self._limit + 1}", values, stream=False)
-        return self._session.rows(result, limit=self._limit, masked=self._masked)
+        return self._session.rows(result, limit=self._limit, masked=set())
 
     def matching(self, columns: str = "*") -> dict[str, Any]:
         return self._read(columns, next(iter(self._statement.clauses.get("where", [])), None), self._values)
@@ -92,12 +103,7 @@ class Affected:
             return None
         new = self.matching(", ".join(f"({source}\n) AS new_{place}" for place, source in enumerate(sources)))
         rows = [
-            row
-            | {
-                name: value
-                for name, value in zip(names, changed.values(), strict=True)
-                if name.casefold() not in self._masked
-            }
+            row | dict(zip(names, changed.values(), strict=True))
             for row, changed in zip(state["rows"], new["rows"], strict=False)
         ]
         return state | {"rows": rows}

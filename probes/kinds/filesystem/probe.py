@@ -1,6 +1,7 @@
 import codecs
 import contextlib
 import hashlib
+import mimetypes
 import os
 import stat
 import uuid
@@ -11,10 +12,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from agent_reach import Health, ProbeError, Request
+from agent_reach import Health, ProbeError, Request, binary
 from probes.kinds.base import Effect, Kind, KindConfig, invalid, object_schema, out_of_bounds, text_schema
 from probes.kinds.filesystem import tables
 from probes.kinds.filesystem.paths import confined, folder_at
+from probes.kinds.values import is_binary_type
 from probes.project import located
 from probes.sandbox.progress import mark_sent, mark_unsent
 from probes.shapes import OneOrMore, Shape, ShapeError
@@ -22,6 +24,7 @@ from probes.units import FileSize, byte_count
 
 ROWS, LINES, MOST_ITEMS = 100, 1000, 10_000
 _LONGEST_OBSERVED = 100_000
+_ALWAYS_BYTES = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 def _encoding(name: str) -> str:
@@ -29,7 +32,8 @@ def _encoding(name: str) -> str:
         "".encode(name)
     except LookupError:
         raise ValueError("expected an encoding such as utf-8 or gb18030") from None
-    return codecs.lookup(name).name
+    found = codecs.lookup(name).name
+    return "gbk" if found == "gb2312" else found  # files that are labelled gb2312 are GBK in practice
 
 
 Extension = Annotated[str, AfterValidator(lambda text: "." + text.strip().lstrip("*.").lower())]
@@ -37,6 +41,7 @@ Extension = Annotated[str, AfterValidator(lambda text: "." + text.strip().lstrip
 
 class FilesystemConfig(KindConfig):
     target_keys = ("root",)
+    unbound_keys = ("read_only", "allow_extensions", "max_file_size")
 
     root: Annotated[str, Field(min_length=1)]
     read_only: bool = True
@@ -146,6 +151,9 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         pages = f"Returns {ROWS} rows or {LINES} lines unless `limit` is given; `truncated` says when more follow."
         return [files, pages] if definition.operation == "read" else [files]
 
+    def resource(self, definition: FilesystemAction, params: dict[str, Any]) -> str:
+        return self.address(definition, params)
+
     def observes(self, definition: FilesystemAction) -> bool:
         return True
 
@@ -207,6 +215,11 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     def _read(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
         params, content, suffix = request.params, self._content(base, inner), inner.suffix.lower()
         offset, limit = int(params.get("offset", 0)), int(params.get("limit", 0))
+        media_type = mimetypes.guess_type(inner.name)[0] or ""
+        # The system's table names many a source file, such as .ts, as media, so the content decides too.
+        is_media = is_binary_type(media_type) and (b"\0" in content or suffix in _ALWAYS_BYTES)
+        if is_media and suffix not in tables.WORKBOOKS:
+            return binary.encode(content, media_type)
         if suffix in tables.WORKBOOKS:
             rows, about = tables.workbook_rows(content, params.get("sheet"))
         else:

@@ -12,9 +12,13 @@ from probes.kinds.values import too_large
 from probes.sandbox.progress import interrupted
 
 REDIRECTS = (301, 302, 303, 307, 308)
-# These answer a write without saying whether it took effect.
-_INCONCLUSIVE = (302, 303, 502, 504)
+
 _PASSING = (408, 429, 502, 503, 504)
+
+
+def is_inconclusive(status: int) -> bool:
+    """Whether it leaves open if a write took effect. A server may fail after committing; 501 and 503 refuse."""
+    return status in (302, 303) or (status >= 500 and status not in (501, 503))
 
 
 def _facts(answer: Answer) -> dict[str, Any]:
@@ -46,12 +50,13 @@ def result_of(answer: Answer, request: Request, rules: ResponseRules) -> Any:
         return answer.payload
     with contextlib.suppress(expressions.Undecided):
         said += f" ({expressions.evaluate(rules.message, facts)})" if rules.message else ""
-    if request.write and status in _INCONCLUSIVE:
+    mistaken = 400 <= status < 500 or expressions.surely(rules.caller_error_when, facts)
+    no_effect = mistaken or expressions.surely(rules.no_effect_when, facts)
+    if request.write and is_inconclusive(status) and not no_effect:
         raise interrupted(f"{said}.", details=facts)
     if status in _PASSING:
         advice = "it is busy or down. Tell the user, and try again later"
         raise ProbeError(f"{said}: {advice}.", details=facts, retry_after=answer.retry_after)
-    mistaken = 400 <= status < 500 or expressions.surely(rules.caller_error_when, facts)
     if mistaken:
         advice = "it refused the request. See details.body, and do not repeat the call unchanged"
     elif status in REDIRECTS:

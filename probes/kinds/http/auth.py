@@ -6,14 +6,14 @@ import hmac
 import re
 import time
 from dataclasses import replace
-from urllib.parse import urlencode
+from urllib.parse import unquote_plus, urlencode
 
 import httpx
 
 from agent_reach import ProbeError
 from probes.kinds.base import Grant
 from probes.kinds.http import paths
-from probes.kinds.http.config import Auth, SignedIn
+from probes.kinds.http.config import Auth, OAuthClient, Tls
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.wire import exchange_once
 from probes.sandbox import progress
@@ -30,10 +30,20 @@ def signed(planned: Plan, auth: Auth) -> Plan:
     elif auth.type == "hmac":
         headers = _signature(planned, auth)
     elif auth.query:
-        url = url.copy_set_param(auth.query, auth.main_secret)
+        url = with_query_value(url, auth.query, auth.main_secret)
     elif auth.type == "api_key" and not auth.field:
         headers[auth.key_header] = auth.main_secret
     return replace(planned, url=url, headers=planned.headers | headers)
+
+
+def with_query_value(url: httpx.URL, name: str, value: str) -> httpx.URL:
+    """httpx's own method would encode the rest again, and so turn a separating comma into part of a value."""
+    others = [
+        pair
+        for pair in url.query.decode().split("&")
+        if pair and unquote_plus(pair.partition("=")[0]) != name
+    ]
+    return url.copy_with(query="&".join([*others, urlencode({name: value})]).encode())
 
 
 def _signature(planned: Plan, auth: Auth) -> dict[str, str]:
@@ -42,18 +52,19 @@ def _signature(planned: Plan, auth: Auth) -> dict[str, str]:
         "timestamp": str(int(time.time())),
         "method": planned.method,
         "path": planned.url.raw_path.decode(),
-        "body": body.decode(),
+        "body": body.decode(errors="surrogateescape"),
         "body_sha256": hashlib.sha256(body).hexdigest(),
     }
     text = paths.PLACEHOLDER.sub(lambda match: parts[match[1]], auth.signs)
-    digest = hmac.digest(auth.main_secret.encode(), text.encode(), "sha256")
+    digest = hmac.digest(auth.main_secret.encode(), text.encode(errors="surrogateescape"), "sha256")
     signature = digest.hex() if auth.encoding == "hex" else base64.b64encode(digest).decode()
     named = {"X-Key-Id": auth.key_id} if auth.key_id else {}
     return {auth.key_header: signature, "X-Timestamp": parts["timestamp"], **named}
 
 
-async def fetch_token(config: SignedIn, refresh: str | None) -> Grant:
-    auth = config.auth
+async def fetch_token(
+    auth: OAuthClient, refresh: str | None, *, tls: Tls | None = None, personal: bool = False
+) -> Grant:
     if auth.refresh_token:
         form = {
             "grant_type": "refresh_token",
@@ -63,13 +74,12 @@ async def fetch_token(config: SignedIn, refresh: str | None) -> Grant:
         form = {"grant_type": "client_credentials", "scope": " ".join(auth.scope)}
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     if auth.client_auth == "basic" and auth.client_secret:
-        headers["Authorization"] = f"Basic {auth.basic}"
+        headers["Authorization"] = f"Basic {auth.client_basic}"
     else:
-        form |= {"client_id": auth.client_id or "", "client_secret": auth.main_secret}
-    content = urlencode({name: value for name, value in form.items() if value}).encode()
-    answer = await exchange_once(
-        Plan("POST", httpx.URL(auth.token_endpoint or ""), headers, content), config.tls
-    )
+        secret = auth.client_secret.get_secret_value() if auth.client_secret else ""
+        form |= {"client_id": auth.client_id or "", "client_secret": secret}
+    content = urlencode(auth.token_params | {name: value for name, value in form.items() if value}).encode()
+    answer = await exchange_once(Plan("POST", httpx.URL(auth.token_endpoint or ""), headers, content), tls)
 
     said = answer.payload if isinstance(answer.payload, dict) else {}
     if answer.status == 200 and isinstance(token := said.get("access_token"), str) and token:
@@ -85,5 +95,5 @@ async def fetch_token(config: SignedIn, refresh: str | None) -> Grant:
         f"The target's sign-in service refused the credential ({code}). It must be entered again in the "
         "admin. Tell the user; repeating the call will not help.",
         details={"credential": "rejected"},
-        callers_fault=config.personal_credentials,
+        callers_fault=personal,
     )

@@ -13,7 +13,7 @@ from probes import expressions
 from probes.kinds.base import KindConfig
 from probes.kinds.http import paths
 from probes.kinds.http.styles import Style
-from probes.shapes import Names, OneOrMore, PublicValues, Shape, ShapeError
+from probes.shapes import Names, OneOrMore, PublicValues, Shape, ShapeError, without_secrets
 
 # By auth type: its secrets, then its other keys.
 _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -22,7 +22,10 @@ _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "basic": (("password",), ("username",)),
     "api_key": (("key",), ("header", "query", "field")),
     "hmac": (("secret",), ("key_id", "header", "signs", "encoding")),
-    "oauth2": (("client_secret", "refresh_token"), ("token_endpoint", "client_id", "scope", "client_auth")),
+    "oauth2": (
+        ("client_secret", "refresh_token"),
+        ("token_endpoint", "client_id", "scope", "client_auth", "token_params"),
+    ),
 }
 _PERSONAL = {"basic": ("username", "password"), "oauth2": ("refresh_token",)}
 SIGNED_PARTS = ("timestamp", "method", "path", "body", "body_sha256")
@@ -67,8 +70,20 @@ BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 UrlPath = Annotated[str, AfterValidator(_path)]
 HeaderName = Annotated[str, AfterValidator(header_name)]
 Method = Annotated[
-    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda text: str(text).upper())
+    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "QUERY"],
+    BeforeValidator(lambda text: str(text).upper()),
 ]
+MEDIA_TYPE = r"^[\w.+-]+/[\w.+-]+$"
+MediaType = Annotated[str, Field(pattern=MEDIA_TYPE)]
+
+
+def _response_header(name: str) -> str:
+    if name.lower() in ("set-cookie", "authorization"):
+        raise ValueError("this header holds a credential, so it is never returned")
+    return name
+
+
+ResponseHeaders = Annotated[list[Annotated[HeaderName, AfterValidator(_response_header)]], OneOrMore]
 
 
 def _signed_text(text: str) -> str:
@@ -87,8 +102,34 @@ def _expression(text: str) -> str:
     return text
 
 
-class Auth(Shape):
+class OAuthClient(Shape):
+    """How to obtain an OAuth access token."""
+
+    token_endpoint: Url | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+    client_auth: Literal["basic", "body"] = "basic"
+    scope: Names = []
+    token_params: Annotated[dict[str, str], AfterValidator(without_secrets)] = {}
+    refresh_token: SecretStr | None = None
+
+    @property
+    def client_basic(self) -> str:
+        secret = self.client_secret.get_secret_value() if self.client_secret else ""
+        return base64.b64encode(f"{quote_plus(self.client_id or '')}:{quote_plus(secret)}".encode()).decode()
+
+    def token_basis(self, secrets: dict[str, str], audience: Any) -> Any:
+        # Without the client's secret or the API's address: a rotated refresh token must outlive those.
+        extra = [self.token_params] if self.token_params else []
+        origin = secrets.get("auth.refresh_token") or [secrets, self.scope, audience, *extra]
+        return [self.token_endpoint, self.client_id, origin]
+
+
+class _AuthType(Shape):
     type: Literal["none", "bearer", "basic", "api_key", "hmac", "oauth2"]
+
+
+class Auth(OAuthClient, _AuthType):  # in this order, `type` is the form's first field
     token: SecretStr | None = None
     username: str | None = None
     password: SecretStr | None = None
@@ -100,12 +141,6 @@ class Auth(Shape):
     key_id: str | None = None
     signs: Annotated[str, AfterValidator(_signed_text)] = "{timestamp}\n{method}\n{path}\n{body_sha256}"
     encoding: Literal["hex", "base64"] = "hex"
-    token_endpoint: Url | None = None
-    client_id: str | None = None
-    client_secret: SecretStr | None = None
-    client_auth: Literal["basic", "body"] = "basic"
-    scope: Names = []
-    refresh_token: SecretStr | None = None
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -125,10 +160,9 @@ class Auth(Shape):
 
     @property
     def basic(self) -> str:
-        pair = (self.username or "", self.main_secret)
         if self.type == "oauth2":
-            pair = (quote_plus(self.client_id or ""), quote_plus(self.main_secret))
-        return base64.b64encode(":".join(pair).encode()).decode()
+            return self.client_basic
+        return base64.b64encode(f"{self.username or ''}:{self.main_secret}".encode()).decode()
 
     @property
     def key_header(self) -> str:
@@ -141,6 +175,7 @@ class ResponseRules(Shape):
     ok_when: Annotated[str, AfterValidator(_condition)] | None = None
     refresh_when: Annotated[str, AfterValidator(_condition)] | None = None
     caller_error_when: Annotated[str, AfterValidator(_condition)] | None = None
+    no_effect_when: Annotated[str, AfterValidator(_condition)] | None = None
     message: Annotated[str, AfterValidator(_expression)] | None = None
 
 
@@ -183,14 +218,7 @@ class SignedIn(KindConfig):
         return self.secret_names() if self.auth.type == "oauth2" else []
 
     def token_basis(self) -> Any:
-        # Without the client's secret or the API's address: a rotated refresh token must outlive those.
-        secrets, auth = self.secrets(), self.auth
-        origin = secrets.get("auth.refresh_token") or [
-            secrets,
-            auth.scope,
-            getattr(self, self.target_keys[0]),
-        ]
-        return [auth.token_endpoint, auth.client_id, origin]
+        return self.auth.token_basis(self.secrets(), getattr(self, self.target_keys[0]))
 
     def derived_secrets(self) -> list[str]:
         return [self.auth.basic] if self.auth.type in ("basic", "oauth2") else []
@@ -205,19 +233,26 @@ class _Address(KindConfig):
 class HttpConfig(SignedIn, _Address):
     target_keys = ("base_url", "auth", "tls")
 
+    unbound_keys = ("allowed_paths", "health_path", "response", "response_headers")
+
     response: ResponseRules = ResponseRules()
+    response_headers: ResponseHeaders = []
 
 
 class HttpAction(Shape):
     method: Method = "GET"
     path: UrlPath | None = None  # absent only in `ID_get`, where the caller supplies it
-    body: Literal["json", "form", "multipart", "none"] = "json"
-    media_type: Annotated[str, Field(pattern=r"^[\w.+-]+/[\w.+-]+$")] | None = None
+    slashes: dict[str, Literal["keep", "encode"]] = {}
+    body: Literal["json", "form", "multipart", "raw", "none"] = "json"
+    optional_body: bool = False  # with none of its fields given, no body is sent
+    media_type: MediaType | None = None
+    part_types: dict[str, MediaType] = {}
     body_from: str | None = None  # a parameter that is the whole body
     locations: dict[str, Literal["query", "header", "body"]] = {}
     sent_as: dict[str, str] = {}
     styles: dict[str, Style] = {}
     fixed: PublicValues = {}
+    response_headers: ResponseHeaders | None = None
 
     @property
     def path_names(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote
 
 from probes.kinds.base import out_of_bounds
@@ -36,17 +36,21 @@ def is_within(path: str, allowed: Iterable[str]) -> bool:
     return any(parts[: len(prefix)] == prefix for prefix in map(segments, allowed))
 
 
-def fill(template: str, values: dict[str, str]) -> str:
-    for name, value in values.items():
-        if not is_plain_segment(value):
-            raise out_of_bounds(
-                f"'{name}' becomes one segment of the address, so it cannot be empty, '.' or '..', "
-                "or contain a slash. Send the plain identifier."
-            )
+def check_value(name: str, value: str, *, slashes: bool) -> None:
+    if slashes and not all(map(is_plain_segment, value.split("/"))):
+        raise out_of_bounds(
+            f"No part of '{name}' between slashes may be empty, '.' or '..'. Send the plain path."
+        )
+    if not slashes and not is_plain_segment(value):
+        raise out_of_bounds(
+            f"'{name}' becomes one segment of the address, so it cannot be empty, '.' or '..', or contain a "
+            "slash. Send the plain identifier. If that has a slash, an administrator must set `slashes`."
+        )
+
+
+def fill(template: str, encoded: Mapping[str, str]) -> str:
     pieces = PLACEHOLDER.split(template)  # literal, name, literal, ...
-    return "".join(
-        quote(values[piece], safe="") if index % 2 else encode(piece) for index, piece in enumerate(pieces)
-    )
+    return "".join(encoded[piece] if index % 2 else encode(piece) for index, piece in enumerate(pieces))
 
 
 def encode(path: str) -> str:

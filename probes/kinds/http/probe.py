@@ -11,7 +11,8 @@ from probes.kinds.http import auth, paths
 from probes.kinds.http.answers import REDIRECTS, refuses_credential, result_of
 from probes.kinds.http.config import HttpAction, HttpConfig, header_name
 from probes.kinds.http.plan import Plan, plan
-from probes.kinds.http.wire import Answer, Wire, tls_context
+from probes.kinds.http.wire import Answer, Wire
+from probes.sandbox import progress
 from probes.shapes import ShapeError, near_miss
 
 MOST_REDIRECTS = 5
@@ -28,6 +29,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
     Config = HttpConfig
     Definition = HttpAction
     most_in_flight = 250
+    has_catch_all = True
 
     def describe(self) -> list[dict[str, Any]]:
         if not self.config.allowed_paths:
@@ -47,7 +49,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
     def effect(self, definition: HttpAction, declared: Effect | None) -> Effect:
         if declared == "read" and definition.method in ("PUT", "PATCH", "DELETE"):
             raise ShapeError(f"a {definition.method} cannot be a read", "effect")
-        return declared or ("read" if definition.method in ("GET", "HEAD") else "write")
+        return declared or ("read" if definition.method in ("GET", "HEAD", "QUERY") else "write")
 
     def validate_action(self, definition: HttpAction, parameters: dict[str, Any]) -> None:
         declared, required = parameters.get("properties", {}), parameters.get("required", [])
@@ -63,7 +65,17 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             raise ShapeError(
                 "is also a parameter, but a fixed value is not the model's to set", "fixed", name
             )
-        for key in ("locations", "sent_as", "styles"):
+        for name in definition.slashes.keys() - set(definition.path_names):
+            raise ShapeError(f"is not in the path.{near_miss(name, definition.path_names)}", "slashes", name)
+        if definition.body == "raw":
+            in_body = [
+                name for name in [*declared, *definition.fixed] if definition.location_of(name) == "body"
+            ]
+            if in_body != [definition.body_from] or self.config.auth.field:
+                raise ShapeError(
+                    "a raw body is the one parameter in `body_from`. Give the others `locations`", "body"
+                )
+        for key in ("locations", "sent_as", "styles", "part_types"):
             for name in getattr(definition, key).keys() - {*declared, *definition.fixed}:
                 raise ShapeError(f"is not a parameter.{near_miss(name, declared)}", key, name)
         if definition.body_from and definition.body_from not in declared:
@@ -109,6 +121,11 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             return []
         return [f"Only these paths and those below them: {', '.join(self.config.allowed_paths or [])}."]
 
+    def covers(self, wide: HttpAction, narrow: HttpAction) -> bool:
+        if wide.path is None:
+            return narrow.method == "GET" and "header" not in narrow.locations.values()
+        return (wide.method, wide.path, wide.fixed) == (narrow.method, narrow.path, narrow.fixed)
+
     def security(self, secrets: dict[str, str]) -> tuple[float, str]:
         url, config = httpx.URL(self.config.base_url), self.config
         authenticated = config.auth.type != "none" or bool(config.tls.cert_file)
@@ -116,10 +133,11 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
 
     @cached_property
     def _wire(self) -> Wire:
-        return Wire(tls_context(self.config.base_url, self.config.tls))
+        return Wire(self.config.base_url, self.config.tls)
 
     async def invoke(self, request: Request) -> Any:
-        planned = plan(self.config, self.definition(request.definition), request.params)
+        definition = self.definition(request.definition)
+        planned = plan(self.config, definition, request.params)
         headers = {"traceparent": request.traceparent}
         if request.caller:
             headers["Reach-User"] = quote(request.caller.username, safe="@+")
@@ -133,6 +151,13 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
                 break
             planned = self._redirected(planned, answer)
             answer = await self._send(planned, write=False, limit=request.max_result_size)
+        wanted = (
+            self.config.response_headers
+            if definition.response_headers is None
+            else definition.response_headers
+        )
+        returned = {name: answer.headers[name] for name in wanted if name in answer.headers}
+        progress.current.get().response = {"status": answer.status, "headers": returned}
         return result_of(answer, request, self.config.response)
 
     async def check(self) -> Health:
@@ -157,7 +182,9 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         await self._wire.close()
 
     async def fetch_token(self, refresh: str | None) -> Grant:
-        return await auth.fetch_token(self.config, refresh)
+        return await auth.fetch_token(
+            self.config.auth, refresh, tls=self.config.tls, personal=self.config.personal_credentials
+        )
 
     async def _send(self, planned: Plan, *, write: bool, limit: int) -> Answer:
         return await self._wire.send(auth.signed(planned, self.config.auth), write=write, limit=limit)

@@ -1,34 +1,37 @@
 """Writing values into a query, a form, a path or a header."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from agent_reach import exact_json
 
-Style = Literal["comma", "space", "pipe", "tab", "deep", "spread", "json"]
-_SEPARATORS = {"comma": ",", "space": " ", "pipe": "|", "tab": "\t"}
+Style = Literal["comma", "space", "pipe", "tab", "pairs", "deep", "spread", "json"]
+Encode = Callable[[str], str]
+_SEPARATORS = {"comma": ",", "pairs": ",", "space": " ", "pipe": "|", "tab": "\t"}
 
 
-def text_of(value: Any, style: Style | None = None) -> str:
-    if style in _SEPARATORS and isinstance(value, list | dict):
-        items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
-        return _SEPARATORS[style].join(map(text_of, items))
-    return value if isinstance(value, str) and style != "json" else exact_json.dumps(value)
+def text_of(value: Any, style: Style | None = None, encode: Encode = str) -> str:
+    """A comma between items stays literal, so that the target can tell it from one inside an item."""
+    if style not in _SEPARATORS or not isinstance(value, list | dict):
+        return encode(value if isinstance(value, str) and style != "json" else exact_json.dumps(value))
+    separator = "," if _SEPARATORS[style] == "," else encode(_SEPARATORS[style])
+    if isinstance(value, list):
+        return separator.join(text_of(item, None, encode) for item in value)
+    joint = "=" if style == "pairs" else separator
+    return separator.join(encode(key) + joint + text_of(item, None, encode) for key, item in value.items())
 
 
-def pairs_of(name: str, value: Any, style: Style | None) -> Iterator[tuple[str, str]]:
+def pairs_of(name: str, value: Any, style: Style | None, encode: Encode = str) -> Iterator[tuple[str, str]]:
     """Without a style, a list repeats its name and an object is JSON."""
     if value is None:
         return
-    if isinstance(value, dict) and style in ("deep", "spread"):
+    if isinstance(value, dict) and style == "spread":
         for key, item in value.items():
-            yield from (
-                pairs_of(f"{name}[{key}]", item, style) if style == "deep" else pairs_of(key, item, None)
-            )
-    elif isinstance(value, list) and style == "deep":
-        for place, item in enumerate(value):
-            yield from pairs_of(f"{name}[{place}]", item, style)
+            yield from pairs_of(key, item, None, encode)
+    elif isinstance(value, dict | list) and style == "deep":
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from pairs_of(f"{name}[{key}]", item, style, encode)
     elif isinstance(value, list) and style in (None, "spread"):
-        yield from ((name, text_of(item)) for item in value if item is not None)
+        yield from ((encode(name), text_of(item, None, encode)) for item in value if item is not None)
     else:
-        yield name, text_of(value, style)
+        yield encode(name), text_of(value, style, encode)

@@ -1,5 +1,6 @@
 """One HTTP exchange, bounded in size. The sandbox bounds it in time."""
 
+import asyncio
 import ssl
 import time
 import zlib
@@ -7,24 +8,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal
 
 import httpx
 
-from agent_reach import ProbeError, exact_json
+from agent_reach import ProbeError
 from probes.kinds.http.config import Tls
+from probes.kinds.http.decoding import payload_of
 from probes.kinds.http.plan import Plan
 from probes.project import located
+from probes.proxy import proxy_for
 from probes.sandbox.progress import interrupted, mark_sent, mark_unsent
 
 CONNECT_TIMEOUT = 3.0
 _HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "Agent-Reach"}
-
-
-@lru_cache(maxsize=64)
-def _charset(content_type: str) -> str:
-    return httpx.Response(200, headers={"content-type": content_type}).encoding or "utf-8"
 
 
 @dataclass(frozen=True)
@@ -35,16 +33,7 @@ class Answer:
 
     @cached_property
     def payload(self) -> Any:
-        if not self.content or not self.content.strip():
-            return None
-        content_type = self.headers.get("content-type", "")
-        text = self.content.decode(_charset(content_type), errors="replace")
-        try:
-            value = exact_json.loads_untrusted(text)
-        except ValueError:
-            return text
-        # Many servers label JSON wrongly, but text such as 007 or 1.50 must stay text.
-        return value if "json" in content_type or isinstance(value, dict | list) else text
+        return payload_of(self.content, self.headers) if self.content else None
 
     @property
     def retry_after(self) -> float:
@@ -78,18 +67,24 @@ def _public_roots() -> ssl.SSLContext:
 
 
 class Wire:
-    """Uses httpx's transport directly: it keeps no cookies, follows nothing and ignores proxy variables."""
+    """Uses httpx's transport directly: it keeps no cookies and follows no redirect."""
 
-    def __init__(self, tls: ssl.SSLContext | Literal[False]) -> None:
-        self._tls, self._most_idle = tls, 32
+    def __init__(self, url: str, tls: Tls | None = None, *, verify: bool = True) -> None:
+        self._url, self._tls, self._most_idle = url, tls, 32
+        self._context: ssl.SSLContext | Literal[False] | None = None if verify else False
         # One connection each: a transport looks over all of its connections twice in every request.
         self._idle: list[httpx.AsyncHTTPTransport] = []
+
+    async def _new_transport(self) -> httpx.AsyncHTTPTransport:
+        if self._context is None:  # on a thread, since a file that hangs would stall every other call
+            self._context = await asyncio.to_thread(tls_context, self._url, self._tls)
+        return httpx.AsyncHTTPTransport(verify=self._context, trust_env=False, proxy=proxy_for(self._url))
 
     @asynccontextmanager
     async def _transport(self, *, write: bool) -> AsyncIterator[httpx.AsyncHTTPTransport]:
         # A kept connection may be closed just as it is reused, which would make a write `unknown`.
         kept = self._idle.pop() if self._idle and not write else None
-        transport, reusable = kept or httpx.AsyncHTTPTransport(verify=self._tls, trust_env=False), False
+        transport, reusable = kept or await self._new_transport(), False
         try:
             yield transport
             reusable = not write and len(self._idle) < self._most_idle
@@ -115,8 +110,13 @@ class Wire:
             raise interrupted(what, retry_after=0 if passing else None) from error
 
     async def exchange(self, plan: Plan, *, write: bool, limit: int) -> Answer:
-        async def trace(event: str, _: dict[str, Any]) -> None:
-            if write and event.endswith("send_request_headers.started"):
+        async def trace(event: str, about: dict[str, Any]) -> None:
+            # CONNECT only asks the proxy for a tunnel.
+            if (
+                write
+                and event.endswith("send_request_headers.started")
+                and about["request"].method != b"CONNECT"
+            ):
                 mark_sent()
 
         request = httpx.Request(
@@ -157,7 +157,7 @@ async def _read(response: httpx.Response, limit: int) -> bytes | None:
 
 async def exchange_once(plan: Plan, tls: Tls | None = None) -> Answer:
     """For the server's own requests for tokens."""
-    wire = Wire(tls_context(str(plan.url), tls))
+    wire = Wire(str(plan.url), tls)
     try:
         return await wire.exchange(plan, write=False, limit=65536)
     except (httpx.RequestError, ssl.SSLError) as error:

@@ -18,6 +18,7 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 class McpConfig(SignedIn):
     target_keys = ("url", "command", "env", "auth", "tls")
     manifest_only = ("command", "env", "secret_env")
+    unbound_keys = ("allowed_tools",)
 
     url: Url | None = None
     command: Command = []

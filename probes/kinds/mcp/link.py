@@ -1,6 +1,8 @@
 """One connection to an MCP server, through the official SDK."""
 
 import asyncio
+import json
+import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack
 from decimal import Decimal
@@ -14,17 +16,27 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import ProbeError, Request
+from probes import proxy
 from probes.kinds.base import TokenRejected
+from probes.kinds.http.answers import is_inconclusive
 from probes.kinds.http.auth import signed
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.wire import CONNECT_TIMEOUT, tls_context
+from probes.kinds.http.wire import CONNECT_TIMEOUT, Answer, tls_context
 from probes.kinds.mcp.config import McpConfig
 from probes.project import project_root
 from probes.sandbox.progress import interrupted, mark_sent
 
 LARGEST_MESSAGE = 32 * 1024 * 1024
 _MOST_PAGES = 1000
-_NOT_RUN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_NEEDS_SIGN_IN = -32042  # the server wants the user to visit a page first
+_NOT_RUN = (
+    types.PARSE_ERROR,
+    types.INVALID_REQUEST,
+    types.INVALID_PARAMS,
+    types.METHOD_NOT_FOUND,
+    _NEEDS_SIGN_IN,
+)
+_NOT_A_CALL = ""
 
 
 class _Bounded(httpx2.AsyncByteStream):
@@ -51,10 +63,26 @@ def _cause(error: BaseException) -> BaseException:
     return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
+def _refusal(answer: Answer) -> ProbeError:
+    status, details = answer.status, {"status": answer.status}
+    if status == 401:
+        message = "The MCP server does not accept the credential. Tell the user; repeating will not help."
+        return TokenRejected(message, details={"credential": "rejected"})
+    said = f"The MCP server answered {status}"
+    if status in (408, 429, 503):
+        message = f"{said}: it is busy or down. Tell the user, and try again later."
+        return ProbeError(message, details=details, retry_after=answer.retry_after)
+    # Its 404 means a forgotten session. As a status, a snapshot would take it for an absent record.
+    message = f"{said}: it refused the request. Tell the user; do not repeat the call unchanged."
+    return ProbeError(message, details={} if status in (404, 410) else details, callers_fault=status == 403)
+
+
 class Link:
     def __init__(self, config: McpConfig) -> None:
         self._config = config
-        self._status = 0  # of the latest answer to a POST, which the SDK does not pass on
+        # HTTP refusals, which the SDK does not pass on, by the traceparent of the call that got each.
+        self._refusals: dict[str, Answer] = {}
+        self.in_use, self.last_used = 0, time.monotonic()
         self._client: asyncio.Future[Client] = asyncio.Future()
         self._closing = asyncio.Event()
         self._holder = asyncio.create_task(self._hold())
@@ -76,21 +104,27 @@ class Link:
             secret = {name: value.get_secret_value() for name, value in config.secret_env.items() if value}
             program, *arguments = config.command
             return StdioServerParameters(
-                command=program, args=arguments, env=config.env | secret, cwd=project_root()
+                command=program,
+                args=arguments,
+                env=proxy.standard_variables() | config.env | secret,
+                cwd=project_root(),
             )
         http = httpx2.AsyncClient(
             headers=signed(Plan("POST", httpx.URL(config.url)), config.auth).headers
             | {"Accept-Encoding": "identity"},
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-            verify=tls_context(config.url, config.tls),
+            verify=await asyncio.to_thread(tls_context, config.url, config.tls),
+            proxy=proxy.proxy_for(config.url),
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
             trust_env=False,
             event_hooks={"response": [self._vet]},
         )
-        return streamable_http_client(config.url, http_client=await stack.enter_async_context(http))
+        client = await stack.enter_async_context(http)
+        return streamable_http_client(config.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE)
 
     async def _vet(self, response: httpx2.Response) -> None:
-        self._status = response.status_code if response.request.method == "POST" else self._status
+        if response.request.method == "POST":
+            self._note_status(response)
         # The SDK would follow a redirect, and so send a write twice.
         if response.is_redirect:
             raise httpx2.ReadError("it redirects; correct the probe's url")
@@ -98,16 +132,28 @@ class Link:
             raise httpx2.ReadError("it compresses its answers unasked")
         response.stream = _Bounded(response.stream)
 
+    def _note_status(self, response: httpx2.Response) -> None:
+        status = response.status_code
+        if status < 400:
+            self._refusals.pop(_NOT_A_CALL, None)
+        elif not is_inconclusive(status):
+            message = json.loads(response.request.content)
+            key = (
+                message["params"]["_meta"]["traceparent"]
+                if message.get("method") == "tools/call"
+                else _NOT_A_CALL
+            )
+            self._refusals[key] = Answer(status, httpx.Headers(response.headers.raw), None)
+
     def close(self) -> None:
         """Calls that are under way get no answer."""
         self._closing.set()
         if not self._client.done():
             self._holder.cancel()
 
-    def _failure(self, error: BaseException) -> ProbeError:
-        if self._status == 401:
-            message = "The MCP server does not accept the credential. Tell the user; repeating will not help."
-            return TokenRejected(message, details={"credential": "rejected"})
+    def _failure(self, error: BaseException, refused: Answer | None) -> ProbeError:
+        if refused:
+            return _refusal(refused)
         reason = str(_cause(error)).rstrip(".") or type(error).__name__
         return interrupted(f"The connection to the MCP server failed: {reason}.")
 
@@ -126,14 +172,18 @@ class Link:
             self.close()  # it hangs, so the next call starts afresh
             raise
         except Exception as error:
-            self.close()
-            raise self._failure(error) from error
+            failure = self._failure(error, self._refusals.get(_NOT_A_CALL))
+            if failure.retry_after is None or self._client.exception():  # a busy server keeps its session
+                self.close()
+            raise failure from error
         return found
 
     async def tools_if_alive(self, wanted: Collection[str]) -> dict[str, Any] | None:
         try:
             return None if self._closing.is_set() or self._holder.done() else await self.tools(wanted)
-        except ProbeError:
+        except ProbeError as error:
+            if error.retry_after is not None:
+                raise
             return None
 
     async def call(self, name: str, request: Request) -> dict[str, Any]:
@@ -147,11 +197,16 @@ class Link:
             # On the session, since the client's own method may send a call again.
             answer = await self._client.result().session.call_tool(name, request.params, meta=meta)
         except Exception as error:
-            if isinstance(error, MCPError) and error.code in _NOT_RUN:
-                raise ProbeError(
-                    f"The MCP server refused the call: {error.message}", callers_fault=True
-                ) from None
-            raise self._failure(error) from error
+            refused = self._refusals.pop(request.traceparent, None)
+            if (
+                isinstance(error, MCPError)
+                and error.code in _NOT_RUN
+                and (not refused or refused.status == 400)
+            ):
+                details = {"body": error.error.model_dump(mode="json", exclude_none=True)}
+                message = f"The MCP server refused the call: {error.message}"
+                raise ProbeError(message, details=details, callers_fault=True) from None
+            raise self._failure(error, refused) from error
         return answer.model_dump(
             by_alias=True, mode="json", exclude_none=True, exclude={"structured_content"}
         ) | ({} if answer.structured_content is None else {"structuredContent": answer.structured_content})

@@ -1,6 +1,8 @@
 import asyncio
 import hashlib
-from collections.abc import Collection
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from probes.shapes import ShapeError, near_miss
 if TYPE_CHECKING:
     from probes.kinds.mcp.link import Link
 
-_MOST_LINKS = 32
+_MOST_IDLE_LINKS, _IDLE_SECONDS = 32, 1800
 WITHHELD = (
     "This tool is withheld: its server does not offer it as it was accepted. Nothing was sent. "
     "Tell the user to ask an administrator."
@@ -54,7 +56,8 @@ class McpProbe(Kind[McpConfig, McpAction]):
 
     def __init__(self, probe_id: str, config: McpConfig) -> None:
         super().__init__(probe_id, config)
-        self._links: dict[str, Link] = {}  # by access token, so that none serves two identities
+        # By user and access token: a server may keep state for each session, and a program for its whole run.
+        self._links: dict[tuple[str, str], Link] = {}
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -89,22 +92,33 @@ class McpProbe(Kind[McpConfig, McpAction]):
         url, authenticated = urlsplit(self.config.url), self.config.auth.type != "none"
         return network_security(url.hostname, authenticated=authenticated, encrypted=url.scheme == "https")
 
-    async def _look(self, wanted: Collection[str]) -> tuple["Link", dict[str, Any]]:
+    @asynccontextmanager
+    async def _connected(self, wanted: Collection[str]) -> AsyncIterator[tuple["Link", dict[str, Any]]]:
         """Listing comes first, so a crashed server or a forgotten session is found before a call is sent."""
         link_class = await asyncio.to_thread(resolve_name, "probes.kinds.mcp.link:Link")  # slow to import
-        token = progress.current.get().token
-        if (link := self._links.get(token)) and (found := await link.tools_if_alive(wanted)) is not None:
-            return link, found
-        if self._links.get(token) is link:
-            self._links[token] = link_class(self.config)
-        if len(self._links) > _MOST_LINKS:
-            self._links.pop(next(iter(self._links))).close()
-        link = self._links[token]
-        return link, await link.tools(wanted)
+        key = (progress.current.get().owner, progress.current.get().token)
+        link = self._links.get(key)
+        tools = await link.tools_if_alive(wanted) if link else None
+        if link is None or tools is None:
+            if self._links.get(key) in (link, None):  # or another call has replaced it meanwhile
+                self._links[key] = link_class(self.config)
+            link = self._links[key]
+        link.in_use += 1
+        try:
+            yield link, await link.tools(wanted) if tools is None else tools
+        finally:
+            link.in_use, link.last_used = link.in_use - 1, time.monotonic()
+            self._close_idle_links()
+
+    def _close_idle_links(self) -> None:
+        idle = sorted((link.last_used, key) for key, link in self._links.items() if not link.in_use)
+        for place, (last_used, key) in enumerate(reversed(idle)):
+            if place >= _MOST_IDLE_LINKS or last_used < time.monotonic() - _IDLE_SECONDS:
+                self._links.pop(key).close()
 
     async def discover(self) -> dict[str, Any]:
-        _, tools = await self._look(self.config.allowed_tools)
-        return {name: pin_of(tool) for name, tool in tools.items()}
+        async with self._connected(self.config.allowed_tools) as (_, tools):
+            return {name: pin_of(tool) for name, tool in tools.items()}
 
     async def check(self) -> Health:
         found = await self.discover()
@@ -116,17 +130,19 @@ class McpProbe(Kind[McpConfig, McpAction]):
     async def invoke(self, request: Request) -> Any:
         progress.mark_unsent()
         name = request.definition["operation"]
-        link, tools = await self._look([name])
-        if name not in tools or pin_of(tools[name])["digest"] != request.definition["pin"]:
-            raise ProbeError(
-                WITHHELD, code="policy_denied", details={"reason": "withheld"}, callers_fault=True
-            )
-        answer = await link.call(name, request)
+        async with self._connected([name]) as (link, tools):
+            if name not in tools or pin_of(tools[name])["digest"] != request.definition["pin"]:
+                raise ProbeError(
+                    WITHHELD, code="policy_denied", details={"reason": "withheld"}, callers_fault=True
+                )
+            answer = await link.call(name, request)
         result = {key: answer[key] for key in ("content", "structuredContent") if key in answer}
         if answer.get("isError"):
             said = " ".join(part["text"] for part in answer["content"] if part["type"] == "text")
             raise ProbeError(
-                f"The tool reported an error: {said}", details={"body": result}, callers_fault=True
+                f"The tool reported an error: {said}",
+                details={"body": result, "message": said},
+                callers_fault=True,
             )
         return result
 
@@ -135,4 +151,6 @@ class McpProbe(Kind[McpConfig, McpAction]):
             self._links.popitem()[1].close()
 
     async def fetch_token(self, refresh: str | None) -> Grant:
-        return await auth.fetch_token(self.config, refresh)
+        return await auth.fetch_token(
+            self.config.auth, refresh, tls=self.config.tls, personal=self.config.personal_credentials
+        )

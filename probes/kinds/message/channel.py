@@ -9,9 +9,11 @@ import httpx
 
 from agent_reach import Health, ProbeError, exact_json
 from agent_reach.text import visible
+from probes import proxy
 from probes.kinds.base import Grant, TokenRejected
+from probes.kinds.http.answers import is_inconclusive
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.wire import CONNECT_TIMEOUT, Answer, Wire, exchange_once, tls_context
+from probes.kinds.http.wire import CONNECT_TIMEOUT, Answer, Wire, exchange_once
 from probes.kinds.message.config import MessageConfig
 from probes.sandbox import progress
 from probes.sandbox.progress import interrupted, mark_unsent
@@ -48,14 +50,14 @@ class Channel:
     def render(self, message: Message) -> str:
         return "\n".join(filter(None, [self.inert(message.text), message.link]))
 
-    async def send(self, message: Message) -> str | None:
-        """Returns what `recall` needs, where the channel can recall."""
+    async def send(self, message: Message) -> dict[str, Any]:
+        """Returns fields for the result. `message_id` is what `recall` needs, where the channel can recall."""
         raise NotImplementedError
 
     async def recall(self, handle: str) -> None:
         raise NotImplementedError
 
-    async def fetch_token(self) -> Grant:
+    async def fetch_token(self, refresh: str | None) -> Grant:
         raise NotImplementedError
 
     async def check(self) -> Health:
@@ -64,15 +66,15 @@ class Channel:
             return Health(True, "The app obtained a token.", "valid")
         url = httpx.URL(self.url)
         try:
-            opening = asyncio.open_connection(url.host, url.port or (443 if url.scheme == "https" else 80))
-            (await asyncio.wait_for(opening, CONNECT_TIMEOUT))[1].close()
+            port = url.port or (443 if url.scheme == "https" else 80)
+            (await asyncio.to_thread(proxy.connect, url.host, port, CONNECT_TIMEOUT)).close()
         except OSError:
             return Health(False, "The channel's server accepts no connection.")
         return Health(True, "The channel's server accepts connections. Nothing was sent.")
 
     @cached_property
     def wire(self) -> Wire:
-        return Wire(tls_context(self.url))
+        return Wire(self.url)
 
     async def request(
         self, url: str | httpx.URL, body: Any, *, method: str = "POST", **headers: str
@@ -81,7 +83,7 @@ class Channel:
         answer = await self.wire.send(
             Plan(method, httpx.URL(url), JSON | headers, content), write=True, limit=65536
         )
-        if answer.status in (502, 504):
+        if answer.status >= 500 and is_inconclusive(answer.status):
             raise interrupted(f"The channel answered {answer.status}.")
         return answer
 
@@ -92,7 +94,10 @@ class Channel:
             raise interrupted("The channel's answer has an unexpected shape.")
         if answer.status < 300 and body[field] == success:
             return body
-        raise self.refusal(answer, body.get("error", body.get(field)))
+        raise self.refusal(answer, self.error_code(body, field))
+
+    def error_code(self, body: dict[str, Any], field: str) -> Any:
+        return body.get(field)
 
     def refusal(self, answer: Answer, code: Any) -> ProbeError:
         mark_unsent()

@@ -2,13 +2,13 @@
 
 import base64
 import binascii
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, SecretStr, model_validator
 
 from probes.kinds.base import KindConfig
-from probes.kinds.http.config import BaseUrl
+from probes.kinds.http.config import BaseUrl, OAuthClient
 from probes.shapes import Names, Shape, ShapeError
 from probes.units import Rate
 
@@ -24,7 +24,17 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "webhook_bot": (("webhook_url", "secret"), ()),
     "email_app": (
         (),
-        ("password", "username", "smtp_host", "smtp_port", "smtp_security", "sender", "address"),
+        (
+            "password",
+            "username",
+            "smtp_host",
+            "smtp_port",
+            "smtp_security",
+            "ehlo_name",
+            "auth",
+            "sender",
+            "address",
+        ),
     ),
 }
 _REQUIRED = {"dingtalk_app": ("agent_id",), "email_app": ("smtp_host", "sender")}
@@ -32,8 +42,13 @@ _SECRETS = ("webhook_url", "secret", "app_secret", "token", "password")
 _COMMON = {"channel", "recipients", "recipient_rate_limit", "sender_rate_limit"}
 
 
+class MailOAuth(OAuthClient):
+    type: Literal["oauth2"] = "oauth2"
+
+
 class MessageConfig(KindConfig):
-    target_keys = ("channel", "api_url", "app_id", "smtp_host", "smtp_port", "smtp_security")
+    target_keys = ("channel", "api_url", "app_id", "smtp_host", "smtp_port", "smtp_security", "auth")
+    unbound_keys = ("recipients", "recipient_rate_limit", "sender_rate_limit")
 
     channel: Literal["feishu", "dingtalk", "wecom", "slack", "email", "webhook"]
     recipients: Names = []
@@ -53,6 +68,8 @@ class MessageConfig(KindConfig):
     sender: str | None = None
     username: str | None = None
     password: SecretStr | None = None
+    ehlo_name: Annotated[str, Field(pattern=r"^[A-Za-z0-9.:\[\]-]+$")] | None = None
+    auth: MailOAuth | None = None
 
     @model_validator(mode="after")
     def _fits_its_channel(self) -> Self:
@@ -75,6 +92,8 @@ class MessageConfig(KindConfig):
                 raise ShapeError("this key is required", name)
         if self.webhook_url and not self.reveal("webhook_url").startswith(("http://", "https://")):
             raise ShapeError("expected a URL that starts with http:// or https://", "webhook_url")
+        if self.auth and not (self.auth.token_endpoint and self.auth.client_id and self.username):
+            raise ShapeError("needs `token_endpoint` and `client_id`, and the mailbox as `username`", "auth")
         if self.channel == "webhook" and self.secret:
             self.signing_key()
         return self
@@ -98,15 +117,24 @@ class MessageConfig(KindConfig):
             raise ShapeError("expected whsec_ followed by Base64", "secret") from None
 
     def secret_names(self) -> list[str]:
+        if self.auth:
+            return ["auth.client_secret", "auth.refresh_token"]
         needed, others = _KEYS[self.adapter]
         return [name for name in (*needed, *others) if name in _SECRETS]
 
     def missing(self, secrets: dict[str, str]) -> list[str]:
+        if self.auth:
+            return [] if secrets.keys() & self.secret_names() else self.secret_names()[:1]
         needed = [*_KEYS[self.adapter][0], *(["password"] if self.username else [])]
         return [name for name in needed if name not in secrets]
 
     def token_secrets(self) -> list[str]:
-        return [name for name in self.secret_names() if name == "app_secret"]
+        return [name for name in self.secret_names() if name == "app_secret" or self.auth]
+
+    def token_basis(self) -> Any:
+        if self.auth:
+            return self.auth.token_basis(self.secrets(), self.smtp_host)
+        return super().token_basis()
 
     def derived_secrets(self) -> list[str]:
         url = urlsplit(self.reveal("webhook_url"))

@@ -2,18 +2,38 @@
 
 import asyncio
 import smtplib
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from email.message import EmailMessage
 from email.utils import formatdate, parseaddr
+from typing import Any
 
 from agent_reach import Health, ProbeError
 from agent_reach.text import visible
-from probes.kinds.message.channel import Channel, Message
+from probes import proxy
+from probes.kinds.base import Grant, TokenRejected
+from probes.kinds.http.auth import fetch_token
+from probes.kinds.message.channel import Channel, Message, access_token
 from probes.sandbox.progress import interrupted, mark_sent, mark_unsent, time_left
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
+
+
+class _Smtp(smtplib.SMTP):
+    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
+        return proxy.connect(host, port, timeout)
+
+
+class _SmtpOverTls(smtplib.SMTP_SSL, _Smtp):
+    """SMTP_SSL wraps the socket that the next class opens."""
+
+
+def _refusal(code: int, what: str, *, callers_fault: bool = False) -> ProbeError:
+    if 400 <= code < 500:
+        return ProbeError(f"The mail server cannot take {what} now ({code}). Try again later.", retry_after=0)
+    return ProbeError(f"The mail server refused {what} ({code}). Tell the user.", callers_fault=callers_fault)
 
 
 class Email(Channel):
@@ -22,38 +42,59 @@ class Email(Channel):
     def inert(self, text: str) -> str:
         return visible(text)
 
+    @property
+    def _domain(self) -> str:
+        return parseaddr(self.config.sender or "")[1].rpartition("@")[2].encode("idna").decode()
+
     @contextmanager
     def _server(self) -> Iterator[smtplib.SMTP]:
         config, security = self.config, self.config.smtp_security or "starttls"
-        place = (config.smtp_host or "", config.smtp_port or _PORTS[security])
+        # Postfix can be set to refuse an EHLO name that is not fully qualified.
+        place = (
+            config.smtp_host or "",
+            config.smtp_port or _PORTS[security],
+            config.ehlo_name or self._domain,
+        )
         mark_unsent()
         try:
             if security == "tls":
-                server: smtplib.SMTP = smtplib.SMTP_SSL(
-                    *place, "reach", timeout=time_left(), context=ssl.create_default_context()
+                server: smtplib.SMTP = _SmtpOverTls(
+                    *place, timeout=time_left(), context=ssl.create_default_context()
                 )
             else:
-                server = smtplib.SMTP(*place, "reach", timeout=time_left())
+                server = _Smtp(*place, timeout=time_left())
             with closing(server):
                 if security == "starttls":
                     server.starttls(context=ssl.create_default_context())
-                if config.username:
-                    server.login(config.username, config.reveal("password"))
+                self._sign_in(server)
                 yield server
-        except smtplib.SMTPAuthenticationError:
-            raise ProbeError(
-                "The mail server refused the password.", details={"credential": "rejected"}
-            ) from None
-        except smtplib.SMTPRecipientsRefused:
-            raise ProbeError("The mail server refused that person's address.", callers_fault=True) from None
+        except smtplib.SMTPRecipientsRefused as error:
+            [(code, _)] = error.recipients.values()
+            raise _refusal(code, "that person's address", callers_fault=True) from None
         except smtplib.SMTPResponseException as error:
-            raise ProbeError(
-                f"The mail server refused the message ({error.smtp_code}). Tell the user."
-            ) from None
+            if isinstance(error, smtplib.SMTPAuthenticationError) and error.smtp_code >= 500:
+                raise TokenRejected(
+                    "The mail server refused the credential.", details={"credential": "rejected"}
+                ) from None
+            raise _refusal(error.smtp_code, "the message") from None
         except OSError as error:
             raise interrupted(
                 f"The connection to the mail server failed: {str(error).rstrip('.')}."
             ) from None
+
+    def _sign_in(self, server: smtplib.SMTP) -> None:
+        config = self.config
+        if config.auth:
+            server.ehlo_or_helo_if_needed()
+            proof = f"user={config.username}\x01auth=Bearer {access_token()}\x01\x01"
+            # A challenge carries the reason for a refusal, and is answered with an empty line.
+            server.auth("XOAUTH2", lambda challenge=None: "" if challenge else proof)
+        elif config.username:
+            server.login(config.username, config.reveal("password"))
+
+    async def fetch_token(self, refresh: str | None) -> Grant:
+        assert self.config.auth
+        return await fetch_token(self.config.auth, refresh)
 
     def _send(self, message: Message) -> None:
         sender, mail = self.config.sender or "", EmailMessage()
@@ -63,7 +104,7 @@ class Email(Channel):
         ]
         headers = {"From": sender, "To": message.address, "Subject": subject, "Date": formatdate()}
         headers |= {
-            "Message-ID": f"<{message.id}@{parseaddr(sender)[1].rpartition('@')[2]}>",
+            "Message-ID": f"<{message.id}@{self._domain}>",
             "Auto-Submitted": "auto-generated",
         }
         for name, value in headers.items():
@@ -73,8 +114,9 @@ class Email(Channel):
             mark_sent()
             server.send_message(mail, to_addrs=[message.address])
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Message) -> dict[str, Any]:
         await asyncio.to_thread(self._send, message)
+        return {}
 
     def _check(self) -> Health:
         with self._server() as server:

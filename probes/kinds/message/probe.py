@@ -122,10 +122,10 @@ class MessageProbe(Kind[MessageConfig, MessageAction]):
         if "recall" in request.params:
             await self.channel.recall(request.params["recall"])
             return {"recalled": True}
-        return {"sent": True, "message_id": await self.channel.send(Message(**request.params))}
+        return {"sent": True, "message_id": None} | await self.channel.send(Message(**request.params))
 
     async def fetch_token(self, refresh: str | None) -> Grant:
-        return await self.channel.fetch_token()
+        return await self.channel.fetch_token(refresh)
 
     async def check(self) -> Health:
         return await self.channel.check()

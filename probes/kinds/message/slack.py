@@ -26,12 +26,12 @@ class SlackWebhook(Channel):
         self._next_turn = turn + 1.05
         await asyncio.sleep(turn - time.monotonic())
 
-    async def send(self, message: Message) -> str | None:
+    async def send(self, message: Message) -> dict[str, Any]:
         await self.pace()
         answer = await self.request(self.url, {"text": self.render(message), **_PLAIN})
         if (answer.status, str(answer.payload).strip()) != (200, "ok"):
             raise self.refusal(answer, str(answer.payload)[:50])
-        return None
+        return {}
 
 
 class SlackApp(SlackWebhook):
@@ -44,12 +44,15 @@ class SlackApp(SlackWebhook):
         )
         return self.accepted(answer, "ok", True)
 
-    async def send(self, message: Message) -> str:
+    def error_code(self, body: dict[str, Any], field: str) -> Any:
+        return body.get("error")
+
+    async def send(self, message: Message) -> dict[str, Any]:
         await self.pace()
         sent = await self._call(
             "chat.postMessage", {"channel": message.address, "text": self.render(message), **_PLAIN}
         )
-        return f"{sent['channel']} {sent['ts']}"
+        return {"message_id": f"{sent['channel']} {sent['ts']}"}
 
     async def recall(self, handle: str) -> None:
         await self._call("chat.delete", dict(zip(("channel", "ts"), handle.split(), strict=True)))

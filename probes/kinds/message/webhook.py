@@ -3,6 +3,7 @@
 import base64
 import hmac
 import time
+from typing import Any
 
 from agent_reach import exact_json
 from probes.kinds.message.channel import Channel, Message
@@ -12,7 +13,7 @@ class StandardWebhook(Channel):
     def inert(self, text: str) -> str:
         return text  # a program reads it, as a JSON string
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Message) -> dict[str, Any]:
         body = {"type": "reach.message", "data": {"text": message.text, "link": message.link or None}}
         timestamp = str(int(time.time()))
         signed = f"{message.id}.{timestamp}.{exact_json.dumps(body)}".encode()
@@ -25,3 +26,4 @@ class StandardWebhook(Channel):
         answer = await self.request(self.url, body, **headers)
         if not 200 <= answer.status < 300:
             raise self.refusal(answer, None)
+        return {}

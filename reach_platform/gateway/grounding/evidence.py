@@ -9,6 +9,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+from agent_reach import binary
 from reach_platform.gateway.grounding import dates, numbers
 
 _LIST_MARK = re.compile(r"^\s*\d{1,2}[.)、] ", re.M)
@@ -21,6 +22,8 @@ _MOST_TEXT = 2_000_000
 
 
 def _leaves(value: Any) -> Iterator[Any]:
+    if binary.is_encoded(value):
+        return
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _leaves(item)
@@ -185,6 +188,8 @@ def _resolved(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
 
 
 def _walk(value: Any, given: Any, root: dict[str, Any], label: str) -> Iterator[tuple[Any, str]]:
+    if binary.is_encoded(value):  # the digits in Base64 are no numbers
+        return
     schema = _resolved(given, root)
     description = numbers.plain(str(schema.get("description", "")))
     supplied = [schema[key] for key in ("default", "const") if key in schema]

@@ -32,12 +32,12 @@ REACHED_FROM = {
     Status.PENDING_APPROVAL: (Status.RUNNING,),  # only before anything is sent, when its preview is stale
     Status.DENIED: (Status.PENDING_APPROVAL, Status.QUEUED),
     Status.REJECTED: (Status.PENDING_APPROVAL,),
-    Status.EXPIRED: (Status.PENDING_APPROVAL,),
+    Status.EXPIRED: CANCELLABLE,
     Status.CANCELLED: CANCELLABLE,
     Status.QUEUED: (Status.PENDING_APPROVAL,),
     Status.RUNNING: (Status.QUEUED,),
     Status.SUCCEEDED: (Status.RUNNING, Status.UNKNOWN),
-    Status.FAILED: (Status.QUEUED, Status.RUNNING, Status.UNKNOWN),
+    Status.FAILED: (Status.PENDING_APPROVAL, Status.QUEUED, Status.RUNNING, Status.UNKNOWN),
     Status.UNKNOWN: (Status.RUNNING,),
 }
 
@@ -54,6 +54,13 @@ class CallQuerySet(models.QuerySet["Call"]):
 
     def behind(self, approval_id: uuid.UUID) -> "CallQuerySet":
         return self.filter(Q(approval=approval_id) | Q(question=approval_id))
+
+    def with_fingerprint(self, *fingerprints: str) -> "CallQuerySet":
+        """By what was asked, or by what an approver made of it."""
+        wanted = [fingerprint for fingerprint in fingerprints if fingerprint]
+        return self.filter(
+            Q(fingerprint__in=wanted) | Q(edited_fingerprint__in=wanted, edited_fingerprint__gt="")
+        )
 
     def locked(self) -> "CallQuerySet":
         """A call's row lock also guards its approval. Related rows are read later, so they are fresh."""
@@ -100,6 +107,14 @@ class Call(models.Model):
     asked_params = JSONText(null=True, help_text="What the agent asked for, where an approver edited that.")
     edited_by = models.CharField(max_length=150, blank=True)
     fingerprint = models.CharField(max_length=64)
+    edited_fingerprint = models.CharField(max_length=64, blank=True, default="")
+    resource = models.CharField(
+        max_length=64, blank=True, default="", help_text="A digest of the record that it changes."
+    )
+    context = JSONText(null=True, help_text="What the policies saw, besides the parameters.")
+    binding = models.CharField(
+        max_length=64, blank=True, default="", help_text="Signs the terms of its approval."
+    )
     target = models.TextField(blank=True)
     # An agent's text may hold NUL, so it is stored as JSON too.
     reason = JSONText(default=str)
@@ -113,6 +128,7 @@ class Call(models.Model):
     holds = JSONText(default=list, help_text="Why it waits for people.")
     remembered = JSONText(default=list, help_text="The parameters that came from the user's memory.")
     result = JSONText(null=True)
+    headers = JSONText(null=True, help_text="The target's `response_headers`.")
     pruned = models.BooleanField(default=False, help_text="Whether its result was removed for its age.")
     error = JSONText(null=True)
     # Set while the after-snapshot is taken, so that a crash then does not lose the answer.
@@ -137,6 +153,9 @@ class Call(models.Model):
         indexes = [
             models.Index(fields=["user", "agent", "created_at"]),
             models.Index(fields=["fingerprint", "user"]),
+            models.Index(
+                fields=["edited_fingerprint"], condition=Q(edited_fingerprint__gt=""), name="edited"
+            ),
             models.Index(fields=["status", "updated_at"]),
             models.Index(fields=["probe", "updated_at"]),
             models.Index(fields=["action", "created_at"]),

@@ -72,9 +72,13 @@ class Alert(models.Model):
         BREAKER = "breaker_open", _("Breaker opened")
         DEFINITION = "definition", _("Tool withheld")
         UNKNOWN = "unknown_outcome", _("Outcome unknown")
+        GUARD = "ineffective_guard", _("Guard protects nothing")
+        SIGN_IN = "sign_in", _("Sign-in provider")
 
     kind = models.CharField(_("kind"), max_length=20, choices=Kind)
-    probe = models.ForeignKey(Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="alerts")
+    probe = models.ForeignKey(
+        Probe, verbose_name=_("probe"), null=True, on_delete=models.CASCADE, related_name="alerts"
+    )
     call = models.ForeignKey(
         Call, verbose_name=_("call"), null=True, on_delete=models.CASCADE, related_name="alerts"
     )

@@ -1,24 +1,117 @@
-"""Applying the policies to one call. They only tighten, and a rule that cannot be evaluated denies."""
+"""The one decision on a call's risk. Policies only tighten, and a rule that cannot be evaluated denies."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from probes import expressions
+from probes.expressions import Undecided
 from probes.models import Action, Level
-from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.audience import Hold
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy import totals
-from reach_platform.gateway.policy.facts import about, facts_of, spelt_out
-from reach_platform.gateway.policy.shapes import PolicyEntry, Rule, Total
+from reach_platform.gateway.policy.context import PolicyContext, spelt_out, with_unknowns
+from reach_platform.gateway.policy.shapes import PolicyEntry, Rule
 from reach_platform.gateway.problems import Code, Problem
 
-Earlier = Callable[[Rule, Total, str], Decimal]
+
+@dataclass
+class PolicyDecision:
+    denial: Problem | None = None
+    rule_holds: list[Hold] = field(default_factory=list)  # from rules and time windows
+    level_hold: Hold | None = None  # from the action's auth level
+    open_rules: list[Rule] = field(default_factory=list)  # those that depend on an unknown variable
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [*self.rule_holds, self.level_hold] if self.level_hold else self.rule_holds
+
+    @property
+    def outcome(self) -> Literal["allow", "confirm", "approve", "deny"]:
+        if self.denial or not self.holds:
+            return "deny" if self.denial else "allow"
+        return "confirm" if all(hold.confirm for hold in self.holds) else "approve"
+
+
+def evaluate(context: PolicyContext, policies: list[PolicyEntry]) -> PolicyDecision:
+    """Pure: it reads no database and no clock."""
+    decision = PolicyDecision()
+    for policy in policies:
+        if "ip" not in context.unknown and not policy.trusts(context.ip):
+            message = f"{context.ip or 'This address'} is outside the trusted networks."
+            return _denied(message, reason="untrusted_network")
+        decision.rule_holds += _window_holds(policy, context)
+        for rule in (rule for rule in policy.rules if rule.covers(context.action["name"])):
+            try:
+                total = _total(policy, rule, context)
+                applies = _holds(rule.when, context, total)
+            except Undecided as error:
+                if not context.unknown:
+                    return _denied(
+                        f"The rule {rule.id} cannot be evaluated for this call: {error}.", rule=rule.id
+                    )
+                decision.open_rules.append(rule)
+                continue
+            if applies and rule.then == "deny":
+                return _denied(
+                    f"The rule {rule.id} forbids this. {rule.description or ''}".strip(), rule=rule.id
+                )
+            if applies:
+                why = f"rule {rule.id}: {rule.description or rule.when}"
+                why += "" if total is None else f" (the total is {total})"
+                decision.rule_holds.append(Hold(why, rule.then == "confirm", rule.quorum, rule.approvers))
+    if context.auth_level > Level.IMMEDIATE and not _skips_its_level(context):
+        decision.level_hold = Hold(
+            f"auth level {context.auth_level}", confirm=context.auth_level == Level.CONFIRM
+        )
+    return decision
+
+
+def _denied(message: str, **details: str) -> PolicyDecision:
+    return PolicyDecision(
+        Problem(Code.POLICY_DENIED, f"{message} Tell the user; do not try to get round it.", details)
+    )
+
+
+def _window_holds(policy: PolicyEntry, context: PolicyContext) -> list[Hold]:
+    return [
+        Hold(f"sensitive time window {window.start}–{window.end} ({policy.timezone})")
+        for window in policy.sensitive_windows
+        if window.concerns(context.action["name"], context.action["effect"])
+        and window.covers(context.now.astimezone(ZoneInfo(policy.timezone)))
+    ]
+
+
+def _total(policy: PolicyEntry, rule: Rule, context: PolicyContext) -> Decimal | None:
+    if rule.total is None or "total" in context.unknown:
+        return None
+    _, amount = totals.share(rule.total, context)
+    return amount + context.totals[totals.name_of(policy, rule)]
+
+
+def _holds(condition: str, context: PolicyContext, total: Decimal | None = None) -> bool:
+    variables = context.variables() | ({} if total is None else {"total": total})
+    return expressions.holds(with_unknowns(spelt_out(condition), context.unknown), variables)
+
+
+def _skips_its_level(context: PolicyContext) -> bool:
+    try:
+        return bool(context.auto_when) and _holds(context.auto_when, context)
+    except Undecided:
+        return False
+
+
+def may_hold(policies: list[PolicyEntry], action: Action) -> bool:
+    """Whether some call to this action could wait for people."""
+    windows = (window for policy in policies for window in policy.sensitive_windows)
+    rules = (rule for policy in policies for rule in policy.rules)
+    return (
+        action.level > Level.IMMEDIATE
+        or any(window.concerns(action.name, action.effect) for window in windows)
+        or any(rule.then != "deny" and rule.covers(action.name) for rule in rules)
+    )
 
 
 def entry_of(policy: Policy) -> dict[str, Any]:
@@ -34,87 +127,3 @@ def stored_policies() -> list[PolicyEntry]:
 def policies_at(revision: int) -> list[PolicyEntry]:
     """Every change to a policy makes a new revision, so no call reads them twice."""
     return stored_policies()
-
-
-@dataclass
-class Case:
-    action: Action
-    params: dict[str, Any]
-    user: User
-    agent: Agent
-    ip: str | None
-    now: datetime
-
-    @cached_property
-    def _facts(self) -> dict[str, Any]:
-        return facts_of(self.action, self.params, agent=self.agent, ip=self.ip, now=self.now)
-
-    @cached_property
-    def _user(self) -> dict[str, Any]:
-        return about(self.user)
-
-    def facts(self, *expressions: str) -> dict[str, Any]:
-        """The user's groups cost a query, so they are read only for an expression that could name them."""
-        return self._facts | {"user": self._user if "user" in " ".join(expressions) else {}}
-
-    @property
-    def skips_its_level(self) -> bool:
-        return bool(self.action.auto_when) and expressions.surely(
-            spelt_out(self.action.auto_when), self.facts(self.action.auto_when)
-        )
-
-
-def totals_for(policies: list[PolicyEntry], action: Action) -> set[str]:
-    rules = (rule for policy in policies for rule in policy.rules if rule.covers(action.name))
-    return {totals.key_of(rule.total) for rule in rules if rule.total}
-
-
-def may_hold(policies: list[PolicyEntry], action: Action) -> bool:
-    """Whether some call to this action could wait for people."""
-    windows = (window for policy in policies for window in policy.sensitive_windows)
-    return (
-        action.level > Level.IMMEDIATE
-        or any(
-            action.is_write if window.actions is None else action.name in window.actions for window in windows
-        )
-        or any(
-            rule.then != "deny" and rule.covers(action.name) for policy in policies for rule in policy.rules
-        )
-    )
-
-
-def _denial(message: str, **details: str) -> Problem:
-    return Problem(Code.POLICY_DENIED, f"{message} Tell the user; do not try to get round it.", details)
-
-
-def judge(policies: list[PolicyEntry], case: Case, earlier: Earlier) -> list[Hold] | Problem:
-    holds, name = [], case.action.name
-    for policy in policies:
-        if not policy.trusts(case.ip):
-            return _denial(
-                f"{case.ip or 'This address'} is outside the trusted networks.", reason="untrusted_network"
-            )
-        for window in policy.sensitive_windows:
-            concerned = case.action.is_write if window.actions is None else name in window.actions
-            if concerned and window.covers(case.now.astimezone(ZoneInfo(policy.timezone))):
-                holds.append(Hold(f"sensitive time window {window.start}–{window.end} ({policy.timezone})"))
-        for rule in (rule for rule in policy.rules if rule.covers(name)):
-            try:
-                facts = case.facts(rule.when, *((rule.total.sum, rule.total.by) if rule.total else ()))
-                if rule.total:
-                    group, amount = totals.share(rule.total, facts)
-                    facts = facts | {"total": amount + earlier(rule, rule.total, group)}
-                applies = expressions.holds(spelt_out(rule.when), facts)
-            except expressions.Undecided as error:
-                return _denial(
-                    f"The rule {rule.id} cannot be evaluated for this call: {error}.", rule=rule.id
-                )
-            why = f"rule {rule.id}: {rule.description or rule.when}"
-            if applies and rule.then == "deny":
-                return _denial(
-                    f"The rule {rule.id} forbids this. {rule.description or ''}".strip(), rule=rule.id
-                )
-            if applies:
-                why += f" (the total is {facts['total']})" if rule.total else ""
-                holds.append(Hold(why, rule.then == "confirm", rule.quorum, rule.approvers))
-    return holds

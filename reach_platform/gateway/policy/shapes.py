@@ -50,6 +50,9 @@ class Window(Shape):
     end: Annotated[Clock, Field(alias="to")] = "24:00"
     actions: Names | None = None
 
+    def concerns(self, action: str, effect: str) -> bool:
+        return effect == "write" if self.actions is None else action in self.actions
+
     def covers(self, local: datetime) -> bool:
         """By the clock on the wall, so daylight saving needs no care. `days` are those on which it starts."""
         clock = f"{local:%H:%M}"
@@ -82,6 +85,10 @@ class Rule(Shape):
         for name in self.model_fields_set & {"quorum", "approvers"} if self.then != "approve" else ():
             raise ShapeError("applies only with `then: approve`", name)
         return self
+
+    @property
+    def expressions(self) -> list[str]:
+        return [self.when, self.total.sum, self.total.by] if self.total else [self.when]
 
     def covers(self, action: str) -> bool:
         return self.actions is None or action in self.actions

@@ -4,14 +4,18 @@ import hashlib
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
 
 from agent_reach import exact_json
 from probes import expressions
 from probes.expressions import Undecided
 from probes.units import seconds
+from reach_platform.gateway import locks
 from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
-from reach_platform.gateway.policy.facts import facts_of, spelt_out
-from reach_platform.gateway.policy.shapes import Rule, Total
+from reach_platform.gateway.policy.context import PolicyContext, spelt_out
+from reach_platform.gateway.policy.shapes import PolicyEntry, Rule, Total
 
 _COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
 
@@ -24,8 +28,22 @@ def key_of(total: Total) -> str:
     return _digest([total.sum, total.by])
 
 
-def share(total: Total, facts: dict[str, Any]) -> tuple[str, Decimal]:
+def name_of(policy: PolicyEntry, rule: Rule) -> str:
+    return f"{policy.id}/{rule.id}"
+
+
+def covering(policies: list[PolicyEntry], action: str) -> dict[str, tuple[Rule, Total]]:
+    return {
+        name_of(policy, rule): (rule, rule.total)
+        for policy in policies
+        for rule in policy.rules
+        if rule.total and rule.covers(action)
+    }
+
+
+def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     """A call's group and amount. A negative amount adds nothing, or it could make room for others."""
+    facts = context.variables()
     amount = expressions.evaluate(spelt_out(total.sum), facts)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount != amount:
         raise Undecided("its `sum` is not a number")
@@ -34,13 +52,29 @@ def share(total: Total, facts: dict[str, Any]) -> tuple[str, Decimal]:
     )
 
 
-def earlier_sum(rule: Rule, total: Total, group: str, *, before: datetime | None, now: datetime) -> Decimal:
+def read(
+    policies: list[PolicyEntry], context: PolicyContext, *, before: datetime | None, excluding: UUID | None
+) -> dict[str, Decimal]:
+    """The sums of other calls. They stay exact until the transaction ends, since it holds their locks."""
+    wanted, sums = covering(policies, context.action["name"]), {}
+    locks.hold(*{key_of(total) for _, total in wanted.values()})
+    for name, (rule, total) in wanted.items():
+        try:
+            group, _ = share(total, context)
+        except Undecided:
+            continue  # `evaluate` meets the same error, and denies
+        since = (before or context.now) - timedelta(seconds=seconds(total.window))
+        calls = Call.objects.filter(status__in=_COUNTED, created_at__gt=since)
+        calls = calls.filter(created_at__lt=before) if before else calls
+        calls = calls.exclude(pk=excluding) if excluding else calls
+        sums[name] = _sum(
+            calls.filter(action__name__in=rule.actions) if rule.actions else calls, total, group
+        )
+    return sums
+
+
+def _sum(calls: QuerySet[Call], total: Total, group: str) -> Decimal:
     key = key_of(total)
-    calls = Call.objects.filter(
-        status__in=_COUNTED, created_at__gt=(before or now) - timedelta(seconds=seconds(total.window))
-    )
-    calls = calls.filter(created_at__lt=before) if before else calls
-    calls = calls.filter(action__name__in=rule.actions) if rule.actions else calls
     uncounted = calls.exclude(tallies__total=key).select_related("action__probe", "agent", "user__department")
     Tally.objects.bulk_create(
         [_tally(call, total) for call in uncounted.defer("result")], ignore_conflicts=True
@@ -50,11 +84,11 @@ def earlier_sum(rule: Rule, total: Total, group: str, *, before: datetime | None
 
 
 def _tally(call: Call, total: Total) -> Tally:
-    facts = facts_of(
+    context = PolicyContext.of(
         call.action, call.params, user=call.user, agent=call.agent, ip=call.client_ip, now=call.created_at
     )
     try:
-        group, amount = share(total, facts)
+        group, amount = share(total, context)
     except Undecided:  # made before the rule was, and without the values that it needs
         group, amount = "", Decimal(0)
     return Tally(total=key_of(total), call=call, group=group, amount=str(amount))

@@ -2,10 +2,10 @@
 
 from functools import cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from audit.models import Event
-from probes.models import Probe
+from probes.models import Action, Probe
 from probes.outbound import Outcome
 from reach_platform.gateway.limits import Limit
 from reach_platform.gateway.models import Call
@@ -26,6 +26,10 @@ class Handling:
     def target(self, decision: "Decision") -> str:
         """Where the call goes. Raises ProbeError where that is out of bounds."""
         return decision.action.address(decision.params)
+
+    def recipient_address(self, action: Action, params: dict[str, Any]) -> str:
+        """The part of the destination that comes from the directory of people. An approval binds it."""
+        return ""
 
     def limits(self, decision: "Decision") -> list[Limit]:
         """Further limits, which apply when the call is submitted."""

@@ -59,6 +59,11 @@ class Messaging(Handling):
         person = recipient_of(decision.action, params)
         return f"{place}, to {_described(person)}" if person else place
 
+    def recipient_address(self, action: Action, params: dict[str, Any]) -> str:
+        config = action.probe.kind.config
+        people = [] if config.broadcasts else people_named(params.get("to", ""), config.recipients)
+        return " ".join(address_of(person, config.channel) for person in people)
+
     def limits(self, decision: "Decision") -> list[Limit]:
         if "text" not in decision.params:
             return []

@@ -13,16 +13,38 @@ from pydantic import ValidationError
 
 from agent_reach import exact_json
 from probes.kinds.http.config import HttpAction, HttpConfig
+from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import HttpProbe
 from probes.naming import name_from
 from probes.parameters import validate_schema
 from probes.shapes import ShapeError, faults_of, near_miss
 from reach_platform.home import UserError
 from reach_platform.manifest.document import MAX_BYTES, Document
+from reach_platform.manifest.openapi.merging import stamp
 from reach_platform.manifest.openapi.operations import Operation
 from reach_platform.manifest.openapi.schemas import Schemas, Unusable
 
-_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "query", "options", "trace")
+_MAY_HOLD_SLASHES = re.compile(
+    r"path|file(name)?$|branch|^ref|ref$|^tag$|^key$|^project(_id)?$|^basehead$|^archive$", re.I
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An operation must match each kind that is given, and any one entry of it."""
+
+    tags: Sequence[str] = ()
+    paths: Sequence[str] = ()
+    operations: Sequence[str] = ()
+    methods: Sequence[str] = ()
+
+    def includes(self, method: str, path: str, tags: set[str], names: set[str]) -> bool:
+        below = (f"{path}/".startswith(f"/{prefix.strip('/')}/".replace("//", "/")) for prefix in self.paths)
+        wanted = ((self.tags, tags), (self.operations, names), (self.methods, {method}))
+        return (not self.paths or any(below)) and all(
+            not given or {*map(str.casefold, given)} & {*map(str.casefold, own)} for given, own in wanted
+        )
 
 
 @dataclass
@@ -30,6 +52,8 @@ class Imported:
     probe: dict[str, Any]
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unselected: list[dict[str, Any]] = field(default_factory=list)  # usable, but outside the selection
+    routes: set[tuple[str, str]] = field(default_factory=set)  # the method and path of every operation
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -72,8 +96,21 @@ def _names(probe_id: str, operations: dict[tuple[str, str], Any]) -> dict[tuple[
     }
 
 
+def _require_own_server(document: dict[str, Any], item: Any, operation: Any, base_url: str) -> None:
+    own = [server["url"].rstrip("/") for server in operation.get("servers") or item.get("servers") or ()]
+    if not own or base_url in own or urlsplit(base_url).path in own:
+        return
+    if {server["url"].rstrip("/") for server in document.get("servers") or ()}.isdisjoint(own):
+        raise Unusable(
+            f"it has a server of its own, {own[0]}. Import it as another probe, with that base URL"
+        )
+
+
 def _action(document: dict[str, Any], method: str, path: str, item: Any, probe: HttpProbe) -> dict[str, Any]:
     try:
+        _require_own_server(document, item, item[method.lower()], probe.config.base_url)
+        if method in ("OPTIONS", "TRACE"):
+            raise Unusable(f"the gateway does not send {method}")
         entry = Operation(document, path, method, item).entry()
         validate_schema(entry["parameters"])
         definition = HttpAction.model_validate(
@@ -109,44 +146,65 @@ def _notes(document: dict[str, Any], base_url: str) -> list[str]:
     return notes
 
 
-def import_openapi(
-    file: Path, *, probe_id: str, base_url: str, tags: Sequence[str] = (), paths: Sequence[str] = ()
-) -> Imported:
-    """Raises UserError."""
-    probe, document = _probe(probe_id, base_url), _read(file)
-    entry: dict[str, Any] = {"id": probe_id, "type": "http", "base_url": probe.config.base_url, "actions": []}
-    imported, operations = (
-        Imported(entry, notes=_notes(document, entry["base_url"])),
-        dict[tuple[str, str], Any](),
-    )
+def slash_notes(actions: list[dict[str, Any]]) -> list[str]:
+    places = [
+        f"{action['name']} ({name})"
+        for action in actions
+        for name in PLACEHOLDER.findall(action["path"])
+        if _MAY_HOLD_SLASHES.search(name) or "path" in str(action["parameters"]["properties"][name]).lower()
+    ]
+    advice = "These path parameters may hold slashes, which are refused until the action sets `slashes`"
+    return [f"{advice}: {', '.join(places)}."] if places else []
+
+
+def _operations(document: dict[str, Any], skipped: list[str]) -> dict[tuple[str, str], Any]:
+    operations: dict[tuple[str, str], Any] = {}
     for path, listed in document["paths"].items():
         try:
             item = Schemas(document).resolved(listed) if path.startswith("/") else {}
         except Unusable as error:
-            imported.skipped.append(f"{path}: {error}")
+            skipped.append(f"{path}: {error}")
         else:
             operations |= {(method.upper(), path): item for method in item if method in _METHODS}
-    known_tags = set[str]()
+            others = item.get("additionalOperations") or ()
+            skipped += [f"{method} {path}: the gateway does not send {method}" for method in others]
+    return operations
+
+
+def import_openapi(
+    file: Path, *, probe_id: str, base_url: str, selection: Selection, with_unselected: bool = False
+) -> Imported:
+    """Raises UserError."""
+    probe, document = _probe(probe_id, base_url), _read(file)
+    entry: dict[str, Any] = {"id": probe_id, "type": "http", "base_url": probe.config.base_url, "actions": []}
+    imported = Imported(entry, notes=_notes(document, entry["base_url"]))
+    operations, known_tags, known_names = _operations(document, imported.skipped), set[str](), set[str]()
+    imported.routes = set(operations)
     for (method, path), name in _names(probe_id, operations).items():
         own = operations[method, path][method.lower()]
         own = own if isinstance(own, dict) else {}
-        known_tags |= (tagged := set(map(str, own["tags"])) if isinstance(own.get("tags"), list) else set())
-        if tags and not {tag.casefold() for tag in tags} & {tag.casefold() for tag in tagged}:
-            continue
-        if paths and not any(
-            f"{path}/".startswith(f"/{prefix.strip('/')}/".replace("//", "/")) for prefix in paths
-        ):
+        known_tags |= (tags := set(map(str, own["tags"])) if isinstance(own.get("tags"), list) else set())
+        known_names |= (
+            names := {name, name.removeprefix(f"{probe_id}_"), str(own.get("operationId") or name)}
+        )
+        selected = selection.includes(method, path, tags, names)
+        if not (selected or with_unselected):
             continue
         try:
-            entry["actions"].append(
-                {"name": name} | _action(document, method, path, operations[method, path], probe)
+            action = {"name": name} | _action(document, method, path, operations[method, path], probe)
+            (entry["actions"] if selected else imported.unselected).append(
+                action | {"imported": stamp(action)}
             )
         except Unusable as error:
             label = f" ({own['operationId']})" if own.get("operationId") else ""
-            imported.skipped.append(f"{method} {path}{label}: {error}")
+            imported.skipped += [f"{method} {path}{label}: {error}"] if selected else []
+    for wanted in selection.operations:
+        if wanted.casefold() not in map(str.casefold, known_names):
+            raise UserError(f"The document has no operation '{wanted}'.{near_miss(wanted, known_names)}")
     if not entry["actions"]:
-        hint = near_miss(tags[0], known_tags) if tags else ""
+        hint = near_miss(selection.tags[0], known_tags) if selection.tags else ""
         raise UserError(
             "\n".join([f"No operation could be imported, or none matches.{hint}", *imported.skipped])
         )
+    imported.notes += slash_notes(entry["actions"])
     return imported

@@ -1,9 +1,11 @@
 """From one operation to one action."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from probes.kinds.http.config import MEDIA_TYPE
 from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import GATEWAY_HEADERS
 from reach_platform.manifest.openapi.schemas import Schemas, Unusable, is_set
@@ -13,6 +15,16 @@ _COLLECTIONS = {"csv": "comma", "ssv": "space", "tsv": "tab", "pipes": "pipe"}
 _DELIMITED = {"form": "comma", "simple": "comma", "spaceDelimited": "space", "pipeDelimited": "pipe"}
 _PRECEDENCE = ("path", "body", "query", "header")  # of those that share a name, the first keeps it
 _LONGEST_DESCRIPTION = 1000
+_BYTES = {
+    "type": "object",
+    "properties": {
+        "base64": {"type": "string", "description": "The content, in Base64"},
+        "media_type": {"type": "string", "description": "Such as application/pdf"},
+        "filename": {"type": "string"},
+    },
+    "required": ["base64"],
+    "additionalProperties": False,
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Input:
     required: bool
     style: str | None = None
     is_whole_body: bool = False
+    part_type: str | None = None
 
 
 class Operation:
@@ -30,7 +43,9 @@ class Operation:
         self._schemas = Schemas(document)
         self._document, self._path, self._method = document, path, method
         self._shared, self._own = item.get("parameters") or [], item[method.lower()]
-        self._body_keys: dict[str, Any] = {"body": "none"} if method in ("POST", "PUT", "PATCH") else {}
+        self._body_keys: dict[str, Any] = (
+            {"body": "none"} if method in ("POST", "PUT", "PATCH", "QUERY") else {}
+        )
 
     def entry(self) -> dict[str, Any]:
         """Raises Unusable."""
@@ -38,11 +53,17 @@ class Operation:
         described = more if more.startswith(summary) else f"{summary.rstrip('.')}. {more}".strip()
         inputs = self._named(self._inputs())
         elsewhere = "query" if self._method in ("GET", "HEAD", "DELETE") else "body"
-        root = {
-            "type": "object",
-            "properties": {name: given.schema for name, given in inputs.items()},
-            "required": [name for name, given in inputs.items() if given.required],
-        }
+        required = [name for name, given in inputs.items() if given.required]
+        root = {"type": "object", "properties": {name: given.schema for name, given in inputs.items()}}
+        # The fields that an optional body requires are needed only once any of its fields is given.
+        optional = [
+            n
+            for n, given in inputs.items()
+            if given.location == "body" and "optional_body" in self._body_keys
+        ]
+        root["required"] = [name for name in required if name not in optional]
+        if together := [name for name in required if name in optional]:
+            root["dependentRequired"] = {name: together for name in optional if [name] != together}
         entry = {
             "title": " ".join(summary.split())[:200],
             "description": described[:_LONGEST_DESCRIPTION] or f"{self._method} {self._path}",
@@ -58,6 +79,7 @@ class Operation:
                 n: given.name for n, given in inputs.items() if n != given.name and not given.is_whole_body
             },
             "styles": {name: given.style for name, given in inputs.items() if given.style},
+            "part_types": {name: given.part_type for name, given in inputs.items() if given.part_type},
             "parameters": self._schemas.closed(root),
         }
         return {key: value for key, value in entry.items() if value}
@@ -85,14 +107,18 @@ class Operation:
             if location == "body":
                 kinds = [kind for kind in accepted if kind not in (_FORM, _MULTIPART)] or ["application/json"]
                 inputs += self._body({"content": dict.fromkeys(kinds, parameter), "required": required})
-            elif location == "cookie" or parameter.get("type") == "file":
+            elif location == "querystring":
+                raise Unusable(f"'{name}' is the whole query string, which is not supported")
+            elif location == "cookie":
                 if required:
-                    raise Unusable(f"it needs the {'cookie' if location == 'cookie' else 'file'} '{name}'")
+                    raise Unusable(f"it needs the cookie '{name}'")
             elif location == "formData":
-                self._body_keys = {
-                    "body": "multipart" if _MULTIPART in accepted and _FORM not in accepted else "form"
-                }
-                inputs.append(self._parameter(name, "body", parameter, required))
+                files = any(other.get("type") == "file" for other in declared.values())
+                multipart = files or (_MULTIPART in accepted and _FORM not in accepted)
+                self._body_keys = {"body": "multipart" if multipart else "form"}
+                is_file = parameter.get("type") == "file"
+                file = Input(name, "body", _bytes_schema(parameter), required)
+                inputs.append(file if is_file else self._parameter(name, "body", parameter, required))
             elif not (location == "path" and name not in in_path) and not (
                 location == "header" and name.lower() in {*GATEWAY_HEADERS, "accept", "accept-encoding"}
             ):
@@ -123,6 +149,8 @@ class Operation:
             return _COLLECTIONS.get(rules.get("collectionFormat", "csv"))
         if style == "deepObject":
             return "deep"
+        if style == "simple" and is_set(rules.get("explode")):
+            return "pairs"
         if style == "simple" or not is_set(rules.get("explode", style == "form")):
             return _DELIMITED.get(style)
         # In a form, an object is JSON unless the document gives it a style.
@@ -134,49 +162,74 @@ class Operation:
 
     def _body(self, body: dict[str, Any]) -> list[Input]:
         content = {
-            kind.partition(";")[0].strip().lower(): media for kind, media in body.get("content", {}).items()
+            kind.partition(";")[0].strip().lower(): media or {}
+            for kind, media in body.get("content", {}).items()
         }
-        as_json = sorted(
-            (k for k in content if k.endswith(("/json", "+json", "/*"))), key="application/json".__ne__
-        )
-        kind = next((kind for kind in (*as_json, _FORM, _MULTIPART) if kind in content), None)
-        if kind is None:
-            if content:
-                raise Unusable(f"its body is {', '.join(content)}, not JSON or a form")
+        if not content:
             return []
-        media = content[kind] or {}
-        self._body_keys = (
-            {"body": {_FORM: "form", _MULTIPART: "multipart"}[kind]} if kind not in as_json else {}
+        as_json = sorted(
+            (k for k in content if k.endswith(("/json", "+json", "*/*", "application/*"))),
+            key="application/json".__ne__,
         )
+        kind = next(kind for kind in (*as_json, _FORM, _MULTIPART, *content) if kind in content)
+        media, required = content[kind], is_set(body.get("required"))
+        if kind not in (*as_json, _FORM, _MULTIPART) or ("*" in kind and self._is_file(media.get("schema"))):
+            return [self._raw_body(content, kind, required)]
+        self._body_keys = {} if kind in as_json else {"body": "form" if kind == _FORM else "multipart"}
         if kind in as_json and kind != "application/json" and "*" not in kind:
             self._body_keys["media_type"] = kind
         whole = self._schemas.flattened(media.get("schema"))
-        open_ended = whole.get("additionalProperties") or whole.keys() & {"oneOf", "anyOf"}
+        open_ended = whole.get("additionalProperties") or whole.keys() & {
+            "oneOf",
+            "anyOf",
+            "patternProperties",
+        }
         if open_ended or not whole.get("properties"):
             if kind not in as_json and whole.get("type", "object") != "object":
                 raise Unusable("its form is not an object")
-            schema = self._schemas.convert(media.get("schema"))
-            return [Input("body", "body", schema, is_set(body.get("required")), is_whole_body=True)]
-        fields, required = self._schemas.writable(whole), whole.get("required") or ()
+            return [
+                Input(
+                    "body", "body", self._schemas.convert(media.get("schema")), required, is_whole_body=True
+                )
+            ]
+        fields, needed = self._schemas.writable(whole), whole.get("required") or ()
+        if not required and fields.keys() & needed:
+            self._body_keys["optional_body"] = True
         if kind in as_json:
             return [
-                Input(name, "body", self._schemas.convert(s), name in required) for name, s in fields.items()
+                Input(name, "body", self._schemas.convert(s), name in needed) for name, s in fields.items()
             ]
-        files = {name for name, schema in fields.items() if self._is_file(schema)}
-        for name in sorted(files if files == fields.keys() else files & set(required)):
-            raise Unusable(f"it needs the file '{name}'")
         rules = media.get("encoding", {})
-        return [
-            Input(
-                name,
-                "body",
-                self._schemas.convert(s),
-                name in required,
-                self._style(rules.get(name, {}), s, "body"),
-            )
-            for name, s in fields.items()
-            if name not in files
-        ]
+        return [self._field(name, s, name in needed, rules.get(name, {}), kind) for name, s in fields.items()]
+
+    def _raw_body(self, content: dict[str, Any], kind: str, required: bool) -> Input:
+        """Where the target takes several types, the caller's `media_type` chooses."""
+        schema = content[kind].get("schema")
+        self._body_keys = {"body": "raw"} | (
+            {"media_type": kind} if len(content) == 1 and "*" not in kind else {}
+        )
+        is_text = "media_type" in self._body_keys and (
+            kind.startswith("text/") or kind.endswith(("xml", "yaml"))
+        )
+        described = {"description": f"The body, as {' or '.join(content)}"}
+        given = {"type": "string"} if is_text and not self._is_file(schema) else _BYTES
+        return Input("body", "body", given | described, required, is_whole_body=True)
+
+    def _field(self, name: str, node: Any, required: bool, rules: dict[str, Any], kind: str) -> Input:
+        schema, stated = self._schemas.resolved(node), str(rules.get("contentType", ""))
+        part_type = stated if kind == _MULTIPART and re.fullmatch(MEDIA_TYPE, stated) else None
+        if kind == _MULTIPART and self._is_file(node):
+            file = _bytes_schema(schema)
+            given = {"type": "array", "items": file} if schema.get("type") == "array" else file
+            return Input(name, "body", given, required, part_type=part_type)
+        style = "json" if stated.endswith("json") else self._style(rules, node, "body")
+        if (
+            kind == _MULTIPART
+            and not (part_type or style)
+            and self._schemas.flattened(node).get("type") == "object"
+        ):
+            part_type = "application/json"
+        return Input(name, "body", self._schemas.convert(node), required, style, part_type=part_type)
 
     def _is_file(self, node: Any) -> bool:
         schema = self._schemas.resolved(node)
@@ -186,3 +239,7 @@ class Operation:
             self._schemas.resolved(schema.get("items")).get("format"),
         )
         return "binary" in marks or "contentMediaType" in schema
+
+
+def _bytes_schema(source: dict[str, Any]) -> dict[str, Any]:
+    return _BYTES | {"description": str(source.get("description") or "A file")}

@@ -98,14 +98,26 @@ class Schemas:
 
     def writable(self, node: dict[str, Any]) -> dict[str, Any]:
         return {
-            name: inner
-            for name, inner in node.get("properties", {}).items()
-            if not is_set(self.resolved(inner).get("readOnly"))
+            name: inner for name, inner in node.get("properties", {}).items() if not self._is_read_only(inner)
         }
+
+    def _is_read_only(self, node: Any, depth: int = 0) -> bool:
+        schema = self.resolved(node)
+        parts = schema.get("allOf", ()) if depth < 8 else ()
+        return is_set(schema.get("readOnly")) or any(self._is_read_only(part, depth + 1) for part in parts)
+
+    def _read_only_names(self, node: Any, depth: int = 0) -> set[str]:
+        """Of this object and of its allOf parts: one part may require what another marks readOnly."""
+        schema = self.resolved(node)
+        parts = schema.get("allOf", ()) if depth < 8 else ()
+        own = schema.get("properties", {}).keys() - self.writable(schema).keys()
+        return set(own).union(*(self._read_only_names(part, depth + 1) for part in parts))
 
     def convert(self, node: Any) -> Any:
         if not isinstance(node, dict):
             return node if isinstance(node, bool) else {}
+        if node.get("allOf") and (hidden := self._read_only_names(node)):
+            node = node | {"allOf": [self._without(part, hidden) for part in node["allOf"]]}
         schema = self._plain_keywords(node) | self._inner_schemas(node)
         if "$ref" in node:
             self.resolved(node)
@@ -120,6 +132,12 @@ class Schemas:
         kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
         schema["type"] = list(dict.fromkeys([*kinds, "null"]))
         return schema | ({"enum": list(dict.fromkeys([*schema["enum"], None]))} if "enum" in schema else {})
+
+    def _without(self, part: Any, names: set[str]) -> Any:
+        schema = self.resolved(part)
+        if names.isdisjoint(schema.get("required") or ()):
+            return part
+        return schema | {"required": [name for name in schema["required"] if name not in names]}
 
     def _plain_keywords(self, node: dict[str, Any]) -> dict[str, Any]:
         kind = node.get("type")
@@ -149,8 +167,16 @@ class Schemas:
             schema.setdefault("items", {})  # some vendors' models refuse an array without it
         if writable := self.writable(node):
             schema["properties"] = {name: self.convert(inner) for name, inner in writable.items()}
+        if patterns := node.get("patternProperties"):
+            schema["patternProperties"] = {
+                p: self.convert(s) for p, s in patterns.items() if _is_usable_pattern(p)
+            }
+            if len(schema["patternProperties"]) < len(
+                patterns
+            ):  # or it would refuse the keys that those admit
+                schema.pop("additionalProperties", None)
         if isinstance(node.get("required"), list):
-            read_only = node.get("properties", {}).keys() - writable.keys()
+            read_only = self._read_only_names(node)
             schema["required"] = [name for name in dict.fromkeys(node["required"]) if name not in read_only]
         # oneOf is loosened: its alternatives often overlap, and are told apart by a discriminator.
         for theirs, ours in (
@@ -196,8 +222,6 @@ def _map_references(schema: Any, change: Any) -> Any:
         mapped[key] = _map_references(mapped[key], change)
     for key in mapped.keys() & {"allOf", "anyOf", "prefixItems"}:
         mapped[key] = [_map_references(inner, change) for inner in mapped[key]]
-    if "properties" in mapped:
-        mapped["properties"] = {
-            name: _map_references(inner, change) for name, inner in mapped["properties"].items()
-        }
+    for key in mapped.keys() & {"properties", "patternProperties"}:
+        mapped[key] = {name: _map_references(inner, change) for name, inner in mapped[key].items()}
     return change(mapped) if "$ref" in mapped else mapped

@@ -1,6 +1,8 @@
 """What an expression can see of a call, and checking an expression against that before it is saved."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -29,6 +31,14 @@ def spelt_out(expression: str) -> str:
     return _BARE.sub(lambda match: match[1] or f"{match[2]}.name", expression)
 
 
+def with_unknowns(expression: str, variables: tuple[str, ...]) -> str:
+    """Each variable becomes an error, which CEL's && and || ignore where the other side decides."""
+    if not variables:
+        return expression
+    named = re.compile(rf"({_STRING})|(?<![\w.])(?:{'|'.join(variables)})(?!\w)")
+    return named.sub(lambda match: match[1] or "dyn(1/0)", expression)
+
+
 def _typed(value: Any, schema: Any) -> Any:
     """CEL's arithmetic does not mix integers with fractions, so a number's type follows the schema."""
     schema = schema if isinstance(schema, dict) else {}
@@ -42,35 +52,67 @@ def _typed(value: Any, schema: Any) -> Any:
     return value
 
 
-def about(user: User) -> dict[str, Any]:
-    groups = grants.group_names(user) if user.pk else []
-    department = user.department.name if user.department else ""
-    names = dict.fromkeys(("name", "username"), user.username)
-    return names | {"groups": groups, "department": department, "email": user.email}
+@dataclass(frozen=True)
+class PolicyContext:
+    """Everything that the policies decide on."""
 
+    params: dict[str, Any]
+    user: dict[str, Any]
+    agent: str
+    action: dict[str, Any]
+    auth_level: int
+    auto_when: str
+    ip: str
+    now: datetime
+    totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `policy/rule`
+    unknown: tuple[str, ...] = ()  # variables without a value, when asking about calls in general
 
-def facts_of(
-    action: Action,
-    params: dict[str, Any],
-    *,
-    user: User | None = None,
-    agent: Agent,
-    ip: str | None,
-    now: datetime,
-) -> dict[str, Any]:
-    return {
-        "params": _typed(params, action.parameters),
-        "user": about(user) if user else {},
-        "agent": dict.fromkeys(("name", "id"), agent.slug),
-        "action": {
-            "name": action.name,
-            "probe": action.probe.slug,
-            "effect": action.effect,
-            "risk": action.risks if action.probe.type else [],
-        },
-        "now": now,
-        "ip": ip or "",
-    }
+    @classmethod
+    def of(
+        cls,
+        action: Action,
+        params: dict[str, Any],
+        *,
+        user: User,
+        agent: Agent,
+        ip: str | None,
+        now: datetime,
+        groups: list[str] | None = None,
+    ) -> "PolicyContext":
+        if groups is None:
+            groups = grants.group_names(user.pk) if user.pk else []
+        department = user.department.name if user.department else ""
+        real = bool(action.probe.type)  # a stand-in has no kind
+        return cls(
+            params=_typed(params, action.parameters),
+            user={"name": user.username, "groups": groups, "department": department, "email": user.email},
+            agent=agent.slug,
+            action={
+                "name": action.name,
+                "probe": action.probe.slug,
+                "effect": action.effect,
+                "risk": action.risks if real else [],
+            },
+            auth_level=action.level if real else 1,
+            auto_when=action.auto_when,
+            ip=ip or "",
+            now=now,
+        )
+
+    def variables(self) -> dict[str, Any]:
+        return {
+            "params": self.params,
+            "user": self.user | {"username": self.user["name"]},
+            "agent": dict.fromkeys(("name", "id"), self.agent),
+            "action": self.action,
+            "now": self.now,
+            "ip": self.ip,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """Without the parameters, which the call has."""
+        kept = ("user", "agent", "action", "auth_level", "auto_when", "ip", "totals")
+        return {name: getattr(self, name) for name in kept} | {"now": self.now.isoformat()}
 
 
 def _sample(schema: Any, depth: int = 0) -> Any:
@@ -90,30 +132,52 @@ def _missing(path: list[str], known: Any) -> str | None:
     return None
 
 
+def _fields_in(expression: str) -> list[tuple[bool, tuple[str, ...]]]:
+    """Each path that it reads, and whether that is inside has()."""
+    found = (match for match in _FIELD.finditer(expression) if match[2])
+    return [(bool(match[1]), (match[2], *re.findall(r"""[^.\[\]"']+""", match[3]))) for match in found]
+
+
+def unguarded_params(expression: str, action: Action) -> Iterator[str]:
+    """The optional parameters that it reads without first testing for them."""
+    uses = _fields_in(expression)
+    guarded = {path for has, path in uses if has}
+    for name, holder in re.findall(r"""["']([^"']+)["']\s+in\s+(params[\w.]*)""", expression):
+        guarded.add((*holder.split("."), name))
+    for has, path in uses:
+        schema: Any = action.parameters
+        for depth, step in enumerate(path[1 : -1 if has else None] if path[0] == "params" else (), 2):
+            if not isinstance(schema, dict) or step not in schema.get("properties", {}):
+                break
+            if step not in schema.get("required", ()) and path[:depth] not in guarded:
+                yield ".".join(path[:depth])
+            schema = schema["properties"][step]
+
+
+def names_quoted_in(expression: str) -> set[str]:
+    return {text[1:-1] for text in re.findall(_STRING, expression)}
+
+
 def vet(
     expression: str, actions: list[Action], *, gives: str = "condition", with_total: bool = False
 ) -> None:
     """Raises Undecided. `gives` is `condition`, `number` or `anything`. No actions means all of them."""
     stand_in = Action(probe=Probe(), parameters={"properties": {}})
     samples = [
-        facts_of(
+        PolicyContext.of(
             action,
             _sample(action.parameters if action.parameters_are_known else None),
             user=User(),
             agent=Agent(),
             ip="",
             now=timezone.now(),
-        )
+        ).variables()
         | ({"total": 1.0} if with_total else {})
         for action in actions or [stand_in]
     ]
     expression = spelt_out(expression)
     expressions.compiled(expression, tuple(sorted(samples[0])))
-    uses = [
-        (bool(m[1]), (m[2], *re.findall(r"""[^.\[\]"']+""", m[3])))
-        for m in _FIELD.finditer(expression)
-        if m[2]
-    ]
+    uses = _fields_in(expression)
     guarded = {path for has, path in uses if has}
     for _, path in uses:
         faults = [_missing(list(path), sample) for sample in samples]

@@ -1,4 +1,4 @@
-"""People from a spreadsheet export. It adds and updates them, and never sets a role or a password."""
+"""Reading and checking a spreadsheet of people."""
 
 import re
 from collections.abc import Iterable
@@ -6,24 +6,33 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from django.contrib.auth.models import Group
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from agent_reach import ProbeError
-from audit.actors import Actor
 from probes.kinds.filesystem import tables
 from probes.shapes import near_miss
-from reach_platform.accounts.models import CHANNELS, Department, User
-from reach_platform.gateway.configuration import Changes, changing
+from reach_platform.accounts.grants import folded
+from reach_platform.accounts.models import CHANNELS, User
 from reach_platform.gateway.people import plain_name
 
 LARGEST_FILE, MOST_PEOPLE = 10 * 1024 * 1024, 20_000
-_BATCH = 50  # so that calls get their turn at the database
 _HEADINGS = {
     "username": ("user", "login", "account", "userid", "用户名", "账号", "帐号"),
     "display_name": ("name", "fullname", "姓名"),
-    "email": ("mail", "emailaddress", "邮箱", "电子邮箱"),
+    "first_name": ("givenname", "名"),
+    "last_name": ("surname", "familyname", "姓"),
+    "email": (
+        "mail",
+        "emailaddress",
+        "workemail",
+        "businessemail",
+        "companyemail",
+        "邮箱",
+        "电子邮箱",
+        "工作邮箱",
+        "企业邮箱",
+    ),
     "department": ("dept", "部门"),
     "groups": ("group", "组", "用户组"),
     "head": ("departmenthead", "负责人", "部门负责人"),
@@ -38,25 +47,23 @@ _COLUMNS = {
 }
 _YES, _NO = ("yes", "y", "true", "1", "x", "是"), ("no", "n", "false", "0", "否")
 Entry = dict[str, str]
+_LANGUAGES = {
+    "en": r"en([-_].*)?|english.*|英[文语]",
+    "zh-hans": r"zh([-_](hans|cn|sg).*)?|(simplified )?chinese( \(simplified\))?|(简体)?中文(\(简体\))?|汉语",
+}
+_CHECKED = ("username", "display_name", "first_name", "last_name", "email", "time_zone", "addresses")
 
 
 @dataclass(frozen=True)
-class Imported:
-    added: int
-    updated: int
-    ignored_columns: list[str]
+class Sheet:
+    entries: list[Entry]  # by column, without blank cells
+    notes: list[str]
 
 
-def import_people(name: str, content: bytes, *, actor: Actor) -> Imported:
-    """Raises ValidationError, naming each faulty row, before anything is stored."""
+def read_sheet(name: str, content: bytes) -> Sheet:
+    """Raises ValidationError, naming each faulty row."""
     entries, ignored = _entries(_rows(PurePath(name).suffix.lower(), content))
-    added = updated = 0
-    for start in range(0, len(entries), _BATCH):
-        with changing(actor) as changes:
-            new = sum(_store(entry, changes) for entry in entries[start : start + _BATCH])
-        added += new
-        updated += sum(isinstance(change.row, User) for change in changes.made) - new
-    return Imported(added, updated, ignored)
+    return Sheet(entries, [_("Ignored column: %s") % heading for heading in ignored])
 
 
 def _rows(suffix: str, content: bytes) -> list[list[str]]:
@@ -96,7 +103,7 @@ def _entries(rows: list[list[str]]) -> tuple[list[Entry], list[str]]:
         try:
             if any(row[len(columns) :]):
                 raise ValueError(_("It has more cells than there are headings."))
-            _check(entry)
+            entry = _cleaned(entry)
             if entries.setdefault(entry["username"].casefold(), entry) != entry:
                 raise ValueError(_("An earlier row has this username."))
         except ValueError as error:
@@ -111,7 +118,7 @@ def _entries(rows: list[list[str]]) -> tuple[list[Entry], list[str]]:
     return list(entries.values()), ignored
 
 
-def _groups(entry: Entry) -> list[str]:
+def groups_in(entry: Entry) -> list[str]:
     return [
         plain_name("group", name)
         for name in re.split("[,;|，；、\n]", entry.get("groups", ""))
@@ -119,45 +126,42 @@ def _groups(entry: Entry) -> list[str]:
     ]
 
 
-def _fill(user: User, entry: Entry) -> User:
-    for column in entry.keys() & {"display_name", "email", "time_zone", "language"}:
+def fill(user: User, entry: Entry) -> User:
+    for column in entry.keys() & {
+        "display_name",
+        "first_name",
+        "last_name",
+        "email",
+        "time_zone",
+        "language",
+    }:
         setattr(user, column, entry[column])
+    if "display_name" not in entry and entry.keys() & {"first_name", "last_name"}:
+        is_chinese = re.fullmatch("[\u3400-\u9fff]+", user.last_name + user.first_name)
+        user.display_name = (is_chinese[0] if is_chinese else user.get_full_name())[:150]
     user.addresses = user.addresses | {channel: entry[channel] for channel in CHANNELS if channel in entry}
     return user
 
 
-def _check(entry: Entry) -> None:
+def _cleaned(entry: Entry) -> Entry:
+    """Raises ValueError."""
     try:
-        _fill(User(username=entry.get("username", "")), entry).clean_fields(exclude=["password"])
+        others = [field.name for field in User._meta.fields if field.name not in _CHECKED]
+        fill(User(username=entry.get("username", "")), entry).clean_fields(exclude=others)
     except ValidationError as error:
         raise ValueError(
             " ".join(f"{name}: {said[0]}" for name, said in error.message_dict.items())
         ) from None
-    _groups(entry)
-    head = entry.get("head", "no").casefold()
+    groups_in(entry)
     if "department" in entry:
-        plain_name("department", entry["department"])
-    if head not in _NO and not (head in _YES and "department" in entry):
-        raise ValueError(_("head is yes or no, and yes needs a department."))
-
-
-def _store(entry: Entry, changes: Changes) -> bool:
-    """A blank cell leaves what is stored. True for a person who is new."""
-    name = entry["username"]
-    user = User.objects.filter(username=name).first() or User.objects.filter(username__iexact=name).first()
-    user = user or User(username=name, password="!")
-    new = user.pk is None or user.is_placeholder
-    changes.watch(user)
-    user.is_active, user.is_placeholder = user.is_active or new, False
-    if "department" in entry:
-        user.department = Department.objects.get_or_create(
-            name=plain_name("department", entry["department"])
-        )[0]
-    _fill(user, entry).save()
-    if groups := [Group.objects.get_or_create(name=name)[0] for name in _groups(entry)]:
-        user.groups.set([*groups, *([user.department.group] if user.department else [])])
-    if user.department and entry.get("head", "").casefold() in _YES:
-        changes.watch(user.department)
-        user.department.head = user
-        user.department.save()
-    return new
+        entry["department"] = plain_name("department", entry["department"])
+    if "language" in entry:
+        codes = [code for code, names in _LANGUAGES.items() if re.fullmatch(names, folded(entry["language"]))]
+        if not codes:
+            raise ValueError(_("language is English (en) or 中文 (zh-hans)."))
+        entry["language"] = codes[0]
+    if head := folded(entry.get("head", "")):
+        if head not in _NO and not (head in _YES and "department" in entry):
+            raise ValueError(_("head is yes or no, and yes needs a department."))
+        entry["head"] = "no" if head in _NO else "yes"
+    return entry
