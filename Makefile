@@ -20,7 +20,7 @@ bench: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.gateways $(PARTS)
 
 faults: .venv/installed-dev
-	REACH_TEST_FAULTS=full $(BIN)/pytest -q -s tests/test_faults.py
+	REACH_TEST_FAULTS=full $(BIN)/pytest -q -s tests/system/test_faults.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

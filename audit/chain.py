@@ -11,7 +11,7 @@ from agent_reach import exact_json
 from audit import mirror
 from audit.models import Body, Checkpoint, Event, Head, Kind
 from audit.signing import sign
-from audit.statements import Statement, insert, make, run
+from audit.sql.statements import Statement, insert, make, run
 
 _HEADER = ("format", "at", "kind", "actor", "call_id", "trace_id", "user", "agent", "probe", "digest")
 # One statement, so that no Python runs between taking the head's lock and writing the event.

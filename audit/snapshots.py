@@ -7,7 +7,7 @@ from typing import Any
 from agent_reach import exact_json
 from audit.models import Event, Snapshot
 from audit.signing import is_signed, sign
-from audit.story import shown
+from audit.timeline import shown
 
 ABSENT = object()
 

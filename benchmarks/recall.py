@@ -25,7 +25,7 @@ def session_with(tools: list[dict[str, Any]]) -> Any:
     from probes.models import Action, Probe
     from reach_platform.accounts import credentials, grants
     from reach_platform.accounts.models import Agent, Key, User
-    from reach_platform.gateway.configuration import issue_key
+    from reach_platform.gateway.config.changes import issue_key
     from reach_platform.gateway.models import Standing
 
     name = f"set{Probe.objects.count()}"

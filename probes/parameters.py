@@ -10,7 +10,7 @@ import jsonschema_rs
 
 from agent_reach import ProbeError, exact_json
 from probes.naming import aliases_in
-from probes.shapes import ShapeError, near_miss
+from probes.schema import ShapeError, near_miss
 
 _MOST_REPORTED = 10
 TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")

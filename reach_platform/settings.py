@@ -150,7 +150,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "reach_platform.admin.personal.middleware",
+    "reach_platform.admin.layout.middleware.middleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
@@ -183,7 +183,7 @@ AUTHENTICATION_BACKENDS = [
 ]
 AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
 ANONYMOUS_USER_NAME = None
-CSRF_FAILURE_VIEW = "reach_platform.admin.errors.csrf_failure"
+CSRF_FAILURE_VIEW = "reach_platform.admin.layout.errors.csrf_failure"
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 
@@ -210,7 +210,7 @@ if REACH_OIDC_URL:
     ]
     MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
     ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme
-    SOCIALACCOUNT_ADAPTER = "reach_platform.admin.oidc.Adapter"
+    SOCIALACCOUNT_ADAPTER = "reach_platform.admin.sign_in.oidc.Adapter"
     _scope = (_variables.get("REACH_OIDC_SCOPE") or "openid profile email").split()
     _app = {
         "provider_id": "oidc",
@@ -249,7 +249,7 @@ UNFOLD = {
     "SHOW_LANGUAGES": True,
     "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": f"{STATIC_URL}reach/icon.svg"}],
     "STYLES": [f"{STATIC_URL}reach/admin.css"],
-    "SIDEBAR": {"navigation": "reach_platform.admin.navigation.sidebar"},
+    "SIDEBAR": {"navigation": "reach_platform.admin.layout.navigation.sidebar"},
 }
 
 LOGGING = {
@@ -257,7 +257,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"()": "reach_platform.log_lines.JsonFormatter"},
+        "json": {"()": "reach_platform.log_format.JsonFormatter"},
     },
     "filters": {"faults": {"()": "django.utils.log.CallbackFilter", "callback": lambda line: line.exc_info}},
     "handlers": {

@@ -3,8 +3,9 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
-from reach_platform.admin import errors, site
-from reach_platform.admin.personal import set_language
+from reach_platform.admin import site
+from reach_platform.admin.layout import errors
+from reach_platform.admin.layout.middleware import set_language
 from reach_platform.api.health import healthz, metrics, readyz
 
 urlpatterns = [
@@ -12,7 +13,7 @@ urlpatterns = [
     path("api/schema", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs", SpectacularSwaggerView.as_view(url_name="schema")),
     path("admin/language/", set_language, name="set_language"),
-    *([path("admin/sso/", include("reach_platform.admin.oidc"))] if settings.REACH_OIDC_URL else []),
+    *([path("admin/sso/", include("reach_platform.admin.sign_in.oidc"))] if settings.REACH_OIDC_URL else []),
     path("admin/", site.urls),
     path("healthz", healthz),
     path("readyz", readyz),

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, SecretStr
 
 from agent_reach import Probe, ProbeError, Request
-from probes.shapes import Shape
+from probes.schema import Shape
 
 Effect = Literal["read", "write"]
 

@@ -19,7 +19,7 @@ from probes.kinds.base import Effect, Kind, KindConfig, call_either
 from probes.kinds.values import plain
 from probes.project import project_root
 from probes.sandbox.progress import mark_sent, mark_unsent
-from probes.shapes import PublicValues, Shape, ShapeError, near_miss
+from probes.schema import PublicValues, Shape, ShapeError, near_miss
 
 # Under its own name the folder would shadow this package.
 _PACKAGE = "_reach_project_probes"

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from audit.chain import record
 from audit.models import Kind
-from audit.prepared import Prepared, Slot
+from audit.sql.prepared import Prepared, Slot
 from probes.units import seconds
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Key, Session, User

@@ -14,9 +14,9 @@ from django.contrib.contenttypes.models import ContentType
 from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet
 from pydantic import AfterValidator
 
-from audit.prepared import Prepared, Slot
+from audit.sql.prepared import Prepared, Slot
 from probes.models import Action, Probe
-from probes.shapes import OneOrMore, near_miss
+from probes.schema import OneOrMore, near_miss
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
 
 DEPARTMENT_HEAD = "department-head"

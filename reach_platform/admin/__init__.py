@@ -1,19 +1,10 @@
 """The admin door: where people approve calls, and where administrators configure the gateway."""
 
-from reach_platform.admin import (
-    actions,
-    agents,
-    approvals,
-    calls,
-    controls,
-    credentials,
-    events,
-    keys,
-    memories,
-    people,
-    probes,
-)
-from reach_platform.admin.sites import site
+from reach_platform.admin.accounts import agents, credentials, keys, memories, users
+from reach_platform.admin.config import actions, controls, probes
+from reach_platform.admin.layout.sites import site
+from reach_platform.admin.records import calls, events
+from reach_platform.admin.review import approvals
 
 __all__ = [
     "actions",
@@ -25,7 +16,7 @@ __all__ = [
     "events",
     "keys",
     "memories",
-    "people",
     "probes",
     "site",
+    "users",
 ]

@@ -8,7 +8,7 @@ from rest_framework.views import APIView
 
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Key, Session
-from reach_platform.gateway.checks import identity_problem
+from reach_platform.gateway.access.checks import identity_problem
 
 
 class BearerAuthentication(BaseAuthentication):

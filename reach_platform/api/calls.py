@@ -6,17 +6,18 @@ from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from reach_platform.api import shapes
+from reach_platform.api import serializers
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal, status_of
-from reach_platform.gateway import own_calls, tracing, waiting
+from reach_platform.gateway import tracing
+from reach_platform.gateway.calls import queries, waiting
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.submit import Ask, dry_run, submit
+from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
-from reach_platform.gateway.presenting import call_as_json
-from reach_platform.gateway.problems import Problem
-from reach_platform.gateway.submission import Ask, dry_run, submit
 
 
-def _either(name: str, *alternatives: type[shapes.Shape]) -> PolymorphicProxySerializer:
+def _either(name: str, *alternatives: type[serializers.Shape]) -> PolymorphicProxySerializer:
     return PolymorphicProxySerializer(name, list(alternatives), resource_type_field_name=None)
 
 
@@ -37,7 +38,7 @@ class CallsView(AgentView):
     @extend_schema(
         operation_id="create_call",
         summary="Ask to run an action",
-        request=shapes.CallRequest,
+        request=serializers.CallRequest,
         parameters=[
             OpenApiParameter(
                 "Idempotency-Key", location="header", description="Repeating it returns the same call."
@@ -45,13 +46,13 @@ class CallsView(AgentView):
             OpenApiParameter("traceparent", location="header", description="W3C trace context."),
         ],
         responses={
-            200: _either("CallOrDryRun", shapes.CallAnswer, shapes.DryRunAnswer),
-            202: shapes.CallAnswer,
-            "default": shapes.Refusal,
+            200: _either("CallOrDryRun", serializers.CallAnswer, serializers.DryRunAnswer),
+            202: serializers.CallAnswer,
+            "default": serializers.Refusal,
         },
     )
     def post(self, request: Request) -> Response:
-        session, body = self.session, shapes.CallRequest.read(request.data)
+        session, body = self.session, serializers.CallRequest.read(request.data)
         only_checking = body.pop("dry_run", False)
         body.update(_headers(request))
         ask = Ask(session=session, params=body.pop("params", {}), **body)
@@ -65,11 +66,11 @@ class CallsView(AgentView):
     @extend_schema(
         operation_id="list_calls",
         summary="List this agent's calls for this user, newest first",
-        parameters=[shapes.CallsQuery],
-        responses={200: shapes.Calls, "default": shapes.Refusal},
+        parameters=[serializers.CallsQuery],
+        responses={200: serializers.Calls, "default": serializers.Refusal},
     )
     def get(self, request: Request) -> Response:
-        page = own_calls.page(self.trusted_session, **shapes.CallsQuery.read(request.query_params))
+        page = queries.page(self.trusted_session, **serializers.CallsQuery.read(request.query_params))
         return refusal(page) if isinstance(page, Problem) else Response(page)
 
 
@@ -77,12 +78,12 @@ class CallView(AgentView):
     @extend_schema(
         operation_id="get_call",
         summary="Fetch a call, optionally waiting for it to end",
-        parameters=[shapes.CallQuery],
-        responses={200: shapes.CallAnswer, "default": shapes.Refusal},
+        parameters=[serializers.CallQuery],
+        responses={200: serializers.CallAnswer, "default": serializers.Refusal},
     )
     def get(self, request: Request, id: UUID) -> Response:
-        call = waiting.fetch(self.trusted_session, id, **shapes.CallQuery.read(request.query_params))
-        return Response(call_as_json(call)) if call else refusal(own_calls.NO_SUCH_CALL)
+        call = waiting.fetch(self.trusted_session, id, **serializers.CallQuery.read(request.query_params))
+        return Response(call_as_json(call)) if call else refusal(queries.NO_SUCH_CALL)
 
 
 class CancelView(AgentView):
@@ -90,8 +91,8 @@ class CancelView(AgentView):
         operation_id="cancel_call",
         summary="Cancel a call that has not started",
         request=None,
-        responses={200: shapes.CallAnswer, "default": shapes.Refusal},
+        responses={200: serializers.CallAnswer, "default": serializers.Refusal},
     )
     def post(self, request: Request, id: UUID) -> Response:
-        answer = own_calls.cancel(self.trusted_session, id)
+        answer = queries.cancel(self.trusted_session, id)
         return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))

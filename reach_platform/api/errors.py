@@ -9,7 +9,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
 
-from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
+from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from audit.models import Head
 from reach_platform.accounts.credentials import bearer_token
-from reach_platform.gateway.metrics import Metrics
-from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
+from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
+from reach_platform.gateway.monitoring.metrics import Metrics
 
 _metrics = Metrics()
 

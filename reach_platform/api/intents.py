@@ -11,9 +11,10 @@ from rest_framework.response import Response
 
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal
-from reach_platform.api.shapes import FreeText, Object, Refusal, Shape
-from reach_platform.gateway import memories, notes, tracing
-from reach_platform.gateway.problems import Problem
+from reach_platform.api.serializers import FreeText, Object, Refusal, Shape
+from reach_platform.gateway import tracing
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.memory import memories, notes
 from reach_platform.intents import routes
 
 
@@ -94,7 +95,7 @@ def _answer(answer: dict[str, Any] | Problem, status: int = 200) -> Response:
 class IntentsView(AgentView):
     @_route("create_intent", "Turn a user's words into calls", IntentAnswer, request=IntentRequest)
     def post(self, request: Request) -> Response:
-        from reach_platform.intents.pursuing import pursue  # loads the search libraries
+        from reach_platform.intents.runner import pursue
 
         trace = tracing.continuing(request.headers.get("traceparent", ""))
         return _answer(pursue(self.trusted_session, **IntentRequest.read(request.data), **trace))

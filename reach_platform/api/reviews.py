@@ -9,11 +9,11 @@ from rest_framework.views import APIView
 
 from approvals.models import Review
 from reach_platform.accounts.models import User
-from reach_platform.api import shapes
+from reach_platform.api import serializers
 from reach_platform.api.errors import refusal
-from reach_platform.gateway.presenting import call_as_json
-from reach_platform.gateway.problems import Problem
-from reach_platform.gateway.reviews import review
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.review.decisions import review
 
 
 class ReviewsView(APIView):
@@ -24,15 +24,15 @@ class ReviewsView(APIView):
     @extend_schema(
         operation_id="create_review",
         summary="Approve or deny, as a signed-in person",
-        request=shapes.ReviewRequest,
-        responses={200: shapes.CallAnswer, "default": shapes.Refusal},
+        request=serializers.ReviewRequest,
+        responses={200: serializers.CallAnswer, "default": serializers.Refusal},
     )
     def post(self, request: Request, id: UUID) -> Response:
         if not isinstance(request.user, User):
             if "Authorization" in request.headers:
                 raise PermissionDenied("No agent credential can confirm or approve. A person must sign in.")
             raise NotAuthenticated
-        body = shapes.ReviewRequest.read(request.data)
+        body = serializers.ReviewRequest.read(request.data)
         decision = Review.Decision(body.pop("decision"))
         answer = review(approval_id=id, reviewer=request.user, decision=decision, **body)
         return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))

@@ -2,10 +2,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from reach_platform.api import shapes
+from reach_platform.api import serializers
 from reach_platform.api.authentication import AgentView
-from reach_platform.gateway import catalogue, offering
-from reach_platform.gateway.dialects import DIALECTS, warning_for
+from reach_platform.gateway.calls import tool_list
+from reach_platform.gateway.calls.dialects import DIALECTS, warning_for
+from reach_platform.gateway.policy import catalogue
 from reach_platform.intents import routes
 
 
@@ -13,13 +14,13 @@ class ToolsView(AgentView):
     @extend_schema(
         operation_id="list_tools",
         summary="List the actions that this session may call",
-        parameters=[shapes.ToolsQuery],
-        responses={200: shapes.Tools, "default": shapes.Refusal},
+        parameters=[serializers.ToolsQuery],
+        responses={200: serializers.Tools, "default": serializers.Refusal},
     )
     def get(self, request: Request) -> Response:
-        session, query = self.trusted_session, shapes.ToolsQuery.read(request.query_params)
+        session, query = self.trusted_session, serializers.ToolsQuery.read(request.query_params)
         words, limit = query.get("q"), query.get("limit")
-        actions = routes.search(session, words, limit) if words else offering.offered(session, limit=limit)
+        actions = routes.search(session, words, limit) if words else tool_list.offered(session, limit=limit)
         dialect = query.get("dialect") or session.agent.runtime or "reach"
         notes = {
             "message": words and not actions and routes.NOTHING_FOUND,

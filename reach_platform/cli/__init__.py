@@ -7,17 +7,17 @@ import sys
 
 import typer
 
-from reach_platform.cli import (
-    access,
-    asking,
-    bridge,
+from reach_platform.cli.commands import (
+    accounts,
+    ask,
+    audit,
+    maintenance,
     manifest,
+    mcp_bridge,
     policy,
     probes,
     project,
-    records,
-    running,
-    upkeep,
+    serve,
 )
 from reach_platform.home import UserError
 
@@ -28,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode=None,
 )
-for module in (running, project, manifest, policy, access, probes, records, upkeep, asking, bridge):
+for module in (serve, project, manifest, policy, accounts, probes, audit, maintenance, ask, mcp_bridge):
     app.add_typer(module.commands)
 
 

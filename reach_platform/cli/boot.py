@@ -44,14 +44,14 @@ def boot(*, create: bool = False, any_keys: bool = False) -> Home:
     set_up()
     from django.db import connection
 
-    from reach_platform.cli import keys
+    from reach_platform.cli.database import key_check
 
     knock()
     # PostgreSQL's lock belongs to a session, which a pooler does not keep, so it is taken only when needed.
     if connection.vendor != "postgresql" or _is_behind():
         with _alone(home):
             _migrate()
-    if fault := not any_keys and keys.mismatch():
+    if fault := not any_keys and key_check.mismatch():
         raise UserError(f"{fault} Add it there. If it is lost for good, run `reach reseal --lost-keys`.")
     return home
 

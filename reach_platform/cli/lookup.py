@@ -4,7 +4,7 @@ from typing import Any
 
 import typer
 
-from probes.shapes import near_miss
+from probes.schema import near_miss
 from probes.units import seconds
 from reach_platform.home import UserError
 

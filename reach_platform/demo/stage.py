@@ -16,11 +16,11 @@ from reach_platform.demo.office import console, outbox
 from reach_platform.demo.records import make_records
 from reach_platform.demo.serving import serving
 from reach_platform.demo.shop import shop
-from reach_platform.gateway.configuration import issue_key
-from reach_platform.gateway.people import add_user
-from reach_platform.gateway.submission import Ask, submit
+from reach_platform.gateway.calls.submit import Ask, submit
+from reach_platform.gateway.config.changes import issue_key
+from reach_platform.gateway.config.users import add_user
 from reach_platform.home import Home
-from reach_platform.manifest.applying import apply_file
+from reach_platform.manifest.apply.run import apply_file
 
 _PEOPLE: dict[str, tuple[str, dict[str, Any]]] = {
     "fiona": ("finance: approves refunds", {"groups": ["finance"]}),

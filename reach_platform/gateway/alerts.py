@@ -6,13 +6,13 @@ from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
 from probes.models import Probe
-from reach_platform.gateway import notices
+from reach_platform.gateway import notifications
 from reach_platform.gateway.models import Alert, Call
 
 
 def raise_alert(kind: Alert.Kind, probe: Probe | None, message: str, *, call: Call | None = None) -> None:
     with transaction.atomic():
-        notices.tell_admins(Alert.objects.create(kind=kind, probe=probe, call=call, message=message))
+        notifications.tell_admins(Alert.objects.create(kind=kind, probe=probe, call=call, message=message))
         record(Kind.ALERT_RAISED, {"alert": kind, "reason": message}, actor="gateway", probe=str(probe or ""))
 
 

@@ -2,8 +2,8 @@
 
 import logging
 
+from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call
-from reach_platform.gateway.problems import Problem
 
 logger = logging.getLogger("reach_platform.calls")
 

@@ -1,6 +1,6 @@
 from django.db import connection
 
-from audit.statements import Statement, run
+from audit.sql.statements import Statement, run
 
 
 def hold(*names: str) -> None:

@@ -2,12 +2,14 @@ from uuid import UUID
 
 from audit import chain
 from reach_platform.celery import app
-from reach_platform.gateway import delivery, previews, queue, recovery, scoring
+from reach_platform.gateway.jobs import recovery, run_call, send_notifications
+from reach_platform.gateway.monitoring import scores
+from reach_platform.gateway.review import previews
 
 
 @app.task(name="reach.run_call")
-def run_call(call_id: str) -> None:
-    queue.run_queued(UUID(call_id))
+def run_queued_call(call_id: str) -> None:
+    run_call.run_queued(UUID(call_id))
 
 
 @app.task(name="reach.sweep")
@@ -22,12 +24,12 @@ def sign_head() -> None:
 
 @app.task(name="reach.check_probe")
 def check_probe(probe_id: int) -> None:
-    scoring.scheduled_check(probe_id)
+    scores.scheduled_check(probe_id)
 
 
 @app.task(name="reach.notify")
 def notify(notice_id: str) -> None:
-    delivery.deliver(notice_id)
+    send_notifications.deliver(notice_id)
 
 
 @app.task(name="reach.preview")

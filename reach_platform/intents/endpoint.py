@@ -15,7 +15,7 @@ from audit.models import Kind
 from audit.redaction import MASK, Redactor
 from probes.connections import release_connection
 from probes.proxy import proxy_for
-from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.errors import Code, Problem
 
 logger = logging.getLogger(__name__)
 _LARGEST_ANSWER = 8 * 1024 * 1024

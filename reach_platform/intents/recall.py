@@ -15,7 +15,7 @@ from django.db.models import Max
 from probes.connections import release_connection
 from probes.models import Action
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import offering
+from reach_platform.gateway.calls import tool_list
 from reach_platform.intents.embedding import PATIENCE, Embedder, loader
 from reach_platform.intents.endpoint import ModelError
 from reach_platform.intents.models import Vector
@@ -135,7 +135,7 @@ def search(
     patience: float = PATIENCE,
 ) -> list[Action]:
     """Best first, and empty where nothing is close enough."""
-    if not (ids := offering.offered_ids(session)):
+    if not (ids := tool_list.offered_ids(session)):
         return []
     index = _current(ids)
     release_connection()
@@ -148,5 +148,5 @@ def search(
         among=sorted(index.positions[pk] for pk in ids if pk in index.positions),
         strictness=settings.REACH_SEARCH_STRICTNESS if strictness is None else strictness,
     )
-    found = {action.pk: action for action in offering.offered(session, among=[index.ids[at] for at in best])}
+    found = {action.pk: action for action in tool_list.offered(session, among=[index.ids[at] for at in best])}
     return [found[index.ids[at]] for at in best if index.ids[at] in found]

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from probes.models import Action
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import memories
-from reach_platform.gateway.problems import Code, Problem
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.memory import memories
 
 LONGEST_REQUEST = 2000
 NOTHING_FOUND = "No such capability is enabled. Tell the user; do not guess the name of a tool."
@@ -19,9 +19,9 @@ def search(session: Session, query: str, limit: int | None = None) -> list[Actio
 
 
 def recall_memories(session: Session, query: str | None = None, limit: int | None = None) -> dict[str, Any]:
-    from reach_platform.intents import remembering
+    from reach_platform.intents import memory_search
 
-    found = remembering.recall(session, query, limit=int(limit or (5 if query else 50)))
+    found = memory_search.recall(session, query, limit=int(limit or (5 if query else 50)))
     return {"memories": [memories.as_json(memory) for memory in found]}
 
 

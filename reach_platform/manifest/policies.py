@@ -6,16 +6,16 @@ from typing import Any
 from django.db.models import QuerySet
 
 from probes.models import Action, Probe
-from probes.shapes import ShapeError, near_miss
-from reach_platform.gateway.config_state import state_of
+from probes.schema import ShapeError, near_miss
+from reach_platform.gateway.config.diff import state_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy.context import vet
-from reach_platform.gateway.policy.judging import entry_of
-from reach_platform.gateway.policy.shapes import PolicyEntry, Rule
+from reach_platform.gateway.policy.engine import entry_of
+from reach_platform.gateway.policy.schema import PolicyEntry, Rule
 from reach_platform.home import Home
-from reach_platform.manifest.document import Document
-from reach_platform.manifest.drafts import Draft, Faults, located, under
-from reach_platform.manifest.rows import RowWriter
+from reach_platform.manifest.apply.rows import RowWriter
+from reach_platform.manifest.files.document import Document
+from reach_platform.manifest.validation.drafts import Draft, Faults, located, under
 
 
 @dataclass(frozen=True)

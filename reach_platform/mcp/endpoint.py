@@ -19,7 +19,7 @@ from agent_reach import exact_json
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
 from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
-from reach_platform.gateway.problems import AUDIT_UNAVAILABLE, Code, Problem
+from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.mcp import tools
 from reach_platform.mcp.media import split_media
 from reach_platform.mcp.plain_calls import PlainCalls

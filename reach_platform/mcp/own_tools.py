@@ -7,11 +7,13 @@ from uuid import UUID
 
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import catalogue, memories, notes, own_calls, waiting
-from reach_platform.gateway.dialects import portable_schema
+from reach_platform.gateway.calls import queries, waiting
+from reach_platform.gateway.calls.dialects import portable_schema
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.memory import memories, notes
 from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.presenting import call_as_json
-from reach_platform.gateway.problems import Problem
+from reach_platform.gateway.policy import catalogue
 from reach_platform.intents import routes
 
 Answer = dict[str, Any] | Problem
@@ -31,11 +33,11 @@ def _told(answer: Call | Problem) -> Answer:
 
 
 def _get_call(session: Session, id: str, wait: float = 0) -> Answer:
-    return _told(waiting.fetch(session, UUID(id), wait=float(wait)) or own_calls.NO_SUCH_CALL)
+    return _told(waiting.fetch(session, UUID(id), wait=float(wait)) or queries.NO_SUCH_CALL)
 
 
 def _cancel_call(session: Session, id: str) -> Answer:
-    return _told(own_calls.cancel(session, UUID(id)))
+    return _told(queries.cancel(session, UUID(id)))
 
 
 def _search_tools(session: Session, query: str, limit: int | None = None) -> Answer:
@@ -71,9 +73,9 @@ OWN_TOOLS = {
         object_schema(
             status=text_schema("Only calls in this state", enum=Status.values),
             cursor=text_schema("The `next` of the previous page", format="uuid"),
-            limit={"type": "integer", "minimum": 1, "maximum": own_calls.LARGEST_PAGE},
+            limit={"type": "integer", "minimum": 1, "maximum": queries.LARGEST_PAGE},
         ),
-        own_calls.page,
+        queries.page,
     ),
     "reach_cancel_call": OwnTool(
         "Cancel a call that has not started.", object_schema("id", id=_ID), _cancel_call, reads=False

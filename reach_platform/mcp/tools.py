@@ -8,15 +8,17 @@ from agent_reach import ProbeError
 from probes.models import Action
 from probes.parameters import normalize_params, validate_params
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import catalogue, offering, tracing
-from reach_platform.gateway.asks import LONGEST, Ask
-from reach_platform.gateway.checks import identity_problem
-from reach_platform.gateway.dialects import portable_schema
-from reach_platform.gateway.policy.judging import may_hold, stored_policies
-from reach_platform.gateway.policy.shapes import PolicyEntry
-from reach_platform.gateway.presenting import call_as_json
-from reach_platform.gateway.problems import Code, Problem
-from reach_platform.gateway.submission import submit
+from reach_platform.gateway import tracing
+from reach_platform.gateway.access.checks import identity_problem
+from reach_platform.gateway.calls import tool_list
+from reach_platform.gateway.calls.call_request import LONGEST, Ask
+from reach_platform.gateway.calls.dialects import portable_schema
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.submit import submit
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.policy import catalogue
+from reach_platform.gateway.policy.engine import may_hold, stored_policies
+from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.mcp.own_tools import OWN_TOOLS
 
 PAGE_SIZE = 100
@@ -60,7 +62,7 @@ def list_page(session: Session, cursor: str | None) -> dict[str, Any] | Problem:
         after = "" if cursor is None else signer.unsign(cursor)
     except signing.BadSignature:
         return Problem(Code.BAD_REQUEST, "This cursor is not the nextCursor of an earlier page.")
-    actions, policies = offering.offered(session, after=after, limit=PAGE_SIZE + 1), stored_policies()
+    actions, policies = tool_list.offered(session, after=after, limit=PAGE_SIZE + 1), stored_policies()
     own = [
         {
             "name": name,

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from probes.kinds.base import KindConfig
-from probes.shapes import OneOrMore, Shape, ShapeError
+from probes.schema import OneOrMore, Shape, ShapeError
 
 Operation = Literal["read", "click", "type", "wait"]
 _PORTS = {"http": 80, "https": 443}

@@ -10,8 +10,8 @@ from probes.chromium import HOW_TO_INSTALL, find_chromium
 from probes.kinds.base import Effect, Kind, network_security, object_schema, out_of_bounds, text_schema
 from probes.kinds.browser.config import BrowserAction, BrowserConfig
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.wire import Wire
-from probes.shapes import ShapeError
+from probes.kinds.http.transport import Wire
+from probes.schema import ShapeError
 
 _WRITES = ("click", "type")
 

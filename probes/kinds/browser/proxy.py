@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from probes import proxy
 from probes.kinds.browser.config import place_of
-from probes.kinds.http.wire import CONNECT_TIMEOUT
+from probes.kinds.http.transport import CONNECT_TIMEOUT
 
 MARK = "x-reach-proxy"
 _HOP_HEADERS = (b"connection:", b"proxy-")

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from probes.kinds.base import KindConfig
-from probes.shapes import FieldNames, Names, OneOrMore, Shape, ShapeError
+from probes.schema import FieldNames, Names, OneOrMore, Shape, ShapeError
 
 Dialect = Literal["postgres", "mysql", "sqlite"]
 _SCHEMES: dict[str, Dialect] = {

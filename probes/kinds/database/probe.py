@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from agent_reach import Health, Request
 from probes.kinds.base import Effect, Kind, network_security, object_schema, out_of_bounds, text_schema
-from probes.kinds.database import select_shape, statements
+from probes.kinds.database import select_schema, statements
 from probes.kinds.database.config import DatabaseAction, DatabaseConfig
 from probes.kinds.database.statements import CALLER_PARAMETERS, Statement
 from probes.project import unprotected
 from probes.sandbox.progress import mark_unsent
-from probes.shapes import ShapeError, near_miss
+from probes.schema import ShapeError, near_miss
 
 # SQLAlchemy and the drivers are imported where they are used, so that only the sandbox loads them.
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
                 "name": f"{self.id}_select",
                 "description": f"Read rows or totals from one table of the {self.id} database.",
                 "operation": "select",
-                "parameters": select_shape.SCHEMA,
+                "parameters": select_schema.SCHEMA,
             },
         ]
 
@@ -80,7 +80,7 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
         if self.config.dialect == "sqlite":
             unprotected(self.config.database)
         if definition.operation == "select":
-            select_shape.Select.read(params)
+            select_schema.Select.read(params)
         return f"{self.config.target}: {' '.join((definition.sql or definition.operation or '').split())}"
 
     def boundary(self) -> dict[str, str]:
@@ -151,7 +151,7 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             if definition.operation == "tables":
                 return structured.list_tables(session, request.params)
             if definition.operation == "select":
-                return structured.select(session, select_shape.Select.read(request.params), _values(request))
+                return structured.select(session, select_schema.Select.read(request.params), _values(request))
             statement = self._statement(definition)
             if request.write:
                 return writes.run(

@@ -15,7 +15,7 @@ from agent_reach import binary, exact_json
 from probes.kinds.base import invalid
 from probes.kinds.database.config import DatabaseConfig, Dialect
 from probes.kinds.values import bytes_of
-from probes.shapes import ShapeError
+from probes.schema import ShapeError
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 

@@ -7,10 +7,10 @@ from sqlalchemy.sql.expression import ClauseList, Grouping
 
 from probes.kinds.base import invalid, out_of_bounds
 from probes.kinds.database.config import matches
-from probes.kinds.database.select_shape import Select
+from probes.kinds.database.select_schema import Select
 from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import split_at_placeholders
-from probes.shapes import near_miss
+from probes.schema import near_miss
 
 _COMPARISONS = {
     "=": lambda column, value: column == value,

@@ -19,7 +19,7 @@ from probes.kinds.filesystem.paths import confined, folder_at
 from probes.kinds.values import is_binary_type
 from probes.project import located
 from probes.sandbox.progress import mark_sent, mark_unsent
-from probes.shapes import OneOrMore, Shape, ShapeError
+from probes.schema import OneOrMore, Shape, ShapeError
 from probes.units import FileSize, byte_count
 
 ROWS, LINES, MOST_ITEMS = 100, 1000, 10_000

@@ -15,7 +15,7 @@ import python_calamine
 from agent_reach import ProbeError
 from probes.kinds.base import invalid
 from probes.kinds.values import plain, table
-from probes.shapes import near_miss
+from probes.schema import near_miss
 from probes.units import format_size
 
 DELIMITED = (".csv", ".tsv")

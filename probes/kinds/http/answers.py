@@ -7,7 +7,7 @@ from agent_reach import ProbeError, Request
 from probes import expressions
 from probes.kinds.base import TokenRejected
 from probes.kinds.http.config import ResponseRules
-from probes.kinds.http.wire import Answer
+from probes.kinds.http.transport import Answer
 from probes.kinds.values import too_large
 from probes.sandbox.progress import interrupted
 

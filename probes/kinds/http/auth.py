@@ -15,7 +15,7 @@ from probes.kinds.base import Grant
 from probes.kinds.http import paths
 from probes.kinds.http.config import Auth, OAuthClient, Tls
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.wire import exchange_once
+from probes.kinds.http.transport import exchange_once
 from probes.sandbox import progress
 
 _DEFAULT_LIFETIME = 3600

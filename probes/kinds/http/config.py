@@ -13,7 +13,7 @@ from probes import expressions
 from probes.kinds.base import KindConfig
 from probes.kinds.http import paths
 from probes.kinds.http.styles import Style
-from probes.shapes import Names, OneOrMore, PublicValues, Shape, ShapeError, without_secrets
+from probes.schema import Names, OneOrMore, PublicValues, Shape, ShapeError, without_secrets
 
 # By auth type: its secrets, then its other keys.
 _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {

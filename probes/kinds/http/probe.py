@@ -11,9 +11,9 @@ from probes.kinds.http import auth, paths
 from probes.kinds.http.answers import REDIRECTS, refuses_credential, result_of
 from probes.kinds.http.config import HttpAction, HttpConfig, header_name
 from probes.kinds.http.plan import Plan, plan
-from probes.kinds.http.wire import Answer, Wire
+from probes.kinds.http.transport import Answer, Wire
 from probes.sandbox import progress
-from probes.shapes import ShapeError, near_miss
+from probes.schema import ShapeError, near_miss
 
 MOST_REDIRECTS = 5
 GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "transfer-encoding"} | {

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from probes.kinds.http.config import SignedIn, Url
-from probes.shapes import Names, Shape, ShapeError
+from probes.schema import Names, Shape, ShapeError
 
 Command = Annotated[
     list[str], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)

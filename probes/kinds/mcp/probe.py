@@ -15,10 +15,10 @@ from probes.kinds.mcp.config import McpAction, McpConfig
 from probes.naming import name_from
 from probes.parameters import validate_schema
 from probes.sandbox import progress
-from probes.shapes import ShapeError, near_miss
+from probes.schema import ShapeError, near_miss
 
 if TYPE_CHECKING:
-    from probes.kinds.mcp.link import Link
+    from probes.kinds.mcp.connection import Link
 
 _MOST_IDLE_LINKS, _IDLE_SECONDS = 32, 1800
 WITHHELD = (
@@ -95,7 +95,9 @@ class McpProbe(Kind[McpConfig, McpAction]):
     @asynccontextmanager
     async def _connected(self, wanted: Collection[str]) -> AsyncIterator[tuple["Link", dict[str, Any]]]:
         """Listing comes first, so a crashed server or a forgotten session is found before a call is sent."""
-        link_class = await asyncio.to_thread(resolve_name, "probes.kinds.mcp.link:Link")  # slow to import
+        link_class = await asyncio.to_thread(
+            resolve_name, "probes.kinds.mcp.connection:Link"
+        )  # slow to import
         key = (progress.current.get().owner, progress.current.get().token)
         link = self._links.get(key)
         tools = await link.tools_if_alive(wanted) if link else None

@@ -13,7 +13,7 @@ from probes import proxy
 from probes.kinds.base import Grant, TokenRejected
 from probes.kinds.http.answers import is_inconclusive
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.wire import CONNECT_TIMEOUT, Answer, Wire, exchange_once
+from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, Wire, exchange_once
 from probes.kinds.message.config import MessageConfig
 from probes.sandbox import progress
 from probes.sandbox.progress import interrupted, mark_unsent

@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from probes.kinds.base import KindConfig
 from probes.kinds.http.config import BaseUrl, OAuthClient
-from probes.shapes import Names, Shape, ShapeError
+from probes.schema import Names, Shape, ShapeError
 from probes.units import Rate
 
 # By adapter: the secrets that it needs, then its other keys.

@@ -8,7 +8,7 @@ from probes.kinds.message import dingtalk, email, feishu, slack, webhook
 from probes.kinds.message.channel import Channel, Message
 from probes.kinds.message.config import MessageAction, MessageConfig
 from probes.sandbox.progress import mark_unsent
-from probes.shapes import ShapeError
+from probes.schema import ShapeError
 
 _CHANNELS: dict[str, type[Channel]] = {
     "feishu_bot": feishu.FeishuBot,

@@ -10,11 +10,11 @@ from django.utils.translation import gettext as _
 
 from probes.models import Action
 from reach_platform.accounts.models import User
-from reach_platform.gateway import memories
+from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.grounding import numbers
 from reach_platform.gateway.grounding.evidence import Evidence, Value, values_to_ground
+from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import Call, Note, Status
-from reach_platform.gateway.problems import Code, Problem
 
 _RESULTS_READ = 30
 

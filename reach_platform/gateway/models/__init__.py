@@ -1,3 +1,4 @@
+from reach_platform.gateway.models.call_details import Notice, Page, Preview
 from reach_platform.gateway.models.calls import (
     CANCELLABLE,
     REACHED_FROM,
@@ -9,8 +10,7 @@ from reach_platform.gateway.models.calls import (
 )
 from reach_platform.gateway.models.controls import Hit, Policy, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
-from reach_platform.gateway.models.reaching import Notice, Page, Preview
-from reach_platform.gateway.models.remembering import Memory, MemoryMark, Note
+from reach_platform.gateway.models.memory import Memory, MemoryMark, Note
 
 __all__ = [
     "CANCELLABLE",

@@ -13,7 +13,7 @@ from django.utils import timezone
 from probes import expressions
 from probes.expressions import Undecided
 from probes.models import Action, Probe
-from probes.shapes import near_miss
+from probes.schema import near_miss
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 

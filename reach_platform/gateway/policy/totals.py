@@ -15,7 +15,7 @@ from probes.units import seconds
 from reach_platform.gateway import locks
 from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
 from reach_platform.gateway.policy.context import PolicyContext, spelt_out
-from reach_platform.gateway.policy.shapes import PolicyEntry, Rule, Total
+from reach_platform.gateway.policy.schema import PolicyEntry, Rule, Total
 
 _COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
 

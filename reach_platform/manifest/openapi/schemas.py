@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from agent_reach import exact_json
 from probes.naming import name_from
 from probes.parameters import TYPES, validate_schema
-from probes.shapes import ShapeError
+from probes.schema import ShapeError
 
 _NUMBERS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),

@@ -1,0 +1,1 @@
+"""The small query layer of the path that every call takes."""

@@ -1,0 +1,212 @@
+"""One connection to an MCP server, through the official SDK."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack
+from decimal import Decimal
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx
+import httpx2
+import mcp_types as types
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from agent_reach import ProbeError, Request
+from probes import proxy
+from probes.kinds.base import TokenRejected
+from probes.kinds.http.answers import is_inconclusive
+from probes.kinds.http.auth import signed
+from probes.kinds.http.plan import Plan
+from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, tls_context
+from probes.kinds.mcp.config import McpConfig
+from probes.project import project_root
+from probes.sandbox.progress import interrupted, mark_sent
+
+LARGEST_MESSAGE = 32 * 1024 * 1024
+_MOST_PAGES = 1000
+_NEEDS_SIGN_IN = -32042  # the server wants the user to visit a page first
+_NOT_RUN = (
+    types.PARSE_ERROR,
+    types.INVALID_REQUEST,
+    types.INVALID_PARAMS,
+    types.METHOD_NOT_FOUND,
+    _NEEDS_SIGN_IN,
+)
+_NOT_A_CALL = ""
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > LARGEST_MESSAGE:
+                raise httpx2.ReadError("the answer is too large")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _has_long_number(value: Any) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, Decimal) or any(map(_has_long_number, inner))
+
+
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _refusal(answer: Answer) -> ProbeError:
+    status, details = answer.status, {"status": answer.status}
+    if status == 401:
+        message = "The MCP server does not accept the credential. Tell the user; repeating will not help."
+        return TokenRejected(message, details={"credential": "rejected"})
+    said = f"The MCP server answered {status}"
+    if status in (408, 429, 503):
+        message = f"{said}: it is busy or down. Tell the user, and try again later."
+        return ProbeError(message, details=details, retry_after=answer.retry_after)
+    # Its 404 means a forgotten session. As a status, a snapshot would take it for an absent record.
+    message = f"{said}: it refused the request. Tell the user; do not repeat the call unchanged."
+    return ProbeError(message, details={} if status in (404, 410) else details, callers_fault=status == 403)
+
+
+class Link:
+    def __init__(self, config: McpConfig) -> None:
+        self._config = config
+        # HTTP refusals, which the SDK does not pass on, by the traceparent of the call that got each.
+        self._refusals: dict[str, Answer] = {}
+        self.in_use, self.last_used = 0, time.monotonic()
+        self._client: asyncio.Future[Client] = asyncio.Future()
+        self._closing = asyncio.Event()
+        self._holder = asyncio.create_task(self._hold())
+
+    async def _hold(self) -> None:
+        """The SDK's contexts must be entered and left by one task, which outlives any call."""
+        try:
+            async with AsyncExitStack() as stack:
+                client = Client(await self._server(stack), validate_tool_results=False, cache=None)
+                self._client.set_result(await stack.enter_async_context(client))
+                await self._closing.wait()
+        except BaseException as error:
+            if not self._client.done():
+                self._client.set_exception(ConnectionError(str(_cause(error)) or type(error).__name__))
+
+    async def _server(self, stack: AsyncExitStack) -> Any:
+        config = self._config
+        if config.url is None:
+            secret = {name: value.get_secret_value() for name, value in config.secret_env.items() if value}
+            program, *arguments = config.command
+            return StdioServerParameters(
+                command=program,
+                args=arguments,
+                env=proxy.standard_variables() | config.env | secret,
+                cwd=project_root(),
+            )
+        http = httpx2.AsyncClient(
+            headers=signed(Plan("POST", httpx.URL(config.url)), config.auth).headers
+            | {"Accept-Encoding": "identity"},
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            verify=await asyncio.to_thread(tls_context, config.url, config.tls),
+            proxy=proxy.proxy_for(config.url),
+            timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
+            trust_env=False,
+            event_hooks={"response": [self._vet]},
+        )
+        client = await stack.enter_async_context(http)
+        return streamable_http_client(config.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE)
+
+    async def _vet(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._note_status(response)
+        # The SDK would follow a redirect, and so send a write twice.
+        if response.is_redirect:
+            raise httpx2.ReadError("it redirects; correct the probe's url")
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise httpx2.ReadError("it compresses its answers unasked")
+        response.stream = _Bounded(response.stream)
+
+    def _note_status(self, response: httpx2.Response) -> None:
+        status = response.status_code
+        if status < 400:
+            self._refusals.pop(_NOT_A_CALL, None)
+        elif not is_inconclusive(status):
+            message = json.loads(response.request.content)
+            key = (
+                message["params"]["_meta"]["traceparent"]
+                if message.get("method") == "tools/call"
+                else _NOT_A_CALL
+            )
+            self._refusals[key] = Answer(status, httpx.Headers(response.headers.raw), None)
+
+    def close(self) -> None:
+        """Calls that are under way get no answer."""
+        self._closing.set()
+        if not self._client.done():
+            self._holder.cancel()
+
+    def _failure(self, error: BaseException, refused: Answer | None) -> ProbeError:
+        if refused:
+            return _refusal(refused)
+        reason = str(_cause(error)).rstrip(".") or type(error).__name__
+        return interrupted(f"The connection to the MCP server failed: {reason}.")
+
+    async def tools(self, wanted: Collection[str]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        try:
+            client, cursor = await asyncio.shield(self._client), None
+            for _ in range(_MOST_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                found |= {
+                    t.name: t.model_dump(by_alias=True, mode="json") for t in page.tools if t.name in wanted
+                }
+                if (cursor := page.next_cursor) is None or found.keys() >= set(wanted):
+                    break
+        except asyncio.CancelledError:
+            self.close()  # it hangs, so the next call starts afresh
+            raise
+        except Exception as error:
+            failure = self._failure(error, self._refusals.get(_NOT_A_CALL))
+            if failure.retry_after is None or self._client.exception():  # a busy server keeps its session
+                self.close()
+            raise failure from error
+        return found
+
+    async def tools_if_alive(self, wanted: Collection[str]) -> dict[str, Any] | None:
+        try:
+            return None if self._closing.is_set() or self._holder.done() else await self.tools(wanted)
+        except ProbeError as error:
+            if error.retry_after is not None:
+                raise
+            return None
+
+    async def call(self, name: str, request: Request) -> dict[str, Any]:
+        if _has_long_number(request.params):
+            message = "A number has more digits than MCP carries exactly. Nothing was sent."
+            raise ProbeError(message, code="invalid_params")
+        meta: Any = {"traceparent": request.traceparent, "reach/idempotencyKey": request.call_id}
+        meta |= {"reach/user": request.caller.username} if request.caller else {}
+        mark_sent()
+        try:
+            # On the session, since the client's own method may send a call again.
+            answer = await self._client.result().session.call_tool(name, request.params, meta=meta)
+        except Exception as error:
+            refused = self._refusals.pop(request.traceparent, None)
+            if (
+                isinstance(error, MCPError)
+                and error.code in _NOT_RUN
+                and (not refused or refused.status == 400)
+            ):
+                details = {"body": error.error.model_dump(mode="json", exclude_none=True)}
+                message = f"The MCP server refused the call: {error.message}"
+                raise ProbeError(message, details=details, callers_fault=True) from None
+            raise self._failure(error, refused) from error
+        return answer.model_dump(
+            by_alias=True, mode="json", exclude_none=True, exclude={"structured_content"}
+        ) | ({} if answer.structured_content is None else {"structuredContent": answer.structured_content})

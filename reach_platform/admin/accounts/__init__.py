@@ -1,0 +1,1 @@
+"""Agents, keys, people, and what belongs to each person."""

@@ -1,0 +1,49 @@
+"""The page that says what an agent can do for a person."""
+
+from django import forms
+from django.core.paginator import Paginator
+from django.db.models import Exists, OuterRef
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from probes.models import Action
+from reach_platform.accounts.models import Agent, User
+from reach_platform.admin.base.record_admin import RecordAdmin, require_reader
+from reach_platform.gateway.access import explain
+
+
+class Question(forms.Form):
+    agent = forms.ModelChoiceField(
+        Agent.objects.all(), label=_("Agent"), to_field_name="slug", empty_label=None
+    )
+    user = forms.ModelChoiceField(
+        User.objects.all(),
+        label=_("Username"),
+        to_field_name="username",
+        widget=forms.TextInput,
+        error_messages={"invalid_choice": _("Nobody has this username.")},
+    )
+    action = forms.CharField(label=_("Only actions whose name contains"), required=False)
+
+
+def access_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
+    require_reader(request)
+    form, answer = Question(request.GET if "user" in request.GET else None, initial=request.GET.dict()), {}
+    if form.is_valid():
+        agent, user = form.cleaned_data["agent"], form.cleaned_data["user"]
+        actions = Action.objects.filter(name__icontains=form.cleaned_data["action"]).exclude(
+            probe__state="retired"
+        )
+        listed = Exists(agent.probes.filter(pk=OuterRef("probe")))
+        page = Paginator(
+            actions.select_related("probe__standing").order_by(listed.desc(), "name"), 25
+        ).get_page(request.GET.get("p"))
+        answer = {
+            "notes": explain.standing_of(agent, user),
+            "verdicts": explain.explain(agent, user, list(page)),
+            "page": page,
+        }
+    title = _("What can this agent do for this person?")
+    return admin.page(
+        request, "access", None, title=title, form=form, method="get", submit=_("Explain"), **answer
+    )

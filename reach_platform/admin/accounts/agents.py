@@ -1,0 +1,85 @@
+"""Agents and their sessions."""
+
+from functools import partial
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+from pydantic import BaseModel
+
+from probes.schema import ShapeError
+from reach_platform.accounts.models import Agent, Session
+from reach_platform.admin.accounts.access import access_view
+from reach_platform.admin.base.config_admin import report_ended_calls
+from reach_platform.admin.base.entry_admin import EntryAdmin
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.admin.layout.sites import site
+from reach_platform.gateway.config.changes import changing
+from reach_platform.gateway.config.diff import save_state
+from reach_platform.manifest.export import agent_entry
+from reach_platform.manifest.validation.drafts import Draft, draft_agent
+from reach_platform.manifest.validation.schema import AgentEntry
+
+
+@admin.register(Agent, site=site)
+class AgentAdmin(EntryAdmin):
+    list_display = ["slug", "display_name", "session_ttl", "is_active"]
+    search_fields = ["slug", "display_name"]
+    row_fields = ["probes", "is_active"]
+    autocomplete_fields = ["probes"]
+
+    def shape(self, request: HttpRequest, row: Agent | None) -> type[BaseModel]:
+        return AgentEntry
+
+    def entry_of(self, row: Agent) -> dict[str, Any]:
+        return agent_entry(row) | {"probes": [probe.slug for probe in row.probes.all()]}
+
+    def draft(self, entry: dict[str, Any], form: Any) -> Draft[Agent]:
+        draft = draft_agent(AgentEntry.model_validate(entry), [p.slug for p in form.cleaned_data["probes"]])
+        if not form.instance.pk and Agent.objects.filter(slug=draft.row.slug).exists():
+            raise ShapeError(_("Another agent has this id."), "id")
+        return draft
+
+    def save_model(self, request: HttpRequest, obj: Agent, form: Any, change: bool) -> None:
+        self.changes(request).watch(obj)
+        save_state(obj, form.draft.state | {"is_active": obj.is_active})
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("access/", partial(access_view, self)), *super().get_urls()]
+
+    def links(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
+        return {f"../../access/?agent={row.slug}": _("Who can do what")}
+
+    def stopped(self, row: Agent) -> str:
+        return "" if row.is_active else _("The agent is stopped.")
+
+    def buttons(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
+        return {"stop": _("Stop now")} if row.is_active else {"start": _("Start again")}
+
+    def do_stop(self, request: HttpRequest, agent: Agent) -> None:
+        _switch(request, agent, on=False)
+        messages.success(
+            request, _("The agent is stopped. Nothing that it asked for will start, even if approved.")
+        )
+
+    def do_start(self, request: HttpRequest, agent: Agent) -> None:
+        _switch(request, agent, on=True)
+        messages.success(request, _("The agent is running again."))
+
+
+def _switch(request: HttpRequest, agent: Agent, *, on: bool) -> None:
+    require_admin(request)
+    with changing(actor(request)) as changes:
+        agent.refresh_from_db()
+        changes.watch(agent)
+        agent.is_active = on
+        agent.save()
+    report_ended_calls(request, changes.ended_calls)
+
+
+@admin.register(Session, site=site)
+class SessionAdmin(RecordAdmin):
+    list_display = fields = ["agent", "user", "key", "client_ip", "created_at", "expires_at"]
+    list_select_related = ["agent", "user", "key"]
+    search_fields = ["agent__slug", "user__username"]

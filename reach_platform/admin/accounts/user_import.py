@@ -1,0 +1,72 @@
+"""Importing people: first a preview, then the import."""
+
+from django import forms
+from django.core import signing
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from audit.timeline import shown
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.gateway.config.user_import import import_people
+from reach_platform.gateway.config.user_sheet import Entry, read_sheet
+
+_TITLE = _("Import people")
+_SALT, _PREVIEW_SECONDS, _MOST_LISTED = "reach.people", 3600, 500
+
+
+class SheetForm(forms.Form):
+    file = forms.FileField(
+        label=_("CSV or Excel file"),
+        help_text=_(
+            "Columns: username, and any of name, email, department, head, groups, time zone, language, "
+            "feishu, dingtalk, slack. A blank cell changes nothing."
+        ),
+    )
+
+
+def import_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
+    require_admin(request)
+    form = SheetForm(request.POST or None, request.FILES or None)
+    try:
+        if "rows" in request.POST:
+            return _import(
+                admin, request, signing.loads(request.POST["rows"], salt=_SALT, max_age=_PREVIEW_SECONDS)
+            )
+        if form.is_valid():
+            return _preview(admin, request, form.cleaned_data["file"].name, form.cleaned_data["file"].read())
+    except signing.BadSignature:
+        form.add_error(None, _("The preview is too old. Choose the file again."))
+    except ValidationError as error:
+        form.add_error(None, error)
+    return admin.page(request, "form", None, title=_TITLE, form=form, submit=_("Preview"))
+
+
+def _preview(admin: RecordAdmin, request: HttpRequest, name: str, content: bytes) -> HttpResponse:
+    sheet = read_sheet(name, content)
+    report = import_people(sheet.entries, actor=actor(request), dry_run=True)
+    counts = {"added": len(report.added), "updated": len(report.updated)}
+    lines = report.lines[::-1]  # changes to people who exist matter more than additions
+    return admin.page(
+        request,
+        "import_preview",
+        None,
+        title=_TITLE,
+        intro=_("Nothing is imported yet. This would add %(added)d and update %(updated)d.") % counts,
+        notes=[shown(note) for note in (*sheet.notes, *report.notes)][:_MOST_LISTED],
+        lines=[shown(line) for line in lines[:_MOST_LISTED]][::-1],
+        more=max(len(lines) - _MOST_LISTED, 0),
+        hidden={"rows": signing.dumps(sheet.entries, salt=_SALT, compress=True)},
+        submit=_("Import"),
+    )
+
+
+def _import(admin: RecordAdmin, request: HttpRequest, entries: list[Entry]) -> HttpResponse:
+    report = import_people(entries, actor=actor(request))
+    said = _("Added %(added)d, updated %(updated)d.") % {
+        "added": len(report.added),
+        "updated": len(report.updated),
+    }
+    return admin.page(
+        request, "imported", None, title=_TITLE, said=said, notes=report.notes[:_MOST_LISTED], link="../"
+    )

@@ -1,0 +1,173 @@
+"""Users, groups and departments."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
+from django.contrib.auth.models import Group
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils.http import urlencode
+from django.utils.translation import gettext_lazy as _
+from unfold.forms import AdminPasswordChangeForm, UserCreationForm
+
+from reach_platform.accounts import grants
+from reach_platform.accounts.models import Department, User
+from reach_platform.admin.accounts.user_import import import_view
+from reach_platform.admin.base.config_admin import ConfigAdmin
+from reach_platform.admin.base.config_form import ConfigForm
+from reach_platform.admin.base.record_admin import actor, person, require_admin
+from reach_platform.admin.layout.sites import site
+from reach_platform.gateway.config.changes import changing
+from reach_platform.gateway.config.users import disable_user, end_access
+from reach_platform.manifest.validation.dependencies import mentions_of
+
+_DETAILS = ("display_name", "email", "addresses", "time_zone", "language")
+_ROLE: Any = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
+
+
+def _left_behind(mentions: Iterable[str]) -> list[str]:
+    return [_("The old name is written in %s, which would stop applying.") % place for place in mentions]
+
+
+class UserForm(ConfigForm):
+    def clean(self) -> None:
+        super().clean()
+        stays = self.cleaned_data.get("is_superuser") and self.cleaned_data.get("is_active")
+        others = User.objects.filter(is_superuser=True, is_active=True).exclude(pk=self.instance.pk)
+        if not (stays or others.exists()):
+            raise ValidationError(_("This is the only administrator. Make someone else one first."))
+
+    def broken_dependents(self) -> list[str]:
+        renamed = "username" in self.changed_data
+        return _left_behind(mentions_of(f"user:{self.initial['username']}")) if renamed else []
+
+
+@admin.register(User, site=site)
+class UserAdmin(ConfigAdmin, DjangoUserAdmin):
+    form, add_form, change_password_form = UserForm, UserCreationForm, AdminPasswordChangeForm
+    actions = None
+    list_display = [
+        "username",
+        "display_name",
+        "email",
+        "department",
+        "is_superuser",
+        "is_auditor",
+        "is_active",
+    ]
+    list_filter = ["is_active", "department", "is_superuser", "is_auditor"]
+    list_select_related = ["department"]
+    search_fields = ["username", "display_name", "email"]
+    filter_horizontal = ()
+    list_before_template = "admin/reach/list_tools.html"
+    autocomplete_fields = ["groups"]
+    fieldsets = [(None, {"fields": ["username", *_DETAILS]}), _ROLE]
+    add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
+
+    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        form = super().get_form(request, *args, **kwargs)
+        if field := form.base_fields.get("is_superuser"):
+            field.label, field.help_text = (
+                _("Administrator"),
+                _("Configures everything. It grants neither calling nor approving."),
+            )
+        return form
+
+    def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return super().formfield_for_manytomany(db_field, request, queryset=_plain_groups(), **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        obj.is_placeholder = obj.is_placeholder and not obj.is_active
+        super().save_model(request, obj, form, change)
+        if not obj.is_active:
+            end_access(obj, self.changes(request))
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        own = [form.instance.department.group] if form.instance.department else []
+        form.instance.groups.set([*form.cleaned_data["groups"], *own])
+
+    def links(self, request: HttpRequest, row: User) -> dict[str, Any]:
+        access = f"{reverse('admin:accounts_agent_access')}?{urlencode({'user': row.username})}"
+        password = {"../password/": _("Set a password")} if person(request).is_superuser else {}
+        return {access: _("Who can do what")} | password
+
+    def stopped(self, row: User) -> str:
+        return "" if row.is_active or row.is_placeholder else str(_("This person is disabled."))
+
+    def buttons(self, request: HttpRequest, row: User) -> dict[str, Any]:
+        return (
+            {"stop": _("Disable")}
+            if person(request).is_superuser and row.is_active and row != request.user
+            else {}
+        )
+
+    def do_stop(self, request: HttpRequest, user: User) -> None:
+        require_admin(request)
+        disable_user(user, actor=actor(request))
+        messages.success(request, _("This person is disabled, and their keys and sessions have ended."))
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("import/", partial(import_view, self)), *super().get_urls()]
+
+    def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> HttpResponse:
+        if request.method != "POST":
+            return super().user_change_password(request, id, form_url)
+        with changing(actor(request)) as changes:
+            changes.watch(self.row_or_404(request, id))
+            return super().user_change_password(request, id, form_url)
+
+
+def _plain_groups() -> QuerySet[Group]:
+    return Group.objects.filter(department__isnull=True).order_by("name")
+
+
+class NamedForm(ConfigForm):
+    def clean_name(self) -> str:
+        """A name must be one that a grant can spell, and that nobody could take for another."""
+        try:
+            name = grants.parse_principal(f"group:{self.cleaned_data['name']}").partition(":")[2]
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+        others = type(self.instance).objects.exclude(pk=self.instance.pk).values_list("name", flat=True)
+        alike = [other for other in others if grants.folded(other) == grants.folded(name)]
+        if alike and "name" in self.changed_data:
+            raise forms.ValidationError(_("%s exists already.") % alike[0])
+        return name
+
+    def broken_dependents(self) -> list[str]:
+        renamed = self.instance.pk and "name" in self.changed_data
+        return (
+            _left_behind(mentions_of(f"{self.instance._meta.model_name}:{self.initial['name']}"))
+            if renamed
+            else []
+        )
+
+
+@admin.register(Group, site=site)
+class GroupAdmin(ConfigAdmin):
+    form = NamedForm
+    fields = ["name", "members"]
+    readonly_fields = ["members"]
+    search_fields = ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return super().get_queryset(request) & _plain_groups()
+
+    @admin.display(description=_("members"))
+    def members(self, group: Group) -> str:
+        return ", ".join(group.user_set.values_list("username", flat=True)[:500]) if group.pk else ""
+
+
+@admin.register(Department, site=site)
+class DepartmentAdmin(ConfigAdmin):
+    form = NamedForm
+    list_display = fields = ["name", "head"]
+    list_select_related = ["head"]
+    search_fields = ["name"]
+    autocomplete_fields = ["head"]

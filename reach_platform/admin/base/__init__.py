@@ -1,0 +1,1 @@
+"""Base classes, forms and fields that the pages share."""

@@ -1,0 +1,52 @@
+"""The entries of a row's History page."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from django.core.paginator import Page
+from django.utils.translation import gettext as _
+
+from audit.models import Event, Kind
+from audit.timeline import shown
+from probes.models import Probe
+
+
+@dataclass(frozen=True)
+class Version:
+    at: datetime
+    what: str
+    actor: str
+    reason: str = ""
+    edits: list[tuple[str, str, str]] = field(default_factory=list)
+
+
+def versions_on(page: Page, row: Any) -> list[Version]:
+    versions = [
+        Version(
+            v.history_date, v.get_history_type_display(), v.history_actor, v.history_change_reason, _edits(v)
+        )
+        for v in page
+    ]
+    if isinstance(row, Probe) and versions:  # stopping a probe changes no column
+        stops = Event.objects.filter(probe=row.slug, kind__in=(Kind.BREAKER_OPENED, Kind.BREAKER_CLOSED))
+        stops = stops.filter(at__gte=versions[-1].at).exclude(actor="gateway")
+        if page.has_previous():
+            stops = stops.filter(at__lt=page[0].next_record.history_date)
+        words = {Kind.BREAKER_OPENED.value: _("Stopped"), Kind.BREAKER_CLOSED.value: _("Started again")}
+        versions += [
+            Version(event.at, words[event.kind], event.actor) for event in stops.order_by("-seq")[:100]
+        ]
+    return sorted(versions, key=lambda version: version.at, reverse=True)
+
+
+def _edits(version: Any) -> list[tuple[str, str, str]]:
+    earlier = version.prev_record
+    changes = version.diff_against(earlier, foreign_keys_are_objs=True).changes if earlier else []
+    return [(change.field, _text(change.old), _text(change.new)) for change in changes]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list) and value and all(isinstance(link, dict) and len(link) == 2 for link in value):
+        return ", ".join(str(list(link.values())[1]) for link in value)  # rows of a many-to-many table
+    return shown(value if isinstance(value, dict | list) else "" if value is None else str(value))

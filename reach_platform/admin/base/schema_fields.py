@@ -1,0 +1,101 @@
+"""Form fields made from a manifest shape, so that every key of every probe type has one."""
+
+import types
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+from pydantic import BaseModel, SecretStr
+from unfold import widgets
+
+from audit.fields import JSONTextInput
+from probes.models import DEFAULTS
+from reach_platform.admin.base.key_help import HELP
+from reach_platform.admin.base.key_names import label_for
+
+NESTING = "__"
+_NONE = "none"
+_PROSE = {"description", "override_reason", "auto_when", "sql"}
+
+
+class Lines(forms.CharField):
+    """A list. Blank leaves the key out, which is not the same as an empty list."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return ("\n".join(map(str, value)) or _NONE) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        lines = [line.strip() for line in (super().to_python(value) or "").splitlines() if line.strip()]
+        return [] if lines == [_NONE] else lines or None
+
+
+def _bare(annotation: Any) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _bare(arguments[0])
+    if origin in (Union, types.UnionType):
+        return _bare(next(argument for argument in arguments if argument is not type(None)))
+    return annotation
+
+
+def _choice(choices: list[tuple[Any, Any]], **options: Any) -> forms.Field:
+    widget = widgets.UnfoldAdminSelectWidget
+    return forms.TypedChoiceField(choices=[("", "—"), *choices], empty_value=None, widget=widget, **options)
+
+
+def _field(name: str, kind: Any, **options: Any) -> forms.Field:
+    def area(rows: int) -> forms.Widget:
+        return widgets.UnfoldAdminTextareaWidget({"rows": rows})
+
+    item = _bare(get_args(kind)[0]) if get_origin(kind) is list else None
+    if kind is SecretStr:
+        options["help_text"] = _("Never shown. Leave it blank to keep the stored value.")
+        widget = widgets.UnfoldAdminPasswordWidget({"autocomplete": "new-password"})
+        return forms.CharField(widget=widget, **options)
+    if kind is bool:
+        return _choice([(True, _("Yes")), (False, _("No"))], coerce=lambda text: text == "True", **options)
+    if get_origin(kind) is Literal:
+        return _choice([(value, value) for value in get_args(kind)], **options)
+    if get_origin(item) is Literal:
+        choices = [(value, value) for value in get_args(item)]
+        widget = widgets.UnfoldAdminCheckboxSelectMultipleWidget
+        return forms.MultipleChoiceField(choices=choices, widget=widget, **options)
+    if item is str:
+        return Lines(widget=area(2), **options)
+    if get_origin(kind) in (dict, list):
+        return JSONTextInput(widget=area(12 if name in ("parameters", "rules") else 2), **options)
+    return forms.CharField(
+        widget=area(3) if name in _PROSE else widgets.UnfoldAdminTextInputWidget, **options
+    )
+
+
+def fields_of(shape: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, forms.Field]]:
+    for name, declared in shape.model_fields.items():
+        kind, path = _bare(declared.annotation), prefix + (declared.alias or name)
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            yield from fields_of(kind, path + NESTING)
+        else:
+            key = path.replace(NESTING, ".")
+            field = _field(name, kind, label=label_for(key), required=False, help_text=HELP.get(key, ""))
+            if type(default := DEFAULTS.get(key, declared.default)) in (str, int):
+                field.widget.attrs["placeholder"] = default
+            yield path, field
+
+
+def value_at(entry: dict[str, Any], path: str) -> Any:
+    value: Any = entry
+    for step in path.split(NESTING):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def nested(values: dict[str, Any]) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    for path, value in values.items():
+        *parents, name = path.split(NESTING)
+        holder = entry
+        for parent in parents:
+            holder = holder.setdefault(parent, {})
+        holder[name] = value
+    return entry

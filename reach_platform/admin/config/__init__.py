@@ -1,0 +1,1 @@
+"""Probes, actions, policies and alerts."""

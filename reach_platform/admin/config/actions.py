@@ -1,0 +1,130 @@
+from functools import partial
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from pydantic import BaseModel
+
+from audit.snapshots import differences
+from audit.timeline import shown
+from probes.models import Action, Probe
+from probes.schema import ShapeError
+from reach_platform.admin.base.entry_admin import EntryAdmin
+from reach_platform.admin.base.record_admin import actor, require_admin
+from reach_platform.admin.base.schema_fields import NESTING
+from reach_platform.admin.config.probes import settings_sections
+from reach_platform.admin.config.try_action import try_view
+from reach_platform.admin.layout.sites import site
+from reach_platform.gateway.config import tool_pins
+from reach_platform.gateway.config.diff import save_state
+from reach_platform.manifest.export import action_entry
+from reach_platform.manifest.validation import advice, dependencies
+from reach_platform.manifest.validation.drafts import (
+    Draft,
+    draft_action,
+    validate_notifier,
+    validate_snapshot,
+)
+from reach_platform.manifest.validation.schema import ActionEntry, SettingsEntry, action_shape
+
+_LEADING = ("name", "title", "description", "is_active")
+
+
+def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
+    return action.probe if action and action.pk else get_object_or_404(Probe, slug=request.GET.get("on"))
+
+
+@admin.register(Action, site=site)
+class ActionAdmin(EntryAdmin):
+    list_display = ["name", "probe", "effect", "effective_level", "measured_cost", "withheld", "is_active"]
+    list_filter = ["probe", "effect", "withheld", "is_active"]
+    change_form_outer_before_template = "admin/reach/action_pin.html"
+    list_select_related = ["probe"]
+    list_filter_submit = True
+    search_fields = ["name", "title", "description"]
+    identifier = "name"
+    row_fields = ["is_active"]
+    new_entry = {"min_rows": 1}
+
+    @admin.display(description=gettext_lazy("auth level"))
+    def effective_level(self, action: Action) -> int:
+        return action.level
+
+    @admin.display(description=gettext_lazy("cost: declared; measured"))
+    def measured_cost(self, action: Action) -> str:
+        declared = ", ".join(f"{name} {value}" for name, value in (action.cost or {}).items())
+        measured = action.measured and "tokens {tokens}, latency {latency_ms}ms".format(**action.measured)
+        return f"{declared or '—'}; {measured or '—'}" if declared or measured else "—"
+
+    def shape(self, request: HttpRequest, row: Action | None) -> type[BaseModel]:
+        return action_shape(_probe_of(request, row).type)
+
+    def without(self, request: HttpRequest, row: Action | None) -> tuple[str, ...]:
+        return ("imported",)
+
+    def stopped(self, row: Action) -> str:
+        return "" if row.is_active else _("This action is switched off.")
+
+    def faults(self, row: Action) -> list[str]:
+        return dependencies.faults([])
+
+    def warnings(self, row: Action) -> list[str]:
+        overlaps = [warning for warning in advice.pointless_grants(row.probe) if row.name in warning]
+        return dependencies.action_faults(row) + overlaps if row.is_active else []
+
+    def entry_of(self, row: Action) -> dict[str, Any]:
+        return action_entry(row)
+
+    def sections(self, paths: list[str]) -> dict[Any, list[str]]:
+        rest = [path for path in paths if path not in (*_LEADING, *SettingsEntry.model_fields)]
+        common = [path for path in rest if path.partition(NESTING)[0] in ActionEntry.model_fields]
+        return {
+            None: list(_LEADING),
+            _("Request"): [path for path in rest if path not in common],
+            _("Parameters and risk"): common,
+        } | settings_sections(paths)
+
+    def draft(self, entry: dict[str, Any], form: Any) -> Draft[Action]:
+        draft = draft_action(entry, _probe_of(form.request, form.instance))
+        if not form.instance.pk and Action.objects.filter(name=draft.row.name).exists():
+            raise ShapeError(_("Another action has this name."), "name")
+        validate_snapshot(draft.row, {draft.row.name: draft.row})
+        validate_notifier(draft.row, {})
+        return draft
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        require_admin(request)
+        if "on" in request.GET:
+            return super().add_view(request, *args, **kwargs)
+        choices = [(f"?on={probe}", probe) for probe in Probe.objects.filter(state=Probe.State.ACTIVE)]
+        return self.page(request, "choose", None, question=_("Which probe is it for?"), choices=choices)
+
+    def save_model(self, request: HttpRequest, obj: Action, form: Any, change: bool) -> None:
+        self.changes(request).watch(obj)
+        obj.probe = form.draft.row.probe
+        save_state(obj, form.draft.state | {"is_active": obj.is_active})
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        action, context["drift"] = context.get("original"), None
+        if action and action.withheld == Action.Withheld.CHANGED:
+            found = (
+                change for change in differences(action.pinned, action.offered) if change.path != "digest"
+            )
+            context["drift"] = [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in found]
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("<object_id>/try/", partial(try_view, self)), *super().get_urls()]
+
+    def links(self, request: HttpRequest, row: Action) -> dict[str, Any]:
+        return {"../try/": _("Try it")}
+
+    def do_accept(self, request: HttpRequest, action: Action) -> None:
+        require_admin(request)
+        if tool_pins.accept(action, digest=request.POST.get("digest", ""), actor=actor(request)):
+            messages.success(request, _("The new definition is accepted."))
+        else:
+            messages.error(request, _("The definition has changed again. Read it once more."))

@@ -1,0 +1,1 @@
+"""The site itself: home, navigation, language and error pages."""

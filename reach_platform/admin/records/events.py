@@ -1,0 +1,80 @@
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from django.views.decorators.http import require_POST
+
+from audit import reading, timeline
+from audit.models import Event
+from audit.verify import verify
+from reach_platform.accounts.models import User
+from reach_platform.admin.base.exports import ExportingAdmin
+from reach_platform.admin.base.lists import Capped, Days, KindFilter, starting
+from reach_platform.admin.base.record_admin import require_reader
+from reach_platform.admin.layout.sites import site
+
+
+@admin.register(Event, site=site)
+class EventAdmin(ExportingAdmin):
+    list_display = ["seq", "at", "what", "actor", "user", "probe"]
+    list_filter = [("at", Days), KindFilter]
+    list_filter_submit = True
+    search_fields = ["call_id"]
+    search_help_text = gettext_lazy("A user, a probe, or the start of a call or trace id")
+    ordering, sortable_by, paginator = ["-seq"], ["seq"], Capped
+    exported_columns = (
+        "seq",
+        "at",
+        "kind",
+        "actor",
+        "call_id",
+        "trace_id",
+        "user",
+        "agent",
+        "probe",
+        "body",
+        "snapshot",
+        "hash",
+    )
+
+    @admin.display(description=gettext_lazy("event"))
+    def what(self, event: Event) -> str:
+        return timeline.headline(event)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not (term := search_term.strip()):
+            return queryset, False
+        person = User.objects.filter(Q(username__iexact=term) | Q(display_name__iexact=term))
+        ways = [reading.involving(name) for name in {term, *person.values_list("username", flat=True)[:5]}]
+        ways += [Q(probe=term)]
+        ways += [Q(**starting(column, term.lower())) for column in ("call_id", "trace_id") if len(term) >= 6]
+        # Only those that match at all: with one left, the database reads that index in order.
+        matching = [way for way in ways if Event.objects.filter(way).exists()]
+        return queryset.filter(Q(*matching, _connector=Q.OR)) if matching else queryset.none(), False
+
+    def exported(self, rows: QuerySet[Event]) -> Iterable[dict[str, Any]]:
+        return map(reading.exported, reading.in_order(rows))
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("verify/", require_POST(self._verify)), *super().get_urls()]
+
+    def _verify(self, request: HttpRequest) -> HttpResponse:
+        require_reader(request)
+        report = verify()
+        for level, lines in ((messages.ERROR, report.faults), (messages.WARNING, report.warnings)):
+            for line in lines:
+                messages.add_message(request, level, line)
+        if not report.faults:
+            messages.success(request, _("The chain is whole: %d events verified.") % report.events)
+        return redirect("admin:audit_event_changelist")
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        event = self.row_or_404(request, object_id)
+        header = [(name, timeline.shown(value)) for name, value in event.header().items() if value]
+        facts = [*header, *timeline.tell(event).facts, ("digest", event.digest), ("hash", event.hash)]
+        return self.page(request, "facts", event, facts=facts, call_id=event.call_id)

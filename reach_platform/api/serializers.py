@@ -1,0 +1,176 @@
+"""The bodies and queries of the REST API. They also make its OpenAPI document."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from agent_reach import exact_json
+from approvals.models import Review
+from probes.schema import near_miss
+from reach_platform.gateway.calls.call_request import LONGEST
+from reach_platform.gateway.calls.dialects import DIALECTS
+from reach_platform.gateway.models import Status
+
+_LARGEST_METADATA = 8192
+
+
+class Shape(serializers.Serializer):
+    @classmethod
+    def read(cls, data: Any) -> dict[str, Any]:
+        shape = _reader(cls)
+        if not isinstance(data, Mapping):
+            raise serializers.ValidationError({"body": ["Expected a JSON object."]})
+        # A misspelt `dry_run` must not become a real call.
+        for name in data.keys() - shape.fields.keys():
+            raise serializers.ValidationError(
+                {name[:64]: [f"Unknown field.{near_miss(name[:64], shape.fields)}"]}
+            )
+        return {name: value for name, value in shape.run_validation(data).items() if value is not None}
+
+
+@cache
+def _reader(shape: type[Shape]) -> Shape:
+    """Building the fields costs more than validating, which keeps no state."""
+    return shape()
+
+
+@extend_schema_field(OpenApiTypes.OBJECT)
+class Object(serializers.Field):
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, dict):
+            raise serializers.ValidationError("Expected a JSON object.")
+        return data
+
+
+class FreeText(serializers.CharField):
+    """An agent's words, kept whole. NUL and lone surrogates are escaped wherever they are stored."""
+
+    def __init__(self, *, max_length: int, **options: Any) -> None:
+        super().__init__(required=False, allow_blank=True, allow_null=True, max_length=max_length, **options)
+        self.validators = self.validators[:1]
+
+
+class SessionRequest(Shape):
+    user = serializers.CharField(max_length=150, required=False)
+    user_token = serializers.CharField(
+        max_length=16000, required=False, help_text="In place of `user`: their OIDC token."
+    )
+    client_ip = serializers.IPAddressField(
+        required=False, allow_null=True, help_text="The user's own address."
+    )
+
+
+class SessionAnswer(Shape):
+    token = serializers.CharField()
+    expires_at = serializers.DateTimeField()
+
+
+class ToolsQuery(Shape):
+    dialect = serializers.ChoiceField(
+        list(DIALECTS), required=False, help_text="Default: the agent's `runtime`, or else reach."
+    )
+    q = serializers.CharField(
+        max_length=2000,
+        required=False,
+        help_text="A request in words. The answer is then the best 5, or `limit`.",
+    )
+    limit = serializers.IntegerField(min_value=1, max_value=100_000, required=False)
+
+
+class Tools(Shape):
+    tools = serializers.ListField(
+        child=Object(),
+        help_text="In the reach dialect: name, title, description, parameters, effect, risk, auth_level, cost.",
+    )
+    message = serializers.CharField(required=False, help_text="Where a search found nothing.")
+    warning = serializers.CharField(required=False, help_text="Where the dialect's vendor takes fewer tools.")
+
+
+class CallRequest(Shape):
+    action = serializers.CharField(max_length=1000, trim_whitespace=False)
+    params = Object(required=False, allow_null=True)
+    reason = FreeText(max_length=LONGEST["reason"], help_text="Why the agent is asking. Shown to approvers.")
+    utterance = FreeText(max_length=LONGEST["utterance"], help_text="The user's own words.")
+    metadata = Object(required=False, allow_null=True, help_text="The caller's own ids, up to 8 KB.")
+    dry_run = serializers.BooleanField(required=False)
+    fresh = serializers.BooleanField(required=False, allow_null=True, help_text="Skips the cache.")
+
+    def validate_metadata(self, value: Any) -> Any:
+        if len(exact_json.dumps(value).encode()) > _LARGEST_METADATA:
+            raise serializers.ValidationError("Must be at most 8 KB.")
+        return value
+
+
+class Error(Shape):
+    code = serializers.CharField()
+    message = serializers.CharField()
+    details = Object()
+
+
+class Refusal(Shape):
+    error = Error()
+
+
+class ApprovalAnswer(Shape):
+    id = serializers.UUIDField()
+    digest = serializers.CharField()
+    url = serializers.CharField()
+    status = serializers.CharField()
+    expires_at = serializers.DateTimeField()
+
+
+class CallAnswer(Shape):
+    id = serializers.UUIDField()
+    trace_id = serializers.CharField()
+    action = serializers.CharField()
+    params = Object()
+    status = serializers.ChoiceField(Status.values)
+    result = serializers.JSONField(allow_null=True)
+    headers = Object(help_text="Those of the target's answer that `response_headers` names.")
+    error = Error(allow_null=True)
+    cached = serializers.BooleanField()
+    remembered = serializers.ListField(
+        child=serializers.CharField(), help_text="Parameters taken from memory."
+    )
+    message = serializers.CharField(
+        allow_null=True, help_text="What to tell the user while it has not ended."
+    )
+    edited = Object(allow_null=True, help_text="Who edited the parameters, and what was asked.")
+    approval = ApprovalAnswer(allow_null=True)
+    metadata = Object()
+    created_at = serializers.DateTimeField()
+    updated_at = serializers.DateTimeField()
+
+
+class DryRunAnswer(Shape):
+    decision = serializers.ChoiceField(["allow", "pending_approval", "deny"])
+    error = Error(allow_null=True)
+
+
+class CallQuery(Shape):
+    wait = serializers.FloatField(
+        min_value=0, required=False, help_text="Seconds to wait for the end, up to 40."
+    )
+
+
+class CallsQuery(Shape):
+    status = serializers.ChoiceField(Status.values, required=False)
+    updated_since = serializers.DateTimeField(required=False)
+    cursor = serializers.UUIDField(required=False, help_text="The `next` of the previous page.")
+    limit = serializers.IntegerField(min_value=1, max_value=200, required=False)
+
+
+class Calls(Shape):
+    calls = CallAnswer(many=True)
+    next = serializers.CharField(allow_null=True)
+
+
+class ReviewRequest(Shape):
+    decision = serializers.ChoiceField(Review.Decision.choices)
+    digest = serializers.CharField(max_length=64, help_text="That of the version the reviewer saw.")
+    comment = serializers.CharField(max_length=4000, required=False, allow_blank=True, allow_null=True)
+    params = Object(required=False, allow_null=True, help_text="New values for `editable` parameters.")

@@ -1,0 +1,161 @@
+"""`reach user` and `reach key`."""
+
+import secrets
+import sys
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reach_platform.cli.boot import boot, operator
+from reach_platform.cli.lookup import duration, named
+from reach_platform.cli.output import print_table, tell
+from reach_platform.home import UserError
+
+commands = typer.Typer()
+users = typer.Typer(help="Add, import and disable people.", no_args_is_help=True)
+keys = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
+commands.add_typer(users, name="user")
+commands.add_typer(keys, name="key")
+
+
+@users.command()
+def add(
+    name: str,
+    group: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    department: str | None = None,
+    display_name: Annotated[str, typer.Option("--name", help="What people call them.")] = "",
+    email: str = "",
+    time_zone: Annotated[str, typer.Option(help="Such as Asia/Shanghai.")] = "",
+    language: Annotated[str, typer.Option(help="en or zh-hans.")] = "",
+    address: Annotated[list[str] | None, typer.Option(metavar="CHANNEL=ID", help="May be repeated.")] = None,
+    head: Annotated[bool, typer.Option("--head", help="Make them head of that department.")] = False,
+    admin: Annotated[bool, typer.Option("--admin", help="May configure everything.")] = False,
+    auditor: Annotated[bool, typer.Option("--auditor", help="May read everything.")] = False,
+    password_stdin: Annotated[bool, typer.Option("--password-stdin", help="Else one is generated.")] = False,
+) -> None:
+    """Add a person, who can then sign in to the admin."""
+    if head and not department:
+        raise typer.BadParameter("--head needs --department.")
+    boot()
+    from django.core.exceptions import ValidationError
+
+    from reach_platform.gateway.config.users import add_user
+
+    password = sys.stdin.readline().rstrip("\r\n") if password_stdin else secrets.token_urlsafe(12)
+    role: dict[str, Any] = {"department": department, "head": head, "admin": admin, "auditor": auditor}
+    role |= {
+        "display_name": display_name,
+        "email": email,
+        "time_zone": time_zone,
+        "language": language,
+        "addresses": dict(a.partition("=")[::2] for a in address or ()),
+    }
+    try:
+        add_user(name, password=password, actor=operator(), groups=group or [], **role)
+    except ValidationError as error:
+        raise UserError(f"{name} was not added. {' '.join(error.messages)}") from None
+    print(f"Added {name}." if password_stdin else f"Added {name}. Password, shown this once: {password}")
+
+
+@users.command()
+def disable(name: str) -> None:
+    """Stop a person signing in, and end their keys and sessions."""
+    boot()
+    from reach_platform.accounts.models import User
+    from reach_platform.gateway.config.users import disable_user
+
+    disable_user(named(User.objects.all(), username=name), actor=operator())
+    print(f"Disabled {name}.")
+
+
+@users.command("import")
+def import_(
+    file: Path, dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change.")] = False
+) -> None:
+    """Add and update people from a CSV or Excel file that has a `username` column."""
+    boot()
+    from django.core.exceptions import ValidationError
+
+    from agent_reach.text import visible
+    from reach_platform.gateway.config.user_import import import_people
+    from reach_platform.gateway.config.user_sheet import LARGEST_FILE, read_sheet
+
+    try:
+        with file.open("rb") as source:
+            sheet = read_sheet(file.name, source.read(LARGEST_FILE + 1))
+    except ValidationError as error:
+        raise UserError("\n".join([f"{file}:", *error.messages])) from None
+    done = import_people(sheet.entries, actor=operator(), dry_run=dry_run)
+    for note in [*sheet.notes, *done.notes]:
+        tell(visible(note))
+    for line in done.lines if dry_run else ():
+        print(visible(line))
+    added, updated = len(done.added), len(done.updated)
+    print(f"Would add {added}, and update {updated}." if dry_run else f"Added {added}, updated {updated}.")
+
+
+@keys.command()
+def create(
+    agent: str,
+    user: Annotated[
+        str | None, typer.Option(help="Make a personal key. Else it only opens sessions.")
+    ] = None,
+    pilot: Annotated[bool, typer.Option("--pilot", help="May reach probes that are in pilot.")] = False,
+    expires: Annotated[float | None, typer.Option(parser=duration, metavar="90d")] = None,
+    name: Annotated[str, typer.Option(help="What it is for.")] = "",
+) -> None:
+    """Print a new key, and nothing else, on standard output."""
+    boot()
+    from django.utils import timezone
+
+    from reach_platform.accounts.client_setup import mcp_configurations
+    from reach_platform.accounts.models import Agent, Key, User
+    from reach_platform.gateway.config.changes import issue_key
+
+    key = Key(
+        agent=named(Agent.objects.all(), hint="Run `reach apply` first.", slug=agent),
+        user=named(User.objects.filter(is_active=True), username=user) if user is not None else None,
+        pilot=pilot,
+        name=name[:100],
+        expires_at=timezone.now() + timedelta(seconds=expires) if expires else None,
+    )
+    print(token := issue_key(key, actor=operator()))
+    tell(f"This key is shown only once. Its id is {key.prefix}.")
+    if key.user:
+        ready = mcp_configurations(token)
+        tell(f"\nFor an MCP client:\n{ready['http']}\n\nFor one that speaks only stdio:\n{ready['stdio']}")
+
+
+@keys.command("list")
+def list_keys() -> None:
+    """List keys by their ids."""
+    boot()
+    from reach_platform.accounts.models import Key
+
+    print_table(
+        [
+            {
+                "Id": key.prefix,
+                "Agent": key.agent.slug,
+                "User": key.user.username if key.user else "(agent key)",
+                "Status": key.status + (", pilot" if key.pilot else ""),
+                "Expires": f"{key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "never",
+                "Name": key.name,
+            }
+            for key in Key.objects.select_related("agent", "user")
+        ]
+    )
+
+
+@keys.command()
+def revoke(key: Annotated[str, typer.Argument(help="Its id, or the key itself.")]) -> None:
+    """Revoke a key, and with it its sessions."""
+    boot()
+    from reach_platform.accounts.models import Key
+    from reach_platform.gateway.config.changes import revoke_key
+
+    found = named(Key.objects.all(), prefix="_".join(key.split("_")[:3]))
+    revoke_key(found, actor=operator())
+    print(f"Revoked {found.prefix}.")

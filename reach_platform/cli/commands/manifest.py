@@ -1,0 +1,110 @@
+"""`reach apply`, `export` and `import`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reach_platform.cli.boot import boot, operator
+from reach_platform.cli.lookup import named
+from reach_platform.cli.output import print_table, tell
+from reach_platform.home import UserError
+
+commands = typer.Typer()
+importing = typer.Typer(help="Make manifest entries from another description.", no_args_is_help=True)
+commands.add_typer(importing, name="import")
+
+
+@commands.command()
+def apply(
+    file: Annotated[Path | None, typer.Argument(help="Default: the project's reach.yaml.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference; change nothing.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Likewise, and exit 1 if there is one.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite edits made in the admin.")] = False,
+) -> None:
+    """Write a manifest to the database, and show the difference."""
+    home = boot(create=bool(file and file.is_file()))
+    from audit.timeline import shown
+    from reach_platform.manifest.apply.run import apply_file
+
+    report = apply_file(home, file or home.manifest, actor=operator(), force=force, dry_run=dry_run or check)
+    for change in report.changes:
+        print(f"{'+' if change.created else '~'} {change.name}")
+        for key, values in () if change.created else change.fields.items():
+            print(f"    {key}: {shown(values['from'])} → {shown(values['to'])}")
+    for kept in report.kept:
+        print(f"! kept an edit made in the admin: {kept}")
+    outcome = "would be made" if dry_run or check else "made"
+    print(f"{len(report.changes)} change(s) {outcome}.\n" if report.changes else "No changes.\n")
+    if report.ended_calls:
+        ends = "would void" if dry_run or check else "voided"
+        print(f"This {ends} {report.ended_calls} waiting call(s). Their agents must ask again.\n")
+    print_table(report.actions)
+    for warning in report.warnings:
+        print(f"Warning: {warning}")
+    raise typer.Exit(check and bool(report.changes or report.kept))
+
+
+@commands.command()
+def export(
+    agent: Annotated[str | None, typer.Argument(help="Default: the only one, or the project's.")] = None,
+) -> None:
+    """Print an agent's manifest from the database, without secrets."""
+    home = boot()
+    from reach_platform.accounts.models import Agent
+    from reach_platform.manifest.export import manifest_of
+    from reach_platform.manifest.files.document import Document
+    from reach_platform.manifest.files.yaml_writer import as_yaml
+
+    known = list(Agent.objects.values_list("slug", flat=True))
+    if agent is None and len(known) > 1 and home.manifest.exists():
+        with suppress(UserError, LookupError, TypeError):
+            agent = Document(home.manifest, home.variables()).data["agent"]["id"]
+    if agent is None and len(known) != 1:
+        raise UserError(
+            f"Name the agent: {', '.join(known)}." if known else "There is no agent. Run `reach apply` first."
+        )
+    print(as_yaml(manifest_of(named(Agent.objects.all(), slug=agent or known[0]))), end="")
+
+
+def _repeatable(text: str) -> Any:
+    return typer.Option(help=f"{text} May be repeated.")
+
+
+@importing.command()
+def openapi(
+    file: Annotated[Path, typer.Argument(help="Swagger 2.0 or OpenAPI 3, as JSON or YAML.")],
+    id: Annotated[str | None, typer.Option(help="The probe's id, which starts each action's name.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="What the document's paths are added to.")] = None,
+    tag: Annotated[list[str] | None, _repeatable("Only operations with this tag.")] = None,
+    path: Annotated[list[str] | None, _repeatable("Only this path and those below.")] = None,
+    operation: Annotated[list[str] | None, _repeatable("Only the operation with this operationId.")] = None,
+    method: Annotated[list[str] | None, _repeatable("Only this HTTP method.")] = None,
+    update: Annotated[
+        Path | None, typer.Option(help="Import again into this manifest, keeping its edits.")
+    ] = None,
+) -> None:
+    """Print a `probes:` list for a manifest, or update one. Nothing is fetched or applied."""
+    from agent_reach.text import visible
+    from reach_platform.manifest.files.yaml_writer import as_yaml
+    from reach_platform.manifest.openapi.importer import Selection, import_openapi
+    from reach_platform.manifest.openapi.update import update_manifest
+
+    selection = Selection(tag or (), path or (), operation or (), method or ())
+    if update:
+        done = update_manifest(update, file, probe_id=id, base_url=base_url, selection=selection)
+        lists = {"added": done.added, "changed": done.changed, "removed": done.removed}
+        print("".join(f"{verb}: {name}\n" for verb, names in lists.items() for name in names), end="")
+        summary = f"{update}: {', '.join(f'{len(names)} {verb}' for verb, names in lists.items())}."
+        skipped, notes = done.skipped, done.notes
+    elif id is not None and base_url is not None:
+        imported = import_openapi(file, probe_id=id, base_url=base_url, selection=selection)
+        print(as_yaml({"probes": [imported.probe]}), end="")
+        summary = (
+            f"Imported {len(imported.probe['actions'])} operation(s), and skipped {len(imported.skipped)}."
+        )
+        skipped, notes = imported.skipped, imported.notes
+    else:
+        raise typer.BadParameter("Give --id and --base-url, or --update.")
+    tell(visible("\n".join([*(f"Skipped {line}" for line in skipped), summary, *notes])))

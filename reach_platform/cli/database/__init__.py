@@ -1,0 +1,1 @@
+"""Backups, moving to PostgreSQL, and checking the keys."""

@@ -1,0 +1,143 @@
+"""What `reach doctor` looks at. It contacts no target, but it fetches the embedding model."""
+
+import ast
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from probes.chromium import HOW_TO_INSTALL, find_chromium
+from reach_platform.cli.boot import boot
+from reach_platform.home import Home, UserError
+
+
+@dataclass(frozen=True)
+class Finding:
+    state: Literal["ok", "warn", "FAIL"]
+    detail: str
+
+
+def _python(home: Home) -> Finding:
+    return Finding("ok", platform.python_version())  # an older one cannot install the package
+
+
+def _database(home: Home) -> Finding:
+    from django.db import connection
+
+    boot()
+    version = ".".join(map(str, connection.get_database_version()))
+    return Finding("ok", f"{connection.display_name} {version}, {connection.settings_dict['NAME']}")
+
+
+def _manifest(home: Home) -> Finding:
+    from reach_platform.manifest.files.reader import read_manifest
+    from reach_platform.manifest.policies import read_policies
+
+    read_policies(home)
+    if not home.manifest.exists():
+        return Finding("warn", f"There is no {home.manifest}; only the admin configures this gateway.")
+    manifest = read_manifest(home.manifest, home)
+    return Finding("ok", f"{len(manifest.probes)} probe(s), {len(manifest.actions)} action(s)")
+
+
+def _configuration(home: Home) -> Finding:
+    from probes.models import Probe
+    from reach_platform.manifest.validation.advice import configuration_warnings
+
+    warnings = configuration_warnings(list(Probe.objects.filter(state=Probe.State.ACTIVE)))
+    return Finding("warn", "\n".join(warnings)) if warnings else Finding("ok", "its parts fit together")
+
+
+def _probe_folder(home: Home) -> Finding:
+    if not home.probes.exists():
+        return Finding("ok", "there is none; only probes written in Python need it")
+    files = [path for path in home.probes.iterdir() if path.suffix == ".py"]
+    for path in files:
+        try:
+            ast.parse(path.read_bytes())
+        except SyntaxError as error:
+            return Finding("FAIL", f"probes/{path.name}:{error.lineno}: {error.msg}")
+    return Finding("ok", f"{len(files)} file(s) in {home.probes}")
+
+
+def _log_folder(home: Home) -> Finding:
+    folder = home.logs if os.path.lexists(home.logs) else home.root
+    tempfile.TemporaryFile(dir=folder).close()
+    return Finding("ok", f"{home.logs} is writable")
+
+
+def _broker(home: Home) -> Finding:
+    from django.conf import settings
+
+    from reach_platform.celery import app
+
+    if not settings.REACH_BROKER_URL:
+        return Finding("ok", "embedded; `reach serve` runs its own worker")
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            return Finding("ok", connection.as_uri())
+    except Exception as error:  # each transport has errors of its own, whose text may hold the URL
+        return Finding("FAIL", f"REACH_BROKER_URL cannot be reached ({type(error).__name__}).")
+
+
+def _browser(home: Home) -> Finding:
+    path = find_chromium(home.variables().get("REACH_CHROMIUM"))
+    return Finding("ok", path) if path else Finding("warn", f"Only browser probes need one. {HOW_TO_INSTALL}")
+
+
+def _search(home: Home) -> Finding:
+    from reach_platform.intents.embedding import PATIENCE, loader
+    from reach_platform.intents.endpoint import ModelError
+
+    if (embedder := loader.get(4 * PATIENCE)) is None:
+        return Finding("warn", f"Search is lexical only: {loader.fault}.")
+    try:
+        return Finding("ok", f"lexical, and {embedder.name} ({embedder(['a test']).shape[1]} dimensions)")
+    except ModelError as error:
+        return Finding("warn", f"Search is lexical only: the embedding model {error}.")
+
+
+def _intents(home: Home) -> Finding:
+    from django.conf import settings
+
+    if settings.REACH_LLM_URL and not settings.REACH_LLM_MODEL:
+        return Finding("FAIL", "REACH_LLM_URL needs REACH_LLM_MODEL.")
+    return Finding(
+        "ok",
+        settings.REACH_LLM_MODEL if settings.REACH_LLM_URL else "no model; only intents need one",
+    )
+
+
+_CHECKS: dict[str, Callable[[Home], Finding]] = {
+    "Python": _python,
+    "Database": _database,
+    "Manifest": _manifest,
+    "Configuration": _configuration,
+    "Probe folder": _probe_folder,
+    "Log folder": _log_folder,
+    "Broker": _broker,
+    "Browser": _browser,
+    "Search": _search,
+    "Intents": _intents,
+}
+
+
+def examine() -> dict[str, Finding]:
+    from django.db import DatabaseError
+
+    home, findings = Home.current(), dict[str, Finding]()
+    for name, check in _CHECKS.items():
+        try:
+            if (
+                check in (_manifest, _configuration, _broker, _search, _intents)
+                and findings["Database"].state == "FAIL"
+            ):
+                findings[name] = Finding("warn", "Not checked until the database is right.")
+            else:
+                findings[name] = check(home)
+        except (UserError, DatabaseError, OSError) as error:
+            findings[name] = Finding("FAIL", str(error).strip())
+    return findings

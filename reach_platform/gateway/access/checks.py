@@ -1,0 +1,244 @@
+"""The checks on a call, in order. The first denial ends them, and a check that raises denies."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db import DatabaseError
+from django.utils import timezone
+
+from agent_reach import ProbeError
+from probes.credentials import identity_for
+from probes.models import Action, Level, Probe
+from probes.parameters import validate_params
+from reach_platform.accounts import credentials, grants
+from reach_platform.accounts.models import Key, User
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.grounding import sources
+from reach_platform.gateway.models import Hit
+from reach_platform.gateway.outbound.handlers import handling
+from reach_platform.gateway.policy import engine, totals
+from reach_platform.gateway.policy.approvers import Audience, Hold, audience_for
+from reach_platform.gateway.policy.catalogue import Listing
+from reach_platform.gateway.policy.context import PolicyContext
+from reach_platform.gateway.policy.engine import PolicyDecision
+from reach_platform.gateway.tracing import DEEPEST
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Decision:
+    """What was asked, and what the checks have found so far."""
+
+    key: Key
+    user: User
+    listing: Listing
+    params: dict[str, Any]
+    utterance: str = ""
+    depth: int = 1
+    ip: str | None = None
+    call_id: UUID | None = None  # set when a stored call is checked again
+    asked_at: datetime | None = None  # totals then count only the calls before this
+    context: PolicyContext | None = None
+    policy: PolicyDecision | None = None
+    session_id: UUID | None = None
+
+    verdicts: list[dict[str, Any]] = field(default_factory=list)
+    problem: Problem | None = None
+    target: str = ""
+    holds: list[Hold] = field(default_factory=list)
+    remembered: list[str] = field(default_factory=list)
+    audience: Audience | None = None  # set when people must agree first
+    hits: list[Hit] = field(default_factory=list)  # on limits; they are stored with the call
+    stack: str = ""
+
+    @property
+    def action(self) -> Action:
+        return self.listing.action
+
+    @property
+    def outcome(self) -> str:
+        return "deny" if self.problem else "pending_approval" if self.audience else "allow"
+
+    def conclude(self, check: str, finding: str | Problem) -> None:
+        denied = isinstance(finding, Problem)
+        if isinstance(finding, Problem):
+            self.problem, finding = finding, finding.code  # the words are in the event's `error`
+        verdict = "deny" if denied else "hold" if check in ("risk", "auth level") and self.holds else "pass"
+        self.verdicts.append(
+            {"check": check, "verdict": verdict, "reason": str(finding), "revision": self.listing.revision}
+        )
+
+    def as_body(self) -> dict[str, Any]:
+        action = self.action
+        override = {"override_reason": action.setting("override_reason")} if action.overrides else {}
+        return (
+            {
+                "checks": self.verdicts,
+                "target": self.target,
+                "probe_revision": action.probe.revision,
+                "action_revision": action.revision,
+                "permission_mode": action.setting("permission_mode"),
+                "stack": self.stack,
+            }
+            | override
+            | ({"remembered": self.remembered} if self.remembered else {})
+        )
+
+
+def identity_problem(key: Key, user: User) -> Problem | None:
+    if fault := credentials.fault_of(key, user):
+        return Problem(Code.PERMISSION_DENIED, fault)
+    if (key.user_id is None or key.self_made) and not grants.acts_for(key.agent, user):
+        return Problem(
+            Code.PERMISSION_DENIED, f"The agent {key.agent.slug} may no longer act for {user.username}."
+        )
+    return None
+
+
+def exposure_problem(probe: Probe, key: Key) -> Problem | None:
+    exposure, by_score = probe.standing.exposure, probe.exposure == Probe.Exposure.AUTO
+    if exposure == Probe.Exposure.OPEN or (exposure == Probe.Exposure.PILOT and key.pilot):
+        return None
+    if by_score and probe.missing_secrets():
+        return None  # which is why it scored badly, and the boundary check says so better
+    state = "closed" if exposure == Probe.Exposure.CLOSED else "open to pilot sessions only"
+    why = f", because its score is {probe.standing.score}" if by_score else ""
+    message = f"The probe {probe.slug} is {state}{why}. Tell the user to ask an administrator."
+    return Problem(Code.POLICY_DENIED, message, {"reason": "exposure", "exposure": exposure})
+
+
+def _identity(decision: Decision) -> str | Problem:
+    key, user = decision.key, decision.user
+    basis = "by personal key" if key.user_id else "under acts_for"
+    return identity_problem(key, user) or f"{key.agent.slug} acts for {user.username} {basis}"
+
+
+def _permission(decision: Decision) -> str | Problem:
+    action, name = decision.action, decision.user.username
+    if not decision.listing.granted:
+        message = f"{name} is not allowed to call {action.name}. Tell the user to ask an administrator."
+        return Problem(Code.PERMISSION_DENIED, message)
+    if action.withheld:
+        message = f"{action.name} is withheld. {action.get_withheld_display()} Tell the user to ask an administrator."
+        return Problem(Code.POLICY_DENIED, message, {"reason": "withheld"})
+    allowed = f"the agent lists {action.probe.slug}, and {name} is granted {action.name}"
+    return exposure_problem(action.probe, decision.key) or allowed
+
+
+def _parameters(decision: Decision) -> str | Problem:
+    validate_params(decision.action.parameters, decision.params)
+    if decision.action.require_utterance and not decision.utterance.strip():
+        message = "This action needs the user's own words. Call again with them in `utterance`."
+        return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
+    if not decision.utterance.strip() or decision.session_id is None:  # or checked again, without a session
+        return "they fit the schema"
+    return _grounding(decision, decision.session_id)
+
+
+def _grounding(decision: Decision, session_id: UUID) -> str | Problem:
+    action, words, user = decision.action, decision.utterance, decision.user
+    origins = sources.trace(action, decision.params, words=words, user=user, session_id=session_id)
+    if origins.invented:
+        return sources.clarification(action, origins.invented, words=words, user=user)
+    decision.remembered = [
+        name for name in decision.params if name in (*decision.remembered, *origins.remembered)
+    ]
+    if decision.remembered and action.is_write:
+        decision.holds.append(Hold(f"remembered values: {', '.join(decision.remembered)}", confirm=True))
+    return "they fit the schema, and each number and date has a source"
+
+
+def _boundary(decision: Decision) -> str | Problem:
+    probe = decision.action.probe
+    decision.target = handling(probe).target(decision)
+    identity_for(probe, None if decision.action.overrides else decision.user)
+    if decision.depth > DEEPEST:
+        return Problem(
+            Code.POLICY_DENIED, f"Calls may be nested at most {DEEPEST} deep.", {"reason": "too_deep"}
+        )
+    return f"within the bounds of {probe.slug}"
+
+
+def _risk(decision: Decision) -> str | Problem:
+    action, user, revision = decision.action, decision.user, decision.listing.revision
+    if decision.call_id is None and (spent := handling(action.probe).allowance(decision)):
+        return spent
+    policies, groups = engine.policies_at(revision), grants.group_names_at(user.pk, revision)
+    context = PolicyContext.of(
+        action,
+        decision.params,
+        user=user,
+        groups=groups,
+        agent=decision.key.agent,
+        ip=decision.ip,
+        now=timezone.now(),
+    )
+    sums = totals.read(policies, context, before=decision.asked_at, excluding=decision.call_id)
+    decision.context = replace(context, totals=sums)
+    decision.policy = found = engine.evaluate(decision.context, policies)
+    decision.holds += found.rule_holds
+    return found.denial or "; ".join(hold.why for hold in found.rule_holds) or "no rule applies"
+
+
+def _auth_level(decision: Decision) -> str | Problem:
+    action = decision.action
+    if decision.policy and decision.policy.level_hold:
+        decision.holds.append(decision.policy.level_hold)
+    if not decision.holds:
+        return (
+            "level 1 runs at once"
+            if action.level == Level.IMMEDIATE
+            else f"auto_when holds: {action.auto_when}"
+        )
+    audience = audience_for(action, decision.user, decision.holds)
+    if need := audience.unmet(decision.user):
+        return Problem(
+            Code.POLICY_DENIED,
+            f"Nobody is able to approve this: it needs {need.quorum} approver(s) besides the requester, and "
+            "there are fewer. Tell the user to ask an administrator to name approvers.",
+            {"reason": "no_approver"},
+        )
+    decision.audience = audience
+    return (
+        "it needs the requester's confirmation"
+        if audience.is_confirmation
+        else f"it needs approval: {audience}"
+    )
+
+
+Checks = dict[str, Callable[[Decision], str | Problem]]
+# Permission comes before parameters, so that errors do not describe an action to someone without it.
+ENTITLEMENT: Checks = {
+    "identity": _identity,
+    "permission": _permission,
+    "parameters": _parameters,
+    "boundary": _boundary,
+}
+# These run in the transaction that stores the call, which is what makes a total exact.
+RISK: Checks = {"risk": _risk, "auth level": _auth_level}
+
+
+def decide(decision: Decision, checks: Checks = ENTITLEMENT | RISK) -> Decision:
+    for name, check in () if decision.problem else checks.items():
+        try:
+            finding = check(decision)
+        except ProbeError as error:
+            finding = Problem.of(error)
+        except DatabaseError:
+            raise
+        except Exception as error:
+            logger.error("The %s check on %s raised %s.", name, decision.action.name, type(error).__name__)
+            decision.stack = traceback.format_exc()
+            finding = Problem(
+                Code.POLICY_DENIED, f"The {name} check could not be made. Tell an administrator."
+            )
+        decision.conclude(name, finding)
+        if decision.problem:
+            break
+    return decision

@@ -1,0 +1,156 @@
+"""What a door asks for, and how that is put on record: as a call, or as a refusal alone."""
+
+import secrets
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from approvals.models import Approval
+from audit.actors import Actor, acting_as
+from audit.chain import record
+from audit.models import Event, Kind
+from audit.redaction import MASK, Redactor
+from audit.sql.statements import Statement, insert, make
+from reach_platform.accounts.models import Session
+from reach_platform.gateway import notifications
+from reach_platform.gateway.access.checks import Decision
+from reach_platform.gateway.calls import execution, idempotency
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.limits import cache
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.outbound import snapshots
+from reach_platform.gateway.policy.approvers import Audience
+from reach_platform.gateway.review.digest import approval_deadline, bind
+from reach_platform.gateway.state import kind_of, note, redacted
+
+LONGEST = {"reason": 4000, "utterance": 16000, "idempotency_key": 255}
+
+
+@dataclass(frozen=True)
+class Ask:
+    session: Session
+    action: str
+    params: dict[str, Any]
+    reason: str = ""
+    utterance: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    idempotency_key: str = ""
+    trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    depth: int = 1
+    fresh: bool = False  # not from the cache
+    remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
+
+    @property
+    def actor(self) -> str:
+        return f"agent:{self.session.agent.slug}"
+
+
+def draft(ask: Ask, decision: Decision) -> Call:
+    session, action = ask.session, decision.action
+    call = Call(
+        trace_id=ask.trace_id,
+        depth=ask.depth,
+        agent=session.agent,
+        user=session.user,
+        key=session.key,
+        session_id=session.id,
+        client_ip=session.client_ip,
+        probe=action.probe,
+        action=action,
+        action_name=action.name,
+        write=action.is_write,
+        params=ask.params,
+        sensitive=action.sensitive,
+        fingerprint=idempotency.fingerprint(ask.action, ask.params),
+        target=decision.target,
+        reason=ask.reason,
+        utterance=ask.utterance,
+        metadata=ask.metadata,
+        remembered=decision.remembered,
+        holds=[asdict(hold) for hold in decision.holds],
+        context=decision.context and decision.context.as_json(),
+    )
+    call.resource = "" if decision.problem else snapshots.resource_of(call)
+    call.cache_key = cache.key_for(call) if decision.outcome == "allow" else ""
+    return call
+
+
+def store(
+    call: Call, ask: Ask, decision: Decision, source: Call | None = None, *, provided: Statement | None = None
+) -> Event:
+    """Raises Unchanged where `provided` does not hold."""
+    body = _request_body(ask, decision)
+    if decision.problem:
+        call.status = Status.DENIED.value
+        call.error = body["error"] = decision.problem.as_json()
+    elif decision.audience:
+        call.status = Status.PENDING_APPROVAL.value
+        call.approval = approval = _ask_people(call, decision.audience, actor=ask.actor)
+        body |= {
+            "approval": str(approval.id),
+            "digest": approval.digest,
+            "expires": approval.expires_at.isoformat(),
+        }
+    elif source:
+        call.status, call.result, call.deadline = source.status, source.result, source.deadline
+        call.cached, call.cache_key, call.headers = True, "", source.headers
+        body |= {"cached_from": str(source.id), "result": call.result}
+    elif call.action.runs_on_worker:
+        call.status = Status.QUEUED.value
+    else:
+        call.status = Status.RUNNING.value
+        call.deadline = execution.deadline_for(call.action)
+    changes = [insert(call, provided=provided), *map(insert, decision.hits)]
+    call._state.adding, call._state.db = False, "default"
+    idempotency.remember_key(ask.session, ask.idempotency_key, call)
+    if call.status == Status.PENDING_APPROVAL:
+        make(changes.pop(0))
+        notifications.tell_approvers(call, after_preview=call.action.has_snapshot)
+    return note(call, kind_of(call.status), body, actor=ask.actor, changes=changes)
+
+
+def _ask_people(call: Call, audience: Audience, *, actor: str) -> Approval:
+    action = call.action
+    with acting_as(Actor(actor)):
+        approval = Approval.objects.create(
+            digest=bind(call, action),
+            summary=f"{action.title or action.name} for {call.user.username}",
+            requester=call.user,
+            is_confirmation=audience.is_confirmation,
+            expires_at=approval_deadline(action),
+        )
+        audience.address(approval)
+    return approval
+
+
+def _request_body(ask: Ask, decision: Decision | None) -> dict[str, Any]:
+    # Nothing says whether an undeclared parameter is sensitive, so only its name is kept.
+    declared = decision.action.parameters.get("properties", {}) if decision else {}
+    body = {
+        "action": ask.action,
+        "params": {name: value if name in declared else MASK for name, value in ask.params.items()},
+        "metadata": ask.metadata,
+        "session": str(ask.session.id),
+        "key": ask.session.key.prefix,
+        "client_ip": ask.session.client_ip,
+    }
+    return body | (
+        {"reason": ask.reason, "utterance": ask.utterance} | decision.as_body() if decision else {}
+    )
+
+
+def refuse(ask: Ask, problem: Problem, decision: Decision | None) -> Problem:
+    record_without_call(ask, Kind.CALL_REFUSED, {"error": problem.as_json()}, decision)
+    return problem
+
+
+def record_without_call(ask: Ask, kind: Kind, extra: dict[str, Any], decision: Decision | None) -> None:
+    redact = Redactor.for_params(decision.action.sensitive if decision else (), ask.params)
+    record(
+        kind,
+        redacted(_request_body(ask, decision) | extra, redact),
+        actor=ask.actor,
+        trace_id=ask.trace_id,
+        user=ask.session.user.username,
+        agent=ask.session.agent.slug,
+        probe=decision.action.probe.slug if decision else "",
+    )

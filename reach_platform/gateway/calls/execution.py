@@ -1,0 +1,131 @@
+"""Running a call that is stored as `running`, and storing what came of it."""
+
+import contextlib
+import logging
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.db import DatabaseError, transaction
+from django.utils import timezone
+
+from agent_reach import exact_json
+from audit.models import Event, Kind, Snapshot
+from probes.connections import persist
+from probes.models import Action
+from probes.outbound import Outcome
+from probes.sandbox.process import GRACE
+from probes.tokens import FETCH_SECONDS
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.limits import breaker, cache
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.outbound import snapshots
+from reach_platform.gateway.outbound.handlers import handling
+from reach_platform.gateway.review import previews
+from reach_platform.gateway.state import move, note
+
+logger = logging.getLogger(__name__)
+
+ACTOR = "gateway"
+
+
+def deadline_for(action: Action) -> datetime:
+    """When the sweep may take a call that is still `running` to be abandoned."""
+    reader = snapshots.reader_of(action)
+    steps = [action, reader, reader] if reader else [action]
+    signing_in = sum(
+        step.timeout_seconds + FETCH_SECONDS for step in steps if step.probe.kind.config.token_secrets()
+    )
+    return timezone.now() + timedelta(
+        seconds=sum(step.timeout_seconds + GRACE for step in steps) + signing_in + 1
+    )
+
+
+def run(call: Call, *, recorded: Event) -> Call:
+    action = call.action
+    before = snapshots.Reading.of(call).read(Snapshot.Stage.BEFORE) if action.has_snapshot else None
+    if before and not before.error and previews.has_drifted(call, before.result):
+        previews.reopen_for_review(call, before)
+        return call
+    if before:
+        snapshots.keep(call, Snapshot.Stage.BEFORE, before)
+    if before and (error := before.error):
+        # Another action's own words stay out: the caller may have no grant for it.
+        answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}
+        message = "The write was not sent, because the data it would change could not be read first. Ask again later."
+        problem = Problem(
+            Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
+        )
+        told = problem.as_json() if action.snapshot else error
+        ours = not action.snapshot or (snapshots.reader_of(action) or action).probe_id == action.probe_id
+        move(
+            call,
+            Status.FAILED,
+            actor=ACTOR,
+            error=told,
+            target_failed=not before.callers_fault if ours else None,
+        )
+        breaker.count(call)
+        call.refresh_from_db()  # the sweep or a person may have settled it first
+        return call
+
+    outcome = handling(action.probe).perform(call, recorded=recorded)
+    status, fields = _settled(call, outcome)
+    try:
+        if call.write:
+            persist(partial(cache.clear_after, action))
+        if before:
+            persist(partial(_keep_answer, call, status, fields))
+            persist(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
+        persist(partial(_finish, call, status, fields, outcome.stack))
+    except DatabaseError:
+        if not call.write:
+            raise
+        # Not `audit_unavailable`, which invites a retry. The sweep will store the same.
+        logger.exception("The outcome of call %s could not be stored.", call.id)
+        call.status, call.result, call.error = Status.UNKNOWN.value, None, lost_track().as_json()
+    with contextlib.suppress(DatabaseError):
+        breaker.count(call)
+    return call
+
+
+def lost_track() -> Problem:
+    return Problem(
+        Code.OUTCOME_UNKNOWN,
+        "The gateway was interrupted while this write was under way, so it may have taken effect. "
+        "Do not repeat it; ask a person to check the target.",
+    )
+
+
+def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, Any]]:
+    error, status = outcome.error, Status.SUCCEEDED
+    if error:
+        completed = error["details"].pop("completed", False)
+        if call.write and completed:
+            error["message"] = "The write succeeded, but its answer could not be returned. Do not repeat it."
+        else:
+            status = Status.UNKNOWN if call.write and error["code"] == Code.OUTCOME_UNKNOWN else Status.FAILED
+    return status, {
+        "result": outcome.result,
+        "headers": outcome.headers or None,
+        "error": error,
+        "duration_ms": outcome.duration_ms,
+        "result_bytes": None if error else len(exact_json.dumps(outcome.result).encode()),
+        "target_failed": bool(error) and not outcome.callers_fault,
+    }
+
+
+def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
+    with transaction.atomic():
+        Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(answered_as=status, **fields)
+        note(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
+
+
+def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> None:
+    if move(call, status, actor=ACTOR, body={"stack": stack}, **fields):
+        if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():
+            call.alerts.update(is_open=False)  # the sweep gave up on it too soon
+    else:
+        # The sweep or a person settled it first. The late answer still belongs in the record.
+        note(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
+        call.refresh_from_db()

@@ -1,0 +1,74 @@
+"""Recognising a call that was already made."""
+
+import hashlib
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Q
+from django.utils import timezone
+
+from agent_reach import exact_json
+from probes.models import Action
+from reach_platform.accounts.models import Session
+from reach_platform.gateway.models import Call, CallQuerySet, IdempotencyKey, Status
+from reach_platform.gateway.review.digest import still_binds
+
+
+def _sha256(value: Any) -> str:
+    return hashlib.sha256(exact_json.canonical(value).encode()).hexdigest()
+
+
+def fingerprint(action_name: str, params: dict[str, Any]) -> str:
+    return _sha256([action_name, _whole_numbers(params)])
+
+
+def _whole_numbers(value: Any) -> Any:
+    """100 and 100.0 are the same refund."""
+    if isinstance(value, dict):
+        return {name: _whole_numbers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def twins_of(call: Call) -> CallQuerySet:
+    """The same call by anyone, through any agent, in the last week: two colleagues may ask for one refund."""
+    same = Call.objects.with_fingerprint(call.fingerprint, call.edited_fingerprint).exclude(pk=call.pk)
+    return same.filter(updated_at__gt=timezone.now() - timedelta(days=7)).order_by("-updated_at")
+
+
+def _key_digest(session: Session, key: str) -> str:
+    return _sha256([session.agent_id, session.user_id, key])
+
+
+def by_key(session: Session, key: str) -> Call | None:
+    used = IdempotencyKey.objects.filter(pk=_key_digest(session, key)).select_related("call").first()
+    return used.call if used else None
+
+
+def remember_key(session: Session, key: str, call: Call) -> None:
+    if key:
+        IdempotencyKey.objects.create(pk=_key_digest(session, key), call=call)
+
+
+def by_content(session: Session, action: Action, fingerprint: str, *, keyed: bool) -> Call | None:
+    now = timezone.now()
+    under_way = (Status.QUEUED, Status.RUNNING)
+    same = (
+        Q(status=Status.PENDING_APPROVAL, approval__expires_at__gt=now)
+        | Q(status__in=under_way, approval__isnull=False)
+        | Q(status=Status.UNKNOWN)
+    )
+    if action.setting("slow") and not action.is_write:  # a slow read that is still under way
+        same |= Q(status=Status.QUEUED) | Q(status=Status.RUNNING, on_worker=True)
+    if action.is_write and action.dedupe_seconds and not keyed:
+        since = now - timedelta(seconds=action.dedupe_seconds)
+        same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since)
+    earlier = Call.objects.of_session(session).with_fingerprint(fingerprint).filter(same)
+    earlier = earlier.filter(session_id=session.id) if action.probe.kind.keeps_sessions else earlier
+    if action.definition.get("operation") == "send_approval":  # an open question is not put twice
+        earlier |= Call.objects.of_session(session).filter(
+            fingerprint=fingerprint, question__status="pending"
+        )
+    # A request that a configuration change has voided must not swallow its replacement.
+    return next((c for c in earlier if c.status != Status.PENDING_APPROVAL or still_binds(c, action)), None)

@@ -1,0 +1,48 @@
+"""What an agent can do with the calls that it made for its user."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+
+from audit.actors import Actor
+from reach_platform.accounts.models import Session
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.review import decisions
+
+LARGEST_PAGE = 200
+NO_SUCH_CALL = Problem(Code.NOT_FOUND, "There is no such call for this agent and user.")
+
+
+def page(
+    session: Session,
+    *,
+    status: str | None = None,
+    updated_since: datetime | None = None,
+    cursor: UUID | str | None = None,
+    limit: int = 50,
+) -> dict[str, Any] | Problem:
+    own, limit = Call.objects.of_session(session), int(limit)
+    wanted = {"status": status, "updated_at__gte": updated_since}
+    calls = own.filter(**{name: value for name, value in wanted.items() if value}).order_by(
+        "-created_at", "-id"
+    )
+    if cursor:
+        if (last := own.filter(pk=cursor).first()) is None:
+            message = "cursor: This is not the `next` of an earlier page."
+            return Problem(Code.BAD_REQUEST, message, {"fields": ["cursor"]})
+        calls = calls.filter(
+            Q(created_at__lt=last.created_at) | Q(created_at=last.created_at, id__lt=last.id)
+        )
+    found = list(calls[: limit + 1])
+    following = str(found[limit - 1].id) if len(found) > limit else None
+    return {"calls": [call_as_json(call) for call in found[:limit]], "next": following}
+
+
+def cancel(session: Session, call_id: UUID) -> Call | Problem:
+    if not Call.objects.of_session(session).filter(pk=call_id).exists():
+        return NO_SUCH_CALL
+    return decisions.cancel(call_id=call_id, actor=Actor(f"agent:{session.agent.slug}"))

@@ -1,0 +1,1 @@
+"""Every change to configuration and to people."""

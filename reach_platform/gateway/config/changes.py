@@ -1,0 +1,157 @@
+"""Every change to configuration, from any door: one transaction, with history and audit events."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Model
+from django.utils import timezone
+
+from audit.actors import Actor, acting_as
+from audit.chain import record
+from audit.models import Kind
+from probes.models import Action, Probe
+from reach_platform.accounts import credentials
+from reach_platform.accounts.models import Agent, Key, User
+from reach_platform.gateway import locks
+from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
+from reach_platform.gateway.models import Standing
+from reach_platform.gateway.review import voiding
+from reach_platform.gateway.review.digest import upgrade_bindings
+
+
+@dataclass(frozen=True)
+class Change:
+    row: Model
+    created: bool
+    fields: dict[str, dict[str, Any]]
+
+    @property
+    def name(self) -> str:
+        return f"{self.row._meta.model_name} {getattr(self.row, 'slug', self.row)}"
+
+
+@dataclass
+class Changes:
+    made: list[Change] = field(default_factory=list)  # complete when the block ends
+    ended_calls: int = 0  # known once it has committed
+    _watched: list[tuple[Model, State]] = field(default_factory=list)
+
+    def watch(self, row: Model) -> None:
+        """Call before saving the row."""
+        stored = _stored(row)
+        self._watched.append((row, _recorded_state(stored) if stored else {}))
+
+    def add(self, row: Model, before: State, after: State) -> None:
+        """In place of `watch`, for a row that was written in bulk."""
+        if fields := differences(before, after):
+            self.made.append(Change(row, not before, fields))
+
+    @property
+    def affecting_calls(self) -> list[Model]:
+        """No waiting call rests on a row that is new, unless that is a policy or a department."""
+        return [
+            c.row
+            for c in self.made
+            if not (c.created and isinstance(c.row, Probe | Action | Agent | Key | User))
+        ]
+
+    def record(self, actor: Actor) -> None:
+        for row, before in self._watched:
+            if (stored := _stored(row)) and (fields := differences(before, after := _recorded_state(stored))):
+                _explain_in_history(stored, before, after)
+                self.made.append(Change(stored, not before, fields))
+        for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
+            probe = Probe.objects.get(slug=slug)
+            Standing.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
+        for change in self.made:
+            body = {
+                "object": change.name,
+                "change": "created" if change.created else "edited",
+                "changes": change.fields,
+            }
+            revision = {"revision": change.row.revision} if hasattr(change.row, "revision") else {}
+            record(Kind.CONFIG_CHANGED, body | revision, actor=actor.label, **_subjects(change.row))
+
+        def end_void_calls() -> None:
+            self.ended_calls = voiding.end_void_calls(self.affecting_calls, actor=actor)
+
+        transaction.on_commit(end_void_calls, robust=True)
+
+
+@contextmanager
+def changing(actor: Actor) -> Iterator[Changes]:
+    upgrade_bindings()
+    with transaction.atomic(), acting_as(actor):
+        locks.hold("configuration")
+        changes = Changes()
+        yield changes
+        changes.record(actor)
+
+
+def _recorded_state(row: Model) -> State:
+    """With what neither a manifest nor a form sets, but the record must show."""
+    pin = (
+        {"withheld": row.withheld, "pin": row.pinned and row.pinned["digest"]}
+        if isinstance(row, Action)
+        else {}
+    )
+    return state_of(row) | pin
+
+
+def _stored(row: Model) -> Model | None:
+    return type(row)._default_manager.filter(pk=row.pk).first() if row.pk else None
+
+
+def _explain_in_history(row: Any, before: State, after: State) -> None:
+    """Grants and secrets are not columns of the history table, so the reason names them."""
+    notes = [
+        _describe_list(row, key, before, after) if key in SETS else f"{label_of(key)} changed"
+        for key in before | after
+        if (key in SETS or key.startswith(SECRET))
+        and before.get(key) != after.get(key)
+        and (before or after[key])
+    ]
+    if notes and (latest := row.history.first()):
+        latest.history_change_reason = "; ".join(notes)
+        latest.save(update_fields=["history_change_reason"])
+
+
+def _describe_list(row: Any, key: str, before: State, after: State) -> str:
+    """By who is in effect on it, since an action without a list of its own has its probe's."""
+    inherited = state_of(row.probe)[key] if isinstance(row, Action) else []
+    was, now = (inherited if state.get(key) is None else state[key] for state in (before, after))
+    said = f"{key}: {', '.join(now) or 'none'}" + " (inherited from the probe)" * (after[key] is None)
+    gained = sorted(set(now) - set(was))
+    return f"{said}. Access widened to {', '.join(gained)}" if before and gained else said
+
+
+def _subjects(row: Model) -> dict[str, str]:
+    if isinstance(row, Probe | Action):
+        return {"probe": (row.probe if isinstance(row, Action) else row).slug}
+    if isinstance(row, Key):
+        return {"agent": row.agent.slug, "user": row.user.username if row.user else ""}
+    return (
+        {"agent": row.slug}
+        if isinstance(row, Agent)
+        else {"user": row.username}
+        if isinstance(row, User)
+        else {}
+    )
+
+
+def issue_key(key: Key, *, actor: Actor, key_id: str = "") -> str:
+    with changing(actor) as changes:
+        changes.watch(key)
+        token = credentials.mint(key, key_id)
+        key.save()
+    return token
+
+
+def revoke_key(key: Key, *, actor: Actor) -> None:
+    with changing(actor) as changes:
+        changes.watch(key)
+        key.revoked_at = key.revoked_at or timezone.now()
+        key.save()

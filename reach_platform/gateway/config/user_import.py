@@ -1,0 +1,160 @@
+"""Adding and updating the people of a spreadsheet. It never sets a role or a password."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.db import connection
+from django.db.models import Prefetch
+from django.utils.translation import gettext as _
+
+from audit.actors import Actor, history_columns
+from audit.timeline import shown
+from reach_platform.accounts.grants import Spellings
+from reach_platform.accounts.models import Department, User
+from reach_platform.gateway.config.changes import Changes, changing
+from reach_platform.gateway.config.diff import State, columns_of, differences
+from reach_platform.gateway.config.user_sheet import Entry, fill, groups_in
+
+_BATCH = 200
+_PAUSE = 0.11  # SQLite has one writer, and one that waits looks again every 0.1 s
+
+
+@dataclass
+class Report:
+    added: list[str] = field(default_factory=list)
+    updated: dict[str, dict[str, Any]] = field(default_factory=dict)  # the differences, by username
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"+ {name}" for name in self.added] + [
+            f"~ {name}: "
+            + "; ".join(f"{key} {shown(v['from'])} → {shown(v['to'])}" for key, v in fields.items())
+            for name, fields in self.updated.items()
+        ]
+
+
+@dataclass
+class _Person:
+    """One row, set on an unsaved User."""
+
+    user: User
+    before: State
+    after: State
+    head: str | None
+
+
+def import_people(entries: list[Entry], *, actor: Actor, dry_run: bool = False) -> Report:
+    planner = _Planner()
+    for start in range(0, len(entries), _BATCH):
+        with nullcontext() if dry_run else changing(actor) as changes:
+            people = planner.plan(entries[start : start + _BATCH])
+            if changes:
+                _store(people, changes)
+        if changes and changes.made and connection.vendor == "sqlite" and entries[start + _BATCH :]:
+            time.sleep(_PAUSE)
+    report = planner.report
+    report.notes += [_("New group: %s") % name for name in planner.groups.new]
+    report.notes += [_("New department: %s") % name for name in planner.departments.new]
+    return report
+
+
+class _Planner:
+    def __init__(self) -> None:
+        self.report = Report()
+        self.groups, self.departments = Spellings.of_groups(), Spellings.of_departments()
+        self._usernames = Spellings(User.objects.values_list("username", flat=True))
+        self._heads = dict(Department.objects.exclude(head=None).values_list("name", "head"))
+
+    def plan(self, entries: list[Entry]) -> list[_Person]:
+        names = [self._usernames(entry["username"]) for entry in entries]
+        plain_groups = Prefetch(
+            "groups", Group.objects.filter(department__isnull=True), to_attr="plain_groups"
+        )
+        stored = User.objects.select_related("department").prefetch_related(plain_groups)
+        found, people = stored.in_bulk(names, field_name="username"), []
+        for name, entry in zip(names, entries, strict=True):
+            user = found.get(name) or User(username=name, password="!")
+            if user.sees_everything and name != entry["username"]:
+                note = _("%(row)s was left out: it may not be the same person as %(user)s, who has a role.")
+                self.report.notes.append(note % {"row": entry["username"], "user": name})
+            elif person := self._person(user, entry):
+                people.append(person)
+        return people
+
+    def _person(self, user: Any, entry: Entry) -> _Person | None:
+        """None where nothing changes. A blank cell leaves what is stored."""
+        is_new = user.pk is None or user.is_placeholder
+        before = columns_of(user) | {"groups": sorted(g.name for g in user.plain_groups)} if user.pk else {}
+        if not (is_new or user.is_active):
+            self.report.notes.append(_("%s is disabled, and stays so.") % user.username)
+        user.is_active, user.is_placeholder = user.is_active or is_new, False
+        after = columns_of(fill(user, entry))
+        after["groups"] = sorted({self.groups(name) for name in groups_in(entry)}) or before.get("groups", [])
+        if "department" in entry:
+            after["department"] = self.departments(entry["department"])
+        fields = differences(before, after) if before else {}
+        is_head = "yes" if user.pk and self._heads.get(after["department"]) == user.pk else "no"
+        if (head := entry.get("head", is_head)) != is_head:
+            fields["head"] = {"from": is_head, "to": head}
+        if is_new:
+            self.report.added.append(user.username)
+        elif fields:
+            self.report.updated[user.username] = fields
+        return _Person(user, before, after, head if "head" in fields else None) if is_new or fields else None
+
+
+def _store(people: list[_Person], changes: Changes) -> None:
+    """In bulk: saving each person takes about 40 queries, and on SQLite every call waits meanwhile."""
+    departments = _named(Department, {person.after["department"] for person in people} - {None})
+    groups = _named(Group, {name for person in people for name in person.after["groups"]})
+    for person in people:
+        person.user.department = departments.get(person.after["department"])
+        if person.before and (edited := differences(person.before, person.after).keys() - {"groups"}):
+            User.objects.filter(pk=person.user.pk).update(
+                **{name: getattr(person.user, name) for name in edited}
+            )
+    User.objects.bulk_create([person.user for person in people if not person.before])
+    _set_groups(people, groups)
+    for person in people:
+        changes.add(person.user, person.before, person.after)
+        if (department := person.user.department) and person.head:
+            changes.watch(department)
+            stepping_down = person.head == "no" and department.head_id == person.user.pk
+            department.head = (
+                person.user if person.head == "yes" else None if stepping_down else department.head
+            )
+            department.save()
+
+
+def _named(model: Any, names: set[str]) -> dict[str, Any]:
+    found: dict[str, Any] = model.objects.in_bulk(names, field_name="name")
+    return found | {name: model.objects.create(name=name) for name in sorted(names - found.keys())}
+
+
+def _set_groups(people: list[_Person], groups: dict[str, Group]) -> None:
+    """And write each person's history, which lists their groups."""
+    link, versions = User.groups.through, dict[int, Any]()
+    link.objects.filter(user__in=[person.user.pk for person in people if person.before]).delete()
+    links = link.objects.bulk_create(
+        link(user_id=person.user.pk, group_id=group)
+        for person in people
+        for group in [
+            *(groups[name].pk for name in person.after["groups"]),
+            *([person.user.department.group_id] if person.user.department else []),
+        ]
+    )
+    for edited in (False, True):
+        users = [person.user for person in people if bool(person.before) == edited]
+        made = User.history.bulk_history_create(
+            users, update=edited, custom_historical_attrs=history_columns()
+        )
+        versions |= {version.id: version for version in made}
+    listed = User.history.model.groups.model
+    listed.objects.bulk_create(
+        listed(id=row.pk, user_id=row.user_id, group_id=row.group_id, history=versions[row.user_id])
+        for row in links
+    )

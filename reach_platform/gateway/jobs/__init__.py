@@ -1,0 +1,1 @@
+"""Background work: running queued calls, recovery, notifications and retention."""

@@ -1,0 +1,98 @@
+"""Finishing what a crash or a lost message left behind."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from approvals.models import Approval
+from audit.actors import Actor, acting_as
+from audit.chain import record
+from audit.models import Kind
+from reach_platform.celery import SWEEP_SECONDS
+from reach_platform.gateway.broker import enqueue, send_task
+from reach_platform.gateway.calls.execution import lost_track
+from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
+from reach_platform.gateway.jobs import send_notifications
+from reach_platform.gateway.limits import cache, rate_limits
+from reach_platform.gateway.memory import notes
+from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.monitoring import latency, scores
+from reach_platform.gateway.review.decisions import expire_overdue
+from reach_platform.gateway.state import move
+
+ACTOR = "sweep"
+_MOST_RESENT = 200
+_RESTORED = Problem(
+    Code.OUTCOME_UNKNOWN,
+    "The gateway was restored from a backup made before this write had ended, so it may have taken effect. "
+    "Do not repeat it; ask a person to check the target.",
+)
+
+
+def sweep() -> None:
+    now = timezone.now()
+    expire_overdue(Call.objects.all())
+    for call_id in list(
+        Call.objects.filter(status=Status.RUNNING, deadline__lt=now).values_list("pk", flat=True)
+    ):
+        _abandon(call_id)
+    long_ago = now - timedelta(seconds=SWEEP_SECONDS)
+    forgotten = Call.objects.filter(status=Status.QUEUED, updated_at__lt=long_ago).exclude(
+        deadline__gt=long_ago
+    )
+    for call_id in forgotten.order_by("updated_at").values_list("pk", flat=True)[:_MOST_RESENT]:
+        enqueue(call_id)
+    for probe_id in scores.claim_due():
+        send_task("reach.check_probe", probe_id)
+    send_notifications.send_due()
+    latency.measure_recent()
+    rate_limits.forget_expired()
+    notes.forget_ended()
+
+
+def _abandon(call_id: UUID) -> None:
+    with transaction.atomic():
+        call = Call.objects.locked().get(pk=call_id)
+        if call.status != Status.RUNNING:
+            return
+        if call.write:
+            cache.clear_after(call.action)
+        if call.answered_as:
+            answer = {name: getattr(call, name) for name in ("result", "headers", "error", "duration_ms")}
+            move(call, Status(call.answered_as), actor=ACTOR, **answer)
+        elif call.write:
+            move(call, Status.UNKNOWN, actor=ACTOR, error=lost_track().as_json())
+        else:
+            move(call, Status.FAILED, actor=ACTOR, error=INTERRUPTED_READ.as_json())
+
+
+def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> bool:
+    """A person has looked at the target. False if the call was not `unknown`."""
+    with transaction.atomic():
+        call = Call.objects.locked().get(pk=call_id)
+        if call.status != Status.UNKNOWN:
+            return False
+        call.alerts.update(is_open=False)
+        problem = Problem(Code.UPSTREAM_ERROR, "A person found that this write did not take effect.")
+        status, error = (Status.SUCCEEDED, None) if took_effect else (Status.FAILED, problem.as_json())
+        move(
+            call, status, actor=actor.label, body={"resolved": "by a person", "comment": comment}, error=error
+        )
+    return True
+
+
+def settle_restored(*, actor: Actor) -> int:
+    """A call that was unfinished in a backup may have run since, so none may run again. Counts the writes."""
+    record(Kind.RESTORED, {}, actor=actor.label)
+    unfinished, writes = Call.objects.filter(status__in=UNFINISHED), 0
+    for call_id in list(unfinished.values_list("pk", flat=True)):
+        with transaction.atomic(), acting_as(actor):
+            call = Call.objects.locked().get(pk=call_id)
+            if call.approval and call.status == Status.PENDING_APPROVAL:
+                call.approval.close(Approval.Status.CANCELLED)
+            status, problem = (Status.UNKNOWN, _RESTORED) if call.write else (Status.FAILED, INTERRUPTED_READ)
+            move(call, status, actor=actor.label, leaving=UNFINISHED, error=problem.as_json())
+        writes += call.write
+    return writes

@@ -1,0 +1,99 @@
+"""Handing an approved or slow call to a worker, and the worker's claim on it."""
+
+from datetime import timedelta
+from functools import partial
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit.actors import Actor, acting_as
+from audit.models import Event, Kind
+from reach_platform.gateway import call_log
+from reach_platform.gateway.access.checks import Decision
+from reach_platform.gateway.broker import enqueue
+from reach_platform.gateway.calls import execution
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.limits import breaker, capacity, rate_limits
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.monitoring.health import check_probe
+from reach_platform.gateway.outbound import snapshots
+from reach_platform.gateway.outbound.handlers import browser
+from reach_platform.gateway.review.decisions import expire_if_overdue
+from reach_platform.gateway.review.digest import recheck
+from reach_platform.gateway.state import move, note
+from reach_platform.log_format import traced
+
+WORKER = Actor("worker")
+_LONGEST_PAUSE = 3  # so that a breaker that is reset, or a limit that is raised, is noticed soon
+
+
+def run_queued(call_id: UUID) -> None:
+    """Safe to deliver any number of times: only one delivery finds the call still `queued`."""
+    with transaction.atomic(), acting_as(WORKER):
+        call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
+        if call is None or expire_if_overdue(call) or (call.deadline and call.deadline > timezone.now()):
+            return
+        here = not call.probe.kind.keeps_sessions or browser.is_hosted_here(call, "reach.run_call")
+        if isinstance(here, Problem):
+            move(call, Status.FAILED, actor=WORKER.label, error=here.as_json())
+        if here is not True:
+            return
+        claimed = _claim(call)
+    if claimed:
+        with traced(call.trace_id):
+            call_log.write(execution.run(call, recorded=claimed))
+    elif call.status == Status.QUEUED and breaker.is_open(call.probe) and breaker.claim_trial(call.probe):
+        # A health check is the trial: an approved write is too dear to spend on one.
+        breaker.end_trial(
+            call.probe, failed=not check_probe(call.probe, timeout=10, actor=WORKER.label).health.ok
+        )
+
+
+def _count_votes(call: Call, decision: Decision) -> None:
+    agreed = call.approval.is_met() if call.approval else decision.audience is None
+    lapsed = Problem(Code.STALE_APPROVAL, "This lacks an approval that it now needs. Ask again.")
+    decision.conclude(
+        "votes", (call.approval.tally() if call.approval else "none needed") if agreed else lapsed
+    )
+
+
+def _claim(call: Call) -> Event | None:
+    decision = recheck(call)
+    if not decision.problem:
+        _count_votes(call, decision)
+    if decision.problem:
+        move(
+            call, Status.DENIED, actor=WORKER.label, body=decision.as_body(), error=decision.problem.as_json()
+        )
+        return None
+    # What runs is the configuration that was just checked, not a later reading of it.
+    call.action, call.probe = decision.action, decision.action.probe
+    capacity.take_turn(call.action)
+    counted = capacity.target_limits(call.action)
+    stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None
+    call.resource = snapshots.resource_of(call)
+    stopped = stopped or capacity.resource_is_busy(call)
+    if problem := stopped or capacity.obstacle(call.action, counted, sending=True, on_worker=True):
+        _defer(call, problem)
+        return None
+    rate_limits.use(counted)
+    deadline = execution.deadline_for(call.action)
+    return move(
+        call,
+        Status.RUNNING,
+        actor=WORKER.label,
+        body=decision.as_body(),
+        deadline=deadline,
+        on_worker=True,
+        resource=call.resource,
+    )
+
+
+def _defer(call: Call, problem: Problem) -> None:
+    """While a call is queued, its deadline is when to try next."""
+    pause = min(problem.details["retry_after"], _LONGEST_PAUSE)
+    Call.objects.filter(pk=call.pk).update(deadline=timezone.now() + timedelta(seconds=pause))
+    if call.deadline is None:
+        note(call, Kind.CALL_DEFERRED, {"reason": problem.code}, actor=WORKER.label)
+    transaction.on_commit(partial(enqueue, call.id, after=pause + 0.01))

@@ -1,0 +1,88 @@
+"""Delivering notices, with retries. Nothing here can hold up or lose an approval."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from agent_reach import Request
+from approvals.models import Approval
+from audit.chain import record
+from audit.models import Event, Kind
+from probes import outbound
+from probes.models import Probe
+from reach_platform.accounts.directory import address_of
+from reach_platform.gateway import locks
+from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.limits import capacity, rate_limits
+from reach_platform.gateway.models import Notice
+
+RETRY_SECONDS = (2, 10, 60, 300, 1800)
+_TIMEOUT = 10
+_LEASE = timedelta(seconds=30)
+_MOST_DUE = 200
+
+
+def send_due() -> None:
+    due = Notice.objects.filter(status=Notice.Status.PENDING, due_at__lte=timezone.now()).order_by("due_at")
+    for notice_id in due.values_list("pk", flat=True)[:_MOST_DUE]:
+        send_task("reach.notify", str(notice_id))
+
+
+def _record(notice: Notice, kind: Kind, **body: object) -> Event:
+    about = {"call_id": str(notice.call.id), "trace_id": notice.call.trace_id} if notice.call else {}
+    body = {"to": str(notice.recipient or notice.via), "attempt": notice.attempts, **body}
+    return record(kind, body, actor="gateway", probe=notice.via.slug, **about)
+
+
+def _is_moot(notice: Notice) -> bool:
+    """A request to review is pointless once it is decided, or this person has voted."""
+    approval = notice.call.approval if notice.call and notice.digest else None
+    if approval is None:
+        return False
+    if (approval.status, approval.digest) != (Approval.Status.PENDING, notice.digest) or approval.is_overdue:
+        return True
+    return (
+        bool(notice.recipient)
+        and not Approval.objects.awaiting(notice.recipient).filter(pk=approval.pk).exists()
+    )
+
+
+def _settle(notice: Notice, status: str, *, after: float = 0) -> None:
+    due = timezone.now() + timedelta(seconds=after)
+    Notice.objects.filter(pk=notice.pk).update(status=status, attempts=notice.attempts, due_at=due)
+
+
+def deliver(notice_id: str) -> None:
+    now, pending = timezone.now(), Notice.objects.filter(pk=notice_id, status=Notice.Status.PENDING)
+    if not pending.filter(due_at__lte=now).update(due_at=now + _LEASE):
+        return None
+    notice = pending.get()
+    via, config = notice.via, notice.via.kind.config
+    if _is_moot(notice) or via.state != Probe.State.ACTIVE:
+        return _settle(notice, Notice.Status.DROPPED)
+    if via.standing.tripped_by_hand:
+        return _settle(notice, Notice.Status.PENDING, after=_LEASE.total_seconds())
+    address = config.address or (address_of(notice.recipient, config.channel) if notice.recipient else "")
+    if notice.recipient and not address:
+        _record(notice, Kind.NOTICE_FAILED, reason=f"they have no {config.channel} address")
+        return _settle(notice, Notice.Status.FAILED)
+    with transaction.atomic():
+        locks.hold(f"probe:{via.pk}")
+        if crowded := rate_limits.first_exceeded(counted := capacity.vendor_limits(via)):
+            return _settle(notice, Notice.Status.PENDING, after=crowded.details["retry_after"])
+        rate_limits.use(counted)
+        notice.attempts += 1
+        requested = _record(notice, Kind.NOTICE_REQUESTED, text=notice.text)
+
+    message = {"id": str(notice.id), "text": notice.text, "address": address, "link": notice.link}
+    request = Request(str(notice.id), "notice", message, True, _TIMEOUT, 65536)
+    outcome = outbound.run("invoke", via, recorded=requested, timeout=_TIMEOUT, request=request)
+    if outcome.error is None:
+        _settle(notice, Notice.Status.SENT)
+    elif notice.attempts > len(RETRY_SECONDS) or outcome.callers_fault:
+        _settle(notice, Notice.Status.FAILED)
+    else:
+        _settle(notice, Notice.Status.PENDING, after=RETRY_SECONDS[notice.attempts - 1])
+    _record(notice, Kind.NOTICE_FAILED if outcome.error else Kind.NOTICE_SENT, error=outcome.error)
+    return None

@@ -1,0 +1,1 @@
+"""Rate limits, capacity, the breaker, suspension and the cache."""

@@ -1,0 +1,94 @@
+"""The circuit breaker. Only the target's faults count."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Count, Q, QuerySet
+from django.utils import timezone
+
+from audit.actors import Actor
+from audit.chain import record
+from audit.models import Kind
+from probes.models import Probe
+from reach_platform.gateway import alerts
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.limits.rate_limits import come_back
+from reach_platform.gateway.models import Alert, Call, Standing
+
+WINDOW = timedelta(minutes=1)
+PAUSE = timedelta(seconds=30)
+FEWEST_CALLS = 5
+MOST_FAILING = 0.3
+
+
+def _row(probe: Probe) -> QuerySet[Standing]:
+    return Standing.objects.filter(probe=probe)
+
+
+def is_open(probe: Probe) -> bool:
+    return probe.standing.trial_at is not None
+
+
+def refusal(probe: Probe) -> Problem:
+    standing = probe.standing
+    left = PAUSE if standing.tripped_by_hand or not standing.trial_at else standing.trial_at - timezone.now()
+    why = "was stopped by an administrator" if standing.tripped_by_hand else "has been failing"
+    return come_back(Code.CIRCUIT_OPEN, f"{probe} {why}. Tell the user.", left.total_seconds())
+
+
+def obstacle(probe: Probe) -> Problem | None:
+    standing = probe.standing
+    waiting = standing.trial_at and (standing.tripped_by_hand or standing.trial_at > timezone.now())
+    return refusal(probe) if waiting else None
+
+
+def claim_trial(probe: Probe) -> bool:
+    """Of all who ask when the pause is over, one gets it."""
+    now = timezone.now()
+    return bool(_row(probe).filter(trial_at__lte=now, tripped_by_hand=False).update(trial_at=now + PAUSE))
+
+
+def end_trial(probe: Probe, *, failed: bool) -> None:
+    if failed:
+        _row(probe).filter(trial_at__isnull=False).update(trial_at=timezone.now() + PAUSE)
+    else:
+        _close(_row(probe).filter(tripped_by_hand=False), probe, actor="gateway")
+
+
+def count(call: Call) -> None:
+    """After a call that reached for its target has been stored with its outcome."""
+    probe, now = call.probe, timezone.now()
+    if is_open(probe):  # as it was when this call was let through, so this was the trial
+        return end_trial(probe, failed=bool(call.target_failed))
+    if call.target_failed:
+        _row(probe).update(last_fault_at=now)
+    elif not (last := probe.standing.last_fault_at) or last < now - WINDOW:
+        return None
+    since = max(now - WINDOW, _row(probe).get().closed_at)
+    recent = Call.objects.filter(probe=probe, updated_at__gte=since, target_failed__isnull=False)
+    seen = recent.aggregate(calls=Count("pk"), failed=Count("pk", filter=Q(target_failed=True)))
+    if seen["calls"] >= FEWEST_CALLS and seen["failed"] > MOST_FAILING * seen["calls"]:
+        with transaction.atomic():
+            if _row(probe).filter(trial_at=None).update(trial_at=now + PAUSE):
+                record(Kind.BREAKER_OPENED, seen, actor="gateway", probe=probe.slug)
+                said = f"The breaker of {probe} opened: {seen['failed']} of {seen['calls']} calls failed in a minute."
+                alerts.raise_alert(Alert.Kind.BREAKER, probe, said)
+    return None
+
+
+def trip(probe: Probe, *, actor: Actor) -> None:
+    """It stays open until someone resets it."""
+    with transaction.atomic():
+        _row(probe).update(trial_at=timezone.now(), tripped_by_hand=True)
+        record(Kind.BREAKER_OPENED, {"by_hand": True}, actor=actor.label, probe=probe.slug)
+
+
+def reset(probe: Probe, *, actor: Actor) -> None:
+    _close(_row(probe), probe, actor=actor.label)
+
+
+def _close(row: QuerySet[Standing], probe: Probe, *, actor: str) -> None:
+    with transaction.atomic():
+        if row.exclude(trial_at=None).update(trial_at=None, tripped_by_hand=False, closed_at=timezone.now()):
+            probe.alerts.filter(kind=Alert.Kind.BREAKER).update(is_open=False)
+            record(Kind.BREAKER_CLOSED, {}, actor=actor, probe=probe.slug)

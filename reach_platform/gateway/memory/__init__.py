@@ -1,0 +1,1 @@
+"""A session's notes, and a person's long-term memory."""

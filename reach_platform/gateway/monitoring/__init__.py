@@ -1,0 +1,1 @@
+"""Health checks, scores, latency and metrics."""

@@ -1,0 +1,51 @@
+"""Checking a probe's target."""
+
+from dataclasses import asdict, dataclass, replace
+from pkgutil import resolve_name
+
+from agent_reach import Health
+from audit.chain import record
+from audit.models import Kind
+from probes import outbound
+from probes.models import Probe
+from reach_platform.gateway import alerts
+from reach_platform.gateway.models import Alert
+
+
+@dataclass(frozen=True)
+class Checked:
+    health: Health
+    latency_ms: int | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.health.ok and not self.health.ineffective_guard
+
+    @property
+    def detail(self) -> str:
+        return f"{self.health.detail} {self.health.ineffective_guard}".strip()
+
+
+def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
+    if probe.state != Probe.State.ACTIVE:
+        return Checked(Health(False, f"The probe is {probe.state}."))
+    if missing := probe.missing_secrets():
+        return Checked(Health(False, f"The probe lacks a credential ({', '.join(missing)}).", "missing"))
+    if probe.kind.config.personal_keys() and not probe.secrets.keys() & probe.kind.config.personal_keys():
+        return Checked(Health(True, "Not contacted: it has only personal credentials."))
+    target = probe.kind.boundary().get("Target", "")
+    requested = record(Kind.CHECK_REQUESTED, {"target": target}, actor=actor, probe=probe.slug)
+    outcome = outbound.run("check", probe, timeout=timeout, recorded=requested)
+    health = Health(False, outcome.error["message"]) if outcome.error else Health(**outcome.result)
+    if outcome.error and outcome.error["details"].get("credential") == "rejected":
+        health = replace(health, credential="rejected")
+    body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
+    record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
+    if health.ineffective_guard:
+        alerts.raise_once(Alert.Kind.GUARD, probe, f"{probe}: {health.ineffective_guard}")
+    elif health.ok:
+        probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).update(is_open=False)
+    if probe.kind.pins_actions and not outcome.error:
+        # By name, since changing configuration rests on the queue that imports this.
+        resolve_name("reach_platform.gateway.config.tool_pins:compare")(probe, timeout=timeout)
+    return Checked(health, outcome.duration_ms)

@@ -1,0 +1,98 @@
+"""Deciding who hears of what. A notice is stored with the change that causes it, and delivered later."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.conf import settings
+from django.db import transaction
+from django.urls import reverse
+from django.utils import timezone, translation
+from django.utils.translation import gettext as _
+
+from audit.timeline import shown
+from probes.models import Probe
+from reach_platform.accounts.models import User
+from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.models import Alert, Call, Notice
+
+MOST_RECIPIENTS = 50
+_PREVIEW_WAIT = timedelta(seconds=30)
+_REMIND_AFTER = 0.75  # of the time allowed
+_LONGEST_VALUE, _MOST_VALUES = 40, 6  # so that it fits the smallest channel
+
+
+def _channel(name: str | None) -> Probe | None:
+    return Probe.objects.filter(slug=name, type="message", state=Probe.State.ACTIVE).first() if name else None
+
+
+def _post(
+    via: Probe,
+    people: Iterable[User],
+    wording: Callable[[], str],
+    link: str,
+    *,
+    due: datetime | None = None,
+    **about: object,
+) -> None:
+    for person in [None] if via.kind.config.broadcasts else people:
+        with translation.override(person.language_for() if person else settings.LANGUAGE_CODE):
+            text = wording()
+        notice = Notice.objects.create(
+            via=via, recipient=person, text=text, link=link, due_at=due or timezone.now(), **about
+        )
+        if due is None:
+            transaction.on_commit(partial(send_task, "reach.notify", str(notice.id)))
+
+
+def _summary(call: Call) -> str:
+    values = [(name, " ".join(shown(value).split())) for name, value in call.redactor(call.params).items()]
+    lines = [f"{name}: {text[:_LONGEST_VALUE]}{'…' * (len(text) > _LONGEST_VALUE)}" for name, text in values]
+    who = _("%(agent)s, for %(user)s") % {"agent": call.agent, "user": call.user}
+    return "\n".join([call.action.title or call.action_name, who, *lines[:_MOST_VALUES]])
+
+
+def tell_approvers(call: Call, *, after_preview: bool = False) -> None:
+    """`after_preview` holds the notices until `release`, or a while, since the preview may end the call."""
+    approval, via = call.approval, _channel(call.action.setting("notify_via"))
+    if approval is None or via is None:
+        return
+    people, now = list(approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
+    post = partial(_post, via, people, link=approval.url, call=call, digest=approval.digest)
+    post(
+        lambda: _("Approval needed: %s") % _summary(call), due=now + _PREVIEW_WAIT if after_preview else None
+    )
+    later = now + (approval.expires_at - now) * _REMIND_AFTER
+    post(lambda: _("Reminder, expiring soon: %s") % _summary(call), due=later)
+
+
+def release(call: Call) -> None:
+    unsent = Notice.objects.filter(call=call, status=Notice.Status.PENDING, attempts=0)
+    for notice in unsent.filter(due_at__lte=timezone.now() + _PREVIEW_WAIT):
+        unsent.filter(pk=notice.pk).update(due_at=timezone.now())
+        send_task("reach.notify", str(notice.id))
+
+
+def tell_requester(call: Call) -> None:
+    if call.approval and (via := _channel(call.action.setting("notify_via"))):
+        _post(
+            via,
+            [call.user],
+            lambda: f"{call.get_status_display()}: {_summary(call)}",
+            call.approval.url,
+            call=call,
+        )
+
+
+def tell_admins(alert: Alert) -> None:
+    name = (
+        alert.call.action.setting("notify_via")
+        if alert.call
+        else alert.probe.notify_via
+        if alert.probe
+        else None
+    )
+    if via := _channel(name):
+        admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
+        link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])
+        _post(via, admins, lambda: alert.message, link)

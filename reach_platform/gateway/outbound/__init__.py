@@ -1,0 +1,1 @@
+"""Sending a call, and its snapshots, to the sandbox."""

@@ -1,0 +1,108 @@
+"""Browser sessions. A page lives in the worker that opened it, and its session's calls are sent there."""
+
+import threading
+import time
+import uuid
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from django.db import DatabaseError, connection
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from audit.models import Event
+from probes.connections import release_connection
+from probes.models import Probe
+from probes.outbound import Outcome
+from probes.sandbox import pool
+from reach_platform.accounts.models import Session
+from reach_platform.gateway import locks
+from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.models import UNFINISHED, Call, Page, Preview, Status
+from reach_platform.gateway.outbound.handlers import Handling
+from reach_platform.gateway.outbound.send import send
+
+if TYPE_CHECKING:
+    from reach_platform.gateway.access.checks import Decision
+
+
+HOST = f"reach-host-{uuid.uuid4().hex[:12]}"  # this process, and the queue that only it reads
+LOST = Problem(
+    Code.BROWSER_SESSION_LOST,
+    "This session's page is gone, and nothing was done. Read the page again to start afresh.",
+)
+_BEAT_SECONDS = 1
+_SILENCE = timedelta(seconds=8)
+_STEPS = (*UNFINISHED, Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
+
+
+class Browsing(Handling):
+    def allowance(self, decision: "Decision") -> Problem | None:
+        probe = decision.action.probe
+        locks.hold(f"steps:{decision.session_id}")
+        most = probe.kind.config.max_steps
+        if (
+            Call.objects.filter(
+                probe=probe, user=decision.user, session_id=str(decision.session_id), status__in=_STEPS
+            ).count()
+            < most
+        ):
+            return None
+        message = (
+            f"This session has used its {most} steps on {probe}. Stop, and tell the user how far you got."
+        )
+        return Problem(Code.OUT_OF_BOUNDS, message, {"reason": "max_steps"})
+
+    def perform(self, call: Call, *, recorded: Event) -> Outcome:
+        shown = Preview.objects.filter(call=call).first()
+        expected = (
+            {"fingerprint": shown and shown.data and shown.data["fingerprint"]}
+            if call.write and call.approval_id
+            else {}
+        )
+        return send(call, call.action, call.params | expected, recorded=recorded)
+
+
+def is_hosted_here(call: Call, task: str) -> bool | Problem:
+    """False once the task has been passed on to the worker that has the page."""
+    now = timezone.now()
+    place = {"session_id": call.session_id, "probe": call.probe}
+    if Page.objects.filter(**place, seen_at__lt=now - _SILENCE).exclude(host=HOST).delete()[0]:
+        return LOST
+    if not _live_sessions().filter(pk=call.session_id).exists():
+        return LOST
+    page = Page.objects.get_or_create(**place, defaults={"host": HOST})[0]
+    if page.host != HOST:
+        send_task(task, str(call.id), worker=page.host)
+    return page.host == HOST
+
+
+def _live_sessions() -> QuerySet[Session]:
+    usable = Q(key__revoked_at=None, user__is_active=True, agent__is_active=True)
+    return Session.objects.filter(usable, expires_at__gt=timezone.now())
+
+
+def _tend_pages() -> None:
+    own = Page.objects.filter(host=HOST)
+    if not own.exists():
+        return
+    own.update(seen_at=timezone.now())
+    for page in own.exclude(session__in=_live_sessions(), probe__state=Probe.State.ACTIVE).select_related(
+        "probe"
+    ):
+        pool.end_session(page.probe.slug, str(page.session_id))
+        page.delete()
+
+
+def start_hosting() -> None:
+    def tend() -> None:
+        while True:
+            time.sleep(_BEAT_SECONDS)
+            try:
+                _tend_pages()
+                release_connection()
+            except DatabaseError:
+                connection.close()
+
+    threading.Thread(target=tend, daemon=True, name="browser-host").start()

@@ -1,0 +1,134 @@
+"""Reading the business data before and after a write."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db import transaction
+
+from agent_reach import ProbeError, exact_json
+from audit import snapshots
+from audit.actors import Actor, acting_as
+from audit.models import Kind, Snapshot
+from audit.redaction import Redactor, mark_changes
+from probes import expressions
+from probes.models import Action, Probe
+from probes.outbound import Outcome
+from probes.parameters import validate_params
+from probes.sandbox.protocol import Operation
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.limits import breaker
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.outbound.send import send
+from reach_platform.gateway.state import note, redacted
+
+ACTOR = "gateway"
+_PREVIEW_SECONDS = 10  # the agent is waiting for its 202
+BUILT_IN = "(built in)"  # no action has this name, so no grant reveals such a snapshot
+ABSENCE_VARIABLES = ("body", "message", "status")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to see the data that a call changes: through a declared read, or as its probe type knows how."""
+
+    call: Call
+    source: str
+    reader: Action | None
+    params: dict[str, Any]
+
+    @classmethod
+    def of(cls, call: Call, *, built_in: bool = False) -> "Reading":
+        if built_in or not (wanted := call.action.snapshot):
+            return cls(call, BUILT_IN, call.action, call.params)
+        given = {
+            theirs: call.params[ours] for theirs, ours in wanted["params"].items() if ours in call.params
+        }
+        return cls(call, wanted["action"], reader_of(call.action), given)
+
+    @property
+    def masked_columns(self) -> list[str]:
+        action = self.call.action
+        return action.probe.kind.masked_fields(action.defined) if self.source == BUILT_IN else []
+
+    @property
+    def redactor(self) -> Redactor:
+        fields = [*self.call.action.sensitive, *(self.reader.sensitive if self.reader else ())]
+        return Redactor.for_params([*fields, *self.masked_columns], [self.call.params, self.params])
+
+    def read(self, stage: str, *, built_in: Operation = "observe", earlier: Any = None) -> Outcome:
+        try:
+            if self.reader is None:
+                raise ProbeError(f"The snapshot action {self.source} is not available.")
+            if self.reader.probe.standing.tripped_by_hand:
+                raise ProbeError(breaker.refusal(self.reader.probe).message, callers_fault=True)
+            validate_params(self.reader.parameters, self.params)
+            target = self.reader.address(self.params)
+        except ProbeError as refusal:
+            return Outcome(None, Problem.of(refusal).as_json(), "", 0)
+        asked = {} if self.source == BUILT_IN else {"action": self.source, "params": self.params}
+        body = redacted({"stage": stage, "target": target, **asked}, self.redactor)
+        requested = note(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
+        operation = built_in if self.source == BUILT_IN else "invoke"
+        hurried = min(self.reader.timeout_seconds, _PREVIEW_SECONDS) if stage == "preview" else None
+        outcome = send(
+            self.call,
+            self.reader,
+            self.params,
+            recorded=requested,
+            operation=operation,
+            argument=earlier,
+            timeout=hurried,
+        )
+        # What a write creates does not exist before it, and what it deletes does not afterwards.
+        return replace(outcome, result=None, error=None) if is_absent(self.reader, outcome) else outcome
+
+
+def is_absent(reader: Action, outcome: Outcome) -> bool:
+    if outcome.error:
+        details = outcome.error["details"]
+        answer = {"status": None, "body": None, "message": outcome.error["message"]} | details
+    else:
+        answer = {"status": outcome.status, "body": outcome.result, "message": ""}
+    values = {name: answer[name] for name in ABSENCE_VARIABLES}
+    return answer["status"] in (404, 410) or expressions.surely(reader.absent_when, values)
+
+
+def resource_of(call: Call) -> str:
+    """The same for writes that are seen to change the same record, and empty where that is not known."""
+    action = call.action
+    if not action.has_snapshot:
+        return ""
+    if action.snapshot:
+        mapping = action.snapshot["params"].items()
+        place = [action.snapshot["action"], {theirs: str(call.params.get(ours)) for theirs, ours in mapping}]
+    else:
+        kind = action.probe.kind
+        place = [kind.resource(action.defined, call.params), kind.keeps_sessions and str(call.session_id)]
+    return hashlib.sha256(exact_json.canonical(place).encode()).hexdigest()
+
+
+def reader_of(action: Action) -> Action | None:
+    if not action.snapshot:
+        return action if action.has_snapshot else None
+    readers = Action.objects.filter(
+        effect=Action.Effect.READ, is_active=True, probe__state=Probe.State.ACTIVE
+    )
+    return readers.select_related("probe").filter(name=action.snapshot["action"]).first()
+
+
+def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> None:
+    """`earlier` is what the first side read."""
+    keep(call, stage, Reading.of(call).read(stage, earlier=earlier), earlier=earlier)
+
+
+def keep(call: Call, stage: Snapshot.Stage, outcome: Outcome, *, earlier: Any = None) -> None:
+    reading = Reading.of(call)
+    kept = redacted({"result": outcome.result, "error": outcome.error}, reading.redactor)
+    if earlier is not None:
+        kept["result"] = mark_changes(kept["result"], before=earlier, after=outcome.result)
+    with transaction.atomic(), acting_as(Actor(ACTOR)):
+        body = snapshots.store(
+            call_id=str(call.id), source=reading.source, stage=stage, data=kept["result"], error=kept["error"]
+        )
+        note(call, Kind.SNAPSHOT_TAKEN, body, actor=ACTOR)

@@ -1,0 +1,111 @@
+"""The keys of a policy."""
+
+import ipaddress
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from probes.schema import Names, OneOrMore, Shape, ShapeError
+from probes.units import Lifetime
+from reach_platform.accounts.grants import Approvers
+
+Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_DAYS: tuple[Day, ...] = get_args(Day)
+Quorum = Annotated[int, Field(ge=1, le=100)]
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("expected a time zone such as Asia/Shanghai or UTC") from None
+    return name
+
+
+def _network(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text.strip(), strict=False))
+    except ValueError:
+        raise ValueError("expected an address, or a network such as 10.0.0.0/8") from None
+
+
+def _clock(text: str) -> str:
+    match = re.fullmatch(r"([01]?\d|2[0-3]|24(?=:00))[:：]([0-5]\d)(:00)?", text.strip())
+    if not match:
+        raise ValueError("expected a time such as 22:00")
+    return f"{int(match[1]):02}:{match[2]}"
+
+
+Clock = Annotated[str, AfterValidator(_clock)]
+
+
+class Window(Shape):
+    days: Annotated[list[Annotated[Day, BeforeValidator(lambda day: str(day).lower()[:3])]], OneOrMore] = (
+        list(_DAYS)
+    )
+    start: Annotated[Clock, Field(alias="from")] = "00:00"
+    end: Annotated[Clock, Field(alias="to")] = "24:00"
+    actions: Names | None = None
+
+    def concerns(self, action: str, effect: str) -> bool:
+        return effect == "write" if self.actions is None else action in self.actions
+
+    def covers(self, local: datetime) -> bool:
+        """By the clock on the wall, so daylight saving needs no care. `days` are those on which it starts."""
+        clock = f"{local:%H:%M}"
+        today, yesterday = (_DAYS[day.weekday()] in self.days for day in (local, local - timedelta(days=1)))
+        if self.start < self.end:
+            return today and self.start <= clock < self.end
+        return (today and clock >= self.start) or (yesterday and clock < self.end)
+
+
+class Total(Shape):
+    sum: str = "1"
+    by: str = "0"
+    window: Lifetime
+
+
+class Rule(Shape):
+    id: Annotated[str, Field(min_length=1, max_length=100)]
+    description: str | None = None
+    actions: Annotated[Names, Field(min_length=1)] | None = None
+    total: Total | None = None
+    when: Annotated[
+        str, BeforeValidator(lambda text: str(text).lower() if isinstance(text, bool) else text)
+    ] = "true"
+    then: Literal["confirm", "approve", "deny"]
+    quorum: Quorum | None = None
+    approvers: Approvers | None = None
+
+    @model_validator(mode="after")
+    def _only_approval_has_approvers(self) -> Self:
+        for name in self.model_fields_set & {"quorum", "approvers"} if self.then != "approve" else ():
+            raise ShapeError("applies only with `then: approve`", name)
+        return self
+
+    @property
+    def expressions(self) -> list[str]:
+        return [self.when, self.total.sum, self.total.by] if self.total else [self.when]
+
+    def covers(self, action: str) -> bool:
+        return self.actions is None or action in self.actions
+
+
+class PolicyEntry(Shape):
+    id: Annotated[str, Field(min_length=1, max_length=200)]
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    trusted_networks: Annotated[list[Annotated[str, AfterValidator(_network)]], OneOrMore] = []
+    sensitive_windows: list[Window] = []
+    rules: list[Rule] = []
+    suspend_after: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    suspend_for: Lifetime | None = None
+
+    def trusts(self, address: str | None) -> bool:
+        if not self.trusted_networks or not address:
+            return not self.trusted_networks
+        ip = ipaddress.ip_address(address)
+        ip = getattr(ip, "ipv4_mapped", None) or ip
+        return any(ip in ipaddress.ip_network(network) for network in self.trusted_networks)

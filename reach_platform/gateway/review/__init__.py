@@ -1,0 +1,1 @@
+"""Approvals: what they bind, previews, edits and votes."""

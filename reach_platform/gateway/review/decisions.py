@@ -1,0 +1,151 @@
+"""What people do to a waiting call. Every door approves through `review`."""
+
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from approvals import voting
+from approvals.models import Approval, Review
+from audit.actors import Actor, acting_as
+from audit.models import Kind
+from probes.units import seconds
+from reach_platform.accounts.models import User
+from reach_platform.gateway import notifications
+from reach_platform.gateway.broker import enqueue
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, Status
+from reach_platform.gateway.outbound import questions
+from reach_platform.gateway.review import edits, previews
+from reach_platform.gateway.review.digest import readdress, recheck
+from reach_platform.gateway.state import end_unsent, move, note
+
+LONGEST_COMMENT = 4000
+
+
+def review(
+    *,
+    approval_id: UUID,
+    reviewer: User,
+    decision: Review.Decision,
+    digest: str,
+    comment: str = "",
+    params: dict[str, Any] | None = None,
+) -> Call | Problem:
+    expire_overdue(Call.objects.behind(approval_id))
+    actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
+    body = {"decision": decision, "digest": digest, "comment": comment}
+    with transaction.atomic(), acting_as(actor):
+        call = Call.objects.locked().behind(approval_id).first()
+        if call is None:
+            return Problem(Code.NOT_FOUND, "There is no such approval.")
+        is_question = call.question_id == approval_id
+        approval = call.question if is_question else call.approval
+        assert approval
+        if call.status == Status.PENDING_APPROVAL:
+            readdress(call, call.action, [])
+        problem = _objection(call, approval, reviewer=reviewer, digest=digest)
+        changes = edits.changes_in(call, params or {}) if approving and not is_question else {}
+        if approving and not (problem or is_question):
+            problem = _deny_if_void(call, actor=actor.label)
+        if changes and not problem:
+            problem = edits.edit(call, approval, changes, editor=reviewer, actor=actor.label)
+        if problem:
+            note(call, Kind.REVIEW_REFUSED, body | {"error": problem.as_json()}, actor=actor.label)
+            return problem
+        voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
+        if is_question:
+            questions.record_change(call, {"status": approval.status, "comment": comment}, actor=actor.label)
+        else:
+            _follow_vote(call, approval, body, reviewer=reviewer, edited=bool(changes))
+    return call
+
+
+def _objection(call: Call, approval: Approval, *, reviewer: User, digest: str) -> Problem | None:
+    objection = voting.objection_to(approval, reviewer=reviewer, digest=digest)
+    if objection is None:
+        return None
+    if objection.stale and call.status == Status.DENIED:
+        return _will_not_run(call)
+    return Problem(Code.STALE_APPROVAL if objection.stale else Code.PERMISSION_DENIED, objection.message)
+
+
+def _will_not_run(call: Call) -> Problem:
+    return Problem(Code.STALE_APPROVAL, _("This call will not run. %s") % call.error["message"])
+
+
+def _deny_if_void(call: Call, *, actor: str) -> Problem | None:
+    """The worker checks again too. Checking here tells the approver at once."""
+    checked = recheck(call)
+    if checked.problem is None:
+        return None
+    end_unsent(call, Status.DENIED, checked.problem, actor=actor, body=checked.as_body())
+    return _will_not_run(call)
+
+
+def _follow_vote(
+    call: Call, approval: Approval, body: dict[str, Any], *, reviewer: User, edited: bool
+) -> None:
+    actor, comment = Actor.person(reviewer).label, body["comment"]
+    body = body | {"digest": approval.digest, "votes": approval.tally()}
+    if call.action.has_snapshot:
+        body["preview"] = "shown" if Preview.objects.filter(call=call).exclude(seal="").exists() else "none"
+    note(call, Kind.CALL_REVIEWED, body, actor=actor)
+    if approval.status == Approval.Status.REJECTED:
+        said = f" Their reason: {comment}" if comment else ""
+        message = f"{reviewer} denied this request. Tell the user, and do not ask again unchanged.{said}"
+        rejection = Problem(Code.REJECTED, message, {"by": reviewer.username, "comment": comment})
+        move(call, Status.REJECTED, actor=actor, error=rejection.as_json())
+    elif approval.status == Approval.Status.APPROVED:
+        move(call, Status.QUEUED, actor=actor)
+        transaction.on_commit(partial(enqueue, call.id))
+    elif edited:
+        notifications.tell_approvers(call)
+        transaction.on_commit(lambda: previews.refresh(call), robust=True)
+
+
+def cancel(
+    *, call_id: UUID, actor: Actor, why: str = "This call was cancelled before it ran."
+) -> Call | Problem:
+    with transaction.atomic(), acting_as(actor):
+        call = Call.objects.locked().get(pk=call_id)
+        if call.status == Status.CANCELLED:
+            return call
+        if call.status not in CANCELLABLE:
+            message = f"This call is {call.status}, so it can no longer be cancelled."
+            return Problem(Code.NOT_CANCELLABLE, message, {"status": call.status})
+        end_unsent(call, Status.CANCELLED, Problem(Code.CANCELLED, why), actor=actor.label)
+    return call
+
+
+def expire_overdue(calls: CallQuerySet) -> None:
+    now = timezone.now()
+    # Two queries, each on an index. Ordered, either may walk over every call.
+    waiting = calls.filter(status__in=CANCELLABLE, approval__expires_at__lte=now).order_by()
+    asking = calls.filter(question__status=Approval.Status.PENDING, question__expires_at__lte=now).order_by()
+    for call_id in [*waiting.values_list("pk", flat=True), *asking.values_list("pk", flat=True)]:
+        with transaction.atomic(), acting_as(Actor("gateway")):
+            call = Call.objects.locked().get(pk=call_id)
+            if call.question and call.question.is_overdue:
+                questions.close(call, Approval.Status.EXPIRED, actor="gateway")
+            expire_if_overdue(call)
+
+
+def expire_if_overdue(call: Call) -> bool:
+    """A call that has not started within `approval_ttl` never does. The caller holds its lock."""
+    allowed = timedelta(seconds=seconds(call.action.setting("approval_ttl")))
+    until = call.approval.expires_at if call.approval else call.created_at + allowed
+    if call.status not in CANCELLABLE or until > timezone.now():
+        return False
+    why = (
+        "Nobody decided in time"
+        if call.status == Status.PENDING_APPROVAL
+        else "It could not be started in time"
+    )
+    problem = Problem(Code.EXPIRED, f"{why}, so this did not run. Ask again if needed.")
+    end_unsent(call, Status.EXPIRED, problem, actor="gateway")
+    return True

@@ -1,0 +1,91 @@
+"""An approver's change to a waiting call. The result is checked as a new call would be."""
+
+from copy import copy
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from approvals.models import Approval
+from audit.models import Kind
+from reach_platform.accounts.models import User
+from reach_platform.gateway.access.checks import Decision
+from reach_platform.gateway.calls import idempotency
+from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.outbound import snapshots
+from reach_platform.gateway.policy.approvers import Audience, Hold, audience_for
+from reach_platform.gateway.review.amounts import only_lowers
+from reach_platform.gateway.review.digest import recheck, start_new_round
+from reach_platform.gateway.state import note
+
+
+def changes_in(call: Call, params: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in params.items()
+        if name not in call.params
+        or value != call.params[name]
+        or isinstance(value, bool) != isinstance(call.params[name], bool)
+    }
+
+
+def _objection(call: Call, changes: dict[str, Any]) -> Problem | None:
+    for name, value in changes.items():
+        if name not in call.action.editable or name not in call.params:
+            return Problem(
+                Code.INVALID_PARAMS, _("%s cannot be edited.") % name[:64], {"params": [name[:64]]}
+            )
+        if not only_lowers(call.params[name], value):
+            message = _("%s can only be lowered. No amount in it may be raised, added or left out.") % name
+            return Problem(Code.INVALID_PARAMS, message, {"params": [name]})
+    return None
+
+
+@dataclass(frozen=True)
+class CheckedEdit:
+    decision: Decision
+    holds: list[Hold]
+    audience: Audience
+
+
+def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> CheckedEdit | Problem:
+    """In a transaction. It changes nothing."""
+    if problem := _objection(call, changes):
+        return problem
+    edited = copy(call)
+    edited.params, edited.approval = call.params | changes, None
+    decision = recheck(edited, edited=True)
+    if decision.problem:
+        return decision.problem
+    holds = decision.holds
+    if approval.is_confirmation and not all(hold.confirm for hold in holds):
+        return Problem(
+            Code.POLICY_DENIED, _("With these values it needs other people's approval. Ask again.")
+        )
+    if all(hold.confirm for hold in holds):  # an edit never takes a call from its approvers
+        holds = [replace(Hold(**hold), quorum=None) for hold in call.holds]
+    return CheckedEdit(decision, holds, audience_for(decision.action, call.user, holds))
+
+
+def edit(
+    call: Call, approval: Approval, changes: dict[str, Any], *, editor: User, actor: str
+) -> Problem | None:
+    """The caller holds the call's lock. After a Problem, nothing has changed."""
+    checked = check_edit(call, approval, changes)
+    if isinstance(checked, Problem):
+        return checked
+    decision, before = checked.decision, call.redactor(call.params)
+    call.asked_params = call.asked_params or call.params
+    call.params, call.target, call.edited_by = decision.params, decision.target, editor.username
+    call.holds = [asdict(hold) for hold in checked.holds]
+    call.context = decision.context and decision.context.as_json()
+    call.edited_fingerprint = idempotency.fingerprint(call.action_name, call.params)
+    call.resource = snapshots.resource_of(call)
+    call.save()
+    call.tallies.all().delete()
+    start_new_round(call, decision.action)
+    checked.audience.address(approval)
+    body = {"params": call.params, "params_before": before, "digest": approval.digest}
+    note(call, Kind.CALL_EDITED, decision.as_body() | body, actor=actor)
+    return None

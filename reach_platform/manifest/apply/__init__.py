@@ -1,0 +1,1 @@
+"""Writing a manifest to the database."""

@@ -1,0 +1,170 @@
+"""Writing a manifest to the database in one transaction, keeping edits made in the admin."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+
+from agent_reach import exact_json
+from audit.actors import Actor
+from audit.signing import sign
+from probes.models import Action, Probe
+from probes.schema import ShapeError
+from reach_platform.accounts.models import Agent
+from reach_platform.gateway.config.changes import Change, changing
+from reach_platform.gateway.config.diff import CONFIG, SECRET, state_of
+from reach_platform.gateway.review import voiding
+from reach_platform.home import Home
+from reach_platform.manifest.apply.rows import RowWriter, public
+from reach_platform.manifest.files.reader import Manifest, read_manifest
+from reach_platform.manifest.models import AppliedFile
+from reach_platform.manifest.policies import PolicyFile, read_policies, write_policies
+from reach_platform.manifest.validation import advice
+from reach_platform.manifest.validation.drafts import Draft
+
+
+@dataclass
+class Report:
+    changes: list[Change] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    actions: list[dict[str, str]] = field(default_factory=list)
+    ended_calls: int = 0
+
+
+def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry_run: bool = False) -> Report:
+    """With the project's policies. Raises ManifestError, having changed nothing."""
+    return _apply(
+        home, read_manifest(path, home), read_policies(home), actor=actor, force=force, dry_run=dry_run
+    )
+
+
+def apply_if_changed(home: Home) -> Report | None:
+    manifest, policies = (
+        read_manifest(home.manifest, home) if home.manifest.exists() else None,
+        read_policies(home),
+    )
+    stored = dict(AppliedFile.objects.values_list("path", "digest"))
+    digests = _digests(home, manifest, policies)
+    changed = {path for path, digest in digests.items() if stored.get(path, _digest([])) != digest}
+    if not changed:
+        return None
+    manifest = manifest if changed - {str(home.policies)} else None
+    return _apply(home, manifest, policies, actor=Actor("project folder"), force=False, dry_run=False)
+
+
+def _digest(drafts: list[Any]) -> str:
+    return sign("manifest", exact_json.canonical([draft.state for draft in drafts]))
+
+
+def _digests(home: Home, manifest: Manifest | None, policies: list[PolicyFile]) -> dict[str, str]:
+    digests = {str(home.policies): _digest([policy.draft for policy in policies])}
+    if manifest:
+        drafts = [manifest.agent, *manifest.probes.values(), *manifest.actions.values()]
+        digests[str(manifest.document.path.resolve())] = _digest(drafts)
+    return digests
+
+
+def _apply(
+    home: Home,
+    manifest: Manifest | None,
+    policies: list[PolicyFile],
+    *,
+    actor: Actor,
+    force: bool,
+    dry_run: bool,
+) -> Report:
+    report, digests = Report(), _digests(home, manifest, policies)
+    with transaction.atomic() if dry_run else nullcontext():
+        with changing(actor) as changes:
+            rows = RowWriter(changes, report.kept, force=force)
+            agent = _Writer(manifest, rows).write() if manifest else None
+            write_policies(policies, rows)
+            for path, digest in digests.items():
+                AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
+        report.changes, report.ended_calls = changes.made, changes.ended_calls
+        report.actions = advice.effective_settings(agent) if agent else []
+        report.warnings = advice.warnings(agent) if agent else advice.configuration_warnings([])
+        if dry_run:
+            report.ended_calls = voiding.count_void(changes.affecting_calls)
+            transaction.set_rollback(True)
+    return report
+
+
+class _Writer:
+    def __init__(self, manifest: Manifest, rows: RowWriter) -> None:
+        self._manifest = manifest
+        self._rows = rows
+        self._owner = manifest.agent.row.slug
+
+    def write(self) -> Agent:
+        probes = {slug: self._write_probe(draft) for slug, draft in self._manifest.probes.items()}
+        stored = Action.objects.prefetch_related("probe").in_bulk(self._manifest.actions, field_name="name")
+        for name, draft in self._manifest.actions.items():
+            probe = probes[draft.row.probe.slug]
+            self._write_action(draft, stored.get(name) or Action(probe=probe), probe)
+        self._rows.flush()
+        agent = Agent.objects.filter(slug=self._owner).first() or Agent()
+        wanted = self._manifest.agent.state
+        self._rows.save(agent, wanted, self._rows.merge(agent, wanted))
+
+        dropped = Action.objects.filter(probe__in=probes.values(), applied__isnull=False, is_active=True)
+        for name in sorted({*dropped.values_list("name", flat=True)} - self._manifest.actions.keys()):
+            self._rows.withdraw(dropped.get(name=name), is_active=False)
+        for probe in Probe.objects.filter(defined_by=self._owner, state=Probe.State.ACTIVE, agents=None):
+            if probe.slug not in probes:
+                self._rows.withdraw(probe, state=Probe.State.RETIRED.value)
+        return agent
+
+    def _write_probe(self, draft: Draft[Probe]) -> Probe:
+        slug, wanted = draft.row.slug, draft.state
+        probe = Probe.objects.filter(slug=slug).first() or Probe()
+        foreign = probe.pk and probe.defined_by != self._owner and probe.state != Probe.State.RETIRED
+        if (
+            foreign
+            and not self._rows.force
+            and public(wanted) not in (public(probe.applied or {}), public(state_of(probe)))
+        ):
+            owner = f"the manifest of {probe.defined_by}" if probe.defined_by else "the admin"
+            message = f"'{slug}' is defined differently by {owner}. List only its id, or apply with --force."
+            raise self._manifest.document.error(
+                [ShapeError(message, *self._manifest.places[Probe, slug], "id")]
+            )
+
+        merged = self._rows.merge(probe, wanted, force=probe.type != draft.row.type)
+        if probe.state == Probe.State.REVOKED:
+            state = merged.state | {"state": probe.state}
+            merged = replace(merged, state=state, kept=list(dict.fromkeys([*merged.kept, "state"])))
+        # A secret goes only to the target that its author named.
+        moved = {CONFIG + key for key in draft.row.kind.config.target_keys} & set(merged.kept)
+        secrets = probe.secrets
+        for name, value in ({} if moved else draft.row.secrets).items():
+            if name not in secrets or SECRET + name not in merged.kept:
+                secrets[name] = value
+        # One that the manifest leaves out was entered elsewhere, and is no difference.
+        kept = [key for key in merged.kept if not key.startswith(SECRET) or _differs(key, secrets, draft.row)]
+        rekeyed = secrets != probe.secrets or probe.defined_by != self._owner
+        probe.secrets, probe.defined_by = secrets, self._owner
+        self._rows.save(probe, wanted, replace(merged, kept=kept), changed=rekeyed)
+        return probe
+
+    def _write_action(self, draft: Draft[Action], action: Action, probe: Probe) -> None:
+        name = draft.row.name
+        other = action.probe
+        taken = other != probe and action.is_active and other.state != Probe.State.RETIRED
+        movable = other.defined_by == self._owner and action.applied and other.state == Probe.State.ACTIVE
+        if taken and not movable:
+            message = f"the probe {other.slug} already has an action named '{name}'"
+            raise self._manifest.document.error(
+                [ShapeError(message, *self._manifest.places[Action, name], "name")]
+            )
+        merged = self._rows.merge(action, draft.state, force=other.type != probe.type)
+        action.probe = probe
+        self._rows.save(action, draft.state, merged)
+
+
+def _differs(key: str, secrets: dict[str, str], wanted: Probe) -> bool:
+    name = key.removeprefix(SECRET)
+    return name in wanted.secrets and secrets.get(name) != wanted.secrets[name]

@@ -1,0 +1,62 @@
+"""Applying the project folder's files while a server runs."""
+
+import logging
+import threading
+from pathlib import Path
+
+from django.db import DatabaseError, connection
+
+from reach_platform.home import Home, UserError
+from reach_platform.manifest.apply.run import apply_if_changed
+
+logger = logging.getLogger(__name__)
+
+_INTERVAL = 0.5
+
+
+def apply_or_warn(home: Home) -> bool:
+    """False when a file is broken, which leaves the last good configuration in force."""
+    try:
+        report = apply_if_changed(home)
+    except UserError as error:
+        logger.error("Not applied; the last good configuration stays in force.\n%s", error)
+        return False
+    if report:
+        logger.info(
+            "Applied the project's files: %d change(s), which ended %d waiting call(s).",
+            len(report.changes),
+            report.ended_calls,
+        )
+        for line in [*(f"Kept an admin's edit: {kept}" for kept in report.kept), *report.warnings]:
+            logger.warning("%s", line)
+    return True
+
+
+def stamps(home: Home) -> dict[Path, tuple[int, int]]:
+    found = {}
+    for path in [home.manifest, home.dotenv, *home.policy_files(), *home.probes.glob("*.py")]:
+        try:
+            status = path.stat()
+        except OSError:
+            continue
+        found[path] = (status.st_mtime_ns, status.st_size)
+    return found
+
+
+def watch(home: Home, *, applied: dict[Path, tuple[int, int]], stop: threading.Event) -> None:
+    previous = applied
+    while not stop.wait(_INTERVAL):
+        current = stamps(home)
+        # Unchanged for one interval, so that a half-saved file is not applied.
+        if current == previous != applied:
+            try:
+                apply_or_warn(home)
+                applied = current
+            except DatabaseError as error:
+                logger.error("The manifest will be applied when the database is back: %s", error)
+            except Exception:
+                logger.exception("The manifest could not be applied.")
+                applied = current
+            finally:
+                connection.close()
+        previous = current

@@ -1,0 +1,61 @@
+"""From stored rows back to manifest entries. No entry holds a secret."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from probes.models import Action, Probe
+from reach_platform.accounts.models import Agent
+from reach_platform.gateway.config.diff import State, state_of
+from reach_platform.manifest.validation.schema import ActionEntry, AgentEntry, ProbeEntry
+
+
+def _set_keys(state: State, shape: type[BaseModel]) -> dict[str, Any]:
+    return {
+        name: state[name]
+        for name, field in shape.model_fields.items()
+        if state.get(name) not in (None, "", field.default)
+    }
+
+
+def agent_entry(agent: Agent) -> dict[str, Any]:
+    return {"id": agent.slug} | _set_keys(state_of(agent), AgentEntry)
+
+
+def probe_entry(probe: Probe) -> dict[str, Any]:
+    settings = {key: value for key, value in _set_keys(state_of(probe), ProbeEntry).items() if value != []}
+    return {"id": probe.slug, "type": probe.type} | probe.config | settings
+
+
+def action_entry(action: Action) -> dict[str, Any]:
+    leading = {"name": action.name} | ({"description": action.description} if action.description else {})
+    kind, state = action.probe.kind, state_of(action)
+    # Left out where it is inferred, so that changing a GET to a POST does not leave it a read.
+    if action.effect == kind.effect(kind.definition(action.definition), None):
+        del state["effect"]
+    return leading | action.definition | _set_keys(state, ActionEntry)
+
+
+def _exported_action(action: Action) -> dict[str, Any]:
+    """A pinned definition belongs to its server, and is not written as if a person had chosen it."""
+    served = action.pinned or {}
+    return {key: value for key, value in action_entry(action).items() if served.get(key, ...) != value}
+
+
+def _exported_probe(probe: Probe) -> dict[str, Any] | str:
+    actions = [_exported_action(action) for action in probe.actions.filter(is_active=True)]
+    if probe.state != Probe.State.ACTIVE or not actions:
+        return probe.slug  # a manifest cannot say either, so it only refers to the stored probe
+    derived = probe.kind.config.manifest_only if probe.type == "custom" else ()
+    return {key: value for key, value in probe_entry(probe).items() if key not in derived} | {
+        "actions": actions
+    }
+
+
+def manifest_of(agent: Agent) -> dict[str, Any]:
+    probes = agent.probes.exclude(state=Probe.State.RETIRED)
+    return {
+        "version": "v1",
+        "agent": agent_entry(agent),
+        "probes": [_exported_probe(probe) for probe in probes],
+    }

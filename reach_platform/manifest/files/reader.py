@@ -1,0 +1,173 @@
+"""Validating a whole manifest file. Nothing is written, and no target is contacted."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from probes.models import Action, Probe
+from probes.schema import KeyPath, ShapeError, near_miss
+from reach_platform.accounts.models import Agent
+from reach_platform.home import Home
+from reach_platform.manifest.files.document import Document
+from reach_platform.manifest.files.python_probes import file_declaring, with_code
+from reach_platform.manifest.validation.drafts import (
+    Draft,
+    Faults,
+    draft_action,
+    draft_agent,
+    draft_probe,
+    under,
+    validate_notifier,
+    validate_snapshot,
+)
+from reach_platform.manifest.validation.schema import ManifestEntry
+
+
+@dataclass
+class Manifest:
+    document: Document
+    agent: Draft[Agent]
+    probes: dict[str, Draft[Probe]] = field(default_factory=dict)
+    actions: dict[str, Draft[Action]] = field(default_factory=dict)
+    # Where each probe and action stands in the file.
+    places: dict[tuple[type, str], KeyPath] = field(default_factory=dict)
+
+
+def secret_variable(probe_id: str) -> str:
+    return "REACH_SECRET_" + re.sub(r"\W", "_", probe_id).upper()
+
+
+def read_manifest(path: Path, home: Home) -> Manifest:
+    """Raises ManifestError, listing every fault found."""
+    variables = home.variables()
+    return _Reader(Document(path, variables), variables, home.probes).read()
+
+
+class _Reader:
+    def __init__(self, document: Document, variables: Mapping[str, str], code: Path) -> None:
+        self._code = code
+        self._document = document
+        self._variables = variables
+        self._faults: list[ShapeError] = []
+        self._listed: list[str] = []
+
+    @contextmanager
+    def _collecting(self, *path: str | int) -> Iterator[None]:
+        try:
+            with under(*path):
+                yield
+        except Faults as error:
+            self._faults += error.faults
+
+    def _stop_on_faults(self) -> None:
+        if self._faults:
+            raise self._document.error(self._faults)
+
+    def read(self) -> Manifest:
+        with self._collecting():
+            entry = ManifestEntry.model_validate(self._document.data)
+        self._stop_on_faults()
+        manifest = Manifest(self._document, draft_agent(entry.agent, self._listed))
+        for index, raw in enumerate(entry.probes):
+            with self._collecting("probes", index):
+                self._read_probe(manifest, raw, ("probes", index))
+        self._stop_on_faults()
+        probes = {slug: draft.row for slug, draft in manifest.probes.items()}
+        drafted = {name: draft.row for name, draft in manifest.actions.items()}
+        for name, action in drafted.items():
+            with self._collecting(*manifest.places[Action, name]):
+                validate_snapshot(action, drafted)
+                validate_notifier(action, probes)
+        for slug, probe in probes.items():
+            with self._collecting(*manifest.places[Probe, slug]):
+                validate_notifier(probe, probes)
+        self._stop_on_faults()
+        return manifest
+
+    def _read_probe(self, manifest: Manifest, raw: Any, place: KeyPath) -> None:
+        raw = {"id": raw} if isinstance(raw, str) else raw
+        if not isinstance(raw, dict):
+            raise ShapeError("expected a probe's keys, or the id of a probe that another manifest defines")
+        slug = str(raw.get("id", ""))
+        elsewhere = Probe.objects.exclude(state=Probe.State.RETIRED).exclude(
+            defined_by=manifest.agent.row.slug
+        )
+        refers = set(raw) == {"id"} and elsewhere.filter(slug=slug).exists()
+        if not refers and (path := file_declaring(self._code, slug)):
+            raw = with_code(raw, path, self._secret_for(slug))
+        elif set(raw) == {"id"}:
+            self._list(self._defined_elsewhere(slug))
+            return
+        elif raw.get("type") == "custom":
+            raise ShapeError(f'no file in probes/ has @app.probe(id="{slug}")', "id")
+        draft = draft_probe(raw)
+        probe = draft.row
+        self._list(probe.slug)
+        self._take_secret_from_environment(probe)
+        manifest.probes[probe.slug], manifest.places[Probe, probe.slug] = draft, place
+        declared = raw.get("actions") or []
+        entries = declared or probe.kind.default_actions()
+        if declared and probe.kind.pins_actions:  # settings for one allowed tool do not drop the others
+            covered = [
+                entry.get("operation")
+                for raw in declared
+                if isinstance(entry := _with_default(raw, probe), dict)
+            ]
+            entries = [
+                *declared,
+                *(entry for entry in probe.kind.describe() if entry["operation"] not in covered),
+            ]
+        for index, raw_action in enumerate(entries):
+            action_place = (*place, "actions", index) if index < len(declared) else place
+            with self._collecting(*action_place):
+                action = draft_action(_with_default(raw_action, probe), probe)
+                name = action.row.name
+                if name in manifest.actions:
+                    raise ShapeError(f"another action is already named '{name}'", "name")
+                manifest.actions[name], manifest.places[Action, name] = action, action_place
+
+    def _list(self, slug: str) -> None:
+        if slug in self._listed:
+            raise ShapeError(f"the probe '{slug}' is already listed", "id")
+        self._listed.append(slug)
+
+    def _defined_elsewhere(self, slug: str) -> str:
+        known = list(Probe.objects.exclude(state=Probe.State.RETIRED).values_list("slug", flat=True))
+        if slug not in known:
+            hint = near_miss(slug, known) or " Give it a `type`, or apply the manifest that defines it first."
+            raise ShapeError(f"no probe '{slug}' is defined.{hint}")
+        return slug
+
+    def _secret_for(self, slug: str) -> str:
+        name = secret_variable(slug)
+        # A probe named `key` must not be handed the platform's own REACH_SECRET_KEY.
+        return self._variables.get(name, "") if name != "REACH_SECRET_KEY" else ""
+
+    def _take_secret_from_environment(self, probe: Probe) -> None:
+        if value := self._secret_for(probe.slug):
+            probe.secrets = dict.fromkeys(probe.kind.config.secret_names()[:1], value) | probe.secrets
+
+
+def _with_default(raw: Any, probe: Probe) -> Any:
+    """A default action may be named alone, with or without the probe's id, or be given settings."""
+    entry = {"name": raw} if isinstance(raw, str) else raw
+    if not isinstance(entry, dict) or entry.keys() & {"sql", "path"}:
+        return entry
+    try:
+        offered = {default["name"]: default for default in probe.kind.describe() if "name" in default}
+    except ShapeError:
+        return entry
+    for name in (
+        entry.get("name"),
+        f"{probe.slug}_{entry.get('name')}",
+        f"{probe.slug}_{entry.get('operation')}",
+    ):
+        if isinstance(name, str) and name in offered:
+            return offered[name] | entry | ({} if "operation" in entry else {"name": name})
+    if isinstance(raw, str):
+        short = [name.removeprefix(f"{probe.slug}_") for name in offered]
+        raise ShapeError(f"this probe's default actions are: {', '.join(short)}.{near_miss(raw, short)}")
+    return entry

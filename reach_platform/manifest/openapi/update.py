@@ -1,0 +1,124 @@
+"""Importing a document again into a manifest, keeping its comments, variables and an admin's edits."""
+
+import io
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from agent_reach import exact_json
+from reach_platform.home import UserError
+from reach_platform.manifest.files.document import Document
+from reach_platform.manifest.files.yaml_writer import as_yaml, escaped
+from reach_platform.manifest.openapi.importer import Selection, import_openapi, slash_notes
+from reach_platform.manifest.openapi.merge import Entry, merged
+
+_ANY_ADDRESS = "http://127.0.0.1"  # where the manifest's is a variable; it is never contacted
+
+
+@dataclass
+class Updated:
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def update_manifest(
+    manifest: Path, document: Path, *, probe_id: str | None, base_url: str | None, selection: Selection
+) -> Updated:
+    """The selection limits only what is added. Raises UserError, having written nothing."""
+    data = Document(manifest, None).data
+    place = _place_of(probe_id, data, manifest)
+    probe = data["probes"][place]
+    address = base_url or (_ANY_ADDRESS if "${" in probe.get("base_url", "${") else probe["base_url"])
+    imported = import_openapi(
+        document, probe_id=probe["id"], base_url=address, selection=selection, with_unselected=True
+    )
+    offered = {_route(entry): escaped(entry) for entry in [*imported.probe["actions"], *imported.unselected]}
+    by_name = {entry["name"]: entry for entry in offered.values()}
+    report, current, matched = Updated(skipped=imported.skipped), probe.get("actions") or [], set[str]()
+    wanted: list[Any] = []
+    for action in current:
+        entry = action if isinstance(action, dict) else {}
+        was_imported = "path" in entry and (
+            "imported" in entry or str(entry.get("name")).startswith(f"{probe['id']}_")
+        )
+        fresh = offered.get(_route(entry)) or by_name.get(entry.get("name"))
+        matched.add(fresh["name"] if fresh else "")
+        if fresh and was_imported:
+            wanted.append(merged(entry, fresh))
+            report.changed += (
+                [entry["name"]] if wanted[-1] | {"imported": ""} != entry | {"imported": ""} else []
+            )
+        elif was_imported and _route(entry) not in imported.routes:
+            wanted.append(None)
+            report.removed.append(entry["name"])
+        else:
+            wanted.append(action)
+    # The probe's grant was given for the actions that it had then.
+    ungranted: Entry = {"allow": []} if probe.get("allow") else {}
+    new = [escaped(entry) | ungranted for entry in imported.probe["actions"] if entry["name"] not in matched]
+    report.added, report.notes = [entry["name"] for entry in new], slash_notes(new)
+    if new and ungranted:
+        report.notes.append("Nobody may call the added actions until you remove their `allow: []`.")
+    if [*wanted, *new] != current:
+        _write(manifest, data, place, wanted, new)
+    return report
+
+
+def _route(entry: Entry) -> tuple[str, str]:
+    return str(entry.get("method", "GET")).upper(), entry.get("path", "")
+
+
+def _place_of(probe_id: str | None, data: Any, manifest: Path) -> int:
+    listed = data.get("probes") if isinstance(data, dict) else None
+    probes = {
+        probe.get("id"): place
+        for place, probe in enumerate(listed if isinstance(listed, list) else ())
+        if isinstance(probe, dict) and probe.get("type") == "http"
+    }
+    if probe_id in probes or (probe_id is None and len(probes) == 1):
+        return probes[probe_id or next(iter(probes))]
+    raise UserError(
+        f"Name one of the HTTP probes of {manifest} with --id: {', '.join(map(str, probes)) or 'it has none'}."
+    )
+
+
+def _write(manifest: Path, data: Any, place: int, wanted: list[Any], new: list[Entry]) -> None:
+    if manifest.suffix.lower() == ".json":
+        data["probes"][place]["actions"] = [*filter(None, wanted), *new]
+        text = exact_json.dumps(data, indent=2)
+    else:
+        text = _edited_yaml(manifest, data["probes"][place].get("actions") or [], place, wanted, new)
+    target = manifest.resolve()
+    draft = target.with_name(f".{target.name}.new")  # so that a running server never reads half a file
+    draft.write_text(text, "utf-8")
+    shutil.copymode(target, draft)
+    draft.replace(target)
+
+
+def _edited_yaml(manifest: Path, current: list[Any], place: int, wanted: list[Any], new: list[Entry]) -> str:
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.preserve_quotes, yaml.width = True, 1_000_000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+
+    def styled(value: Any) -> Any:
+        return yaml.load(as_yaml({"value": value}, escape=False))["value"]
+
+    tree = yaml.load(manifest.read_bytes())
+    probe = tree["probes"][place]
+    probe["actions"] = actions = probe.get("actions") or []
+    for index, (was, now) in reversed(list(enumerate(zip(current, wanted, strict=True)))):
+        if now is None:
+            del actions[index]
+        elif now != was:
+            for key in was.keys() - now.keys():
+                del actions[index][key]
+            actions[index].update({key: styled(value) for key, value in now.items() if value != was.get(key)})
+    actions.extend(styled(new))
+    yaml.dump(tree, text)
+    return text.getvalue()

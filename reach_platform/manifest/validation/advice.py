@@ -1,0 +1,117 @@
+"""What `reach apply` tells its user about the configuration now in force."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+
+from django.contrib.auth.models import Group
+from django.db.models import Q
+
+from probes.models import Action, Level, Probe
+from probes.units import format_duration
+from reach_platform.accounts import grants
+from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.policy.approvers import Hold, approvers_source, audience_for
+from reach_platform.gateway.policy.context import unguarded_params
+from reach_platform.gateway.policy.engine import stored_policies
+from reach_platform.gateway.policy.schema import PolicyEntry
+from reach_platform.manifest.files.reader import secret_variable
+from reach_platform.manifest.validation import dependencies
+
+
+def _actions(agent: Agent) -> list[Action]:
+    return list(dependencies.live_actions().filter(probe__agents=agent).order_by("probe__slug", "name"))
+
+
+def effective_settings(agent: Agent) -> list[dict[str, str]]:
+    return [
+        {
+            "Action": action.name,
+            "Probe": action.probe.slug,
+            "Effect": action.effect,
+            "Level": str(action.level),
+            "Mode": action.setting("permission_mode"),
+            "Timeout": format_duration(action.longest_seconds),
+            "Result": action.setting("max_result_size"),
+            "Rate": f"{action.setting('rate_limit')}, {action.setting('user_rate_limit')} a user",
+        }
+        for action in _actions(agent)
+    ]
+
+
+def warnings(agent: Agent) -> list[str]:
+    found = [
+        f"The probe {probe} lacks a credential. Set {secret_variable(probe.slug)}, or enter it in the admin."
+        for probe in agent.probes.filter(state=Probe.State.ACTIVE)
+        if probe.missing_secrets()
+    ]
+    callers, approvable = cache(grants.principals), {}
+    for action in _actions(agent):
+        if not callers(action if action.own_allow else action.probe, "call"):
+            found.append(f"Nobody may call {action.name}. Name people or groups under `allow`.")
+        fixed = action.level == Level.APPROVE and not approvers_source(action).department_head_approves
+        needs = (approvers_source(action), action.setting("quorum"))
+        if fixed and needs not in approvable:
+            approvable[needs] = audience_for(action, None, [Hold("")]).unmet(None)
+        if fixed and (need := approvable[needs]):
+            found.append(
+                f"Nobody can approve {action.name} yet: it needs {need}, and there are too few of them."
+            )
+    granted = (
+        Q(agentusergrant__isnull=False) | Q(probeusergrant__isnull=False) | Q(actionusergrant__isnull=False)
+    )
+    for user in User.objects.filter(granted, is_placeholder=True).distinct():
+        found.append(f"user:{user.username} takes effect after `reach user add {user.username}`.")
+    return found + configuration_warnings(list(agent.probes.filter(state=Probe.State.ACTIVE)))
+
+
+def configuration_warnings(probes: list[Probe]) -> list[str]:
+    """Configuration that is valid, but does not do what it seems to."""
+    return [
+        *dependencies.faults([probe.pk for probe in probes]),
+        *(warning for probe in probes for warning in pointless_grants(probe)),
+        *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
+        *_look_alike_groups(),
+    ]
+
+
+def pointless_grants(probe: Probe) -> Iterator[str]:
+    """Where people who are left out of one action's `allow` can do the same through another action."""
+    actions, callers = list(probe.actions.filter(is_active=True)), cache(grants.principals)
+
+    def allowed(action: Action) -> set[str]:
+        return set(callers(action if action.own_allow else probe, "call"))
+
+    if len(actions) * sum(action.own_allow for action in actions) > 1_000_000:
+        return  # too many pairs to compare
+    defined = {action: action.defined for action in actions}
+    for restricted in (action for action in actions if action.own_allow):
+        for other in (action for action in actions if action != restricted):
+            for wide, narrow in [(other, restricted)] + [(restricted, other)] * (not other.own_allow):
+                if probe.kind.covers(defined[wide], defined[narrow]) and (
+                    extra := allowed(wide) - allowed(narrow)
+                ):
+                    yield (
+                        f"{wide} lets {', '.join(sorted(extra))} do what {narrow} does, "
+                        f"so the `allow` of {narrow} does not keep them out."
+                    )
+
+
+def unguarded_rules(policy: PolicyEntry) -> Iterator[str]:
+    for rule in policy.rules:
+        actions = Action.objects.filter(name__in=rule.actions or (), is_active=True)
+        read = (unguarded_params(text, action) for action in actions for text in rule.expressions)
+        for name in sorted({name for names in read for name in names}):
+            yield (
+                f"The rule {rule.id} reads {name}, which is optional, so it denies every call that leaves it out. "
+                f"Test it first with has({name})."
+            )
+
+
+def _look_alike_groups() -> Iterator[str]:
+    spellings = defaultdict(list)
+    for group in Group.objects.order_by("name"):
+        spellings[grants.folded(group.name)].append(grants.label(group))
+    yield from (
+        f"{' and '.join(same)} look alike, but are separate." for same in spellings.values() if same[1:]
+    )

@@ -1,0 +1,56 @@
+"""What one stored piece of configuration needs of the others."""
+
+from collections.abc import Iterable, Iterator
+
+from django.db.models import Q, QuerySet
+
+from probes.models import Action, Probe
+from probes.schema import ShapeError
+from reach_platform.gateway.policy.context import names_quoted_in
+from reach_platform.gateway.policy.engine import stored_policies
+from reach_platform.manifest.policies import stale_policies
+from reach_platform.manifest.validation.drafts import Faults, under, validate_notifier, validate_snapshot
+
+
+def live_actions() -> QuerySet[Action]:
+    return Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE).prefetch_related("probe")
+
+
+def faults(probes: Iterable[int]) -> list[str]:
+    """Of these probes' actions, and of everything that refers to an action or a probe by name."""
+    actions = live_actions().filter(Q(probe__in=probes) | Q(snapshot__isnull=False) | ~Q(notify_via=""))
+    return [fault for action in actions for fault in action_faults(action)] + stale_policies()
+
+
+def action_faults(action: Action) -> list[str]:
+    try:
+        with under():
+            action.probe.kind.validate_action(action.defined, action.parameters)
+            validate_snapshot(action, {})
+            validate_notifier(action, {})
+    except (Faults, ShapeError) as error:
+        [fault, *_] = getattr(error, "faults", [error])
+        return [
+            f"The action {action} cannot run. {'.'.join(map(str, fault.path)) or 'Its probe'}: {fault.message}"
+        ]
+    return []
+
+
+def mentions_of(principal: str) -> Iterator[str]:
+    """What names this user, group or department as text, and so would not follow a renaming."""
+    form, _, name = principal.partition(":")
+    variable = {"user": "user", "group": "groups", "department": "department"}[form]
+
+    def names_it(expression: str) -> bool:
+        return variable in expression and name in names_quoted_in(expression)
+
+    for policy in stored_policies():
+        for rule in policy.rules:
+            if principal in (rule.approvers or ()) or any(map(names_it, rule.expressions)):
+                yield f"the rule {rule.id} of the policy {policy.id}"
+    for action in live_actions().exclude(auto_when=""):
+        if names_it(action.auto_when):
+            yield f"auto_when of the action {action}"
+    for probe in Probe.objects.filter(type="message").exclude(state=Probe.State.RETIRED):
+        if principal in probe.config.get("recipients", ()):
+            yield f"recipients of the probe {probe}"

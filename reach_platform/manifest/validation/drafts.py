@@ -1,0 +1,191 @@
+"""From manifest entries to unsaved rows. The admin's forms are validated here too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from probes import expressions
+from probes.expressions import Undecided
+from probes.kinds import KINDS, kind_named
+from probes.models import Action, Level, Mode, Probe
+from probes.parameters import validate_schema
+from probes.schema import ShapeError, faults_of, near_miss
+from reach_platform.accounts.grants import Principals
+from reach_platform.accounts.models import Agent
+from reach_platform.gateway.config.diff import State, columns_of
+from reach_platform.gateway.models import Policy
+from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
+from reach_platform.gateway.policy.context import vet
+from reach_platform.manifest.validation.schema import (
+    ActionEntry,
+    AgentEntry,
+    ProbeEntry,
+    action_shape,
+    probe_shape,
+)
+
+Row = TypeVar("Row", Agent, Probe, Action, Policy)
+
+
+class Faults(Exception):
+    def __init__(self, faults: list[ShapeError]) -> None:
+        self.faults = faults
+
+
+@contextmanager
+def under(*path: str | int) -> Iterator[None]:
+    """Turn any validation error into Faults located below `path`."""
+    try:
+        yield
+    except (ValidationError, ShapeError, Faults) as error:
+        found = faults_of(error) if isinstance(error, ValidationError) else getattr(error, "faults", [error])
+        raise Faults([ShapeError(fault.message, *path, *fault.path) for fault in found]) from None
+
+
+@contextmanager
+def located(*path: str | int) -> Iterator[None]:
+    """Likewise for a faulty expression."""
+    try:
+        yield
+    except Undecided as error:
+        raise ShapeError(str(error), *path) from None
+
+
+@dataclass(frozen=True)
+class Draft(Generic[Row]):
+    row: Row
+    sets: dict[str, list[str] | None]
+
+    @cached_property
+    def state(self) -> State:
+        return columns_of(self.row) | {key: names and sorted(set(names)) for key, names in self.sets.items()}
+
+
+def _columns(entry: BaseModel, shape: type[BaseModel], *skipped: str) -> dict[str, Any]:
+    return entry.model_dump(
+        include=set(shape.model_fields) - {"allow", "approvers", *skipped}, exclude_none=True
+    )
+
+
+def draft_agent(entry: AgentEntry, probes: list[str]) -> Draft[Agent]:
+    agent = Agent(slug=entry.id, **_columns(entry, AgentEntry, "id", "acts_for"))
+    return Draft(agent, {"acts_for": entry.acts_for, "probes": probes})
+
+
+def draft_probe(raw: dict[str, Any]) -> Draft[Probe]:
+    with under():
+        if not isinstance(kind := raw.get("type"), str) or kind not in KINDS:
+            for key in raw if kind is None else ():
+                if near_miss(key, ["type"], cutoff=0.7):
+                    raise ShapeError("unknown key. Did you mean 'type'?", key)
+            raise ShapeError(f"must be one of {', '.join(KINDS)}.{near_miss(kind, KINDS)}", "type")
+        entry = probe_shape(kind).model_validate(raw)
+        config = kind_named(kind).Config.model_validate(
+            {k: v for k, v in raw.items() if k not in ProbeEntry.model_fields}
+        )
+        probe = Probe(slug=entry.id, config=config.public(), **_columns(entry, ProbeEntry, "id", "actions"))
+        probe.secrets = config.secrets()
+        if "recipients" in probe.config:
+            with under("recipients"):
+                probe.config["recipients"] = TypeAdapter(Principals).validate_python(
+                    probe.config["recipients"]
+                )
+        _require_override_reason(probe.permission_mode, probe.override_reason)
+    return Draft(probe, {"allow": entry.allow or [], "approvers": entry.approvers or []})
+
+
+def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
+    kind = probe.kind
+    with under():
+        entry = action_shape(probe.type).model_validate(raw)
+        definition = kind.definition({k: v for k, v in raw.items() if k not in ActionEntry.model_fields})
+        action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters", "imported"))
+        action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
+        default = kind.default_parameters(raw["operation"]) if "operation" in raw else None
+        if kind.pins_actions and (pin := _pin_of(action)):
+            action.pinned, default = pin, pin["parameters"]
+            action.description = action.description or pin["description"]
+        action.parameters = {"type": "object", "properties": {}} | (entry.parameters or default or {})
+        with under("parameters"):
+            validate_schema(action.parameters, by_hand=not action.pinned or action.parameters != default)
+        action.effect = kind.effect(definition, entry.effect)
+        kind.validate_action(definition, action.parameters)
+        _require_override_reason(action.setting("permission_mode"), action.setting("override_reason"))
+        _validate_settings(action)
+    return Draft(action, {"allow": entry.allow, "approvers": entry.approvers})
+
+
+def _pin_of(action: Action) -> dict[str, Any] | None:
+    stored = Action.objects.filter(name=action.name, probe__slug=action.probe.slug).first()
+    return stored.pinned if stored and stored.definition == action.definition else None
+
+
+def _require_override_reason(mode: str, reason: str | None) -> None:
+    if mode == Mode.OVERRIDE and not (reason or "").strip():
+        raise ShapeError("`override` needs an `override_reason`", "permission_mode")
+
+
+def _validate_settings(action: Action) -> None:
+    if action.risks and action.auth_level == Level.IMMEDIATE:
+        raise ShapeError("an action with a `risk` cannot be set below 2", "auth_level")
+    if action.snapshot and not action.is_write:
+        raise ShapeError("only a write has a snapshot", "snapshot")
+    if action.absent_when:
+        if action.is_write:
+            raise ShapeError("only a read can find something absent", "absent_when")
+        with located("absent_when"):
+            expressions.require_condition(action.absent_when, ABSENCE_VARIABLES)
+    if action.auto_when:
+        with located("auto_when"):
+            vet(action.auto_when, [action])
+    declared = action.parameters["properties"]
+    for index, name in enumerate(action.editable):
+        if name not in declared and action.parameters_are_known:
+            raise ShapeError(f"'{name}' is not a parameter.{near_miss(name, declared)}", "editable", index)
+
+
+def validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
+    """`drafted` holds actions that are about to be saved; any other is looked up."""
+    if not action.snapshot:
+        return
+    name, mapping = action.snapshot["action"], action.snapshot["params"]
+    stored = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
+    reader = drafted.get(name) or stored.filter(name=name).first()
+    with under("snapshot"):
+        if reader is None:
+            known = [*drafted, *stored.values_list("name", flat=True)]
+            raise ShapeError(f"there is no action '{name}'.{near_miss(name, known)}", "action")
+        if reader.is_write:
+            raise ShapeError(f"'{name}' is a write, and a snapshot only reads", "action")
+        theirs, ours = reader.parameters["properties"], action.parameters["properties"]
+        for their_name, our_name in mapping.items():
+            if their_name not in theirs and reader.parameters_are_known:
+                raise ShapeError(
+                    f"is not a parameter of {name}.{near_miss(their_name, theirs)}", "params", their_name
+                )
+            if our_name not in ours and action.parameters_are_known:
+                hint = near_miss(our_name, ours)
+                raise ShapeError(
+                    f"'{our_name}' is not a parameter of {action.name}.{hint}", "params", their_name
+                )
+        for required in set(reader.parameters.get("required", [])) - set(mapping):
+            raise ShapeError(f"{name} needs its parameter '{required}'", "params")
+
+
+def validate_notifier(row: Probe | Action, drafted: dict[str, Probe]) -> None:
+    if row.notify_via:
+        stored = (
+            Probe.objects.filter(type="message")
+            .exclude(state=Probe.State.RETIRED)
+            .values_list("slug", flat=True)
+        )
+        known = [*stored, *(slug for slug, probe in drafted.items() if probe.type == "message")]
+        if row.notify_via not in known:
+            raise ShapeError(
+                f"there is no message probe '{row.notify_via}'.{near_miss(row.notify_via, known)}",
+                "notify_via",
+            )

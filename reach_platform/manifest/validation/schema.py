@@ -1,0 +1,126 @@
+"""The manifest's keys. A probe type adds its own to those of a probe and of an action."""
+
+import re
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, create_model, field_validator
+
+from probes.kinds import kind_named
+from probes.schema import FieldNames, Names, OneOrMore, Shape, ShapeError
+from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
+from reach_platform.accounts.grants import Approvers, Principals
+from reach_platform.gateway.policy.catalogue import ACTION_NAME
+from reach_platform.gateway.policy.schema import Quorum
+
+
+def identifier(text: str) -> str:
+    if not ACTION_NAME.fullmatch(text):
+        raise ValueError("use 1 to 64 letters, digits, - and _")
+    return text
+
+
+def action_name(text: str) -> str:
+    if text.lower().startswith("reach_"):
+        raise ValueError("the prefix reach_ is reserved")
+    return identifier(text)
+
+
+Identifier = Annotated[str, AfterValidator(identifier)]
+
+
+class SettingsEntry(Shape):
+    allow: Principals | None = None
+    approvers: Approvers | None = None
+    auth_level: Annotated[int, Field(ge=1, le=3)] | None = None
+    quorum: Quorum | None = None
+    approval_ttl: Lifetime | None = None
+    permission_mode: Literal["delegate", "override"] | None = None
+    override_reason: str | None = None
+    timeout: Timeout | None = None
+    slow: bool | None = None
+    max_result_size: ResultSize | None = None
+    rate_limit: Rate | None = None
+    user_rate_limit: Rate | None = None
+    cache_ttl: Duration | None = None
+    dedupe_window: Duration | None = None
+    notify_via: Identifier | None = None
+
+    @field_validator("auth_level", "quorum", mode="before")
+    @classmethod
+    def _not_a_truth_value(cls, value: Any) -> Any:
+        # `auth_level: true` would otherwise read as level 1, the opposite of what was meant.
+        if isinstance(value, bool):
+            raise ValueError("expected a number")
+        return value
+
+
+class Cost(Shape):
+    tokens: Annotated[int, Field(ge=0)] | None = None
+    latency: Duration | None = None
+
+
+class SnapshotEntry(Shape):
+    action: Identifier
+    params: dict[str, str] = {}
+
+
+class ActionEntry(SettingsEntry):
+    name: Annotated[str, AfterValidator(action_name)]
+    title: Annotated[str, Field(max_length=200)] | None = None
+    description: str | None = None
+    effect: Literal["read", "write"] | None = None
+    parameters: dict[str, Any] = {}
+    risk: Annotated[list[Literal["funds", "export", "delete", "external"]], OneOrMore] = []
+    cost: Cost | None = None
+    snapshot: SnapshotEntry | None = None
+    examples: Names = []
+    sensitive: FieldNames = []
+    editable: FieldNames = []
+    ignore_changes: FieldNames = []
+    absent_when: str | None = None
+    require_utterance: bool = False
+    auto_when: str | None = None
+    imported: str | None = None  # read only by `reach import openapi --update`
+
+
+class ProbeEntry(SettingsEntry):
+    id: Identifier
+    type: str
+    version: Annotated[str, Field(max_length=32)] | None = None
+    description: str | None = None
+    exposure: Literal["auto", "open", "pilot", "closed"] = "auto"
+    max_in_flight: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    actions: list[Any] = []
+
+
+class AgentEntry(Shape):
+    id: Identifier
+    display_name: Annotated[str, Field(max_length=200)] = ""
+    runtime: Literal["reach", "openai", "anthropic", "gemini"] | None = None
+    session_ttl: Lifetime = "30m"
+    acts_for: Principals = []
+
+
+class ManifestEntry(Shape):
+    version: str = "v1"
+    agent: AgentEntry
+    probes: list[Any] = []
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, text: str) -> str:
+        if not re.fullmatch("[vV]?1", text):
+            raise ShapeError("this release reads version v1")
+        return text
+
+
+@cache
+def probe_shape(kind: str) -> type[ProbeEntry]:
+    """Both sets of keys in one shape, so that a near miss is sought among all of them."""
+    return create_model("Probe", __base__=(ProbeEntry, kind_named(kind).Config))  # type: ignore[arg-type]
+
+
+@cache
+def action_shape(kind: str) -> type[ActionEntry]:
+    return create_model("Action", __base__=(ActionEntry, kind_named(kind).Definition))  # type: ignore[arg-type]

@@ -1,0 +1,126 @@
+"""The manual's examples, run as written."""
+
+import json
+import re
+import shlex
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from harness.clients import Agent, Person
+from harness.shop import OPEN_TO_SUPPORT, ORDER, REFUND, keep_accounts, shop
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", ["first-system.md", "quick-start.zh.md"])
+def test_the_first_system(own, target, page):
+    keep_accounts(target)
+    _, set_up, curl = blocks(page, "sh")
+    (own.folder / ".env").write_text(blocks(page, "ini")[0].replace("http://127.0.0.1:8101", target.url))
+    (own.folder / "reach.yaml").write_text(*blocks(page, "yaml"))
+    _, approver, *_, key = (own.run(*shlex.split(line)[1:]) for line in set_up.splitlines())
+    own.serve()
+    agent = Agent(own.url, key.strip())
+    call = agent.post("/calls", shlex.split(curl)[-1])
+    assert agent.post("/calls", shlex.split(curl)[-1].replace("80", "800")).http == (
+        422 if "zh" in page else 202
+    )
+    Person(own.url, set_up.splitlines()[1].split()[3], approver.split()[-1]).review(call)
+    assert agent.wait(call)["result"] == {"refunded": 80}
+
+
+def test_the_commands_for_upkeep(own):
+    own.add_user("sam")
+    for line in "".join(blocks("upkeep.md", "sh")).replace("--before 365d", "--before 0s").splitlines():
+        said = own.run(*shlex.split(line)[1:])
+    assert said.startswith("OK")
+
+
+def test_the_smaller_examples(reach, target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with closing(sqlite3.connect("shop.db")) as database:
+        database.executescript(
+            "CREATE TABLE orders (city, status, amount INT); INSERT INTO orders VALUES ('A', 'paid', 3)"
+        )
+    orders = OPEN_TO_SUPPORT | {
+        "id": "db",
+        "type": "database",
+        "actions": ["select"],
+        "target": f"sqlite:///{tmp_path}/shop.db",
+    }
+    [response], [[time]] = (map(YAML().load, blocks(f"probes/{page}.md", "yaml")) for page in ("http", "mcp"))
+    target.answer("GET", 200, {"errcode": 40003, "errmsg": "no such order"})
+    reach.apply(shop(target, **response), orders)
+    assert "get_current_time" in reach.run("apply", "--dry-run", reach.write(time, name="time.yaml"))
+
+    agent = reach.agent()
+    assert "no such order" in agent.call("get_order", ORDER)["error"]["message"]
+    selected = agent.result("db_select", json.loads(*blocks("probes/database.md", "json")))
+    assert selected["rows"] == [{"city": "A", "sum_amount": 3}]
+    call = agent.call("refund_order", REFUND)
+    assert call.keys() == json.loads(*blocks("rest.md", "json")).keys()
+
+    listing = {"get": {"operationId": "deals", "tags": ["contacts"]}}
+    Path("api.yaml").write_text(json.dumps({"openapi": "3.0.3", "paths": {"/deals": listing}}))
+    commands = "".join(blocks("openapi.md", "sh") + blocks("audit.md", "sh"))
+    for line in commands.replace("8f3a", call["id"]).replace("--follow", "").replace("7d", "5s").splitlines():
+        assert reach.run(*shlex.split(line, comments=True)[1:])
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for link, part in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            linked = page.parent / link if link else page
+            assert linked.exists(), (page.name, link)
+            headings = re.findall(r"^#+ (.+)", linked.read_text().lower(), re.M) if part else [""]
+            assert part in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], (page.name, part)
+
+
+def test_the_custom_probe_and_the_database_entry(reach, tmp_path):
+    reach.write_code("rates.py", *blocks("probes/python.md", "python"))
+    entries = [blocks(f"probes/{page}.md", "yaml")[0] for page in ("python", "database")]
+    manifest = "agent: {id: bot}\nprobes:\n" + "".join(entries).replace("${CRM_PASSWORD}", "secret")
+    (tmp_path / "m.yaml").write_text(manifest)
+    reach.run("apply", str(tmp_path / "m.yaml"))
+    assert reach.agent().result("get_rate", {"currency": "EUR"}) == {"rate": 7.8}
+
+
+def test_the_policy_and_its_examples_in_an_empty_installation(own):
+    (own.folder / ".env").write_text("SHOP_URL=http://127.0.0.1:9\nSHOP_TOKEN=the-token\n")
+    (own.folder / "policies").mkdir()
+    for name, page, language in [
+        ("reach.yaml", "first-system.md", "yaml"),
+        ("policies/a.json", "policies.md", "json"),
+        ("examples.yaml", "policies.md", "yaml"),
+    ]:
+        (own.folder / name).write_text(*blocks(page, language))
+    assert "2 passed" in own.run("policy", "test", "examples.yaml")
+
+
+def test_the_agent_loop_and_the_mcp_set_up(reach, target, monkeypatch, capsys):
+    reach.apply(shop(target))
+    key, asked = reach.agent().key, {"name": "get_order", "arguments": '{"order_id": "7"}'}
+
+    def model(request):
+        last = request.seen.json["messages"][-1]
+        calls = {"tool_calls": [{"id": "c1", "type": "function", "function": asked}]}
+        said = {"content": last["content"]} if last["role"] == "tool" else calls
+        request.reply(200, {"choices": [{"message": {"role": "assistant", **said}}]})
+
+    target.routes["POST /v1/chat/completions"] = model
+    variables = {"OPENAI_BASE_URL": f"{target.url}/v1", "OPENAI_API_KEY": "none", "MODEL": "m"}
+    for name, value in (variables | {"REACH_URL": reach.url, "REACH_KEY": key}).items():
+        monkeypatch.setenv(name, value)
+    exec(blocks("python-client.md", "python")[0], {})
+    assert '"result":{"path":"/orders/7"}' in capsys.readouterr().out
+
+    exec(blocks("mcp.md", "python")[0], {})
+    assert "succeeded" in capsys.readouterr().out

@@ -1,0 +1,94 @@
+"""Data that release 0.1 wrote opens whole. The release itself is taken from git, and writes it."""
+
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.installation import STARTUP, Installation
+from harness.programs import eventually
+from harness.shop import OPEN_TO_SUPPORT, REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
+
+RELEASE = "88cd03f"
+pytestmark = pytest.mark.system
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The variable that makes `reach` run the released code."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks commit {RELEASE}")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    starter = folder / "probes/sandbox/process.py"  # or its sandbox would find today's code first
+    starter.write_text(starter.read_text().replace("sys.path.append(", "sys.path.insert(0, "))
+    return {"PYTHONPATH": f"{folder}:{STARTUP}"}
+
+
+def crm(folder):
+    with closing(sqlite3.connect(folder / "crm.db")) as database:
+        database.executescript(
+            "CREATE TABLE c (id INTEGER PRIMARY KEY, n, phone); INSERT INTO c VALUES (1, 0, '138')"
+        )
+    action = {"name": "count", "sql": "UPDATE c SET n = n + 1"}
+    keys = {"permissions": ["update"], "masked_columns": ["phone"], "actions": [action]}
+    return {"id": "crm", "type": "database", "target": "sqlite:///crm.db"} | keys | OPEN_TO_SUPPORT
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, request, database):
+    variables = (
+        {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if database == "postgres" else {}
+    )
+    site = Installation(tmp_path / "project", **variables, **released)
+    request.addfinalizer(site.stop)
+    order = keep_accounts(target)
+    order["shipping"] = {"seen": 1}
+    (site.folder / "staff.csv").write_text("username,groups\nsam,support\n")
+    site.run("user", "import", "staff.csv")
+    for name in ("fiona", "frank"):
+        site.add_user(name, "--group", "finance")
+    watched = refund_order(snapshot=SNAPSHOT, ignore_changes=["shipping.seen"], quorum=2)
+    probes = [
+        shop(target, get_order(), watched, refund_order(name="tip", editable=["amount"])),
+        crm(site.folder),
+    ]
+    site.write(*probes)
+    site.serve()
+    agent, fiona = site.agent(), site.person("fiona")
+    edited = agent.call("tip", REFUND)
+    fiona.review(edited, params={"amount": 5})
+    agent.wait(edited)
+    half_approved, counting, doomed = (
+        agent.call("refund_order", REFUND),
+        agent.call("count"),
+        agent.call("tip", REFUND | {"amount": 9}),
+    )
+    site.person("frank").review(half_approved)
+    site.stop()
+    site.run("backup", "saved")
+
+    del site.variables["PYTHONPATH"]
+    probes[0]["actions"][1]["title"] = "A new title voids nothing"
+    site.write(*probes)
+    site.serve()
+    for call in (half_approved, counting):
+        assert [fiona.review(call).http for _ in range(2)] == [200, 409]
+        assert agent.wait(call)["status"] == "succeeded"
+    assert (order["refunded"], agent.call("tip", REFUND | {"amount": 5})["id"]) == (105, edited["id"])
+    site.write(probes[0] | {"auth": {"type": "bearer", "token": "another"}}, probes[1])
+    eventually(lambda: agent.status(doomed) == "denied")
+    assert "OK" in site.run("audit", "verify")
+
+    restored = Installation(tmp_path / "restored")
+    restored.variables |= (
+        {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if variables else {}
+    )
+    (restored.folder / ".reach").mkdir()
+    shutil.copy(site.folder / ".reach/keys.json", restored.folder / ".reach")
+    assert "3 write(s) may have run" in restored.run("restore", str(site.folder / "saved"))
+    assert "OK" in restored.run("audit", "verify")
