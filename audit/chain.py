@@ -11,7 +11,7 @@ from agent_reach import exact_json
 from audit import mirror
 from audit.models import Body, Checkpoint, Event, Head, Kind
 from audit.signing import sign
-from audit.sql.statements import Statement, insert, make, run
+from audit.sql.statements import Statement, insert, insert_many, make, run
 
 _HEADER = ("format", "at", "kind", "actor", "call_id", "trace_id", "user", "agent", "probe", "digest")
 # One statement, so that no Python runs between taking the head's lock and writing the event.
@@ -74,6 +74,27 @@ def record(
         raise Unchanged
     transaction.on_commit(lambda: mirror.append(event.as_json(body)))
     return event
+
+
+def record_many(kind: Kind, entries: Sequence[tuple[dict[str, Any], dict[str, str]]], *, actor: str) -> None:
+    """As `record`, for bodies and their subjects by the thousand. Every call waits while the head is locked."""
+    if not entries:
+        return
+    events = [Event(at=timezone.now(), kind=kind.value, actor=actor, **subjects) for _, subjects in entries]
+    texts = [exact_json.canonical(body) for body, _ in entries]
+    for event, text in zip(events, texts, strict=True):
+        event.digest = sign("event", event.signed_text(text))
+    with transaction.atomic(savepoint=False):
+        head = Head.objects.select_for_update().get()
+        for event in events:
+            event.seq, event.hash = head.seq, head.hash = head.seq + 1, link(head.hash, event.digest)
+        head.revision = head.seq if kind == Kind.CONFIG_CHANGED else head.revision
+        head.save()
+        insert_many(events)
+        insert_many([Body(event_id=event.seq, text=text) for event, text in zip(events, texts, strict=True)])
+    transaction.on_commit(
+        lambda: mirror.append(*(e.as_json(body) for e, (body, _) in zip(events, entries, strict=True)))
+    )
 
 
 def _append_postgresql(event: Event, text: str, changes: Sequence[Statement]) -> bool:

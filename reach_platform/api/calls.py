@@ -10,9 +10,10 @@ from reach_platform.api import serializers
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal, status_of
 from reach_platform.gateway import tracing
-from reach_platform.gateway.calls import queries, waiting
+from reach_platform.gateway.calls import queries
+from reach_platform.gateway.calls.call_request import Ask
 from reach_platform.gateway.calls.serializers import call_as_json
-from reach_platform.gateway.calls.submit import Ask, dry_run, submit
+from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 
@@ -82,7 +83,7 @@ class CallView(AgentView):
         responses={200: serializers.CallAnswer, "default": serializers.Refusal},
     )
     def get(self, request: Request, id: UUID) -> Response:
-        call = waiting.fetch(self.trusted_session, id, **serializers.CallQuery.read(request.query_params))
+        call = queries.fetch(self.trusted_session, id, **serializers.CallQuery.read(request.query_params))
         return Response(call_as_json(call)) if call else refusal(queries.NO_SUCH_CALL)
 
 

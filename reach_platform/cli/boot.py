@@ -44,7 +44,7 @@ def boot(*, create: bool = False, any_keys: bool = False) -> Home:
     set_up()
     from django.db import connection
 
-    from reach_platform.cli.database import key_check
+    from reach_platform.cli import key_check
 
     knock()
     # PostgreSQL's lock belongs to a session, which a pooler does not keep, so it is taken only when needed.

@@ -32,8 +32,8 @@ def _database(home: Home) -> Finding:
 
 
 def _manifest(home: Home) -> Finding:
+    from reach_platform.manifest.files.policy_files import read_policies
     from reach_platform.manifest.files.reader import read_manifest
-    from reach_platform.manifest.policies import read_policies
 
     read_policies(home)
     if not home.manifest.exists():

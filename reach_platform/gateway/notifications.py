@@ -1,4 +1,4 @@
-"""Deciding who hears of what. A notice is stored with the change that causes it, and delivered later."""
+"""Alerts, and who is told of what. A notice is stored with the change that causes it, and delivered later."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -10,6 +10,9 @@ from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
+from audit.actors import Actor
+from audit.chain import record
+from audit.models import Kind
 from audit.timeline import shown
 from probes.models import Probe
 from reach_platform.accounts.models import User
@@ -96,3 +99,25 @@ def tell_admins(alert: Alert) -> None:
         admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
         link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])
         _post(via, admins, lambda: alert.message, link)
+
+
+def raise_alert(kind: Alert.Kind, probe: Probe | None, message: str, *, call: Call | None = None) -> None:
+    with transaction.atomic():
+        tell_admins(Alert.objects.create(kind=kind, probe=probe, call=call, message=message))
+        record(Kind.ALERT_RAISED, {"alert": kind, "reason": message}, actor="gateway", probe=str(probe or ""))
+
+
+def raise_once(kind: Alert.Kind, probe: Probe | None, message: str) -> None:
+    if not Alert.objects.filter(kind=kind, probe=probe, message=message, is_open=True).exists():
+        raise_alert(kind, probe, message)
+
+
+def dismiss(alert: Alert, *, actor: Actor) -> None:
+    with transaction.atomic():
+        if Alert.objects.filter(pk=alert.pk, is_open=True).update(is_open=False):
+            record(
+                Kind.ALERT_DISMISSED,
+                {"reason": alert.message},
+                actor=actor.label,
+                probe=str(alert.probe or ""),
+            )

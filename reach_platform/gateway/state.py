@@ -12,9 +12,9 @@ from audit.models import Event, Kind
 from audit.redaction import Redactor
 from audit.sql.statements import Statement, make, update
 from reach_platform.gateway import notifications
-from reach_platform.gateway.alerts import raise_alert
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
+from reach_platform.gateway.notifications import raise_alert
 
 
 def note(

@@ -1,8 +1,15 @@
-"""W3C trace context. The span id that a target receives also says how deeply the call is nested."""
+"""W3C trace context, and the log line for each call.
 
+The span id that a target receives also says how deeply the call is nested.
+"""
+
+import logging
 import re
 import secrets
 from typing import Any
+
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.models import Call
 
 DEEPEST = 3
 _MARK = "7eac4ed"
@@ -20,3 +27,21 @@ def continuing(header: str) -> dict[str, Any]:
         return {}
     depth = int(parent[2][len(_MARK)], 16) if parent[2].startswith(_MARK) else 0
     return {"trace_id": parent[1], "depth": depth + 1}
+
+
+logger = logging.getLogger("reach_platform.calls")
+
+
+def log_call(answer: Call | Problem) -> None:
+    """Parameters and results stay out: they belong to the audit log alone."""
+    if isinstance(answer, Problem):
+        logger.info("refused: %s", answer.code, extra={"fields": {"status": "refused", "code": answer.code}})
+        return
+    fields = {
+        "call_id": str(answer.id),
+        "action": answer.action_name,
+        "status": answer.status,
+        "code": answer.error and answer.error["code"],
+        "duration_ms": answer.duration_ms,
+    }
+    logger.info("%s %s", answer, answer.status, extra={"fields": fields})

@@ -1,7 +1,6 @@
 """The three questions put to the chat model. Nothing that it answers is trusted."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, TypeVar
 
 from django.conf import settings
@@ -116,7 +115,10 @@ _refusing_temperature: set[str] = set()
 def _complete(body: dict[str, Any], **about: Any) -> Any:
     """At temperature 0, unless the model refuses that, as reasoning models do."""
     url = f"{settings.REACH_LLM_URL.rstrip('/')}/chat/completions"
-    post = partial(endpoint.post, url, settings.REACH_LLM_KEY, timeout=settings.REACH_LLM_TIMEOUT, **about)
+
+    def post(sent: dict[str, Any]) -> Any:
+        return endpoint.post(url, settings.REACH_LLM_KEY, sent, timeout=settings.REACH_LLM_TIMEOUT, **about)
+
     if body["model"] not in _refusing_temperature:
         try:
             return post(body | {"temperature": 0})

@@ -16,7 +16,7 @@ from audit.models import Kind
 from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import locks
-from reach_platform.gateway.calls import tool_list, waiting
+from reach_platform.gateway.calls import queries, tool_list
 from reach_platform.gateway.calls.call_request import Ask
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
@@ -79,7 +79,7 @@ def _claim(session: Session, text: str, continues: UUID | None, trace_id: str) -
         if problem := rate_limits.first_exceeded([limit]):
             return problem
         rate_limits.use([limit])
-        longest_step = 3 * settings.REACH_LLM_TIMEOUT + waiting.LONGEST_WAIT
+        longest_step = 3 * settings.REACH_LLM_TIMEOUT + queries.LONGEST_WAIT
         intent.busy_until = now + timedelta(seconds=MOST_STEPS * longest_step)
         intent.save()
     return intent
@@ -151,7 +151,7 @@ class _Pursuit:
         for number, step in enumerate(intent.steps):
             if number == len(intent.calls) and (stopped := self._start(step or intent.words, number)):
                 return stopped
-            if (call := waiting.fetch(self.session, UUID(intent.calls[number]))) is None:
+            if (call := queries.fetch(self.session, UUID(intent.calls[number]))) is None:
                 return Problem(Code.NOT_FOUND, "A call of this request is no longer stored. Begin a new one.")
             self.calls.append(call_as_json(call))
             if call.status != Status.SUCCEEDED:

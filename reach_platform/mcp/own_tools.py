@@ -7,7 +7,7 @@ from uuid import UUID
 
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
-from reach_platform.gateway.calls import queries, waiting
+from reach_platform.gateway.calls import queries
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.errors import Problem
@@ -33,7 +33,7 @@ def _told(answer: Call | Problem) -> Answer:
 
 
 def _get_call(session: Session, id: str, wait: float = 0) -> Answer:
-    return _told(waiting.fetch(session, UUID(id), wait=float(wait)) or queries.NO_SUCH_CALL)
+    return _told(queries.fetch(session, UUID(id), wait=float(wait)) or queries.NO_SUCH_CALL)
 
 
 def _cancel_call(session: Session, id: str) -> Answer:

@@ -12,15 +12,15 @@ from probes.schema import ShapeError
 from reach_platform.admin.base.entry_admin import EntryAdmin
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.layout.sites import site
-from reach_platform.gateway import alerts
+from reach_platform.gateway import notifications
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.limits import suspension
 from reach_platform.gateway.models import Alert, Policy, Suspension
 from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.gateway.policy.schema import PolicyEntry
-from reach_platform.manifest.policies import draft_policy, vet_policy
 from reach_platform.manifest.validation import advice
 from reach_platform.manifest.validation.drafts import Draft
+from reach_platform.manifest.validation.policies import draft_policy, vet_policy
 
 
 @admin.register(Policy, site=site)
@@ -79,4 +79,4 @@ class AlertAdmin(RecordAdmin):
 
     def do_dismiss(self, request: HttpRequest, row: Alert) -> None:
         require_admin(request)
-        alerts.dismiss(row, actor=actor(request))
+        notifications.dismiss(row, actor=actor(request))

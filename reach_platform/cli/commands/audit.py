@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach import exact_json
+from reach_platform.cli.arguments import cutoff, past_moment
 from reach_platform.cli.boot import boot, operator
-from reach_platform.cli.moments import cutoff, past_moment
 from reach_platform.home import UserError
 
 commands = typer.Typer()
@@ -80,7 +80,7 @@ def logs(
     from audit.models import Event
     from audit.reading import in_order
     from probes.models import Probe
-    from reach_platform.cli.lookup import named
+    from reach_platform.cli.arguments import named
 
     events = Event.objects.filter(**{"probe": named(Probe.objects.all(), slug=probe).slug} if probe else {})
     last = events.order_by("-seq").values_list("seq", flat=True)[lines : lines + 1].first()
@@ -114,7 +114,7 @@ def verify(
     boot(any_keys=True)
     from audit.archive import span_of
     from audit.verify import verify as verify_chain
-    from reach_platform.cli.database import key_check
+    from reach_platform.cli import key_check
 
     report = verify_chain()
     report.warnings += filter(None, [key_check.mismatch()])

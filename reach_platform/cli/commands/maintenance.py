@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from reach_platform.cli.arguments import cutoff
 from reach_platform.cli.boot import boot, knock, operator, set_up
-from reach_platform.cli.moments import cutoff
 from reach_platform.home import UserError
 
 commands = typer.Typer()

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from reach_platform.cli.arguments import named
 from reach_platform.cli.boot import boot, operator
-from reach_platform.cli.lookup import named
 from reach_platform.cli.output import print_table, tell
 from reach_platform.home import UserError
 

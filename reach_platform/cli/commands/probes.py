@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_reach import exact_json
+from reach_platform.cli.arguments import duration, named
 from reach_platform.cli.boot import boot, operator
-from reach_platform.cli.lookup import duration, named
 from reach_platform.cli.output import print_table
 
 commands = typer.Typer()

@@ -19,8 +19,8 @@ from audit.signing import is_signed, sign
 from probes import vault
 from reach_platform.accounts.models import User
 from reach_platform.cli.boot import boot
-from reach_platform.cli.database.key_check import not_among_keys
 from reach_platform.cli.database.sqlite_to_postgresql import copy_to_postgresql
+from reach_platform.cli.key_check import not_among_keys
 from reach_platform.home import UserError
 
 FORMAT = 1

@@ -3,9 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Any
+from dataclasses import replace
 from uuid import UUID
 
 from django.db import DatabaseError
@@ -13,82 +11,20 @@ from django.utils import timezone
 
 from agent_reach import ProbeError
 from probes.credentials import identity_for
-from probes.models import Action, Level, Probe
+from probes.models import Level, Probe
 from probes.parameters import validate_params
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.models import Key, User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.grounding import sources
-from reach_platform.gateway.models import Hit
 from reach_platform.gateway.outbound.handlers import handling
 from reach_platform.gateway.policy import engine, totals
-from reach_platform.gateway.policy.approvers import Audience, Hold, audience_for
-from reach_platform.gateway.policy.catalogue import Listing
+from reach_platform.gateway.policy.approvers import Hold, audience_for
 from reach_platform.gateway.policy.context import PolicyContext
-from reach_platform.gateway.policy.engine import PolicyDecision
+from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.tracing import DEEPEST
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Decision:
-    """What was asked, and what the checks have found so far."""
-
-    key: Key
-    user: User
-    listing: Listing
-    params: dict[str, Any]
-    utterance: str = ""
-    depth: int = 1
-    ip: str | None = None
-    call_id: UUID | None = None  # set when a stored call is checked again
-    asked_at: datetime | None = None  # totals then count only the calls before this
-    context: PolicyContext | None = None
-    policy: PolicyDecision | None = None
-    session_id: UUID | None = None
-
-    verdicts: list[dict[str, Any]] = field(default_factory=list)
-    problem: Problem | None = None
-    target: str = ""
-    holds: list[Hold] = field(default_factory=list)
-    remembered: list[str] = field(default_factory=list)
-    audience: Audience | None = None  # set when people must agree first
-    hits: list[Hit] = field(default_factory=list)  # on limits; they are stored with the call
-    stack: str = ""
-
-    @property
-    def action(self) -> Action:
-        return self.listing.action
-
-    @property
-    def outcome(self) -> str:
-        return "deny" if self.problem else "pending_approval" if self.audience else "allow"
-
-    def conclude(self, check: str, finding: str | Problem) -> None:
-        denied = isinstance(finding, Problem)
-        if isinstance(finding, Problem):
-            self.problem, finding = finding, finding.code  # the words are in the event's `error`
-        verdict = "deny" if denied else "hold" if check in ("risk", "auth level") and self.holds else "pass"
-        self.verdicts.append(
-            {"check": check, "verdict": verdict, "reason": str(finding), "revision": self.listing.revision}
-        )
-
-    def as_body(self) -> dict[str, Any]:
-        action = self.action
-        override = {"override_reason": action.setting("override_reason")} if action.overrides else {}
-        return (
-            {
-                "checks": self.verdicts,
-                "target": self.target,
-                "probe_revision": action.probe.revision,
-                "action_revision": action.revision,
-                "permission_mode": action.setting("permission_mode"),
-                "stack": self.stack,
-            }
-            | override
-            | ({"remembered": self.remembered} if self.remembered else {})
-        )
 
 
 def identity_problem(key: Key, user: User) -> Problem | None:

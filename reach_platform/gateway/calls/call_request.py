@@ -6,19 +6,20 @@ from typing import Any
 
 from approvals.models import Approval
 from audit.actors import Actor, acting_as
-from audit.chain import record
+from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
 from audit.sql.statements import Statement, insert, make
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import notifications
-from reach_platform.gateway.access.checks import Decision
 from reach_platform.gateway.calls import execution, idempotency
 from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import cache
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.policy.approvers import Audience
+from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.digest import approval_deadline, bind
 from reach_platform.gateway.state import kind_of, note, redacted
 
@@ -60,7 +61,7 @@ def draft(ask: Ask, decision: Decision) -> Call:
         write=action.is_write,
         params=ask.params,
         sensitive=action.sensitive,
-        fingerprint=idempotency.fingerprint(ask.action, ask.params),
+        fingerprint=fingerprint(ask.action, ask.params),
         target=decision.target,
         reason=ask.reason,
         utterance=ask.utterance,
@@ -103,7 +104,8 @@ def store(
     call._state.adding, call._state.db = False, "default"
     idempotency.remember_key(ask.session, ask.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
-        make(changes.pop(0))
+        if not make(changes.pop(0)):  # first, since the audit event must be the last lock that is taken
+            raise Unchanged
         notifications.tell_approvers(call, after_preview=call.action.has_snapshot)
     return note(call, kind_of(call.status), body, actor=ask.actor, changes=changes)
 

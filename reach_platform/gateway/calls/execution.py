@@ -16,6 +16,7 @@ from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
 from probes.tokens import FETCH_SECONDS
+from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits import breaker, cache
 from reach_platform.gateway.models import Call, Status
@@ -70,6 +71,8 @@ def run(call: Call, *, recorded: Event) -> Call:
         return call
 
     outcome = handling(action.probe).perform(call, recorded=recorded)
+    if outcome.error and outcome.error["details"].get("reason") == "withheld":
+        tool_pins.compare(call.probe, user=call.user)  # its server has changed the tool
     status, fields = _settled(call, outcome)
     try:
         if call.write:

@@ -1,34 +1,15 @@
 """Recognising a call that was already made."""
 
-import hashlib
 from datetime import timedelta
-from typing import Any
 
 from django.db.models import Q
 from django.utils import timezone
 
-from agent_reach import exact_json
 from probes.models import Action
 from reach_platform.accounts.models import Session
+from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import Call, CallQuerySet, IdempotencyKey, Status
 from reach_platform.gateway.review.digest import still_binds
-
-
-def _sha256(value: Any) -> str:
-    return hashlib.sha256(exact_json.canonical(value).encode()).hexdigest()
-
-
-def fingerprint(action_name: str, params: dict[str, Any]) -> str:
-    return _sha256([action_name, _whole_numbers(params)])
-
-
-def _whole_numbers(value: Any) -> Any:
-    """100 and 100.0 are the same refund."""
-    if isinstance(value, dict):
-        return {name: _whole_numbers(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def twins_of(call: Call) -> CallQuerySet:
@@ -38,7 +19,7 @@ def twins_of(call: Call) -> CallQuerySet:
 
 
 def _key_digest(session: Session, key: str) -> str:
-    return _sha256([session.agent_id, session.user_id, key])
+    return sha256_of([session.agent_id, session.user_id, key])
 
 
 def by_key(session: Session, key: str) -> Call | None:

@@ -1,5 +1,7 @@
-"""What an agent can do with the calls that it made for its user."""
+"""What an agent can do with the calls that it made for its user: list, fetch, wait for and cancel them."""
 
+import threading
+import time
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -7,11 +9,13 @@ from uuid import UUID
 from django.db.models import Q
 
 from audit.actors import Actor
+from probes.connections import release_connection
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import UNFINISHED, Call
 from reach_platform.gateway.review import decisions
+from reach_platform.gateway.review.decisions import expire_overdue
 
 LARGEST_PAGE = 200
 NO_SUCH_CALL = Problem(Code.NOT_FOUND, "There is no such call for this agent and user.")
@@ -46,3 +50,23 @@ def cancel(session: Session, call_id: UUID) -> Call | Problem:
     if not Call.objects.of_session(session).filter(pk=call_id).exists():
         return NO_SUCH_CALL
     return decisions.cancel(call_id=call_id, actor=Actor(f"agent:{session.agent.slug}"))
+
+
+LONGEST_WAIT = 40
+_INTERVAL = 0.05
+
+# Set at shutdown, so that a poll answers with the present state and does not hold the server up.
+stopping = threading.Event()
+
+
+def fetch(session: Session, call_id: UUID, *, wait: float = 0, for_answer: bool = True) -> Call | None:
+    """`for_answer` also waits for the answer to a question that the call has put."""
+    unsettled = Q(status__in=UNFINISHED) | (Q(question__status="pending") if for_answer else Q())
+    calls = Call.objects.of_session(session).filter(pk=call_id)
+    until = time.monotonic() + min(wait, LONGEST_WAIT)
+    while time.monotonic() < until and calls.filter(unsettled).exists():
+        release_connection()
+        if stopping.wait(_INTERVAL):
+            break
+    expire_overdue(calls)
+    return calls.first()

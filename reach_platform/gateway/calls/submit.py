@@ -1,110 +1,121 @@
-"""The way in: from a session, an action name and parameters to a call."""
+"""The life of a call, from top to bottom: authorize, decide and record, then execute or wait."""
 
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, connection, transaction
 
 from audit.chain import Unchanged
-from audit.models import Kind
+from audit.models import Event, Kind
+from probes.connections import release_connection
 from probes.models import Action
 from probes.parameters import normalize_params
-from reach_platform.accounts.models import User
-from reach_platform.gateway import call_log
-from reach_platform.gateway.access.checks import ENTITLEMENT, RISK, Decision, decide, identity_problem
+from reach_platform.accounts.models import Session, User
+from reach_platform.gateway import tracing
+from reach_platform.gateway.access.checks import ENTITLEMENT, RISK, decide, identity_problem
 from reach_platform.gateway.broker import enqueue
-from reach_platform.gateway.calls import execution, idempotency, waiting
+from reach_platform.gateway.calls import execution, idempotency, queries
 from reach_platform.gateway.calls.call_request import Ask, draft, record_without_call, refuse, store
+from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
-from reach_platform.gateway.limits import breaker, cache, capacity, rate_limits, suspension
-from reach_platform.gateway.limits.rate_limits import Limit
+from reach_platform.gateway.fingerprints import fingerprint
+from reach_platform.gateway.limits import breaker, cache, capacity, suspension
+from reach_platform.gateway.limits.rate_limits import Limit, hits_on
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound.handlers import handling
 from reach_platform.gateway.policy import catalogue, engine, totals
+from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.state import note
 from reach_platform.log_format import traced
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
 _NOT_A_CALL = (Code.INVALID_PARAMS, Code.NEEDS_CLARIFICATION, Code.RATE_LIMITED)
+_MOST_ATTEMPTS = 5
 
 
-def dry_run(ask: Ask) -> Decision | Problem:
-    decision = _entitle(ask)
-    if decision is None:
-        return refuse(ask, UNKNOWN_ACTION, None)
-    ask = replace(ask, params=decision.params)
-    with transaction.atomic():
-        if not decide(decision, RISK).problem:
-            sending = not decision.audience
-            room = capacity.obstacle(decision.action, _limits(decision, sending=sending), sending=sending)
-            decision.conclude("limits", room or "there is room")
-        error = decision.problem and decision.problem.as_json()
-        record_without_call(ask, Kind.CALL_DRY_RUN, {"decision": decision.outcome, "error": error}, decision)
-    return decision
+@dataclass(frozen=True)
+class _Admitted:
+    call: Call
+    event: Event
+    cached: Call | None  # the earlier call whose answer it shares
 
 
-def submit(ask: Ask) -> Call | Problem:
+def submit(request: Ask) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
-    with traced(ask.trace_id):
-        earlier = _repeat_of_key(ask) if ask.idempotency_key else None
-        answer = earlier or _submit_new(ask)
-        code = answer.code if isinstance(answer, Problem) else answer.error and answer.error["code"]
-        if not earlier and (code in suspension.STRIKES or _insists(answer)):
-            suspension.strike(ask.session.agent, ask.session.user)
-        call_log.write(answer)
+    with traced(request.trace_id):
+        earlier = _repeat_of_key(request) if request.idempotency_key else None
+        answer = earlier or _submit_new(request)
+        if not earlier and _counts_towards_suspension(answer):
+            suspension.strike(request.session.agent, request.session.user)
+        tracing.log_call(answer)
     return answer
 
 
-def _insists(answer: Call | Problem) -> bool:
-    """Whether it asks again for what a person has rejected."""
-    if isinstance(answer, Problem) or answer.status != Status.PENDING_APPROVAL:
-        return False
-    return idempotency.twins_of(answer).filter(user=answer.user_id, status=Status.REJECTED).exists()
-
-
-def _submit_new(ask: Ask) -> Call | Problem:
-    decision = _entitle(ask)
+def _submit_new(request: Ask) -> Call | Problem:
+    decision = authorize(request)
     if decision is None:
-        return refuse(ask, UNKNOWN_ACTION, None)
-    ask = replace(ask, params=decision.params)
+        return refuse(request, UNKNOWN_ACTION, None)
+    request = replace(request, params=decision.params)
     if decision.problem and decision.problem.code in _NOT_A_CALL:
-        return refuse(ask, decision.problem, decision)
-    if _stands_alone(ask, decision) and (ran := _run_if_clear(ask, decision)):
-        return ran
-
-    with transaction.atomic():
-        if earlier := _repeat(ask, decision):
-            return earlier
-        call, source = draft(ask, decide(decision, RISK)), None
-        if not decision.problem:
-            capacity.take_turn(decision.action)
-            # A probe that an administrator has stopped serves nothing, not even from the cache.
-            source = None if ask.fresh or call.probe.standing.tripped_by_hand else cache.source_for(call)
-            if problem := _admit(decision, from_cache=source is not None):
-                return refuse(ask, problem, decision)
-        event = store(call, ask, decision, source)
-
-    if call.status == Status.QUEUED:
-        enqueue(call.id)
-    # The call is stored and may run, so the caller must get its id, not an invitation to try again.
-    with suppress(DatabaseError):
-        if call.status == Status.QUEUED:
-            return waiting.fetch(ask.session, call.id, wait=waiting.LONGEST_WAIT, for_answer=False) or call
-        if call.status == Status.PENDING_APPROVAL:
-            previews.prepare(call)
-    if call.status != Status.RUNNING:
-        return call
-    return cache.follow(call, source) if source else execution.run(call, recorded=event)
+        return refuse(request, decision.problem, decision)
+    admitted = _admit(request, decision)
+    return _execute_or_wait(request, admitted) if isinstance(admitted, _Admitted) else admitted
 
 
-def _stands_alone(ask: Ask, decision: Decision) -> bool:
-    """Whether earlier calls matter to this one only through the limits and the cache."""
+def authorize(request: Ask) -> Decision | None:
+    """Identity, grant, parameters and bounds. None if the agent has no such action."""
+    session = request.session
+    listing = catalogue.find(session.agent, session.user, request.action)
+    if listing and listing.granted and listing.action.withheld == Action.Withheld.UNSEEN:
+        tool_pins.first_look(listing.action.probe, session.user)
+        listing = catalogue.find(session.agent, session.user, request.action)
+    if listing is None:
+        return None
+    params = normalize_params(listing.action.parameters, request.params)
+    decision = Decision(
+        session.key, session.user, listing, params, request.utterance, request.depth, session.client_ip
+    )
+    decision.session_id, decision.remembered = session.id, list(request.remembered)
+    if listing.suspended_until:
+        decision.conclude("limits", suspension.refusal(listing.suspended_until))
+    return decide(decision, ENTITLEMENT)
+
+
+def _admit(request: Ask, authorized: Decision) -> _Admitted | Call | Problem:
+    """Apply the policies, and store the call with its audit event if the limits have room.
+
+    One SQL statement checks for room and stores the call, so that calls to a probe do not queue behind Python.
+    When it stores nothing, the cause is looked up: an answer in the cache, a limit, or a race that has passed.
+    """
+    probe, cached = authorized.action.probe, None
+    # A probe that an administrator has stopped serves nothing, not even from the cache.
+    try_cache = not (request.fresh or probe.standing.tripped_by_hand)
+    for _ in range(_MOST_ATTEMPTS):
+        decision = replace(authorized, verdicts=[*authorized.verdicts], holds=[*authorized.holds])
+        try:
+            with transaction.atomic() if _needs_transaction(request, decision) else nullcontext():
+                if earlier := _repeat(request, decision):
+                    return earlier
+                call = draft(request, decide(decision, RISK))
+                return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
+        except Unchanged:
+            found, try_cache = try_cache and cache.source_for(call), False
+            if found:
+                cached = found
+            elif problem := _check_capacity(decision, cached=cached):
+                return _refuse_for_limits(request, decision, problem)
+    return _refuse_for_limits(request, decision, capacity.too_busy(probe))
+
+
+def _needs_transaction(request: Ask, decision: Decision) -> bool:
+    """Whether it must hold locks while it compares itself with earlier calls. SQLite locks for any write anyway."""
     action, policies = decision.action, engine.policies_at(decision.listing.revision)
-    return not (
-        decision.problem
-        or ask.idempotency_key
+    return bool(
+        connection.vendor == "sqlite"
+        or request.idempotency_key
         or _may_wait(decision)
         or action.runs_on_worker
         or totals.covering(policies, action.name)
@@ -112,73 +123,96 @@ def _stands_alone(ask: Ask, decision: Decision) -> bool:
     )
 
 
-def _run_if_clear(ask: Ask, entitled: Decision) -> Call | None:
-    """Admits and stores the call in one statement, so that calls to one probe do not queue behind Python.
+def _store_if_room(
+    call: Call, request: Ask, decision: Decision, cached: Call | None, try_cache: bool
+) -> Event:
+    """Raises Unchanged where there is no room, or where `try_cache` and the cache may have the answer."""
+    if decision.problem:
+        return store(call, request, decision)
+    action, sending = decision.action, not (cached or decision.audience)
+    # While the breaker is open, one call is let through as its trial. A worker's call waits for that.
+    is_trial = sending and breaker.is_open(action.probe) and not action.runs_on_worker
+    if (sending and breaker.obstacle(action.probe)) or (is_trial and not breaker.claim_trial(action.probe)):
+        raise Unchanged
+    counted = _limits(decision, sending=sending)
+    verdict = "the breaker's trial" if is_trial else "there is room"
+    admitted = replace(decision, verdicts=[*decision.verdicts], hits=hits_on(counted))
+    admitted.conclude("limits", verdict)
+    room = capacity.room_condition(call, counted, sending=sending, unless_cached=try_cache)
+    return store(call, request, admitted, cached, provided=room)
 
-    None if anything is in the way. The long way round then finds out what.
-    """
-    decision = decide(replace(entitled, verdicts=[*entitled.verdicts], holds=[*entitled.holds]), RISK)
-    if decision.outcome != "allow":
-        return None
-    call, counted = draft(ask, decision), _limits(decision, sending=True)
-    decision.hits = rate_limits.hits_on(counted)
-    decision.conclude("limits", "there is room")
-    try:
-        event = store(call, ask, decision, provided=capacity.clear_way(call, counted, fresh=ask.fresh))
-    except Unchanged:
-        return None
-    return execution.run(call, recorded=event)
+
+def _execute_or_wait(request: Ask, admitted: _Admitted) -> Call:
+    call = admitted.call
+    if call.status == Status.RUNNING:
+        return (
+            cache.follow(call, admitted.cached)
+            if admitted.cached
+            else execution.run(call, recorded=admitted.event)
+        )
+    # The call is stored and may run, so the caller must get its id, not an invitation to try again.
+    with suppress(DatabaseError):
+        if call.status == Status.QUEUED:
+            enqueue(call.id)
+            return (
+                queries.fetch(request.session, call.id, wait=queries.LONGEST_WAIT, for_answer=False) or call
+            )
+        if call.status == Status.PENDING_APPROVAL:
+            previews.prepare(call)
+    return call
 
 
-def _entitle(ask: Ask) -> Decision | None:
-    session = ask.session
-    listing = catalogue.find(session.agent, session.user, ask.action)
-    if listing and listing.granted and listing.action.withheld == Action.Withheld.UNSEEN:
-        tool_pins.first_look(listing.action.probe, session.user)
-        listing = catalogue.find(session.agent, session.user, ask.action)
-    if listing is None:
-        return None
-    params = normalize_params(listing.action.parameters, ask.params)
-    decision = Decision(
-        session.key, session.user, listing, params, ask.utterance, ask.depth, session.client_ip
+def dry_run(request: Ask) -> Decision | Problem:
+    """The same checks. It stores no call, uses up no limit, and sends nothing."""
+    decision = authorize(request)
+    if decision is None:
+        return refuse(request, UNKNOWN_ACTION, None)
+    with transaction.atomic():
+        if not decide(decision, RISK).problem:
+            decision.conclude("limits", _check_capacity(decision) or "there is room")
+        body = {"decision": decision.outcome, "error": decision.problem and decision.problem.as_json()}
+        record_without_call(replace(request, params=decision.params), Kind.CALL_DRY_RUN, body, decision)
+    return decision
+
+
+def submit_nested(outer: Call, action: str, params: dict[str, Any]) -> dict[str, Any]:
+    """A probe's call back into the gateway. It is an ordinary call, by the same agent for the same user."""
+    session = Session.objects.select_related("key__agent", "agent", "user").get(pk=outer.session_id)
+    reason = f"Part of {outer.action_name} ({outer.id})."
+    answer = submit(
+        Ask(session, action, params, reason=reason, trace_id=outer.trace_id, depth=outer.depth + 1)
     )
-    decision.session_id, decision.remembered = session.id, list(ask.remembered)
-    if listing.suspended_until:
-        decision.conclude("limits", suspension.refusal(listing.suspended_until))
-    return decide(decision, ENTITLEMENT)
+    told = {"error": answer.as_json()} if isinstance(answer, Problem) else call_as_json(answer)
+    release_connection()
+    return told
 
 
 def _limits(decision: Decision, *, sending: bool) -> list[Limit]:
     """A call that a worker will send meets its target's limit then, and waits for it."""
     action = decision.action
-    now = capacity.target_limits(action) if sending and not action.runs_on_worker else []
-    return [capacity.user_limit(action, decision.user), *handling(action.probe).limits(decision), *now]
+    of_target = capacity.target_limits(action) if sending and not action.runs_on_worker else []
+    return [capacity.user_limit(action, decision.user), *handling(action.probe).limits(decision), *of_target]
 
 
-def _admit(decision: Decision, *, from_cache: bool) -> Problem | None:
-    action, sending = decision.action, not (from_cache or decision.audience)
-    counted = _limits(decision, sending=sending)
-    problem = capacity.obstacle(action, counted, sending=sending)
-    trial = sending and not problem and breaker.is_open(action.probe) and not action.runs_on_worker
-    if trial and not breaker.claim_trial(action.probe):
-        problem = breaker.refusal(action.probe)
-    if not problem:
-        decision.hits = rate_limits.hits_on(counted)
-    decision.conclude("limits", problem or ("the breaker's trial" if trial else "there is room"))
-    return problem
+def _check_capacity(decision: Decision, *, cached: Call | None = None) -> Problem | None:
+    action, sending = decision.action, not (cached or decision.audience)
+    if breaker.is_open(action.probe):
+        action.probe.standing.refresh_from_db()  # another call may have claimed the trial
+    return capacity.obstacle(action, _limits(decision, sending=sending), sending=sending)
 
 
-def _repeat_of_key(ask: Ask) -> Call | Problem | None:
-    earlier = idempotency.by_key(ask.session, ask.idempotency_key)
-    if earlier is None:
-        return None
-    if problem := identity_problem(ask.session.key, ask.session.user):
-        return refuse(ask, problem, None)
-    fingerprint = idempotency.fingerprint(ask.action, normalize_params(earlier.action.parameters, ask.params))
-    if fingerprint not in (earlier.fingerprint, earlier.edited_fingerprint):
-        message = "This Idempotency-Key was used for a different call. Use a new key for a new call."
-        return refuse(ask, Problem(Code.IDEMPOTENCY_MISMATCH, message, {"call_id": str(earlier.id)}), None)
-    return _repeated(ask, earlier, "idempotency key")
+def _refuse_for_limits(request: Ask, decision: Decision, problem: Problem) -> Problem:
+    decision.conclude("limits", problem)
+    return refuse(request, problem, decision)
+
+
+def _counts_towards_suspension(answer: Call | Problem) -> bool:
+    """A limit, a denial, or asking again for what a person has rejected."""
+    if isinstance(answer, Problem):
+        return answer.code in suspension.STRIKES
+    if answer.status == Status.PENDING_APPROVAL:
+        return idempotency.twins_of(answer).filter(user=answer.user_id, status=Status.REJECTED).exists()
+    return bool(answer.error) and answer.error["code"] in suspension.STRIKES
 
 
 def _may_wait(decision: Decision) -> bool:
@@ -186,24 +220,40 @@ def _may_wait(decision: Decision) -> bool:
     return bool(action.is_write or action.setting("slow") or engine.may_hold(policies, action))
 
 
-def _repeat(ask: Ask, decision: Decision) -> Call | Problem | None:
-    collapses = not decision.problem and _may_wait(decision)
-    if not (collapses or ask.idempotency_key):
+def _repeat(request: Ask, decision: Decision) -> Call | Problem | None:
+    """The earlier call that this one repeats, by its idempotency key or by its content."""
+    by_content = not decision.problem and _may_wait(decision)
+    if not (by_content or request.idempotency_key):
         return None
     # Twins that arrive together take turns here, so the second sees the first.
-    User.objects.select_for_update(no_key=True).filter(pk=ask.session.user_id).values("pk").get()
-    if ask.idempotency_key and (answer := _repeat_of_key(ask)):
+    User.objects.select_for_update(no_key=True).filter(pk=request.session.user_id).values("pk").get()
+    if request.idempotency_key and (answer := _repeat_of_key(request)):
         return answer
-    fingerprint, keyed = idempotency.fingerprint(ask.action, ask.params), bool(ask.idempotency_key)
-    keyed = keyed and not decision.action.probe.kind.collapses_for
-    if collapses and (
-        earlier := idempotency.by_content(ask.session, decision.action, fingerprint, keyed=keyed)
+    keyed = bool(request.idempotency_key) and not decision.action.probe.kind.collapses_for
+    asked = fingerprint(request.action, request.params)
+    if by_content and (
+        earlier := idempotency.by_content(request.session, decision.action, asked, keyed=keyed)
     ):
-        idempotency.remember_key(ask.session, ask.idempotency_key, earlier)
-        return _repeated(ask, earlier, "same action and parameters")
+        idempotency.remember_key(request.session, request.idempotency_key, earlier)
+        return _repeated(request, earlier, "same action and parameters")
     return None
 
 
-def _repeated(ask: Ask, earlier: Call, how: str) -> Call:
-    note(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=ask.actor)
+def _repeat_of_key(request: Ask) -> Call | Problem | None:
+    earlier = idempotency.by_key(request.session, request.idempotency_key)
+    if earlier is None:
+        return None
+    if problem := identity_problem(request.session.key, request.session.user):
+        return refuse(request, problem, None)
+    asked = fingerprint(request.action, normalize_params(earlier.action.parameters, request.params))
+    if asked not in (earlier.fingerprint, earlier.edited_fingerprint):
+        message = "This Idempotency-Key was used for a different call. Use a new key for a new call."
+        return refuse(
+            request, Problem(Code.IDEMPOTENCY_MISMATCH, message, {"call_id": str(earlier.id)}), None
+        )
+    return _repeated(request, earlier, "idempotency key")
+
+
+def _repeated(request: Ask, earlier: Call, how: str) -> Call:
+    note(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
     return earlier

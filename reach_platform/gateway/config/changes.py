@@ -10,7 +10,7 @@ from django.db.models import Model
 from django.utils import timezone
 
 from audit.actors import Actor, acting_as
-from audit.chain import record
+from audit.chain import record_many
 from audit.models import Kind
 from probes.models import Action, Probe
 from reach_platform.accounts import credentials
@@ -31,6 +31,14 @@ class Change:
     @property
     def name(self) -> str:
         return f"{self.row._meta.model_name} {getattr(self.row, 'slug', self.row)}"
+
+    def as_body(self) -> dict[str, Any]:
+        body = {
+            "object": self.name,
+            "change": "created" if self.created else "edited",
+            "changes": self.fields,
+        }
+        return body | ({"revision": self.row.revision} if hasattr(self.row, "revision") else {})
 
 
 @dataclass
@@ -66,14 +74,9 @@ class Changes:
         for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
             probe = Probe.objects.get(slug=slug)
             Standing.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
-        for change in self.made:
-            body = {
-                "object": change.name,
-                "change": "created" if change.created else "edited",
-                "changes": change.fields,
-            }
-            revision = {"revision": change.row.revision} if hasattr(change.row, "revision") else {}
-            record(Kind.CONFIG_CHANGED, body | revision, actor=actor.label, **_subjects(change.row))
+        record_many(
+            Kind.CONFIG_CHANGED, [(c.as_body(), _subjects(c.row)) for c in self.made], actor=actor.label
+        )
 
         def end_void_calls() -> None:
             self.ended_calls = voiding.end_void_calls(self.affecting_calls, actor=actor)

@@ -16,7 +16,7 @@ from probes.connections import release_connection
 from reach_platform.accounts.credentials import Refused
 from reach_platform.accounts.grants import Spellings
 from reach_platform.accounts.models import Department, User
-from reach_platform.gateway import alerts
+from reach_platform.gateway import notifications
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.users import plain_name
 from reach_platform.gateway.models import Alert
@@ -114,7 +114,7 @@ def admit(claims: dict[str, Any]) -> User:
             f"The sign-in provider sent no `{settings.REACH_OIDC_GROUPS_CLAIM}` claim for {user}, so their groups "
             "stay as they were. Check them by hand. With Entra, send only the groups assigned to the application."
         )
-        alerts.raise_once(Alert.Kind.SIGN_IN, None, said)
+        notifications.raise_once(Alert.Kind.SIGN_IN, None, said)
     return user
 
 

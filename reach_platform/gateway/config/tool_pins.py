@@ -9,9 +9,9 @@ from audit.models import Kind
 from probes import outbound
 from probes.models import Action, Probe
 from reach_platform.accounts.models import User
-from reach_platform.gateway.alerts import raise_alert
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.models import Alert
+from reach_platform.gateway.notifications import raise_alert
 
 GATEWAY = Actor("gateway")
 _PAUSE_AFTER_FAILURE = 5

@@ -9,8 +9,7 @@ from django.utils import timezone
 
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
-from reach_platform.gateway import call_log
-from reach_platform.gateway.access.checks import Decision
+from reach_platform.gateway import tracing
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.calls import execution
 from reach_platform.gateway.errors import Code, Problem
@@ -19,6 +18,7 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.monitoring.health import check_probe
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.outbound.handlers import browser
+from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.decisions import expire_if_overdue
 from reach_platform.gateway.review.digest import recheck
 from reach_platform.gateway.state import move, note
@@ -42,7 +42,7 @@ def run_queued(call_id: UUID) -> None:
         claimed = _claim(call)
     if claimed:
         with traced(call.trace_id):
-            call_log.write(execution.run(call, recorded=claimed))
+            tracing.log_call(execution.run(call, recorded=claimed))
     elif call.status == Status.QUEUED and breaker.is_open(call.probe) and breaker.claim_trial(call.probe):
         # A health check is the trial: an approved write is too dear to spend on one.
         breaker.end_trial(

@@ -10,7 +10,7 @@ from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
 from probes.models import Probe
-from reach_platform.gateway import alerts
+from reach_platform.gateway import notifications
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits.rate_limits import come_back
 from reach_platform.gateway.models import Alert, Call, Standing
@@ -72,7 +72,7 @@ def count(call: Call) -> None:
             if _row(probe).filter(trial_at=None).update(trial_at=now + PAUSE):
                 record(Kind.BREAKER_OPENED, seen, actor="gateway", probe=probe.slug)
                 said = f"The breaker of {probe} opened: {seen['failed']} of {seen['calls']} calls failed in a minute."
-                alerts.raise_alert(Alert.Kind.BREAKER, probe, said)
+                notifications.raise_alert(Alert.Kind.BREAKER, probe, said)
     return None
 
 

@@ -49,16 +49,21 @@ def crowding(action: Action, *, on_worker: bool = False) -> Problem | None:
     room = _uncrowded(action.probe, on_worker=on_worker)
     if run(Statement(f"SELECT 1 WHERE {room.sql}", room.values)):
         return None
+    return too_busy(action.probe)
+
+
+def too_busy(probe: Probe) -> Problem:
     return rate_limits.come_back(
-        Code.RATE_LIMITED, f"{action.probe} has too many calls in flight.", 1, reason="busy"
+        Code.RATE_LIMITED, f"{probe} has too many calls in flight.", 1, reason="busy"
     )
 
 
-def clear_way(call: Call, counted: list[Limit], *, fresh: bool) -> Statement:
-    """A condition, judged in the probe's turn: there is room, and the cache has no answer."""
-    free = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
-    uncached = [cache.lacks(call)] if call.cache_key and not fresh else []
-    return joined(" AND ", [_uncrowded(call.probe), *free, *uncached])._replace(lock=_turn(call.action))
+def room_condition(call: Call, counted: list[Limit], *, sending: bool, unless_cached: bool) -> Statement:
+    """SQL that is true if `check_capacity` would find room. It runs under the probe's lock, with the call's INSERT."""
+    parts = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
+    parts += [_uncrowded(call.probe)] if sending else []
+    parts += [cache.lacks(call)] if unless_cached and call.cache_key else []
+    return joined(" AND ", parts)._replace(lock=_turn(call.action))
 
 
 def obstacle(

@@ -1,14 +1,14 @@
 """Checking a probe's target."""
 
 from dataclasses import asdict, dataclass, replace
-from pkgutil import resolve_name
 
 from agent_reach import Health
 from audit.chain import record
 from audit.models import Kind
 from probes import outbound
 from probes.models import Probe
-from reach_platform.gateway import alerts
+from reach_platform.gateway import notifications
+from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.models import Alert
 
 
@@ -42,10 +42,9 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
     body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
     record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
     if health.ineffective_guard:
-        alerts.raise_once(Alert.Kind.GUARD, probe, f"{probe}: {health.ineffective_guard}")
+        notifications.raise_once(Alert.Kind.GUARD, probe, f"{probe}: {health.ineffective_guard}")
     elif health.ok:
         probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).update(is_open=False)
     if probe.kind.pins_actions and not outcome.error:
-        # By name, since changing configuration rests on the queue that imports this.
-        resolve_name("reach_platform.gateway.config.tool_pins:compare")(probe, timeout=timeout)
+        tool_pins.compare(probe, timeout=timeout)
     return Checked(health, outcome.duration_ms)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_noop
 from audit.chain import record
 from audit.models import Kind
 from probes.models import Probe
-from reach_platform.gateway import alerts
+from reach_platform.gateway import notifications
 from reach_platform.gateway.models import Alert, Check, Standing
 from reach_platform.gateway.models.health import OPEN_FROM, PILOT_FROM, grade_of
 from reach_platform.gateway.monitoring.health import Checked, check_probe
@@ -133,7 +133,9 @@ def _store(check: Check, *, as_is: float, if_well: float, actor: str) -> None:
         if fell and not probe.alerts.filter(
             kind=Alert.Kind.SCORE, is_open=True, created_at__gt=now - timedelta(hours=1)
         ):
-            alerts.raise_alert(Alert.Kind.SCORE, probe, f"The score of {probe} fell from {was} to {score}.")
+            notifications.raise_alert(
+                Alert.Kind.SCORE, probe, f"The score of {probe} fell from {was} to {score}."
+            )
 
 
 def claim_due() -> list[int]:

@@ -1,6 +1,7 @@
 """Turning an action into a request to the sandbox, on behalf of a call."""
 
-from pkgutil import resolve_name
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from agent_reach import Caller, Request
@@ -10,6 +11,15 @@ from probes.models import Action
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway import tracing
 from reach_platform.gateway.models import Call, Status
+
+NestedCall = Callable[[Call, str, dict[str, Any]], dict[str, Any]]
+_submit_nested: NestedCall
+
+
+def set_nested_call_handler(handler: NestedCall) -> None:
+    """A probe's code can call back into the pipeline, which is above this layer. The app hands it down at start."""
+    global _submit_nested
+    _submit_nested = handler
 
 
 def send(
@@ -39,13 +49,6 @@ def send(
         session_id=str(call.session_id),
     )
 
-    def nested(name: str, params: dict[str, Any]) -> dict[str, Any]:
-        # By name, since the pipeline that it enters imports this module.
-        answer: dict[str, Any] = resolve_name("reach_platform.gateway.calls.nesting:call_from")(
-            call, name, params
-        )
-        return answer
-
     return outbound.run(
         operation,
         action.probe,
@@ -54,6 +57,6 @@ def send(
         user=None if action.overrides else user,
         request=request,
         argument=argument,
-        nested=nested,
+        nested=partial(_submit_nested, call),
         not_after=call.deadline if call.status == Status.RUNNING else None,
     )

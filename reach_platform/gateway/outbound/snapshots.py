@@ -1,12 +1,11 @@
 """Reading the business data before and after a write."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import transaction
 
-from agent_reach import ProbeError, exact_json
+from agent_reach import ProbeError
 from audit import snapshots
 from audit.actors import Actor, acting_as
 from audit.models import Kind, Snapshot
@@ -17,6 +16,7 @@ from probes.outbound import Outcome
 from probes.parameters import validate_params
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound.send import send
@@ -105,7 +105,7 @@ def resource_of(call: Call) -> str:
     else:
         kind = action.probe.kind
         place = [kind.resource(action.defined, call.params), kind.keeps_sessions and str(call.session_id)]
-    return hashlib.sha256(exact_json.canonical(place).encode()).hexdigest()
+    return sha256_of(place)
 
 
 def reader_of(action: Action) -> Action | None:

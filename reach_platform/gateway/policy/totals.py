@@ -1,6 +1,5 @@
 """A rule's running total, which stops a large call that was split into small ones."""
 
-import hashlib
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -8,11 +7,11 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from agent_reach import exact_json
 from probes import expressions
 from probes.expressions import Undecided
 from probes.units import seconds
 from reach_platform.gateway import locks
+from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
 from reach_platform.gateway.policy.context import PolicyContext, spelt_out
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule, Total
@@ -21,7 +20,7 @@ _COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(exact_json.canonical(value).encode()).hexdigest()[:32]
+    return sha256_of(value)[:32]
 
 
 def key_of(total: Total) -> str:

@@ -11,12 +11,13 @@ from audit.signing import is_signed, sign
 from probes.credentials import personal_credential
 from probes.models import Action
 from probes.units import seconds
-from reach_platform.gateway.access.checks import ENTITLEMENT, RISK, Checks, Decision, decide
+from reach_platform.gateway.access.checks import ENTITLEMENT, RISK, Checks, decide
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, Call
 from reach_platform.gateway.outbound.handlers import handling
 from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.policy.approvers import Hold, audience_for
+from reach_platform.gateway.policy.decision import Decision
 
 _UNBOUND_ACTION_KEYS = ("response_headers",)
 

@@ -9,12 +9,12 @@ from django.utils.translation import gettext as _
 from approvals.models import Approval
 from audit.models import Kind
 from reach_platform.accounts.models import User
-from reach_platform.gateway.access.checks import Decision
-from reach_platform.gateway.calls import idempotency
 from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.policy.approvers import Audience, Hold, audience_for
+from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.amounts import only_lowers
 from reach_platform.gateway.review.digest import recheck, start_new_round
 from reach_platform.gateway.state import note
@@ -80,7 +80,7 @@ def edit(
     call.params, call.target, call.edited_by = decision.params, decision.target, editor.username
     call.holds = [asdict(hold) for hold in checked.holds]
     call.context = decision.context and decision.context.as_json()
-    call.edited_fingerprint = idempotency.fingerprint(call.action_name, call.params)
+    call.edited_fingerprint = fingerprint(call.action_name, call.params)
     call.resource = snapshots.resource_of(call)
     call.save()
     call.tallies.all().delete()

@@ -15,14 +15,16 @@ from probes.schema import ShapeError
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.changes import Change, changing
 from reach_platform.gateway.config.diff import CONFIG, SECRET, state_of
+from reach_platform.gateway.models import Policy
 from reach_platform.gateway.review import voiding
 from reach_platform.home import Home
 from reach_platform.manifest.apply.rows import RowWriter, public
+from reach_platform.manifest.files.policy_files import PolicyFile, read_policies
 from reach_platform.manifest.files.reader import Manifest, read_manifest
 from reach_platform.manifest.models import AppliedFile
-from reach_platform.manifest.policies import PolicyFile, read_policies, write_policies
 from reach_platform.manifest.validation import advice
-from reach_platform.manifest.validation.drafts import Draft
+from reach_platform.manifest.validation.drafts import Draft, Faults
+from reach_platform.manifest.validation.policies import vet_policy
 
 
 @dataclass
@@ -81,7 +83,7 @@ def _apply(
         with changing(actor) as changes:
             rows = RowWriter(changes, report.kept, force=force)
             agent = _Writer(manifest, rows).write() if manifest else None
-            write_policies(policies, rows)
+            _write_policies(policies, rows)
             for path, digest in digests.items():
                 AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
         report.changes, report.ended_calls = changes.made, changes.ended_calls
@@ -91,6 +93,20 @@ def _apply(
             report.ended_calls = voiding.count_void(changes.affecting_calls)
             transaction.set_rollback(True)
     return report
+
+
+def _write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
+    for file in files:
+        try:
+            vet_policy(file.draft.row)
+        except Faults as error:
+            raise file.document.error(error.faults) from None
+        policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
+        rows.save(policy, wanted, rows.merge(policy, wanted))
+    gone = Policy.objects.filter(is_active=True, applied__isnull=False)
+    for policy in gone.exclude(slug__in=[file.draft.row.slug for file in files]):
+        if state_of(policy) == policy.applied:  # one that an admin has edited is theirs to switch off
+            rows.withdraw(policy, is_active=False)
 
 
 class _Writer:

@@ -1,6 +1,5 @@
 """Validating a whole manifest file. Nothing is written, and no target is contacted."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ from reach_platform.manifest.validation.drafts import (
     validate_notifier,
     validate_snapshot,
 )
-from reach_platform.manifest.validation.schema import ManifestEntry
+from reach_platform.manifest.validation.schema import ManifestEntry, secret_variable
 
 
 @dataclass
@@ -34,10 +33,6 @@ class Manifest:
     actions: dict[str, Draft[Action]] = field(default_factory=dict)
     # Where each probe and action stands in the file.
     places: dict[tuple[type, str], KeyPath] = field(default_factory=dict)
-
-
-def secret_variable(probe_id: str) -> str:
-    return "REACH_SECRET_" + re.sub(r"\W", "_", probe_id).upper()
 
 
 def read_manifest(path: Path, home: Home) -> Manifest:

@@ -15,8 +15,8 @@ from reach_platform.gateway.policy.approvers import Hold, approvers_source, audi
 from reach_platform.gateway.policy.context import unguarded_params
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.schema import PolicyEntry
-from reach_platform.manifest.files.reader import secret_variable
 from reach_platform.manifest.validation import dependencies
+from reach_platform.manifest.validation.schema import secret_variable
 
 
 def _actions(agent: Agent) -> list[Action]:

@@ -8,8 +8,8 @@ from probes.models import Action, Probe
 from probes.schema import ShapeError
 from reach_platform.gateway.policy.context import names_quoted_in
 from reach_platform.gateway.policy.engine import stored_policies
-from reach_platform.manifest.policies import stale_policies
 from reach_platform.manifest.validation.drafts import Faults, under, validate_notifier, validate_snapshot
+from reach_platform.manifest.validation.policies import stale_policies
 
 
 def live_actions() -> QuerySet[Action]:

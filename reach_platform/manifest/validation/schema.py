@@ -14,6 +14,10 @@ from reach_platform.gateway.policy.catalogue import ACTION_NAME
 from reach_platform.gateway.policy.schema import Quorum
 
 
+def secret_variable(probe_id: str) -> str:
+    return "REACH_SECRET_" + re.sub(r"\W", "_", probe_id).upper()
+
+
 def identifier(text: str) -> str:
     if not ACTION_NAME.fullmatch(text):
         raise ValueError("use 1 to 64 letters, digits, - and _")

@@ -4,7 +4,6 @@ import threading
 import time
 import uuid
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from django.db import DatabaseError, connection
 from django.db.models import Q, QuerySet
@@ -20,12 +19,9 @@ from reach_platform.gateway import locks
 from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Page, Preview, Status
-from reach_platform.gateway.outbound.handlers import Handling
+from reach_platform.gateway.outbound.handlers.base import Handling
 from reach_platform.gateway.outbound.send import send
-
-if TYPE_CHECKING:
-    from reach_platform.gateway.access.checks import Decision
-
+from reach_platform.gateway.policy.decision import Decision
 
 HOST = f"reach-host-{uuid.uuid4().hex[:12]}"  # this process, and the queue that only it reads
 LOST = Problem(
@@ -38,7 +34,7 @@ _STEPS = (*UNFINISHED, Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
 
 
 class Browsing(Handling):
-    def allowance(self, decision: "Decision") -> Problem | None:
+    def allowance(self, decision: Decision) -> Problem | None:
         probe = decision.action.probe
         locks.hold(f"steps:{decision.session_id}")
         most = probe.kind.config.max_steps

@@ -1,7 +1,7 @@
 """Messages: from a name to an address, the limits that prevent storms, and questions put to people."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.utils.translation import gettext as _
 
@@ -16,11 +16,9 @@ from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.limits.rate_limits import Limit
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import questions
-from reach_platform.gateway.outbound.handlers import Handling
+from reach_platform.gateway.outbound.handlers.base import Handling
 from reach_platform.gateway.outbound.send import send
-
-if TYPE_CHECKING:
-    from reach_platform.gateway.access.checks import Decision
+from reach_platform.gateway.policy.decision import Decision
 
 
 def _described(user: User) -> str:
@@ -50,7 +48,7 @@ def recipient_of(action: Action, params: dict[str, Any]) -> User | None:
 
 
 class Messaging(Handling):
-    def target(self, decision: "Decision") -> str:
+    def target(self, decision: Decision) -> str:
         place, params = super().target(decision), decision.params
         if "approval_id" in params:
             questions.open_question(
@@ -64,7 +62,7 @@ class Messaging(Handling):
         people = [] if config.broadcasts else people_named(params.get("to", ""), config.recipients)
         return " ".join(address_of(person, config.channel) for person in people)
 
-    def limits(self, decision: "Decision") -> list[Limit]:
+    def limits(self, decision: Decision) -> list[Limit]:
         if "text" not in decision.params:
             return []
         probe, agent, user = decision.action.probe, decision.key.agent, decision.user

@@ -1,27 +1,16 @@
-"""From `policies/*.json`, or the admin's form, to Policy rows."""
+"""Validating a policy, from a file or the admin's form, against the actions that it names."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import QuerySet
 
 from probes.models import Action, Probe
 from probes.schema import ShapeError, near_miss
-from reach_platform.gateway.config.diff import state_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy.context import vet
 from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule
-from reach_platform.home import Home
-from reach_platform.manifest.apply.rows import RowWriter
-from reach_platform.manifest.files.document import Document
 from reach_platform.manifest.validation.drafts import Draft, Faults, located, under
-
-
-@dataclass(frozen=True)
-class PolicyFile:
-    document: Document
-    draft: Draft[Policy]
 
 
 def draft_policy(raw: Any) -> Draft[Policy]:
@@ -72,32 +61,6 @@ def vet_policy(policy: Policy) -> None:
             if rule.id in [other.id for other in entry.rules[:place]]:
                 raise ShapeError("another rule has this id", "id")
             _vet_rule(rule)
-
-
-def read_policies(home: Home) -> list[PolicyFile]:
-    files = []
-    for path in home.policy_files():
-        document = Document(path, home.variables())
-        try:
-            named = document.data | {"id": path.stem} if isinstance(document.data, dict) else document.data
-            files.append(PolicyFile(document, draft_policy(named)))
-        except Faults as error:
-            raise document.error(error.faults) from None
-    return files
-
-
-def write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
-    for file in files:
-        try:
-            vet_policy(file.draft.row)
-        except Faults as error:
-            raise file.document.error(error.faults) from None
-        policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
-        rows.save(policy, wanted, rows.merge(policy, wanted))
-    gone = Policy.objects.filter(is_active=True, applied__isnull=False)
-    for policy in gone.exclude(slug__in=[file.draft.row.slug for file in files]):
-        if state_of(policy) == policy.applied:  # one that an admin has edited is theirs to switch off
-            rows.withdraw(policy, is_active=False)
 
 
 def stale_policies() -> list[str]:
