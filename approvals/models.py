@@ -16,7 +16,7 @@ from audit.fields import JSONText
 
 
 @dataclass(frozen=True)
-class Need:
+class QuorumRule:
     """`quorum` votes from among these users and groups, which are given by id."""
 
     label: str
@@ -96,7 +96,7 @@ class Approval(models.Model):
     def is_overdue(self) -> bool:
         return self.expires_at <= timezone.now()
 
-    def ask(self, needs: list[Need]) -> None:
+    def ask(self, needs: list[QuorumRule]) -> None:
         if (stored := [asdict(need) for need in needs]) != self.needs:
             self.needs, self.quorum = stored, max(need.quorum for need in needs)
             self.save(update_fields=["needs", "quorum"])
@@ -115,16 +115,16 @@ class Approval(models.Model):
         if review.digest != self.digest or not review.reviewer.is_active:
             return False
         may_vote = self.is_confirmation or review.reviewer_id != self.requester_id
-        return may_vote and any(Need(**need).includes(review.reviewer) for need in self.needs)
+        return may_vote and any(QuorumRule(**need).includes(review.reviewer) for need in self.needs)
 
-    def progress(self) -> list[tuple[Need, int]]:
+    def progress(self) -> list[tuple[QuorumRule, int]]:
         """To read this for many approvals, prefetch `reviews__reviewer__groups`."""
         agreeing = [
             review.reviewer
             for review in self.reviews.all()
             if review.decision == Review.Decision.APPROVE and self.counts(review)
         ]
-        needs = [Need(**need) for need in self.needs]
+        needs = [QuorumRule(**need) for need in self.needs]
         return [(need, sum(map(need.includes, agreeing))) for need in needs]
 
     def is_met(self) -> bool:

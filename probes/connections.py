@@ -22,7 +22,7 @@ def release_connection() -> None:
         connection.close()
 
 
-def persist(step: Callable[[], object]) -> None:
+def retry_on_db_error(step: Callable[[], object]) -> None:
     """The target has answered by now, so ride out a brief database outage rather than lose that."""
     for pause in _STORE_PAUSES:
         try:

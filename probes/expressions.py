@@ -8,7 +8,7 @@ from typing import Any
 LONGEST = 2000
 
 
-class Undecided(ValueError):
+class ExpressionError(ValueError):
     """The expression is not valid, or has no value for this input."""
 
 
@@ -22,17 +22,17 @@ def _environment(variables: tuple[str, ...]) -> Any:
 @lru_cache(maxsize=1024)
 def compiled(expression: str, variables: tuple[str, ...]) -> Any:
     if len(expression) > LONGEST:
-        raise Undecided(f"an expression has at most {LONGEST} characters")
+        raise ExpressionError(f"an expression has at most {LONGEST} characters")
     try:
         return _environment(variables).compile(expression)
     except RuntimeError as error:
         reason = str(error).splitlines()[0].partition("<input>:")[2].partition(": ")[2]
-        raise Undecided(f"this is not valid CEL: {reason.partition(' (in container')[0]}") from None
+        raise ExpressionError(f"this is not valid CEL: {reason.partition(' (in container')[0]}") from None
 
 
 def require_condition(expression: str, variables: tuple[str, ...]) -> None:
     if compiled(expression, variables).return_type().name() not in ("BOOL", "DYN"):
-        raise Undecided("this must be true or false, such as a comparison")
+        raise ExpressionError("this must be true or false, such as a comparison")
 
 
 def _for_cel(value: Any) -> Any:
@@ -52,22 +52,22 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
     try:
         outcome = compiled(expression, tuple(sorted(values))).eval(data=_for_cel(dict(values)))
     except RuntimeError:
-        raise Undecided("it could not be evaluated") from None
+        raise ExpressionError("it could not be evaluated") from None
     # An error comes back as a value, and is truthy.
     if outcome.type().name() in ("ERROR", "UNKNOWN"):
-        raise Undecided(str(outcome.plain_value()).partition(": ")[2][:200])
+        raise ExpressionError(str(outcome.plain_value()).partition(": ")[2][:200])
     return outcome.plain_value()
 
 
 def holds(expression: str, values: Mapping[str, Any]) -> bool:
     if not isinstance(outcome := evaluate(expression, values), bool):
-        raise Undecided("it is neither true nor false")
+        raise ExpressionError("it is neither true nor false")
     return outcome
 
 
-def surely(expression: str | None, values: Mapping[str, Any]) -> bool:
+def is_true(expression: str | None, values: Mapping[str, Any]) -> bool:
     """False where there is no expression, or no answer."""
     try:
         return bool(expression and holds(expression, values))
-    except Undecided:
+    except ExpressionError:
         return False

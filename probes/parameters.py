@@ -10,7 +10,7 @@ import jsonschema_rs
 
 from agent_reach import ProbeError, exact_json
 from probes.naming import aliases_in
-from probes.schema import ShapeError, near_miss
+from probes.schema import SchemaError, did_you_mean
 
 _MOST_REPORTED = 10
 TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -42,16 +42,16 @@ def validate_schema(schema: dict[str, Any], *, by_hand: bool = True) -> None:
     try:
         _validator(exact_json.dumps(schema))
     except jsonschema_rs.ValidationError as error:
-        raise ShapeError(f"this is not valid JSON Schema: {error.message}", *error.instance_path) from None
+        raise SchemaError(f"this is not valid JSON Schema: {error.message}", *error.instance_path) from None
     except ValueError as error:
-        raise ShapeError(f"this is not valid JSON Schema: {error}") from None
+        raise SchemaError(f"this is not valid JSON Schema: {error}") from None
     if schema.get("type") != "object":
-        raise ShapeError("must be `object`", "type")
+        raise SchemaError("must be `object`", "type")
     declared = schema.get("properties", {})
     for index, name in enumerate(schema.get("required", [])):
         if name not in declared:
-            raise ShapeError(
-                f"'{name}' is not under `properties`.{near_miss(name, declared)}", "required", index
+            raise SchemaError(
+                f"'{name}' is not under `properties`.{did_you_mean(name, declared)}", "required", index
             )
 
 
@@ -59,10 +59,10 @@ def _refuse_misspellings(schema: Any, path: tuple[str, ...]) -> None:
     if not isinstance(schema, dict):
         return
     for key in schema.keys() - {*_LIMITS, *_OTHER_KEYWORDS}:
-        if not key.startswith("x-") and (hint := near_miss(key, _LIMITS, cutoff=0.75)):
-            raise ShapeError(f"unknown JSON Schema keyword.{hint}", *path, key)
+        if not key.startswith("x-") and (hint := did_you_mean(key, _LIMITS, cutoff=0.75)):
+            raise SchemaError(f"unknown JSON Schema keyword.{hint}", *path, key)
     if isinstance(kind := schema.get("type"), str) and kind not in TYPES:
-        raise ShapeError(f"must be one of {', '.join(TYPES)}.{near_miss(kind, TYPES)}", *path, "type")
+        raise SchemaError(f"must be one of {', '.join(TYPES)}.{did_you_mean(kind, TYPES)}", *path, "type")
     _refuse_misspellings(schema.get("items"), (*path, "items"))
     if isinstance(properties := schema.get("properties"), dict):
         for name, inner in properties.items():
@@ -118,7 +118,7 @@ def validate_params(schema: dict[str, Any], params: dict[str, Any]) -> None:
     """Raises ProbeError (`invalid_params`) that names what to correct."""
     declared = schema.get("properties", {})
     faults = [
-        (name[:64], f"'{name[:64]}' is not a parameter.{near_miss(name[:64], declared)}")
+        (name[:64], f"'{name[:64]}' is not a parameter.{did_you_mean(name[:64], declared)}")
         for name in islice((name for name in params if name not in declared), _MOST_REPORTED)
     ]
     faults += [

@@ -24,7 +24,7 @@ def is_protected(path: Path) -> bool:
     return any(folded.is_relative_to(str(located(own)).casefold()) for own in (*_OWN, *_SYSTEM))
 
 
-def unprotected(path: str | Path) -> Path:
+def refuse_own_files(path: str | Path) -> Path:
     if is_protected(real := located(path)):
         raise ProbeError(
             "That is one of the gateway's own files, which no probe may touch.", code="out_of_bounds"

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 KeyPath = tuple[str | int, ...]
 
 
-class ShapeError(ValueError):
+class SchemaError(ValueError):
     """A fault at `path`, counted from the thing being validated."""
 
     def __init__(self, message: str, *path: str | int) -> None:
@@ -19,13 +19,13 @@ class ShapeError(ValueError):
         self.path: KeyPath = path
 
 
-def near_miss(word: Any, choices: Iterable[str], *, cutoff: float = 0.6) -> str:
+def did_you_mean(word: Any, choices: Iterable[str], *, cutoff: float = 0.6) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(str(word).lower(), by_lower, n=1, cutoff=cutoff)
     return f" Did you mean '{by_lower[matches[0]]}'?" if matches else ""
 
 
-class Shape(BaseModel):
+class Schema(BaseModel):
     # Inputs are hidden because a rejected value may be a secret.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
@@ -37,8 +37,8 @@ class Shape(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
             if key not in known:
-                hint = near_miss(key, known) or f" The keys here are: {', '.join(known)}."
-                raise ShapeError(f"unknown key.{hint}", key)
+                hint = did_you_mean(key, known) or f" The keys here are: {', '.join(known)}."
+                raise SchemaError(f"unknown key.{hint}", key)
         return {key: value for key, value in data.items() if value is not None}
 
 
@@ -58,12 +58,12 @@ def _split_at_commas(names: list[str]) -> list[str]:
 FieldNames = Annotated[Names, AfterValidator(_split_at_commas)]
 
 
-def faults_of(error: ValidationError) -> list[ShapeError]:
+def errors_of(error: ValidationError) -> list[SchemaError]:
     faults = []
     for item in error.errors():
         path, context, message = item["loc"], item.get("ctx", {}), item["msg"]
         cause = context.get("error")
-        if isinstance(cause, ShapeError):
+        if isinstance(cause, SchemaError):
             path, message = (*path, *cause.path), cause.message
         elif cause is not None:
             message = str(cause)
@@ -73,15 +73,15 @@ def faults_of(error: ValidationError) -> list[ShapeError]:
             message = "expected a mapping of keys to values"
         elif item["type"] == "literal_error":
             choices = context["expected"].split("'")[1::2]
-            message = f"must be {context['expected']}.{near_miss(item['input'], choices)}"
-        faults.append(ShapeError(message, *path))
+            message = f"must be {context['expected']}.{did_you_mean(item['input'], choices)}"
+        faults.append(SchemaError(message, *path))
     return faults
 
 
 def without_secrets(values: dict[str, Any]) -> dict[str, Any]:
     for name in values:
         if re.search(r"secret$|passw(or)?d$|api.?key$|^((access|auth|api|app).?)?token$", name, re.I):
-            raise ShapeError(
+            raise SchemaError(
                 "looks like a secret, but these values are logged. Use the probe's own keys for it.", name
             )
     return values

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from agent_reach import ProbeError, exact_json
 from audit.signing import signatures
-from probes.connections import persist, release_connection
+from probes.connections import release_connection, retry_on_db_error
 from probes.credentials import Identity
 from probes.kinds.base import Grant
 from probes.models import Token
@@ -65,7 +65,7 @@ def access_token(identity: Identity, *, rejected: str, timeout: float, announce:
             row.secrets | {"access": grant.token} | ({"refresh": grant.refresh} if grant.refresh else {})
         )
         usable = timedelta(seconds=grant.lifetime - min(_AHEAD_SECONDS, grant.lifetime / 4))
-        persist(lambda: rows.update(sealed_secrets=row.sealed_secrets, fresh_until=now + usable))
+        retry_on_db_error(lambda: rows.update(sealed_secrets=row.sealed_secrets, fresh_until=now + usable))
         return grant.token
     finally:
         rows.filter(leased_until=lease).update(leased_until=now)

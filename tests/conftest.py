@@ -13,7 +13,7 @@ from hypothesis import settings
 from harness.blank import database_for
 from harness.installation import STARTUP, Installation
 from harness.programs import MariaDb, Postgres, RabbitMq, Redis, program
-from harness.shared import CAST, Shared
+from harness.shared import PEOPLE, Shared
 from harness.target import Target
 from reach_platform.cli.boot import set_up
 
@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 _postgres = cache(Postgres)
 # A test that uses one of these starts its own gateway, a browser or an outside program.
-SYSTEM_FIXTURES = {"own", "chromium", "broker", "mariadb", "postgres"}
+SYSTEM_FIXTURES = {"installation", "company", "stage", "chromium", "browser", "broker", "mariadb", "postgres"}
 
 
 def _installed(kind, folder):
@@ -67,7 +67,7 @@ def pytest_unconfigure(config):
 def _shared(pytestconfig, django_db_blocker):
     with django_db_blocker.unblock():
         shared = pytestconfig.shared
-        for name, options in CAST.items():
+        for name, options in PEOPLE.items():
             shared.add_user(name, *options)
         shared.serve()
         shared.end_test()
@@ -79,7 +79,7 @@ def _shared(pytestconfig, django_db_blocker):
 
 @pytest.fixture
 def reach(_shared):
-    """A running gateway with the people in CAST, and no agents or probes."""
+    """A running gateway with the people in PEOPLE, and no agents or probes."""
     _shared.begin_test()
     yield _shared
     _shared.end_test()
@@ -87,7 +87,7 @@ def reach(_shared):
 
 
 @pytest.fixture
-def own(tmp_path):
+def installation(tmp_path):
     """An empty installation for one test, which may stop it or damage it."""
     installation = _installed(Installation, tmp_path / "project")
     yield installation

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, SecretStr
 
 from agent_reach import Probe, ProbeError, Request
-from probes.schema import Shape
+from probes.schema import Schema
 
 Effect = Literal["read", "write"]
 
@@ -33,7 +33,7 @@ async def call_either(method: Callable[..., Any], *arguments: Any) -> Any:
     return await asyncio.to_thread(method, *arguments)
 
 
-class KindConfig(Shape):
+class KindConfig(Schema):
     """A type's own manifest keys. SecretStr fields are stored encrypted, under their dotted path."""
 
     # The keys that decide where secrets are sent. Changing one in the admin clears the secrets.
@@ -103,14 +103,14 @@ def _without_secrets(data: dict[str, Any]) -> dict[str, Any]:
 
 
 C = TypeVar("C", bound=KindConfig)
-D = TypeVar("D", bound=Shape)
+D = TypeVar("D", bound=Schema)
 
 
 class Kind(Probe, Generic[C, D]):
     """The server calls only the methods that contact nothing; the sandbox calls the rest."""
 
     Config: ClassVar[type[KindConfig]]
-    Definition: ClassVar[type[Shape]]  # an action's own manifest keys
+    Definition: ClassVar[type[Schema]]  # an action's own manifest keys
     isolated: ClassVar[bool] = False  # each call needs a process that can be killed alone
     most_in_flight: ClassVar[int] = 32
     cacheable: ClassVar[bool] = True

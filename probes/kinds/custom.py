@@ -19,7 +19,7 @@ from probes.kinds.base import Effect, Kind, KindConfig, call_either
 from probes.kinds.values import plain
 from probes.project import project_root
 from probes.sandbox.progress import mark_sent, mark_unsent
-from probes.schema import PublicValues, Shape, ShapeError, near_miss
+from probes.schema import PublicValues, Schema, SchemaError, did_you_mean
 
 # Under its own name the folder would shadow this package.
 _PACKAGE = "_reach_project_probes"
@@ -49,7 +49,7 @@ class CustomConfig(KindConfig):
         return []
 
 
-class CustomAction(Shape):
+class CustomAction(Schema):
     operation: str
 
 
@@ -67,8 +67,8 @@ class CustomProbe(Kind[CustomConfig, CustomAction]):
     def validate_action(self, definition: CustomAction, parameters: dict[str, Any]) -> None:
         offered = [str(entry["operation"]) for entry in self.describe()]
         if definition.operation not in offered:
-            raise ShapeError(
-                f"the probe's code does not offer this.{near_miss(definition.operation, offered)}",
+            raise SchemaError(
+                f"the probe's code does not offer this.{did_you_mean(definition.operation, offered)}",
                 "operation",
             )
 

@@ -56,7 +56,7 @@ def bearer_token(header: str) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def fault_of(key: Key, user: User | None) -> str | None:
+def key_problem(key: Key, user: User | None) -> str | None:
     """Why this agent may no longer act for this user. Expiry is left out: a waiting call outlives it."""
     if key.revoked_at:
         return "The key was revoked."
@@ -92,7 +92,7 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
         raise Refused("This key or session token is not known.")
 
     user = session.user if session else key.user
-    if fault := fault_of(key, user) or ("The key has expired." if key.status == "expired" else None):
+    if fault := key_problem(key, user) or ("The key has expired." if key.status == "expired" else None):
         _record_refusal(key, user.username if user else "", fault)
         raise Refused(fault)
     if session is None:

@@ -16,7 +16,7 @@ from pydantic import AfterValidator
 
 from audit.sql.prepared import Prepared, Slot
 from probes.models import Action, Probe
-from probes.schema import OneOrMore, near_miss
+from probes.schema import OneOrMore, did_you_mean
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
 
 DEPARTMENT_HEAD = "department-head"
@@ -27,7 +27,7 @@ Guarded = Agent | Probe | Action
 def parse_principal(text: str) -> str:
     form, colon, name = (part.strip() for part in text.replace("：", ":").partition(":"))
     if not colon or not name or form.lower() not in _FORMS:
-        hint = near_miss(form, _FORMS) if colon else f" Did you mean 'group:{form}'?"
+        hint = did_you_mean(form, _FORMS) if colon else f" Did you mean 'group:{form}'?"
         raise ValueError(f"expected user:NAME, group:NAME or department:NAME.{hint}")
     if len(name) > 120 or re.search(r"[:\x00-\x1f]", name):
         raise ValueError("a name has at most 120 characters, and no colon")
@@ -37,7 +37,7 @@ def parse_principal(text: str) -> str:
 def parse_approver(text: str) -> str:
     if text.strip().lower().replace("_", "-").replace(" ", "-") == DEPARTMENT_HEAD:
         return DEPARTMENT_HEAD
-    if ":" not in text and (hint := near_miss(text, [DEPARTMENT_HEAD])):
+    if ":" not in text and (hint := did_you_mean(text, [DEPARTMENT_HEAD])):
         raise ValueError(f"this is not a kind of approver.{hint}")
     return parse_principal(text)
 

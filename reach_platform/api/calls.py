@@ -11,14 +11,14 @@ from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal, status_of
 from reach_platform.gateway import tracing
 from reach_platform.gateway.calls import queries
-from reach_platform.gateway.calls.call_request import Ask
+from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 
 
-def _either(name: str, *alternatives: type[serializers.Shape]) -> PolymorphicProxySerializer:
+def _either(name: str, *alternatives: type[serializers.StrictSerializer]) -> PolymorphicProxySerializer:
     return PolymorphicProxySerializer(name, list(alternatives), resource_type_field_name=None)
 
 
@@ -56,8 +56,8 @@ class CallsView(AgentView):
         session, body = self.session, serializers.CallRequest.read(request.data)
         only_checking = body.pop("dry_run", False)
         body.update(_headers(request))
-        ask = Ask(session=session, params=body.pop("params", {}), **body)
-        answer = dry_run(ask) if only_checking else submit(ask)
+        call_request = CallRequest(session=session, params=body.pop("params", {}), **body)
+        answer = dry_run(call_request) if only_checking else submit(call_request)
         if isinstance(answer, Problem):
             return refusal(answer)
         if isinstance(answer, Call):

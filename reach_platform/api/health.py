@@ -23,7 +23,7 @@ def _can_record() -> bool:
     try:
         heads = Head.objects.all()
         if connection.vendor == "postgresql":
-            connection.knock()  # type: ignore[attr-defined]
+            connection.check_connection()  # type: ignore[attr-defined]
             # A standby answers reads too.
             heads = heads.extra(where=["current_setting('transaction_read_only') = 'off'"])
         return heads.exists()

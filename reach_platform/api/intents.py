@@ -11,20 +11,20 @@ from rest_framework.response import Response
 
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal
-from reach_platform.api.serializers import FreeText, Object, Refusal, Shape
+from reach_platform.api.serializers import FreeText, Object, Refusal, StrictSerializer
 from reach_platform.gateway import tracing
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.memory import memories, notes
 from reach_platform.intents import routes
 
 
-class IntentRequest(Shape):
+class IntentRequest(StrictSerializer):
     text = FreeText(max_length=routes.LONGEST_REQUEST, help_text="The user's own words, or their reply.")
     execute = serializers.BooleanField(required=False, help_text="Without it, nothing runs.")
     continues = serializers.UUIDField(required=False, allow_null=True, help_text="An earlier intent's id.")
 
 
-class IntentAnswer(Shape):
+class IntentAnswer(StrictSerializer):
     id = serializers.UUIDField()
     trace_id = serializers.CharField()
     kind = serializers.CharField(allow_null=True, help_text="query, operation or multi_step")
@@ -44,28 +44,28 @@ class Anything(serializers.Field):
         return data
 
 
-class NoteBody(Shape):
+class NoteBody(StrictSerializer):
     value = Anything()
 
 
-class NoteAnswer(Shape):
+class NoteAnswer(StrictSerializer):
     key = serializers.CharField()
     value = serializers.JSONField()
 
 
-class Notes(Shape):
+class Notes(StrictSerializer):
     notes = Object()
 
 
-class Deleted(Shape):
+class Deleted(StrictSerializer):
     deleted = serializers.IntegerField()
 
 
-class MemoryBody(Shape):
+class MemoryBody(StrictSerializer):
     text = FreeText(max_length=memories.LONGEST)
 
 
-class MemoryAnswer(Shape):
+class MemoryAnswer(StrictSerializer):
     id = serializers.UUIDField()
     text = serializers.CharField()
     action = serializers.CharField(allow_null=True)
@@ -73,16 +73,16 @@ class MemoryAnswer(Shape):
     updated_at = serializers.DateTimeField()
 
 
-class Memories(Shape):
+class Memories(StrictSerializer):
     memories = MemoryAnswer(many=True)
 
 
-class MemoriesQuery(Shape):
+class MemoriesQuery(StrictSerializer):
     q = serializers.CharField(max_length=routes.LONGEST_REQUEST, required=False)
     limit = serializers.IntegerField(min_value=1, max_value=1000, required=False)
 
 
-def _route(name: str, summary: str, answer: type[Shape], status: int = 200, **more: Any) -> Any:
+def _route(name: str, summary: str, answer: type[StrictSerializer], status: int = 200, **more: Any) -> Any:
     return extend_schema(
         operation_id=name, summary=summary, responses={status: answer, "default": Refusal}, **more
     )
@@ -95,10 +95,10 @@ def _answer(answer: dict[str, Any] | Problem, status: int = 200) -> Response:
 class IntentsView(AgentView):
     @_route("create_intent", "Turn a user's words into calls", IntentAnswer, request=IntentRequest)
     def post(self, request: Request) -> Response:
-        from reach_platform.intents.runner import pursue
+        from reach_platform.intents.runner import run_intent
 
         trace = tracing.continuing(request.headers.get("traceparent", ""))
-        return _answer(pursue(self.trusted_session, **IntentRequest.read(request.data), **trace))
+        return _answer(run_intent(self.trusted_session, **IntentRequest.read(request.data), **trace))
 
 
 class NotesView(AgentView):

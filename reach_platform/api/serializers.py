@@ -10,7 +10,7 @@ from rest_framework import serializers
 
 from agent_reach import exact_json
 from approvals.models import Review
-from probes.schema import near_miss
+from probes.schema import did_you_mean
 from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.calls.dialects import DIALECTS
 from reach_platform.gateway.models import Status
@@ -18,7 +18,7 @@ from reach_platform.gateway.models import Status
 _LARGEST_METADATA = 8192
 
 
-class Shape(serializers.Serializer):
+class StrictSerializer(serializers.Serializer):
     @classmethod
     def read(cls, data: Any) -> dict[str, Any]:
         shape = _reader(cls)
@@ -27,13 +27,13 @@ class Shape(serializers.Serializer):
         # A misspelt `dry_run` must not become a real call.
         for name in data.keys() - shape.fields.keys():
             raise serializers.ValidationError(
-                {name[:64]: [f"Unknown field.{near_miss(name[:64], shape.fields)}"]}
+                {name[:64]: [f"Unknown field.{did_you_mean(name[:64], shape.fields)}"]}
             )
         return {name: value for name, value in shape.run_validation(data).items() if value is not None}
 
 
 @cache
-def _reader(shape: type[Shape]) -> Shape:
+def _reader(shape: type[StrictSerializer]) -> StrictSerializer:
     """Building the fields costs more than validating, which keeps no state."""
     return shape()
 
@@ -54,7 +54,7 @@ class FreeText(serializers.CharField):
         self.validators = self.validators[:1]
 
 
-class SessionRequest(Shape):
+class SessionRequest(StrictSerializer):
     user = serializers.CharField(max_length=150, required=False)
     user_token = serializers.CharField(
         max_length=16000, required=False, help_text="In place of `user`: their OIDC token."
@@ -64,12 +64,12 @@ class SessionRequest(Shape):
     )
 
 
-class SessionAnswer(Shape):
+class SessionAnswer(StrictSerializer):
     token = serializers.CharField()
     expires_at = serializers.DateTimeField()
 
 
-class ToolsQuery(Shape):
+class ToolsQuery(StrictSerializer):
     dialect = serializers.ChoiceField(
         list(DIALECTS), required=False, help_text="Default: the agent's `runtime`, or else reach."
     )
@@ -81,7 +81,7 @@ class ToolsQuery(Shape):
     limit = serializers.IntegerField(min_value=1, max_value=100_000, required=False)
 
 
-class Tools(Shape):
+class Tools(StrictSerializer):
     tools = serializers.ListField(
         child=Object(),
         help_text="In the reach dialect: name, title, description, parameters, effect, risk, auth_level, cost.",
@@ -90,7 +90,7 @@ class Tools(Shape):
     warning = serializers.CharField(required=False, help_text="Where the dialect's vendor takes fewer tools.")
 
 
-class CallRequest(Shape):
+class CallRequest(StrictSerializer):
     action = serializers.CharField(max_length=1000, trim_whitespace=False)
     params = Object(required=False, allow_null=True)
     reason = FreeText(max_length=LONGEST["reason"], help_text="Why the agent is asking. Shown to approvers.")
@@ -105,17 +105,17 @@ class CallRequest(Shape):
         return value
 
 
-class Error(Shape):
+class Error(StrictSerializer):
     code = serializers.CharField()
     message = serializers.CharField()
     details = Object()
 
 
-class Refusal(Shape):
+class Refusal(StrictSerializer):
     error = Error()
 
 
-class ApprovalAnswer(Shape):
+class ApprovalAnswer(StrictSerializer):
     id = serializers.UUIDField()
     digest = serializers.CharField()
     url = serializers.CharField()
@@ -123,7 +123,7 @@ class ApprovalAnswer(Shape):
     expires_at = serializers.DateTimeField()
 
 
-class CallAnswer(Shape):
+class CallAnswer(StrictSerializer):
     id = serializers.UUIDField()
     trace_id = serializers.CharField()
     action = serializers.CharField()
@@ -146,30 +146,30 @@ class CallAnswer(Shape):
     updated_at = serializers.DateTimeField()
 
 
-class DryRunAnswer(Shape):
+class DryRunAnswer(StrictSerializer):
     decision = serializers.ChoiceField(["allow", "pending_approval", "deny"])
     error = Error(allow_null=True)
 
 
-class CallQuery(Shape):
+class CallQuery(StrictSerializer):
     wait = serializers.FloatField(
         min_value=0, required=False, help_text="Seconds to wait for the end, up to 40."
     )
 
 
-class CallsQuery(Shape):
+class CallsQuery(StrictSerializer):
     status = serializers.ChoiceField(Status.values, required=False)
     updated_since = serializers.DateTimeField(required=False)
     cursor = serializers.UUIDField(required=False, help_text="The `next` of the previous page.")
     limit = serializers.IntegerField(min_value=1, max_value=200, required=False)
 
 
-class Calls(Shape):
+class Calls(StrictSerializer):
     calls = CallAnswer(many=True)
     next = serializers.CharField(allow_null=True)
 
 
-class ReviewRequest(Shape):
+class ReviewRequest(StrictSerializer):
     decision = serializers.ChoiceField(Review.Decision.choices)
     digest = serializers.CharField(max_length=64, help_text="That of the version the reviewer saw.")
     comment = serializers.CharField(max_length=4000, required=False, allow_blank=True, allow_null=True)

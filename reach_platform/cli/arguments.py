@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from probes.schema import near_miss
+from probes.schema import did_you_mean
 from probes.units import seconds
 from reach_platform.home import UserError
 
@@ -15,7 +15,7 @@ def named(rows: Any, *, hint: str = "", **name: str) -> Any:
     [(column, typed)] = name.items()
     if row := rows.filter(**name).first():
         return row
-    advice = near_miss(typed, rows.values_list(column, flat=True)[:5000]).strip() or hint
+    advice = did_you_mean(typed, rows.values_list(column, flat=True)[:5000]).strip() or hint
     raise UserError(f"There is no {rows.model._meta.verbose_name} '{typed}'. {advice}".strip())
 
 

@@ -22,12 +22,12 @@ def set_up() -> None:
     django.setup()
 
 
-def knock() -> None:
+def check_connection() -> None:
     """The pool would wait for a database that is down, and then not say why."""
     from django.db import connection
 
     if connection.vendor == "postgresql":
-        connection.knock()  # type: ignore[attr-defined]
+        connection.check_connection()  # type: ignore[attr-defined]
 
 
 def boot(*, create: bool = False, any_keys: bool = False) -> Home:
@@ -46,7 +46,7 @@ def boot(*, create: bool = False, any_keys: bool = False) -> Home:
 
     from reach_platform.cli import key_check
 
-    knock()
+    check_connection()
     # PostgreSQL's lock belongs to a session, which a pooler does not keep, so it is taken only when needed.
     if connection.vendor != "postgresql" or _is_behind():
         with _alone(home):

@@ -125,7 +125,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
 }
 
 
-def examine() -> dict[str, Finding]:
+def run_diagnostics() -> dict[str, Finding]:
     from django.db import DatabaseError
 
     home, findings = Home.current(), dict[str, Finding]()

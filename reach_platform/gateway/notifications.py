@@ -55,7 +55,7 @@ def _summary(call: Call) -> str:
     return "\n".join([call.action.title or call.action_name, who, *lines[:_MOST_VALUES]])
 
 
-def tell_approvers(call: Call, *, after_preview: bool = False) -> None:
+def notify_approvers(call: Call, *, after_preview: bool = False) -> None:
     """`after_preview` holds the notices until `release`, or a while, since the preview may end the call."""
     approval, via = call.approval, _channel(call.action.setting("notify_via"))
     if approval is None or via is None:
@@ -76,7 +76,7 @@ def release(call: Call) -> None:
         send_task("reach.notify", str(notice.id))
 
 
-def tell_requester(call: Call) -> None:
+def notify_requester(call: Call) -> None:
     if call.approval and (via := _channel(call.action.setting("notify_via"))):
         _post(
             via,
@@ -87,7 +87,7 @@ def tell_requester(call: Call) -> None:
         )
 
 
-def tell_admins(alert: Alert) -> None:
+def notify_admins(alert: Alert) -> None:
     name = (
         alert.call.action.setting("notify_via")
         if alert.call
@@ -103,7 +103,7 @@ def tell_admins(alert: Alert) -> None:
 
 def raise_alert(kind: Alert.Kind, probe: Probe | None, message: str, *, call: Call | None = None) -> None:
     with transaction.atomic():
-        tell_admins(Alert.objects.create(kind=kind, probe=probe, call=call, message=message))
+        notify_admins(Alert.objects.create(kind=kind, probe=probe, call=call, message=message))
         record(Kind.ALERT_RAISED, {"alert": kind, "reason": message}, actor="gateway", probe=str(probe or ""))
 
 

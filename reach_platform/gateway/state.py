@@ -17,7 +17,7 @@ from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call,
 from reach_platform.gateway.notifications import raise_alert
 
 
-def note(
+def record_event(
     call: Call, kind: Kind, body: dict[str, Any], *, actor: str, changes: Sequence[Statement] = ()
 ) -> Event:
     return record(
@@ -46,7 +46,7 @@ def kind_of(status: str) -> Kind:
     return Kind(f"call.{status}")
 
 
-def move(
+def transition(
     call: Call,
     status: Status,
     *,
@@ -65,7 +65,7 @@ def move(
     } | (body or {})
     if status != Status.UNKNOWN and not call.approval_id:  # nobody is to be told, so one statement does it
         try:
-            event = note(call, kind_of(status), body, actor=actor, changes=[change])
+            event = record_event(call, kind_of(status), body, actor=actor, changes=[change])
         except Unchanged:
             return None
         vars(call).update(fields)
@@ -78,8 +78,8 @@ def move(
             said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."
             raise_alert(Alert.Kind.UNKNOWN, call.probe, said, call=call)
         if call.approval_id and status not in UNFINISHED:
-            notifications.tell_requester(call)
-        return note(call, kind_of(status), body, actor=actor)
+            notifications.notify_requester(call)
+        return record_event(call, kind_of(status), body, actor=actor)
 
 
 def end_unsent(
@@ -90,4 +90,4 @@ def end_unsent(
         call.approval.close(Approval.Status.EXPIRED)
     elif call.approval and call.approval.status == Approval.Status.PENDING:
         call.approval.close(Approval.Status.CANCELLED)
-    move(call, status, actor=actor, body=body, error=problem.as_json())
+    transition(call, status, actor=actor, body=body, error=problem.as_json())

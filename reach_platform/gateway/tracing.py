@@ -21,7 +21,7 @@ def traceparent(trace_id: str, depth: int) -> str:
 
 
 def continuing(header: str) -> dict[str, Any]:
-    """The fields of an Ask that a caller's header sets. A malformed one is ignored."""
+    """The fields of a CallRequest that a caller's header sets. A malformed one is ignored."""
     parent = _TRACEPARENT.fullmatch(header.strip())
     if parent is None:
         return {}

@@ -18,7 +18,7 @@ from reach_platform.intents.models import Intent
 
 MOST_STEPS = 5
 NONE = "reach_none"
-Shape = TypeVar("Shape", bound=BaseModel)
+Answer = TypeVar("Answer", bound=BaseModel)
 
 _CLASSIFY = (
     "Classify the user's request. `query` only looks one thing up. `operation` changes or sends one thing. "
@@ -82,7 +82,7 @@ class Model:
         found = self._ask("extract", _EXTRACT, facts, _closed(params=_closed(**guesses)) | shared, _Guesses)
         return {name: guess for name, guess in found.params.items() if guess and name in properties}
 
-    def _ask(self, purpose: str, task: str, facts: Any, schema: Any, shape: type[Shape]) -> Shape:
+    def _ask(self, purpose: str, task: str, facts: Any, schema: Any, shape: type[Answer]) -> Answer:
         intent = self.intent
         subjects = {"trace_id": intent.trace_id, "user": intent.user.username, "agent": intent.agent.slug}
         body = {

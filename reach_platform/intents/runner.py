@@ -17,7 +17,7 @@ from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import locks
 from reach_platform.gateway.calls import queries, tool_list
-from reach_platform.gateway.calls.call_request import Ask
+from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
@@ -48,15 +48,15 @@ _MESSAGES = {
 }
 
 
-def pursue(
+def run_intent(
     session: Session, *, text: str = "", execute: bool = False, continues: UUID | None = None, **tracing: Any
 ) -> dict[str, Any] | Problem:
     intent = _claim(session, text.strip(), continues, tracing.get("trace_id") or secrets.token_hex(16))
     if isinstance(intent, Problem):
         return intent
-    pursuit = _Pursuit(intent, session, execute, tracing.get("depth", 1))
+    run = _IntentRun(intent, session, execute, tracing.get("depth", 1))
     try:
-        return pursuit.answer(text.strip())
+        return run.answer(text.strip())
     finally:
         intent.busy_until = timezone.now()
         intent.save()
@@ -75,8 +75,8 @@ def _claim(session: Session, text: str, continues: UUID | None, trace_id: str) -
         if text and len(intent.turns) >= MOST_TURNS:
             return Problem(Code.BAD_REQUEST, f"A request takes at most {MOST_TURNS} turns. Begin a new one.")
         if intent.busy_until > now:
-            return rate_limits.come_back(Code.RATE_LIMITED, "This request is still being worked on.", 1)
-        if problem := rate_limits.first_exceeded([limit]):
+            return rate_limits.retry_later(Code.RATE_LIMITED, "This request is still being worked on.", 1)
+        if problem := rate_limits.check_limits([limit]):
             return problem
         rate_limits.use([limit])
         longest_step = 3 * settings.REACH_LLM_TIMEOUT + queries.LONGEST_WAIT
@@ -86,7 +86,7 @@ def _claim(session: Session, text: str, continues: UUID | None, trace_id: str) -
 
 
 @dataclass
-class _Pursuit:
+class _IntentRun:
     intent: Intent
     session: Session
     execute: bool
@@ -97,7 +97,7 @@ class _Pursuit:
     def answer(self, text: str) -> dict[str, Any] | Problem:
         intent = self.intent
         if text:
-            self._hear(text)
+            self._add_turn(text)
         try:
             outcome = self._advance()
         except ModelError as error:
@@ -128,7 +128,7 @@ class _Pursuit:
         subjects = {"trace_id": intent.trace_id, "user": self.session.user.username, "agent": agent}
         record(kind, {"intent": str(intent.id)} | body, actor=f"agent:{agent}", **subjects)
 
-    def _hear(self, text: str) -> None:
+    def _add_turn(self, text: str) -> None:
         intent = self.intent
         asked = intent.draft and intent.draft.get("question")
         intent.turns.append({"text": text} | ({"answers": asked} if asked else {}))
@@ -187,7 +187,7 @@ class _Pursuit:
             self.told["clarification"] = {"question": question, "fields": filled.unclear} | shown
             return "needs_clarification"
 
-        ask = Ask(
+        call_request = CallRequest(
             self.session,
             action.name,
             filled.params,
@@ -198,7 +198,7 @@ class _Pursuit:
             depth=self.depth,
             remembered=tuple(filled.remembered),
         )
-        answer = submit(ask) if self.execute else dry_run(ask)
+        answer = submit(call_request) if self.execute else dry_run(call_request)
         if isinstance(answer, Problem):
             return answer
         if isinstance(answer, Call):

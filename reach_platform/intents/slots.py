@@ -29,7 +29,7 @@ def fill(action: Action, guesses: dict[str, Guess], *, session: Session, words: 
     origins = sources.trace(action, params, words=words, user=session.user, session_id=session.id)
     params, remembered = _without(params, origins.invented), origins.remembered
 
-    if memories.SAME_AGAIN.search(words) and (last := memories.last_time(session.user, action)):
+    if memories.SAME_AGAIN.search(words) and (last := memories.latest_call_of(session.user, action)):
         earlier = _without(last.params, [*params, *_invalid(action, last.params)])
         params, remembered = params | earlier, [*remembered, *earlier]
 

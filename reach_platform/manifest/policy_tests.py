@@ -14,7 +14,7 @@ from pydantic import IPvAnyAddress, TypeAdapter
 from agent_reach import ProbeError
 from probes.models import Action
 from probes.parameters import normalize_params, validate_params
-from probes.schema import Names, Shape, ShapeError, near_miss
+from probes.schema import Names, Schema, SchemaError, did_you_mean
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Department, User
 from reach_platform.gateway.policy import catalogue, engine, totals
@@ -22,10 +22,10 @@ from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.home import Home
 from reach_platform.manifest.apply.run import apply_if_changed
 from reach_platform.manifest.files.document import Document
-from reach_platform.manifest.validation.drafts import Faults, under
+from reach_platform.manifest.validation.drafts import SchemaErrors, errors_under
 
 
-class Example(Shape):
+class Example(Schema):
     name: str | None = None
     action: str
     params: dict[str, Any] = {}
@@ -56,9 +56,9 @@ def run_examples(home: Home, path: Path) -> list[Result]:
     with transaction.atomic():
         apply_if_changed(home)
         try:
-            with under():
+            with errors_under():
                 results = list(_run_all(document.data))
-        except Faults as error:
+        except SchemaErrors as error:
             raise document.error(error.faults) from None
         transaction.set_rollback(True)
     return results
@@ -66,9 +66,9 @@ def run_examples(home: Home, path: Path) -> list[Result]:
 
 def _run_all(data: Any) -> Iterator[Result]:
     if not isinstance(data, list) or not data:
-        raise ShapeError("expected a list of calls, each with `action`, `params` and `expect`")
+        raise SchemaError("expected a list of calls, each with `action`, `params` and `expect`")
     for place, example in enumerate(TypeAdapter(list[Example]).validate_python(data)):
-        with under(place), transaction.atomic():
+        with errors_under(place), transaction.atomic():
             result = Result(example, *_decide(example))
             transaction.set_rollback(True)
         yield result
@@ -77,7 +77,9 @@ def _run_all(data: Any) -> Iterator[Result]:
 def _named(rows: Any, column: str, typed: str, key: str) -> Any:
     if row := rows.filter(**{column: typed}).first():
         return row
-    raise ShapeError(f"there is no such {key}.{near_miss(typed, rows.values_list(column, flat=True))}", key)
+    raise SchemaError(
+        f"there is no such {key}.{did_you_mean(typed, rows.values_list(column, flat=True))}", key
+    )
 
 
 def _person(example: Example) -> User:
@@ -103,9 +105,9 @@ def _decide(example: Example) -> tuple[str, str]:
         if example.agent
         else action.probe.agents.first()
     )
-    listing = catalogue.find(agent, user, action.name) if agent else None
+    resolved = catalogue.find(agent, user, action.name) if agent else None
     somebody = example.user or example.groups or example.department
-    if listing is None or (somebody and not listing.granted):
+    if resolved is None or (somebody and not resolved.granted):
         return "deny", "it is not granted"
     params = normalize_params(action.parameters, example.params)
     try:

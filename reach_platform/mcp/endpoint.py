@@ -88,7 +88,7 @@ class Endpoint:
     async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
         def run() -> T | Problem:
             try:
-                return _unless_down(work, *arguments)
+                return _catching_outage(work, *arguments)
             finally:
                 close_old_connections()
 
@@ -133,7 +133,7 @@ def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any
         return session
     envelope, params = {"jsonrpc": "2.0", "id": plain_call["id"]}, plain_call["params"]
     try:
-        return envelope | {"result": _result(params["name"], _unless_down(_call, session, scope, params))}
+        return envelope | {"result": _result(params["name"], _catching_outage(_call, session, scope, params))}
     except MCPError as refused:
         return envelope | {"error": refused.error.model_dump()}
 
@@ -160,7 +160,7 @@ def _result(name: str, answer: dict[str, Any] | Problem) -> dict[str, Any]:
     }
 
 
-def _unless_down(work: Callable[..., T], *arguments: Any) -> T | Problem:
+def _catching_outage(work: Callable[..., T], *arguments: Any) -> T | Problem:
     try:
         return work(*arguments)
     except DatabaseError as error:

@@ -11,7 +11,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.gateway import tracing
 from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.calls import tool_list
-from reach_platform.gateway.calls.call_request import LONGEST, Ask
+from reach_platform.gateway.calls.call_request import LONGEST, CallRequest
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import submit
@@ -98,6 +98,6 @@ def call(
     fields["fresh"] = meta.get("reach/fresh") is True
     params = {key: value for key, value in arguments.items() if key != REASON}
     answer = submit(
-        Ask(session, name[:1000], params, **fields | tracing.continuing(str(meta["traceparent"])))
+        CallRequest(session, name[:1000], params, **fields | tracing.continuing(str(meta["traceparent"])))
     )
     return answer if isinstance(answer, Problem) else call_as_json(answer)

@@ -8,7 +8,7 @@ import psycopg
 from django.db.backends.postgresql import base
 
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
-_knocking = threading.Lock()
+_checking = threading.Lock()
 
 
 class _PreparingCursor(psycopg.RawCursor[Any]):
@@ -37,14 +37,14 @@ class DatabaseWrapper(base.DatabaseWrapper):
             pool.putconn(connection)
         return connection
 
-    def knock(self) -> None:
+    def check_connection(self) -> None:
         """Raises at once, with the cause, if no connection can be made."""
-        if _knocking.acquire(blocking=False):  # anyone can ask for /readyz, and connections are few
+        if _checking.acquire(blocking=False):  # anyone can ask for /readyz, and connections are few
             try:
                 with self.wrap_database_errors:
                     psycopg.connect(**self.get_connection_params()).close()
             finally:
-                _knocking.release()
+                _checking.release()
 
     def _cursor_for(self, sql: str) -> _PreparingCursor:
         """A cursor that runs the same text again keeps the converters that it has looked up."""

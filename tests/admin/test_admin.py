@@ -23,7 +23,7 @@ def call(reach, target):
 
 @pytest.mark.parametrize("name", ["admin", "audrey"])
 def test_admins_and_auditors_can_open_every_page(reach, call, name):
-    reach.newcomer("--department", "Stores")
+    reach.new_user("--department", "Stores")
     person = reach.person(name)
     for section in CONFIGURATION + EVERYONE_S:
         row = re.search(rf'href="(/admin/{section}/[^/"]+/)change/', person.read(f"/admin/{section}/"))[1]
@@ -102,7 +102,7 @@ def test_moving_a_probe_clears_its_secret_and_history_says_who_did_it(reach, tar
 
 
 def test_editing_a_person_keeps_their_department_and_is_logged(reach, target):
-    name, admin = reach.newcomer("--department", "Depot"), reach.person("admin")
+    name, admin = reach.new_user("--department", "Depot"), reach.person("admin")
     reach.apply(shop(target, allow=["department:Depot"]))
     agent, page = reach.agent(name), reach.page_of("user", name)
     admin.save(page, email="someone@example.com")

@@ -68,7 +68,7 @@ def test_a_person_makes_an_expiring_key_for_an_agent_that_acts_for_them(reach, t
     someone_else = reach.page_of("user", "admin").split("/")[4]
     page = reach.person("sue").post("/admin/accounts/key/add/", **form, user=someone_else).text
     agent = Agent(reach.url, re.search(r'id="token">(.+?)<', page)[1])
-    assert reach.story(agent.call("get_order", ORDER))[0]["user"] == "sue"
+    assert reach.events_of(agent.call("get_order", ORDER))[0]["user"] == "sue"
     assert agent.key[:19] in reach.person("sue").read("/admin/accounts/key/")
     assert agent.key[:19] not in reach.person("sam").read("/admin/accounts/key/")
     assert (
@@ -81,7 +81,7 @@ def test_a_person_makes_an_expiring_key_for_an_agent_that_acts_for_them(reach, t
 
 def test_memory_is_shown_to_its_owner_alone(reach, target):
     reach.apply(shop(target))
-    name = reach.newcomer("--group", "support")
+    name = reach.new_user("--group", "support")
     agent, owner = reach.agent(name), Person(reach.url, name)
     memory = agent.post("/memories", {"text": "Prefers green tea"})
     reach.person("admin").post("/admin/gateway/memory/", forget=memory["id"])
@@ -110,7 +110,7 @@ def test_calls_are_found_by_name_status_date_and_id(reach, target):
 
 def test_exports_follow_the_filter_mask_what_is_sensitive_and_stay_text(reach, target):
     reach.apply(shop(target, get_order(sensitive=["note"])))
-    name, auditor = reach.newcomer("--group", "support"), reach.person("audrey")
+    name, auditor = reach.new_user("--group", "support"), reach.person("audrey")
     reach.sql(f"UPDATE accounts_user SET username = '+{name}' WHERE username = '{name}'")
     call = reach.agent(f"+{name}").call("get_order", ORDER | {"note": "very private"})
     for section in ("gateway/call", "audit/event"):
@@ -143,7 +143,7 @@ def test_lists_take_as_many_queries_for_many_rows_as_for_one(reach, target, name
         probes = [shop(target, refund_order(name=f"r{n}"), id=f"s{n}") for n in range(count)]
         reach.apply(*probes)
         for number in range(count):
-            user = reach.newcomer("--group", "support", "--department", f"D{number}")
+            user = reach.new_user("--group", "support", "--department", f"D{number}")
             assert reach.agent(user).call(f"r{number}", REFUND).http == 202
         counted = {}
         for section in ["/admin/", *sections] * 2:  # the first round fills caches
@@ -162,7 +162,7 @@ def test_only_a_narrowed_list_offers_to_show_all(reach):
 
 def test_the_admin_speaks_each_person_s_language_and_agents_hear_english(reach, target):
     reach.apply(shop(target))
-    name = reach.newcomer("--group", "support")
+    name = reach.new_user("--group", "support")
     person = Person(reach.url, name)
     person.post("/admin/language/", language="zh-hans")
     assert "等你处理" in Person(reach.url, name).read("/admin/")

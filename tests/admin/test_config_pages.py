@@ -20,7 +20,7 @@ def visit(reach, page):
 
 def test_an_old_form_undoes_nobody_s_change(reach, target, page, visit):
     reach.apply(shop(target))
-    colleague, someone = reach.person("admin"), reach.newcomer()
+    colleague, someone = reach.person("admin"), reach.new_user()
     for model, name, field, theirs, said in [
         ("agent", "bot", "display_name", {"is_active": ""}, "Active (No)"),
         ("probe", "shop", "description", {"allow": "user:sue"}, "allow (user:sue)"),
@@ -77,7 +77,7 @@ def test_no_action_is_made_unasked_and_one_that_undercuts_another_is_named(reach
 
 
 def test_a_change_is_checked_against_all_that_depends_on_it(reach, target, page, visit, tmp_path):
-    reach.newcomer("--group", "seasonal")
+    reach.new_user("--group", "seasonal")
     reach.write_policy(
         DENY, {"id": "large", "actions": "refund_order", "when": "params.amount > 5", "then": "deny"}
     )
@@ -138,7 +138,7 @@ def test_a_stopped_probe_serves_nothing_and_its_state_leads_the_page(reach, targ
 
 
 def test_who_can_do_what_says_what_a_call_would_get(reach, target, page, visit):
-    name = reach.newcomer("--group", "support", "--group", "seasonal")
+    name = reach.new_user("--group", "support", "--group", "seasonal")
     always = DENY | {"actions": "get_order", "when": "params.order_id == '1' || 'seasonal' in user.groups"}
     reach.write_policy(
         always, {"id": "notes", "actions": "maybe", "when": "has(params.note)", "then": "deny"}
@@ -205,12 +205,12 @@ def test_records_have_no_broken_history_and_errors_offer_a_way_on(reach, target,
         expect(page.get_by_role("link", name="Home")).to_be_visible()
 
 
-def test_the_only_administrator_cannot_give_up_the_role(own, page):
-    own.add_user("root", "--admin")
-    own.serve()
+def test_the_only_administrator_cannot_give_up_the_role(installation, page):
+    installation.add_user("root", "--admin")
+    installation.serve()
     for box in ("is_superuser", "is_active"):
         page.context.clear_cookies()
-        sign_in(page, f"{own.url}/admin/accounts/user/1/change/", "root")
+        sign_in(page, f"{installation.url}/admin/accounts/user/1/change/", "root")
         page.uncheck(f"[name={box}]")
         save(page)
         expect(page.get_by_text("This is the only administrator")).to_be_visible()

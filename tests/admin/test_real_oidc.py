@@ -6,21 +6,21 @@ from harness.programs import OidcProvider
 from harness.shop import REFUND, shop
 
 
-def test_an_imported_person_signs_in_and_approves(own, target, page, request):
-    provider = OidcProvider(f"{own.url}/admin/sso/oidc/callback/")
+def test_an_imported_person_signs_in_and_approves(installation, target, page, request):
+    provider = OidcProvider(f"{installation.url}/admin/sso/oidc/callback/")
     request.addfinalizer(provider.remove)
-    own.variables |= {
+    installation.variables |= {
         "REACH_OIDC_URL": provider.url,
         "REACH_OIDC_CLIENT_ID": "reach",
         "REACH_OIDC_CLIENT_SECRET": "s3cret",
     }
-    (own.folder / "staff.csv").write_text(
+    (installation.folder / "staff.csv").write_text(
         "username,work email,groups\nsam,,support\ne1042,lin@example.com,leads\n"
     )
-    own.run("user", "import", "staff.csv")
-    own.write(shop(target, approvers=["group:leads"]))
-    own.serve()
-    agent = own.agent()
+    installation.run("user", "import", "staff.csv")
+    installation.write(shop(target, approvers=["group:leads"]))
+    installation.serve()
+    agent = installation.agent()
     call = agent.call("refund_order", REFUND)
 
     page.goto(call["approval"]["url"])
@@ -31,9 +31,9 @@ def test_an_imported_person_signs_in_and_approves(own, target, page, request):
     page.get_by_role("button", name="Continue").click()
     page.get_by_role("button", name="Approve").click()
     expect(page.locator("#status")).to_have_text("Succeeded")
-    assert own.sql("SELECT username, display_name FROM accounts_user WHERE subject IS NOT NULL") == [
+    assert installation.sql("SELECT username, display_name FROM accounts_user WHERE subject IS NOT NULL") == [
         ("e1042", "Lin Wei")
     ]
     assert (
-        len(own.sql("SELECT * FROM accounts_user_groups")) == 3
+        len(installation.sql("SELECT * FROM accounts_user_groups")) == 3
     )  # support, leads and the provider's finance

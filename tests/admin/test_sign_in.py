@@ -21,7 +21,7 @@ def guess(url, name, password):
 
 
 def test_guesses_are_limited_even_when_sent_together(reach):
-    name = reach.newcomer()
+    name = reach.new_user()
     pages = [page.text for page in together(*[lambda: guess(reach.url, name, "wrong")] * 7)]
     assert sum("Too many wrong passwords" in page for page in pages) == 2
     assert "Too many wrong passwords" in guess(reach.url, name, PASSWORD).text
@@ -35,7 +35,7 @@ def test_a_password_typed_as_the_name_stays_out_of_the_log(reach):
 
 
 def test_changing_a_password_is_no_way_round_the_limit(reach):
-    person = Person(reach.url, reach.newcomer())
+    person = Person(reach.url, reach.new_user())
     new = {"new_password1": f"new {PASSWORD}", "new_password2": f"new {PASSWORD}"}
     assert person.post("/admin/password_change/", old_password=PASSWORD, **new).url.path.endswith("/done/")
     pages = [person.post("/admin/password_change/", old_password="wrong", **new).text for _ in range(6)]
@@ -120,18 +120,18 @@ def test_a_user_token_opens_a_session_only_if_the_provider_made_it_for_us(compan
         assert agent.post("/sessions", {"user_token": faulty}).refusal == (403, "permission_denied")
 
 
-def test_entra_s_claims(own, target):
-    with Provider() as own.provider:
-        own.variables |= own.provider.variables | {"REACH_OIDC_AUDIENCES": "chat-app"}
-        own.variables |= {"REACH_OIDC_SUBJECT_CLAIM": "oid", "REACH_OIDC_TRUST_EMAIL": "true"}
-        own.add_user("ada", "--email", "ada@example.com")
-        own.apply(shop(target))
-        own.serve()
+def test_entra_s_claims(installation, target):
+    with Provider() as installation.provider:
+        installation.variables |= installation.provider.variables | {"REACH_OIDC_AUDIENCES": "chat-app"}
+        installation.variables |= {"REACH_OIDC_SUBJECT_CLAIM": "oid", "REACH_OIDC_TRUST_EMAIL": "true"}
+        installation.add_user("ada", "--email", "ada@example.com")
+        installation.apply(shop(target))
+        installation.serve()
         ada = {"oid": "o-1", "email": "ada@example.com", "preferred_username": "ada@example.com"}
-        assert sign_in(own, sub="for-gateway", groups=["support"], **ada)[1]
-        token = own.provider.token(sub="for-chat-app", aud="chat-app", oid="o-1")
-        assert own.agent(None).post("/sessions", {"user_token": token}).http == 201
-        assert sign_in(own, sub="for-gateway", _claim_names={"groups": "src1"}, **ada)[1]
-    assert standing(own, "ada") == ["support"]
-    [(alert,)] = own.sql("SELECT message FROM gateway_alert")
+        assert sign_in(installation, sub="for-gateway", groups=["support"], **ada)[1]
+        token = installation.provider.token(sub="for-chat-app", aud="chat-app", oid="o-1")
+        assert installation.agent(None).post("/sessions", {"user_token": token}).http == 201
+        assert sign_in(installation, sub="for-gateway", _claim_names={"groups": "src1"}, **ada)[1]
+    assert standing(installation, "ada") == ["support"]
+    [(alert,)] = installation.sql("SELECT message FROM gateway_alert")
     assert "no `groups` claim for ada" in alert

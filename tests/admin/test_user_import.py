@@ -71,7 +71,7 @@ def test_only_an_admin_imports_and_a_file_gives_no_role(reach):
 
 def test_disabling_a_person_ends_their_keys_and_sessions_for_good(reach, target):
     reach.apply(shop(target))
-    name, admin = reach.newcomer("--group", "support"), reach.person("admin")
+    name, admin = reach.new_user("--group", "support"), reach.person("admin")
     agent, person, page = reach.agent(name), Person(reach.url, name), reach.page_of("user", name)
     admin.post(f"{page}../do/stop/")
     admin.save(page, is_active="on")
@@ -82,7 +82,7 @@ def test_disabling_a_person_ends_their_keys_and_sessions_for_good(reach, target)
 def test_look_alike_names_become_one_and_a_preview_comes_first(reach, tmp_path):
     tag, (old, boss) = (
         uuid.uuid4().hex[:6],
-        (reach.newcomer(), reach.newcomer("--department", "Depot", "--head")),
+        (reach.new_user(), reach.new_user("--department", "Depot", "--head")),
     )
     reach.run("user", "disable", old)
     rows = [

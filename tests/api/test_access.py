@@ -21,7 +21,7 @@ def test_a_user_without_a_grant_is_denied_even_as_superuser(reach, target, user)
     call = agent.call("get_order", ORDER)
     assert (call.refusal, call["status"]) == ((403, "permission_denied"), "denied")
     assert (agent.tools(), target.received) == ({}, [])
-    [event] = reach.story(call)
+    [event] = reach.events_of(call)
     assert [(c["check"], c["verdict"]) for c in event["body"]["checks"]] == [
         ("identity", "pass"),
         ("permission", "deny"),
@@ -49,7 +49,7 @@ def test_an_action_s_own_list_replaces_its_probe_s(reach, target):
 
 
 def test_a_department_is_not_the_group_of_the_same_name(reach, target):
-    member = reach.newcomer("--department", "support")
+    member = reach.new_user("--department", "support")
     reach.apply(shop(target, get_order(), refund_order(allow=["department:support"])))
     assert list(reach.agent(member).tools()) == ["refund_order"]
     assert list(reach.agent("sam").tools()) == ["get_order"]
@@ -74,7 +74,7 @@ def test_an_agent_key_only_opens_sessions_and_only_for_its_people(reach, target)
 
 
 def test_revocations_reach_open_sessions_at_once(reach, target):
-    user = reach.newcomer("--group", "support")
+    user = reach.new_user("--group", "support")
     reach.apply(shop(target))
     key = reach.agent(None)
     session, personal, other = session_for(reach, "sam", key), reach.agent(user), session_for(reach, "sue")

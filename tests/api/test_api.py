@@ -103,7 +103,7 @@ def test_trace_and_metadata_travel_with_the_call(reach, agent, target):
     call = agent.post("/calls", body, {"traceparent": f"00-{trace}-00f067aa0ba902b7-01"})
     assert (call["trace_id"], call["metadata"]) == (trace, {"ticket": 9})
     assert trace in target.received[0].headers["traceparent"]
-    asked = reach.story(call)[0]["body"]
+    asked = reach.events_of(call)[0]["body"]
     assert (asked["metadata"], asked["target"]) == ({"ticket": 9}, f"GET {target.url}/orders/7")
     assert len(agent.post("/calls", body, {"traceparent": "junk"})["trace_id"]) == 32
 

@@ -135,9 +135,9 @@ def test_a_new_key_comes_with_a_client_configuration(reach, target):
     }
 
 
-def test_the_bridge_says_why_it_was_refused(own, reach):
-    own.variables["REACH_KEY"] = "reach_pk_wrong"
-    said = own.run(
+def test_the_bridge_says_why_it_was_refused(installation, reach):
+    installation.variables["REACH_KEY"] = "reach_pk_wrong"
+    said = installation.run(
         "mcp", "--url", f"{reach.url}/mcp", stdin='{"jsonrpc": "2.0", "id": 4, "method": "tools/list"}\n'
     )
     assert json.loads(said)["id"] == 4 and "not known" in said

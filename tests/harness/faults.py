@@ -29,7 +29,7 @@ def patiently(attempt):
     return eventually(tried, timeout=120)
 
 
-class Stricken:
+class FaultInjector:
     def __init__(self, site, target, *, seed, postgres=None, redis=None):
         self.site, self.postgres, self.redis = site, postgres, redis
         self.random, self.suffered = random.Random(seed), Counter()

@@ -14,7 +14,7 @@ from reach_platform.cli import app
 from reach_platform.home import UserError
 
 ADDRESSES = ["--address", "feishu=ou_fiona", "--address", "dingtalk=d-fiona", "--address", "slack=UFIONA"]
-CAST = {
+PEOPLE = {
     "sam": ["--group", "support", "--email", "sam@example.com"],
     "sue": ["--group", "support"],
     "fiona": ["--group", "finance", "--name", "Fiona Field", "--email", "fiona@example.com", *ADDRESSES],
@@ -70,15 +70,15 @@ class Shared(Installation):
         (self.folder / "probes" / name).write_text(textwrap.dedent(text))
 
     def snapshots(self, call):
-        return [event["snapshot"] for event in self.story(call) if "snapshot" in event]
+        return [event["snapshot"] for event in self.events_of(call) if "snapshot" in event]
 
-    def newcomer(self, *options):
+    def new_user(self, *options):
         return self.add_user(f"u{uuid.uuid4().hex[:10]}", *options)
 
     def events(self, *options):
         return super().events("--since", self._since, *options)
 
-    def story(self, call):
+    def events_of(self, call):
         return [event for event in self.events() if event["call_id"] == call["id"]]
 
     def page_of(self, model, name):

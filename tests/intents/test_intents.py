@@ -43,17 +43,19 @@ def stage(tmp_path_factory, request):
         variables = {"REACH_LLM_URL": f"{model.url}/v1", "REACH_LLM_MODEL": "m", "REACH_LLM_KEY": KEY}
         postgres = request.getfixturevalue("postgres") if os.environ.get("DATABASE_URL") else None
         folder = tmp_path_factory.mktemp("intents")
-        own = Installation(folder, REACH_LLM_TIMEOUT="2s", **variables, **database_for(folder, postgres))
-        own.add_user("sam", "--group", "support")
-        own.add_user("fiona", "--group", "finance")
+        installation = Installation(
+            folder, REACH_LLM_TIMEOUT="2s", **variables, **database_for(folder, postgres)
+        )
+        installation.add_user("sam", "--group", "support")
+        installation.add_user("fiona", "--group", "finance")
         hidden = refund_order(name="refund_everything", allow=["group:finance"])
-        own.apply(
+        installation.apply(
             shop(target, get_order(), refund_order(auto_when="params.amount < 50", examples=["退款"]), hidden)
         )
-        own.serve()
-        yield own, own.agent(), model, target
-        own.stop()
-        assert "Traceback" not in own.log.read_text()
+        installation.serve()
+        yield installation, installation.agent(), model, target
+        installation.stop()
+        assert "Traceback" not in installation.log.read_text()
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def play(stage):
 
 
 def test_one_trace_runs_from_the_words_to_the_answer(play):
-    own, agent, model, _ = play
+    installation, agent, model, _ = play
     model.play({"kind": "query"}, {"action": "get_order"}, values(order_id="7", note=None))
 
     answer = agent.post("/intents", {"text": "Show order seven", "execute": True})
@@ -75,7 +77,7 @@ def test_one_trace_runs_from_the_words_to_the_answer(play):
     )
     assert answer["usage"] == {"prompt_tokens": 30, "completion_tokens": 6}
     assert model.received[0].headers["Authorization"] == f"Bearer {KEY}"
-    story = [event for event in own.events() if event["trace_id"] == answer["trace_id"]]
+    story = [event for event in installation.events() if event["trace_id"] == answer["trace_id"]]
     asked = ["model.requested", "model.answered"] * 3
     assert [e["kind"] for e in story] == [
         "intent.received",
@@ -115,7 +117,7 @@ def test_a_reply_continues_and_what_was_shown_runs_once(play):
 
 
 def test_steps_pass_results_stop_at_an_approval_and_go_on_in_another_session(play):
-    own, agent, model, target = play
+    installation, agent, model, target = play
     target.answer("GET /orders/13", 200, {"paid": 640})
     agent.client.put("/notes/lunch", json={"value": "noodles at noon"})
     plan = {"kind": "multi_step", "steps": ["get order 13", "refund order 13 in full", "get order 13"]}
@@ -130,11 +132,11 @@ def test_steps_pass_results_stop_at_an_approval_and_go_on_in_another_session(pla
         True,
         False,
     )
-    assert own.agent("fiona").post("/intents", {"continues": held["id"]}).http == 404
+    assert installation.agent("fiona").post("/intents", {"continues": held["id"]}).http == 404
 
-    own.person("fiona").review(held["calls"][1])
+    installation.person("fiona").review(held["calls"][1])
     agent.wait(held["calls"][1])
-    done = own.agent().post("/intents", {"continues": held["id"], "execute": True})
+    done = installation.agent().post("/intents", {"continues": held["id"], "execute": True})
     assert [call["status"] for call in done["calls"]] == ["succeeded"] * 3
     assert len(target.writes) == 1
 
@@ -151,7 +153,7 @@ def test_same_as_last_time_fills_in_and_is_confirmed(play):
 
 
 def test_a_model_that_misbehaves_runs_nothing(play):
-    own, agent, model, target = play
+    installation, agent, model, target = play
 
     def ask():
         answer = agent.post("/intents", {"text": "Refund 16 on order 16", "execute": True})
@@ -170,7 +172,9 @@ def test_a_model_that_misbehaves_runs_nothing(play):
     model.hang("POST")
     assert ask() == (504, "timeout")
     assert not target.received
-    assert KEY not in own.log.read_text() + (own.folder / "logs/reach-audit.log").read_text()
+    assert (
+        KEY not in installation.log.read_text() + (installation.folder / "logs/reach-audit.log").read_text()
+    )
 
 
 def test_without_a_model_the_answer_is_the_candidates(reach, target, monkeypatch):
@@ -185,7 +189,7 @@ def test_without_a_model_the_answer_is_the_candidates(reach, target, monkeypatch
 
 
 def test_a_model_that_refuses_a_temperature_is_asked_without_and_a_refusal_is_explained(play):
-    own, agent, model, _ = play
+    installation, agent, model, _ = play
     model.play({"kind": "query"}, {"action": "get_order"}, values(order_id="7"))
     refusal = {
         "error": {"message": "Unsupported value: 'temperature' does not support 0", "param": "temperature"}
@@ -195,5 +199,5 @@ def test_a_model_that_refuses_a_temperature_is_asked_without_and_a_refusal_is_ex
     assert len(model.received) == 4
     model.answer("POST", 401, {"error": {"message": f"Incorrect API key provided: {KEY}, sk-th****-key"}})
     assert "Incorrect" not in agent.post("/intents", {"text": "Get order 7"}).text
-    recorded = own.run("audit", "export")
-    assert "Incorrect API key provided" in recorded and "sk-th" not in recorded + own.log.read_text()
+    recorded = installation.run("audit", "export")
+    assert "Incorrect API key provided" in recorded and "sk-th" not in recorded + installation.log.read_text()

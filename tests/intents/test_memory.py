@@ -3,8 +3,8 @@ from harness.programs import eventually
 from harness.shop import ORDER, REFUND, direct_write, get_order, shop
 
 
-def newcomer(reach):
-    name = reach.newcomer("--group", "support")
+def new_user(reach):
+    name = reach.new_user("--group", "support")
     return name, reach.agent(name)
 
 
@@ -27,7 +27,7 @@ def test_notes_are_bounded_and_end_with_their_session(reach, target):
 
 def test_memory_is_recalled_by_its_owner_alone_and_can_be_deleted(reach, target):
     reach.apply(shop(target))
-    (_, agent), stranger = newcomer(reach), reach.agent("sue")
+    (_, agent), stranger = new_user(reach), reach.agent("sue")
     kept = agent.post("/memories", {"text": "Invoices go to the Leeds office"})
     agent.tool("reach_remember", {"text": "发票抬头是远山科技"})
 
@@ -44,7 +44,7 @@ def test_memory_is_recalled_by_its_owner_alone_and_can_be_deleted(reach, target)
 def test_a_successful_call_is_remembered_without_its_sensitive_fields(reach, target):
     reach.apply(shop(target, direct_write(sensitive=["note"]), get_order()))
     target.answer("GET", 404)
-    _, agent = newcomer(reach)
+    _, agent = new_user(reach)
     agent.call("refund_order", REFUND | {"note": "card-4242"}, utterance="Refund 100 on order 7 to card-4242")
     agent.call("get_order", ORDER)
     reach.apply(shop(target, direct_write(), get_order()))  # it was sensitive then, which is what counts
@@ -58,7 +58,7 @@ def test_a_successful_call_is_remembered_without_its_sensitive_fields(reach, tar
 
 def test_a_write_built_on_memory_is_confirmed(reach, target):
     reach.apply(shop(target, direct_write()))
-    name, agent = newcomer(reach)
+    name, agent = new_user(reach)
     agent.result("refund_order", REFUND)
     later, again = reach.agent(name), {"order_id": "8", "amount": 100}
 
@@ -72,7 +72,7 @@ def test_a_write_built_on_memory_is_confirmed(reach, target):
 
 def test_an_agent_recalls_no_call_that_it_could_not_make(reach, target):
     reach.apply(shop(target, get_order()))
-    name, agent = newcomer(reach)
+    name, agent = new_user(reach)
     agent.result("get_order", ORDER)
     reach.run("apply", reach.write(name="other.yaml", id="other"))
     assert reach.agent(name, agent="other").get("/memories")["memories"] == []

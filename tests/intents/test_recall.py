@@ -32,7 +32,7 @@ def test_search_without_a_model_covers_only_what_the_session_may_call(reach, tar
     assert found(agent, "play some jazz") == ["get_order"]
 
 
-def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(own, target):
+def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(installation, target):
     def embed(request):
         texts = request.seen.json["input"]
         rows = [[float("money" in t or "reimburse" in t), float("status" in t), 0.1] for t in texts]
@@ -46,13 +46,13 @@ def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(own, 
         return texts
 
     target.routes["POST /v1/embeddings"] = embed
-    own.variables |= {"REACH_EMBEDDING_URL": f"{target.url}/v1", "REACH_EMBEDDING_MODEL": "mine"}
-    own.add_user("sam", "--group", "support")
+    installation.variables |= {"REACH_EMBEDDING_URL": f"{target.url}/v1", "REACH_EMBEDDING_MODEL": "mine"}
+    installation.add_user("sam", "--group", "support")
     probe = catalogue(target)
     probe["actions"] += [get_order(name=f"other_{n}", description=f"Other {n}.") for n in range(6)]
-    own.apply(probe)
-    own.serve()
-    agent = own.agent()
+    installation.apply(probe)
+    installation.serve()
+    agent = installation.agent()
 
     assert agent.call("get_order", {"order_id": "7"}).http == 200
     assert embedded() == []
@@ -60,7 +60,7 @@ def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(own, 
     assert "Return money to a customer." in embedded()
 
     probe["actions"][2]["description"] = "Count what is left."
-    own.apply(probe)
+    installation.apply(probe)
     found(agent, "reimburse")
     assert all("Count what is left." in text or text == "reimburse" for text in embedded())
 
@@ -68,14 +68,14 @@ def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(own, 
     assert found(agent, "refund") == ["refund_order"]
 
 
-def test_the_default_model_finds_by_meaning(own, target):
-    del own.variables["REACH_EMBEDDING_MODEL"]
-    own.apply(catalogue(target))
-    if "lexical only" in own.run("doctor"):
+def test_the_default_model_finds_by_meaning(installation, target):
+    del installation.variables["REACH_EMBEDDING_MODEL"]
+    installation.apply(catalogue(target))
+    if "lexical only" in installation.run("doctor"):
         pytest.skip("The embedding model cannot be downloaded here.")
-    own.add_user("sam", "--group", "support")
-    own.serve()
-    agent = own.agent()
+    installation.add_user("sam", "--group", "support")
+    installation.serve()
+    agent = installation.agent()
     assert found(agent, "reimburse the buyer")[0] == "refund_order"
     assert found(agent, "还有多少库存") == ["get_stock"]
     assert found(agent, "who won the football yesterday?") == []

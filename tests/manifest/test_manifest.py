@@ -139,17 +139,17 @@ def test_what_leaves_the_manifest_is_withdrawn_and_can_come_back(reach, target):
         assert len(agent.tools()) == names
 
 
-def test_a_running_server_follows_its_folder(own, target):
-    own.add_user("sam", "--group", "support")
-    (own.folder / ".env").write_text("REACH_SECRET_SHOP=first-secret\r\n", encoding="utf-8-sig")
-    own.write(shop(target, get_order(), auth={"type": "bearer"}))
-    own.serve()
-    agent = own.agent()
-    own.write(shop(target, auth={"type": "bearer"}))
+def test_a_running_server_follows_its_folder(installation, target):
+    installation.add_user("sam", "--group", "support")
+    (installation.folder / ".env").write_text("REACH_SECRET_SHOP=first-secret\r\n", encoding="utf-8-sig")
+    installation.write(shop(target, get_order(), auth={"type": "bearer"}))
+    installation.serve()
+    agent = installation.agent()
+    installation.write(shop(target, auth={"type": "bearer"}))
     eventually(lambda: len(agent.tools()) == 2)
 
-    own.write(shop(target, get_order(), timeout="soon"))
-    eventually(lambda: "last good configuration" in own.log.read_text())
+    installation.write(shop(target, get_order(), timeout="soon"))
+    eventually(lambda: "last good configuration" in installation.log.read_text())
     assert len(agent.tools()) == 2
     agent.result("get_order", ORDER)
     assert target.received[-1].headers["Authorization"] == "Bearer first-secret"

@@ -60,25 +60,27 @@ def test_the_database_refuses_changes(reach, statement):
         reach.sql(statement)
 
 
-def test_each_kind_of_tampering_is_found_and_located(own, target):
-    own.add_user("sam", "--group", "support")
-    own.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT)))
-    own.serve("--workers", "2")
-    agent = own.agent()
+def test_each_kind_of_tampering_is_found_and_located(installation, target):
+    installation.add_user("sam", "--group", "support")
+    installation.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT)))
+    installation.serve("--workers", "2")
+    agent = installation.agent()
     agent.result("refund_order", REFUND)
     assert {call.http for call in together(*[partial(agent.call, "get_order", ORDER)] * 20)} == {200}
-    own.stop()
-    assert "OK" in own.run("audit", "verify")
+    installation.stop()
+    assert "OK" in installation.run("audit", "verify")
 
-    drop_triggers(own)
-    own.sql(*(f"CREATE TABLE kept_{table} AS SELECT * FROM audit_{table}" for table in TABLES))
-    [(last,)] = own.sql("SELECT max(seq) FROM audit_event")
+    drop_triggers(installation)
+    installation.sql(*(f"CREATE TABLE kept_{table} AS SELECT * FROM audit_{table}" for table in TABLES))
+    [(last,)] = installation.sql("SELECT max(seq) FROM audit_event")
 
     def found(*statements):
-        own.sql(*statements)
-        verified = own.attempt("audit", "verify")
+        installation.sql(*statements)
+        verified = installation.attempt("audit", "verify")
         for table in TABLES:
-            own.sql(f"DELETE FROM audit_{table}", f"INSERT INTO audit_{table} SELECT * FROM kept_{table}")
+            installation.sql(
+                f"DELETE FROM audit_{table}", f"INSERT INTO audit_{table} SELECT * FROM kept_{table}"
+            )
         assert verified.returncode == 1
         return verified.stdout
 
@@ -94,14 +96,14 @@ def test_each_kind_of_tampering_is_found_and_located(own, target):
         f"DELETE FROM audit_event WHERE seq >= {last - 1}", *cover_up
     )
 
-    [(chain,)] = own.sql("SELECT hash FROM audit_event WHERE seq = 29")
+    [(chain,)] = installation.sql("SELECT hash FROM audit_event WHERE seq = 29")
     relink = ["DELETE FROM audit_event WHERE seq = 30", "DELETE FROM audit_body WHERE event_id = 30"]
-    for seq, digest in own.sql("SELECT seq, digest FROM audit_event WHERE seq > 30 ORDER BY seq"):
+    for seq, digest in installation.sql("SELECT seq, digest FROM audit_event WHERE seq > 30 ORDER BY seq"):
         chain = hashlib.sha256((chain + digest).encode()).hexdigest()
         relink.append(f"UPDATE audit_event SET seq = {seq - 1}, hash = '{chain}' WHERE seq = {seq}")
         relink.append(f"UPDATE audit_body SET event_id = {seq - 1} WHERE event_id = {seq}")
     assert "at or before event 30" in found(*relink, *cover_up)
-    (own.folder / "logs/reach-audit.log").unlink()
+    (installation.folder / "logs/reach-audit.log").unlink()
     assert "signed checkpoint" in found(*relink, cover_up[1])
 
 
@@ -115,7 +117,7 @@ def test_sensitive_fields_are_masked_in_the_log_but_not_for_the_approver(reach, 
     assert card not in reach.person("audrey").read(call["approval"]["url"])
     fiona.review(call)
     assert agent.wait(call)["result"]["note"] == target.writes[0].json["note"] == card
-    assert reach.story(call)[0]["body"]["params"]["note"] == "***"
+    assert reach.events_of(call)[0]["body"]["params"]["note"] == "***"
     assert card not in str(reach.events()) + fiona.read(call_page(call)) + fiona.read(call["approval"]["url"])
 
 
@@ -148,7 +150,7 @@ def test_configuration_changes_are_logged_and_verdicts_name_the_one_in_force(rea
         "timeout": {"from": "", "to": "5s"},
         "allow": {"from": ["group:support"], "to": ["group:support", "user:otto"]},
     }
-    checks = reach.story(agent.call("get_order", ORDER))[0]["body"]["checks"]
+    checks = reach.events_of(agent.call("get_order", ORDER))[0]["body"]["checks"]
     assert {check["revision"] for check in checks} == {change["seq"]}
 
 

@@ -23,7 +23,7 @@ def now():
 
 def test_pruning_removes_old_results_and_memory_but_lets_nothing_run_again(reach, target):
     reach.apply(shop(target, get_order(), direct_write(), refund_order(name="held"), cache_ttl="5m"))
-    agent = reach.agent(reach.newcomer("--group", "support"))
+    agent = reach.agent(reach.new_user("--group", "support"))
     write, read = agent.call("refund_order", REFUND, key="k"), agent.call("get_order", ORDER)
     held, cut = agent.call("held", REFUND), now()
     recent = agent.call("get_order", {"order_id": "8"})
@@ -42,76 +42,91 @@ def test_pruning_removes_old_results_and_memory_but_lets_nothing_run_again(reach
     } == {2}
 
 
-def test_archived_events_leave_the_database_and_the_chain_still_shows_tampering(own, target):
-    own.add_user("sam", "--group", "support")
-    own.add_user("admin", "--admin")
-    own.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT)))
-    own.serve()
-    agent, first, second = own.agent(), own.folder / "1.jsonl", own.folder / "2.jsonl"
+def test_archived_events_leave_the_database_and_the_chain_still_shows_tampering(installation, target):
+    installation.add_user("sam", "--group", "support")
+    installation.add_user("admin", "--admin")
+    installation.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT)))
+    installation.serve()
+    agent, first, second = (
+        installation.agent(),
+        installation.folder / "1.jsonl",
+        installation.folder / "2.jsonl",
+    )
     old = agent.call("refund_order", {"order_id": "old-one", "amount": 1})
-    exported, cut = own.run("audit", "export"), now()
+    exported, cut = installation.run("audit", "export"), now()
     agent.result("refund_order", REFUND)
 
-    own.run("audit", "archive", first, "--before", cut)
+    installation.run("audit", "archive", first, "--before", cut)
     assert first.read_text() == exported
-    kept = [own.sql(f"SELECT * FROM audit_{table}") for table in ("body", "snapshot", "historicalsnapshot")]
+    kept = [
+        installation.sql(f"SELECT * FROM audit_{table}")
+        for table in ("body", "snapshot", "historicalsnapshot")
+    ]
     assert [("old-one" in str(rows), "/orders/7" in str(rows)) for rows in kept] == [(False, True)] * 3
-    assert "archived" in own.person("admin").read(call_page(old))
-    assert "File exists" in own.attempt("audit", "archive", first, "--before", now()).stderr
-    own.run("audit", "archive", second, "--before", now())
-    assert "OK" in own.run("audit", "verify", "--archive", first, "--archive", second)
+    assert "archived" in installation.person("admin").read(call_page(old))
+    assert "File exists" in installation.attempt("audit", "archive", first, "--before", now()).stderr
+    installation.run("audit", "archive", second, "--before", now())
+    assert "OK" in installation.run("audit", "verify", "--archive", first, "--archive", second)
     with pytest.raises(Exception, match="append-only"):
-        own.sql("DELETE FROM audit_body")
+        installation.sql("DELETE FROM audit_body")
 
     agent.result("get_order", ORDER)
-    own.stop()
-    drop_triggers(own)
-    [(last,)] = own.sql("SELECT seq FROM audit_head")
-    own.sql(
+    installation.stop()
+    drop_triggers(installation)
+    [(last,)] = installation.sql("SELECT seq FROM audit_head")
+    installation.sql(
         "UPDATE audit_event SET actor = 'x' WHERE seq = 2", f"DELETE FROM audit_body WHERE event_id = {last}"
     )
     second.write_text(second.read_text().replace("100", "10"))
-    said = own.attempt("audit", "verify", "--archive", second).stdout
+    said = installation.attempt("audit", "verify", "--archive", second).stdout
     assert all(
         part in said for part in ("with 1.jsonl", f"Event {last} has lost", "2.jsonl is not an archive")
     )
-    assert "Nothing was archived" in own.attempt("audit", "archive", "3.jsonl", "--before", now()).stderr
-    assert not (own.folder / "3.jsonl").exists()
+    assert (
+        "Nothing was archived"
+        in installation.attempt("audit", "archive", "3.jsonl", "--before", now()).stderr
+    )
+    assert not (installation.folder / "3.jsonl").exists()
 
 
-def test_new_keys_lose_no_secret_token_approval_sign_in_or_history(own, target):
+def test_new_keys_lose_no_secret_token_approval_sign_in_or_history(installation, target):
     def probe(secret):
         auth = provider.probe({"refresh_token": "refresh-0", "client_secret": secret})["auth"]
         return shop(target, get_order(), refund_order(snapshot=SNAPSHOT), auth=auth)
 
     provider = Provider(target)
-    own.add_user("sam", "--group", "support")
-    own.add_user("fiona", "--group", "finance")
-    own.write(probe("the-first"))
-    own.serve()
-    agent, fiona = own.agent(), own.person("fiona")
+    installation.add_user("sam", "--group", "support")
+    installation.add_user("fiona", "--group", "finance")
+    installation.write(probe("the-first"))
+    installation.serve()
+    agent, fiona = installation.agent(), installation.person("fiona")
     waiting = agent.call("refund_order", REFUND)
-    own.stop()
+    installation.stop()
 
-    old = json.loads((own.folder / ".reach/keys.json").read_text())
-    own.variables |= {"REACH_SECRET_KEY": f"new-secret,{old['secret']}", "REACH_ENCRYPTION_KEYS": "new"}
-    assert "secrets is not in REACH_ENCRYPTION_KEYS" in own.attempt("reseal").stderr
-    own.variables["REACH_ENCRYPTION_KEYS"] = f"new,{old['encryption']}"
-    assert own.run("reseal").startswith("2 stored")
-    own.variables["REACH_ENCRYPTION_KEYS"] = "new"
-    assert "stays" not in own.run("apply", "--dry-run", own.write(probe("the-second"), name="next.yaml"))
-    own.serve()
+    old = json.loads((installation.folder / ".reach/keys.json").read_text())
+    installation.variables |= {
+        "REACH_SECRET_KEY": f"new-secret,{old['secret']}",
+        "REACH_ENCRYPTION_KEYS": "new",
+    }
+    assert "secrets is not in REACH_ENCRYPTION_KEYS" in installation.attempt("reseal").stderr
+    installation.variables["REACH_ENCRYPTION_KEYS"] = f"new,{old['encryption']}"
+    assert installation.run("reseal").startswith("2 stored")
+    installation.variables["REACH_ENCRYPTION_KEYS"] = "new"
+    assert "stays" not in installation.run(
+        "apply", "--dry-run", installation.write(probe("the-second"), name="next.yaml")
+    )
+    installation.serve()
     provider.valid = None  # so the stored refresh token is needed
     assert fiona.review(waiting).http == 200
     assert (agent.wait(waiting)["status"], len(provider.issued)) == ("succeeded", 2)
-    assert "OK" in own.run("audit", "verify")
+    assert "OK" in installation.run("audit", "verify")
 
 
-def test_under_other_keys_nothing_is_written_until_the_old_ones_are_given_up(own, target):
-    own.write(shop(target))
-    own.run("apply")
-    events = own.events()
-    own.variables |= {"REACH_SECRET_KEY": "another", "REACH_ENCRYPTION_KEYS": "another"}
+def test_under_other_keys_nothing_is_written_until_the_old_ones_are_given_up(installation, target):
+    installation.write(shop(target))
+    installation.run("apply")
+    events = installation.events()
+    installation.variables |= {"REACH_SECRET_KEY": "another", "REACH_ENCRYPTION_KEYS": "another"}
     for command in (
         ["serve", "--port", "0"],
         ["worker"],
@@ -119,13 +134,13 @@ def test_under_other_keys_nothing_is_written_until_the_old_ones_are_given_up(own
         ["doctor"],
         ["audit", "verify"],
     ):
-        done = own.attempt(*command)
+        done = installation.attempt(*command)
         assert (done.returncode, "is not in REACH_SECRET_KEY" in done.stdout + done.stderr) == (1, True)
-    assert own.events() == events
+    assert installation.events() == events
 
-    assert "Erased the secrets of: probe shop" in own.run("reseal", "--lost-keys")
-    own.run("apply")
-    assert "Auth: missing" not in own.attempt("test", "shop").stdout
+    assert "Erased the secrets of: probe shop" in installation.run("reseal", "--lost-keys")
+    installation.run("apply")
+    assert "Auth: missing" not in installation.attempt("test", "shop").stdout
     assert "Authorization" in target.received[-1].headers
 
 
@@ -152,32 +167,34 @@ def test_a_sqlite_backup_moves_into_postgresql(tmp_path, postgres, target, reque
     site.serve()
     assert [agent.wait(read), agent.wait(refund), agent.get("/memories", q="email")] == before
     assert agent.call("refund_order", REFUND, key="k")["id"] == refund["id"]
-    newcomer = site.agent(site.add_user("nora", "--group", "support"))
-    site.person("fiona").review(again := newcomer.call("refund_order", REFUND))
-    assert (newcomer.wait(again)["status"], len(target.writes)) == ("succeeded", 2)
+    new_user = site.agent(site.add_user("nora", "--group", "support"))
+    site.person("fiona").review(again := new_user.call("refund_order", REFUND))
+    assert (new_user.wait(again)["status"], len(target.writes)) == ("succeeded", 2)
     assert "OK" in site.run("audit", "verify")
     assert not list(tmp_path.glob("celerybeat*"))
 
 
-def test_a_backup_restores_whole_and_what_ran_after_it_does_not_run_again(own, target, tmp_path, request):
-    own.add_user("sam", "--group", "support")
-    own.add_user("fiona", "--group", "finance")
-    own.write(shop(target))
-    own.serve()
-    agent, backup = own.agent(), tmp_path / "backup"
+def test_a_backup_restores_whole_and_what_ran_after_it_does_not_run_again(
+    installation, target, tmp_path, request
+):
+    installation.add_user("sam", "--group", "support")
+    installation.add_user("fiona", "--group", "finance")
+    installation.write(shop(target))
+    installation.serve()
+    agent, backup = installation.agent(), tmp_path / "backup"
     read, refund = agent.call("get_order", ORDER), agent.call("refund_order", REFUND)
-    own.run("backup", backup)
-    own.person("fiona").review(refund)
+    installation.run("backup", backup)
+    installation.person("fiona").review(refund)
     assert agent.wait(refund)["status"] == "succeeded"
-    own.stop()
-    assert "not empty" in own.attempt("restore", backup).stderr
+    installation.stop()
+    assert "not empty" in installation.attempt("restore", backup).stderr
 
-    postgres = request.getfixturevalue("postgres") if "DATABASE_URL" in own.variables else None
+    postgres = request.getfixturevalue("postgres") if "DATABASE_URL" in installation.variables else None
     new = Installation(tmp_path / "new", **database_for(tmp_path / "new", postgres))  # migrated, but unused
     request.addfinalizer(new.stop)
     assert "its secret key is not in" in new.attempt("restore", backup).stderr
-    shutil.copy(own.folder / ".reach/keys.json", new.folder / ".reach")
-    shutil.copytree(own.folder / "logs", new.folder / "logs")
+    shutil.copy(installation.folder / ".reach/keys.json", new.folder / ".reach")
+    shutil.copytree(installation.folder / "logs", new.folder / "logs")
     restoring = new.spawn("restore", backup)
     while restoring.poll() is None and not (new.folder / ".reach/restoring").exists():
         time.sleep(0.001)

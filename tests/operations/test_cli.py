@@ -7,9 +7,9 @@ from harness.installation import Installation
 from harness.programs import free_port
 
 
-def test_a_new_project_is_healthy_and_never_overwritten(own):
-    own.run("init", "my agent")
-    project = Installation(own.folder / "my agent", **own.variables | {"REACH_HOME": ""})
+def test_a_new_project_is_healthy_and_never_overwritten(installation):
+    installation.run("init", "my agent")
+    project = Installation(installation.folder / "my agent", **installation.variables | {"REACH_HOME": ""})
     made = {str(path.relative_to(project.folder)) for path in project.folder.rglob("*")}
     assert {"reach.yaml", ".env", ".gitignore", "logs", "policies/default_policy.json"} <= made
     assert "probes/__init__.py" not in made
@@ -20,7 +20,7 @@ def test_a_new_project_is_healthy_and_never_overwritten(own):
     project.write(id="my-agent", display_name="订单助手")
     assert "→ 订单助手" in project.run("apply")
     assert "Database" in project.run("doctor", "--verbose")
-    assert "exists already" in own.attempt("init", "my agent").stderr
+    assert "exists already" in installation.attempt("init", "my agent").stderr
 
     (project.folder / "reach.yaml").write_text("agent:\n  idd: x\n")
     examined = project.attempt("doctor")

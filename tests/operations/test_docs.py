@@ -21,26 +21,28 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", ["first-system.md", "quick-start.zh.md"])
-def test_the_first_system(own, target, page):
+def test_the_first_system(installation, target, page):
     keep_accounts(target)
     _, set_up, curl = blocks(page, "sh")
-    (own.folder / ".env").write_text(blocks(page, "ini")[0].replace("http://127.0.0.1:8101", target.url))
-    (own.folder / "reach.yaml").write_text(*blocks(page, "yaml"))
-    _, approver, *_, key = (own.run(*shlex.split(line)[1:]) for line in set_up.splitlines())
-    own.serve()
-    agent = Agent(own.url, key.strip())
+    (installation.folder / ".env").write_text(
+        blocks(page, "ini")[0].replace("http://127.0.0.1:8101", target.url)
+    )
+    (installation.folder / "reach.yaml").write_text(*blocks(page, "yaml"))
+    _, approver, *_, key = (installation.run(*shlex.split(line)[1:]) for line in set_up.splitlines())
+    installation.serve()
+    agent = Agent(installation.url, key.strip())
     call = agent.post("/calls", shlex.split(curl)[-1])
     assert agent.post("/calls", shlex.split(curl)[-1].replace("80", "800")).http == (
         422 if "zh" in page else 202
     )
-    Person(own.url, set_up.splitlines()[1].split()[3], approver.split()[-1]).review(call)
+    Person(installation.url, set_up.splitlines()[1].split()[3], approver.split()[-1]).review(call)
     assert agent.wait(call)["result"] == {"refunded": 80}
 
 
-def test_the_commands_for_upkeep(own):
-    own.add_user("sam")
+def test_the_commands_for_upkeep(installation):
+    installation.add_user("sam")
     for line in "".join(blocks("upkeep.md", "sh")).replace("--before 365d", "--before 0s").splitlines():
-        said = own.run(*shlex.split(line)[1:])
+        said = installation.run(*shlex.split(line)[1:])
     assert said.startswith("OK")
 
 
@@ -93,16 +95,16 @@ def test_the_custom_probe_and_the_database_entry(reach, tmp_path):
     assert reach.agent().result("get_rate", {"currency": "EUR"}) == {"rate": 7.8}
 
 
-def test_the_policy_and_its_examples_in_an_empty_installation(own):
-    (own.folder / ".env").write_text("SHOP_URL=http://127.0.0.1:9\nSHOP_TOKEN=the-token\n")
-    (own.folder / "policies").mkdir()
+def test_the_policy_and_its_examples_in_an_empty_installation(installation):
+    (installation.folder / ".env").write_text("SHOP_URL=http://127.0.0.1:9\nSHOP_TOKEN=the-token\n")
+    (installation.folder / "policies").mkdir()
     for name, page, language in [
         ("reach.yaml", "first-system.md", "yaml"),
         ("policies/a.json", "policies.md", "json"),
         ("examples.yaml", "policies.md", "yaml"),
     ]:
-        (own.folder / name).write_text(*blocks(page, language))
-    assert "2 passed" in own.run("policy", "test", "examples.yaml")
+        (installation.folder / name).write_text(*blocks(page, language))
+    assert "2 passed" in installation.run("policy", "test", "examples.yaml")
 
 
 def test_the_agent_loop_and_the_mcp_set_up(reach, target, monkeypatch, capsys):

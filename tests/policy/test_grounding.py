@@ -195,7 +195,7 @@ def test_a_waiting_call_is_not_grounded_again_and_its_words_are_shown(reach, tar
 
 def test_today_is_the_users_own(reach, target):
     reach.apply(shop(target, get_order()))
-    name = reach.newcomer("--group", "support", "--time-zone", "Pacific/Kiritimati")
+    name = reach.new_user("--group", "support", "--time-zone", "Pacific/Kiritimati")
     agent, today = reach.agent(name), datetime.now(ZoneInfo("Pacific/Kiritimati")).date()
     answers = [
         agent.call("get_order", ORDER | {"note": str(day)}, utterance="order 7 as of today").http

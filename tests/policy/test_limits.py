@@ -95,7 +95,7 @@ def test_an_approved_call_waits_for_a_limit_and_for_the_breaker(reach, target):
     calls = [agent.call("refund_order", REFUND | {"amount": n}) for n in (1, 2)]
     for call in calls:
         reach.person("fiona").review(call)
-        eventually(lambda call=call: reach.story(call)[-1]["kind"] == "call.deferred")
+        eventually(lambda call=call: reach.events_of(call)[-1]["kind"] == "call.deferred")
     assert target.received == []
     admin.post(f"{page}../do/reset/")
     assert [agent.wait(call)["status"] for call in calls] == ["succeeded"] * 2
@@ -125,7 +125,7 @@ def test_the_cache_is_per_user_authorised_audited_and_cleared_by_writes(reach, t
         [False, True, False],
         2,
     )
-    assert (hit["result"], reach.story(hit)[0]["body"]["cached_from"]) == (first["result"], first["id"])
+    assert (hit["result"], reach.events_of(hit)[0]["body"]["cached_from"]) == (first["result"], first["id"])
 
     write = agent.call("refund_order", REFUND)
     assert [side["refunded"] for side in reach.snapshots(write)] == [0, 100]
@@ -162,7 +162,7 @@ def test_a_slow_action_runs_on_a_worker_and_costs_are_measured(reach, target):
     reach.apply(shop(target, get_order(slow=True, cost={"tokens": 99}), refund_order()))
     agent = reach.agent()
     call = agent.call("get_order", ORDER)
-    assert (call.http, reach.story(call)[1]["actor"]) == (200, "worker")
+    assert (call.http, reach.events_of(call)[1]["actor"]) == (200, "worker")
     assert "within 10m" in agent.tools()["get_order"]["description"]
     measured = eventually(lambda: agent.tools()["get_order"]["cost"].get("measured"))
     assert (measured["calls"], measured["result_bytes"]) == (1, len('{"path":"/orders/7"}'))

@@ -85,7 +85,7 @@ def test_rules_see_the_user_agent_and_action_and_leave_their_reason(reach, targe
     sue = reach.agent("sue")
     call = sue.call("get_order", ORDER)
     assert sue.call("get_order", ORDER)["id"] == call["id"]
-    assert "rule careful" in str(reach.story(call)[0]["body"]["checks"])
+    assert "rule careful" in str(reach.events_of(call)[0]["body"]["checks"])
     reach.person("sue").review(call)
     assert sue.wait(call)["status"] == "succeeded"
 
@@ -133,20 +133,20 @@ def test_a_total_counts_earlier_calls_by_group_and_forgets_cancelled_ones(reach,
     assert refund(agent, 100, order_id="8").http == 200
 
 
-def test_totals_and_limits_are_exact_across_two_processes(own, postgres, target):
-    own.variables |= database_for(own.folder, postgres)
-    own.add_user("sam", "--group", "support")
-    own.add_user("fiona", "--group", "finance")
-    own.write_policy(SPLIT, suspend_after=1000)
+def test_totals_and_limits_are_exact_across_two_processes(installation, postgres, target):
+    installation.variables |= database_for(installation.folder, postgres)
+    installation.add_user("sam", "--group", "support")
+    installation.add_user("fiona", "--group", "finance")
+    installation.write_policy(SPLIT, suspend_after=1000)
     limited = [
         get_order(rate_limit="7/h"),
         get_order(name="per_user", user_rate_limit="4/h"),
         get_order(name="kept", cache_ttl="1h"),
     ]
-    own.write(shop(target, refund_order(auto_when="params.amount <= 50"), *limited))
-    own.serve()
-    own.serve(port=(second := free_port()))
-    first = own.agent()
+    installation.write(shop(target, refund_order(auto_when="params.amount <= 50"), *limited))
+    installation.serve()
+    installation.serve(port=(second := free_port()))
+    first = installation.agent()
     agents = [first, Agent(f"http://127.0.0.1:{second}", first.key)]
 
     calls = together(*(partial(refund, agents[n % 2], 40 + n / 100) for n in range(10)))
@@ -168,13 +168,13 @@ def test_trusted_networks_go_by_the_session_s_address_and_not_by_headers(reach, 
         assert Agent(reach.url, token).call("get_order", ORDER).http == status
 
 
-def test_forwarded_addresses_count_from_a_trusted_proxy(own, target):
-    own.variables["REACH_TRUSTED_PROXIES"] = "127.0.0.0/8"
-    own.add_user("sam", "--group", "support")
-    own.write_policy(trusted_networks=["10.0.0.0/8"])
-    own.write(shop(target))
-    own.serve()
-    agent, call = own.agent(), {"action": "get_order", "params": ORDER}
+def test_forwarded_addresses_count_from_a_trusted_proxy(installation, target):
+    installation.variables["REACH_TRUSTED_PROXIES"] = "127.0.0.0/8"
+    installation.add_user("sam", "--group", "support")
+    installation.write_policy(trusted_networks=["10.0.0.0/8"])
+    installation.write(shop(target))
+    installation.serve()
+    agent, call = installation.agent(), {"action": "get_order", "params": ORDER}
     forwarded = ["10.0.0.1", "10.0.0.1, 192.0.2.1", "nonsense"]
     assert [agent.post("/calls", call, {"X-Forwarded-For": path}).http for path in forwarded] == [
         200,

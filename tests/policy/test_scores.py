@@ -49,12 +49,12 @@ def test_a_probe_that_was_open_stays_open_in_an_outage_and_raises_an_alert(reach
     assert "The score of good fell from 1.0 to 0.73" in reach.person("admin").read("/admin/")
 
 
-def test_the_server_scores_new_and_changed_probes(own, target):
-    own.variables["REACH_CHECK_INTERVAL"] = "1h"
-    own.add_user("sam", "--group", "support")
-    own.write(probe(target, "it", auth={"type": "none"}))
-    own.serve()
-    agent = own.agent()
+def test_the_server_scores_new_and_changed_probes(installation, target):
+    installation.variables["REACH_CHECK_INTERVAL"] = "1h"
+    installation.add_user("sam", "--group", "support")
+    installation.write(probe(target, "it", auth={"type": "none"}))
+    installation.serve()
+    agent = installation.agent()
     eventually(lambda: not agent.tools())
-    own.write(probe(target, "it"))
+    installation.write(probe(target, "it"))
     eventually(agent.tools)

@@ -130,20 +130,22 @@ def test_a_hung_page_is_killed(reach, target):
     assert "Hang" in agent.result("web_read")["outline"]
 
 
-def test_the_page_is_kept_across_servers_and_workers_and_its_loss_is_told(own, postgres, broker, target):
-    own.variables |= database_for(own.folder, postgres) | {"REACH_BROKER_URL": broker.url}
-    own.add_user("sam", "--group", "support")
+def test_the_page_is_kept_across_servers_and_workers_and_its_loss_is_told(
+    installation, postgres, broker, target
+):
+    installation.variables |= database_for(installation.folder, postgres) | {"REACH_BROKER_URL": broker.url}
+    installation.add_user("sam", "--group", "support")
     serve(
         target,
         "GET /",
         "<button onclick='this.title = +this.title + 1; document.title = this.title'>Add</button>",
     )
-    own.write(console(target, auth_level=1))
-    workers = [own.spawn("worker") for _ in range(2)]
-    own.spawn("scheduler")
-    own.serve()
-    own.serve(port=(second := free_port()))
-    first = own.agent()
+    installation.write(console(target, auth_level=1))
+    workers = [installation.spawn("worker") for _ in range(2)]
+    installation.spawn("scheduler")
+    installation.serve()
+    installation.serve(port=(second := free_port()))
+    first = installation.agent()
     agents = [first, Agent(f"http://127.0.0.1:{second}", first.key)] * 2
     assert [agent.result("web_click", {"target": "Add"})["title"] for agent in agents] == ["1", "2", "3", "4"]
 
@@ -155,7 +157,7 @@ def test_the_page_is_kept_across_servers_and_workers_and_its_loss_is_told(own, p
     eventually(lambda: not any(map(is_running, orphans)))
 
 
-def test_a_missing_chromium_says_how_to_install_one(own, target):
-    own.variables["REACH_CHROMIUM"] = "/nonexistent"
-    own.write(console(target))
-    assert "playwright install chromium" in own.attempt("test", "web").stdout
+def test_a_missing_chromium_says_how_to_install_one(installation, target):
+    installation.variables["REACH_CHROMIUM"] = "/nonexistent"
+    installation.write(console(target))
+    assert "playwright install chromium" in installation.attempt("test", "web").stdout

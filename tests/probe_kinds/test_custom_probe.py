@@ -82,7 +82,7 @@ def test_code_that_misbehaves_fails_only_its_own_call(reach, target, prefix):
     )
     assert [call["status"] for call in failed] == ["failed"] * len(bad)
     assert (fine["result"], other.http) == ({"set": [1]}, 200)
-    assert "ZeroDivisionError" in reach.story(failed[-1])[-1]["body"]["stack"]
+    assert "ZeroDivisionError" in reach.events_of(failed[-1])[-1]["body"]["stack"]
 
 
 def test_code_gets_its_own_secret_and_none_of_the_platform_s(reach):

@@ -312,8 +312,8 @@ def test_a_million_rows_are_cut_at_the_server(reach, db):
 
 def test_passwords_stay_hidden_and_personal_ones_never_fall_back(reach, mariadb):
     db = made("mariadb", mariadb.new_database())
-    service, own = f"service{time.time_ns()}", f"own{time.time_ns()}"
-    for name in (service, own):
+    service, installation = f"service{time.time_ns()}", f"own{time.time_ns()}"
+    for name in (service, installation):
         db.run(
             f"CREATE USER {name}@localhost IDENTIFIED BY 'p@ss/{name}';\nGRANT SELECT ON * TO {name}@localhost"
         )
@@ -325,9 +325,11 @@ def test_passwords_stay_hidden_and_personal_ones_never_fall_back(reach, mariadb)
     assert agent.call("run").refusal == (403, "missing_credential")
     as_service = agent.call("as_service")
     assert as_service["result"]["rows"] == [{"name": f"{service}@localhost"}]
-    assert reach.story(as_service)[0]["body"]["override_reason"] == "nightly totals"
-    reach.person("sam").save("/admin/probes/credential/", username=own, password=f"p@ss/{own}")
-    assert agent.result("run")["rows"] == [{"name": f"{own}@localhost"}]
+    assert reach.events_of(as_service)[0]["body"]["override_reason"] == "nightly totals"
+    reach.person("sam").save(
+        "/admin/probes/credential/", username=installation, password=f"p@ss/{installation}"
+    )
+    assert agent.result("run")["rows"] == [{"name": f"{installation}@localhost"}]
     assert reach.agent("sue").call("run").refusal == (403, "missing_credential")
     shown = [
         reach.run("test", "db"),

@@ -1,10 +1,12 @@
 import os
+import threading
 import zipfile
+from collections import Counter
 from datetime import date
 
 import openpyxl
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from agent_reach import binary
@@ -153,6 +155,7 @@ STEPS = [
 
 
 @settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example("sub/./a.csv", "read")
 @given(st.lists(st.sampled_from(STEPS), max_size=5).map("/".join), st.sampled_from(["read", "list"]))
 def test_no_path_leads_out(agent, root, path, operation):
     if not (root / "door").exists():
@@ -160,6 +163,33 @@ def test_no_path_leads_out(agent, root, path, operation):
     call = agent.call(f"files_{operation}", {"path": path})
     assert "classified" not in call.text and "The probe failed" not in call.text
     assert call.http != 200 or call["result"]["path"] in (".", "sub", "sub/a.csv")
+
+
+def test_a_folder_that_keeps_turning_into_a_link_never_leads_out(agent, root):
+    (root / "real").mkdir()
+    (root / "real/a.csv").write_text("inside\nharmless\n")
+    (root / "link").symlink_to(root.parent / "reports-old")
+    done, seen = threading.Event(), Counter()
+
+    def swap():
+        while not done.is_set():
+            for name in ("real", "link"):
+                (root / name).rename(root / "moving")
+                done.wait(0.0005)
+                (root / "moving").rename(root / name)
+
+    (swapper := threading.Thread(target=swap)).start()
+    try:
+        for _ in range(600):
+            answer = agent.call("files_read", {"path": "moving/a.csv"})
+            assert "classified" not in answer.text
+            seen["read" if "harmless" in answer.text else answer.refusal[1]] += 1
+            if min(seen["read"], seen["out_of_bounds"]) >= 10:
+                break
+    finally:
+        done.set()
+        swapper.join()
+    assert seen["read"] and seen["out_of_bounds"], seen  # both sides of the race were met
 
 
 def test_a_write_replaces_the_file_whole_and_has_its_snapshot(reach, agent, root):

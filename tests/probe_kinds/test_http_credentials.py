@@ -37,12 +37,12 @@ def test_client_credentials_are_fetched_once_and_ahead_of_expiry(reach, provider
     assert "access-" not in str(reach.events()) + str(reach.sql("SELECT * FROM probes_token"))
 
 
-def test_eight_calls_over_two_processes_refresh_once(own, provider):
-    own.add_user("sam", "--group", "support")
-    own.write(provider.probe({"refresh_token": "refresh-0"}))
-    own.serve()
-    own.serve(port=(second := free_port()))
-    first = own.agent()
+def test_eight_calls_over_two_processes_refresh_once(installation, provider):
+    installation.add_user("sam", "--group", "support")
+    installation.write(provider.probe({"refresh_token": "refresh-0"}))
+    installation.serve()
+    installation.serve(port=(second := free_port()))
+    first = installation.agent()
     agents = [first, Agent(f"http://127.0.0.1:{second}", first.key)] * 4
     for refreshes in (1, 2):
         calls = together(*(partial(agent.call, "get_order", ORDER) for agent in agents))
@@ -80,8 +80,8 @@ def test_each_person_s_own_credential_is_used_and_never_the_service_s(reach, tar
     assert "sams-token" not in sam.save("/admin/probes/credential/", **{"auth.token": "sams-token"}).text
     agent.result("get_order", ORDER)
     agent.result("as_service", ORDER)
-    own, service = (request.headers for request in target.received)
-    assert (own["Authorization"], service["Reach-User"]) == ("Bearer sams-token", None)
+    installation, service = (request.headers for request in target.received)
+    assert (installation["Authorization"], service["Reach-User"]) == ("Bearer sams-token", None)
     assert "sams" not in service["Authorization"]
     assert "shop" not in reach.person("otto").read("/admin/probes/credential/")
 
@@ -149,7 +149,7 @@ def test_reads_are_retried_within_bounds_and_writes_are_not(reach, target):
     target.routes["GET"] = busy_once
     call = agent.call("get_order", ORDER)
     assert (call.http, arrivals[1] - arrivals[0] >= 1) == (200, True)
-    assert "read.retried" in [event["kind"] for event in reach.story(call)]
+    assert "read.retried" in [event["kind"] for event in reach.events_of(call)]
     for route, action, headers, requests in [
         ("GET", "get_order", {}, 3),
         ("GET", "get_order", {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, 1),

@@ -138,7 +138,7 @@ def test_a_write_that_could_not_connect_has_failed(reach, target):
     reach.apply(shop(target, direct_write(), base_url=f"http://127.0.0.1:{free_port()}"))
     call = reach.agent().call("refund_order", REFUND)
     assert (call["status"], call.refusal) == ("failed", (502, "upstream_error"))
-    assert "ConnectError" in reach.story(call)[-1]["body"]["stack"]
+    assert "ConnectError" in reach.events_of(call)[-1]["body"]["stack"]
 
 
 def test_one_user_s_cookie_never_reaches_the_next_request(reach, target):

@@ -31,11 +31,11 @@ def test_xoauth2(reach, target):
         assert mail.tokens == [f"user={MAILBOX}\x01auth=Bearer access-1\x01\x01"]
 
 
-def test_starttls_and_implicit_tls_verify_the_server(own, tmp_path):
+def test_starttls_and_implicit_tls_verify_the_server(installation, tmp_path):
     (tmp_path / "other").mkdir()
     trusted, untrusted = loopback_tls(tmp_path), loopback_tls(tmp_path / "other")
-    own.variables["SSL_CERT_FILE"] = str(tmp_path / "ca.pem")
-    own.add_user("fiona", "--group", "support", "--group", "finance", "--email", "fiona@example.com")
+    installation.variables["SSL_CERT_FILE"] = str(tmp_path / "ca.pem")
+    installation.add_user("fiona", "--group", "support", "--group", "finance", "--email", "fiona@example.com")
     with (
         MailServer("starttls", trusted) as starttls,
         MailServer("tls", trusted) as implicit,
@@ -43,14 +43,14 @@ def test_starttls_and_implicit_tls_verify_the_server(own, tmp_path):
         MailServer("tls", untrusted) as false_implicit,
     ):
         servers = [starttls, implicit, false_starttls, false_implicit]
-        own.write(
+        installation.write(
             *(
                 mail.probe(id=f"m{n}", username=MAILBOX, password=MAIL_PASSWORD)
                 for n, mail in enumerate(servers)
             )
         )
-        own.serve()
-        agent = own.agent("fiona")
+        installation.serve()
+        agent = installation.agent("fiona")
         ends = [agent.call(f"m{n}_send", HELLO)["status"] for n in range(4)]
     assert ends == ["succeeded", "succeeded", "failed", "failed"]
     assert [mail.received for mail in servers] == [[(["fiona@example.com"], True)]] * 2 + [[]] * 2

@@ -17,12 +17,12 @@ def server(target):
 
 
 def entry(target, **keys):
-    own = {"url": f"{target.url}/mcp", "auth": {"type": "bearer", "token": TOKEN}} if target else {}
+    installation = {"url": f"{target.url}/mcp", "auth": {"type": "bearer", "token": TOKEN}} if target else {}
     return {
         "id": "w",
         "type": "mcp",
         "allowed_tools": ["echo", "fail", "files.save"],
-        **own,
+        **installation,
         **OPEN_TO_SUPPORT,
     } | keys
 
@@ -190,7 +190,7 @@ def test_sensitive_fields_are_masked_in_json_inside_text(reach, target, server, 
     )
     reach.apply(entry(target, actions=[{"name": name, "effect": "read", "sensitive": ["phone", "电话"]}]))
     call = reach.agent().call(f"w_{name}", HELLO)
-    recorded = json.dumps(reach.story(call))
+    recorded = json.dumps(reach.events_of(call))
     assert "1380001" in call.text and "Li" in recorded and "138000" not in recorded
 
 

@@ -97,7 +97,7 @@ def test_email_goes_through_a_real_server_without_header_injection(reach):
 
 def test_people_are_found_by_name_and_never_by_address(reach, vendors):
     twins = [
-        reach.newcomer("--group", "twins", "--name", "张三", "--email", f"z{n}@example.com") for n in (1, 2)
+        reach.new_user("--group", "twins", "--name", "张三", "--email", f"z{n}@example.com") for n in (1, 2)
     ]
     reach.apply(vendors.probe("feishu_app", recipients=["group:finance", "group:twins"]))
     agent = reach.agent()
@@ -176,7 +176,7 @@ def test_a_failing_channel_is_retried_blocks_nothing_and_reminds_once(reach, tar
     vendors.refusing = True
     reach.apply(shop(target, notify_via="chat"), vendors.probe("webhook_bot"))
     call = reach.agent().call("refund_order", REFUND)
-    eventually(lambda: "notice.failed" in [event["kind"] for event in reach.story(call)])
+    eventually(lambda: "notice.failed" in [event["kind"] for event in reach.events_of(call)])
     vendors.refusing = False
     reach.sql("UPDATE gateway_notice SET due_at = '2000-01-01 00:00:00'")
     eventually(lambda: len(vendors.sent) == 2)

@@ -53,7 +53,7 @@ def test_check_describe_invoke_and_revoke(reach, sample):
     assert "Answers within" in agent.tools()[action]["description"]
     call = agent.call(action, params)
     assert call["status"] == "succeeded", call
-    assert reach.story(call)[0]["body"]["target"]
+    assert reach.events_of(call)[0]["body"]["target"]
     assert agent.call(action, params | {"undeclared": 1}).http == 422
     assert reach.agent("otto").call(action, params).http == 403
 

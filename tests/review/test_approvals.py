@@ -61,12 +61,12 @@ def test_a_review_of_another_version_is_refused(reach, target):
     ],
 )
 def test_a_change_while_it_waits_stops_it(reach, target, change, why):
-    user = reach.newcomer("--group", "support")
+    user = reach.new_user("--group", "support")
     _, call = waiting(reach, target, user=user)
     if change == "user":
         reach.run("user", "disable", user)
     elif change == "department":
-        reach.newcomer("--department", "West")
+        reach.new_user("--department", "West")
         [(west,)] = reach.sql("SELECT id FROM accounts_department WHERE name = 'West'")
         reach.person("admin").save(reach.page_of("user", user), department=west)
     elif change == "sql":
@@ -79,11 +79,11 @@ def test_a_change_while_it_waits_stops_it(reach, target, change, why):
     refused = reach.person("fiona").review(call)
     assert refused.http == 409
     assert why in refused["error"]["message"]
-    assert "call.denied" in [event["kind"] for event in reach.story(call)] and target.received == []
+    assert "call.denied" in [event["kind"] for event in reach.events_of(call)] and target.received == []
 
 
 def test_a_person_in_two_groups_has_one_vote(reach, target):
-    both = reach.person(reach.newcomer("--group", "risk", "--group", "legal"))
+    both = reach.person(reach.new_user("--group", "risk", "--group", "legal"))
     agent, call = waiting(reach, target, quorum=2, approvers=["group:risk", "group:legal", "user:frank"])
     assert [both.review(call).http for _ in range(2)] == [200, 409]
     assert agent.status(call) == "pending_approval"
@@ -92,7 +92,7 @@ def test_a_person_in_two_groups_has_one_vote(reach, target):
 
 
 def test_nobody_approves_their_own_call_and_superusers_are_not_approvers(reach, target):
-    boss = reach.newcomer("--admin", "--group", "support", "--group", "bosses")
+    boss = reach.new_user("--admin", "--group", "support", "--group", "bosses")
     agent, call = waiting(reach, target, user=boss, approvers=["group:bosses", "user:frank"])
     for name in (boss, "admin", "otto"):
         assert reach.person(name).review(call).refusal == (403, "permission_denied")
@@ -113,9 +113,9 @@ def test_level_2_is_confirmed_by_the_requester_alone(reach, target):
 
 
 def test_the_requester_s_department_head_approves(reach, target):
-    head = reach.newcomer("--department", "Care", "--head", "--group", "support")
-    other_head = reach.newcomer("--department", "Sales", "--head")
-    member = reach.newcomer("--department", "Care", "--group", "support")
+    head = reach.new_user("--department", "Care", "--head", "--group", "support")
+    other_head = reach.new_user("--department", "Sales", "--head")
+    member = reach.new_user("--department", "Care", "--group", "support")
     agent, call = waiting(reach, target, user=member, approvers=["department-head"])
     assert [reach.person(name).review(call).http for name in (other_head, head)] == [403, 200]
     assert agent.wait(call)["status"] == "succeeded"

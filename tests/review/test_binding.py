@@ -37,7 +37,7 @@ def test_another_credential_voids_the_call_at_once(reach, target):
 
 @pytest.mark.parametrize("moved", ["webhook", "address"])
 def test_a_message_s_destination_is_bound(reach, target, moved):
-    vendors, person = Vendors(target), reach.newcomer("--group", "staff", "--address", "feishu=ou_1")
+    vendors, person = Vendors(target), reach.new_user("--group", "staff", "--address", "feishu=ou_1")
     chat = vendors.probe(
         "feishu_bot" if moved == "webhook" else "feishu_app", auth_level=3, recipients="group:staff"
     )
@@ -76,7 +76,7 @@ def test_the_form_says_how_many_calls_it_voids(reach, target):
 @pytest.mark.parametrize("ended", ["user", "key", "agent"])
 def test_disabling_a_person_key_or_agent_ends_their_calls_for_good(reach, target, ended):
     reach.apply(shop(target))
-    name, admin = reach.newcomer("--group", "support"), reach.person("admin")
+    name, admin = reach.new_user("--group", "support"), reach.person("admin")
     opener = reach.agent(None)
     call = type(opener)(reach.url, opener.post("/sessions", {"user": name})["token"]).call(
         "refund_order", REFUND

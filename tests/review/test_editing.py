@@ -22,7 +22,7 @@ def test_the_edited_call_runs_and_both_versions_are_on_record(reach, target):
     assert (done["status"], done["params"]["amount"]) == ("succeeded", 500)
     assert done["edited"]["by"] == "fiona"
     assert [write.json for write in target.writes] == [{"amount": 500}]
-    [edit] = [event["body"] for event in reach.story(call) if event["kind"] == "call.edited"]
+    [edit] = [event["body"] for event in reach.events_of(call) if event["kind"] == "call.edited"]
     assert (edit["params_before"]["amount"], edit["params"]["amount"]) == (5000, 500)
 
 

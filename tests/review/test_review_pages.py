@@ -119,7 +119,7 @@ def test_twins_are_flagged_and_an_old_preview_can_be_refreshed(reach, target, pa
 
 
 def test_a_disabled_approver_s_vote_is_marked_and_counted_nowhere(reach, target, page, opened):
-    leaver = reach.newcomer("--group", "temps")
+    leaver = reach.new_user("--group", "temps")
     agent, call = opened(quorum=2, approvers=["group:finance", "group:temps"])
     reach.person(leaver).review(call)
     reach.run("user", "disable", leaver)

@@ -42,10 +42,10 @@ def gitea():
     server.remove()
 
 
-def manifest_for(own, gitea):
-    (own.folder / "gitea.json").write_bytes(gitea.api.get(f"{gitea.url}/swagger.v1.json").content)
+def manifest_for(installation, gitea):
+    (installation.folder / "gitea.json").write_bytes(gitea.api.get(f"{gitea.url}/swagger.v1.json").content)
     picked = [word for name in OPERATIONS for word in ("--operation", name)]
-    done = own.attempt(
+    done = installation.attempt(
         "import", "openapi", "gitea.json", "--id", "git", "--base-url", f"{gitea.url}/api/v1", *picked
     )
     assert "git_repoGetRawFile (filepath)" in done.stderr and "git_repoGetBranch (branch)" in done.stderr
@@ -70,17 +70,17 @@ def manifest_for(own, gitea):
         "parameters": {"properties": {"uuid": {"type": "string"}}, "required": ["uuid"]},
     }
     files = {"id": "git_files", "type": "http", "base_url": gitea.url, "actions": [download], **access}
-    return yaml.safe_load((own.folder / "reach.yaml").read_text()) | {"probes": [probe, files]}
+    return yaml.safe_load((installation.folder / "reach.yaml").read_text()) | {"probes": [probe, files]}
 
 
-def test_an_agent_pages_reads_downloads_and_merges(own, gitea):
-    own.run("init", ".")
-    (own.folder / ".env").write_text(f"GITEA_TOKEN={gitea.token}\n")
-    (own.folder / "reach.yaml").write_text(yaml.safe_dump(manifest_for(own, gitea)))
-    own.add_user("sam", "--group", "support")
-    own.add_user("lee", "--group", "leads")
-    own.serve()
-    agent, numbers = Client(own.url, own.agent(agent="project").key), []
+def test_an_agent_pages_reads_downloads_and_merges(installation, gitea):
+    installation.run("init", ".")
+    (installation.folder / ".env").write_text(f"GITEA_TOKEN={gitea.token}\n")
+    (installation.folder / "reach.yaml").write_text(yaml.safe_dump(manifest_for(installation, gitea)))
+    installation.add_user("sam", "--group", "support")
+    installation.add_user("lee", "--group", "leads")
+    installation.serve()
+    agent, numbers = Client(installation.url, installation.agent(agent="project").key), []
 
     for page in range(1, 9):
         call = agent.call(
@@ -102,8 +102,8 @@ def test_an_agent_pages_reads_downloads_and_merges(own, gitea):
     eventually(lambda: gitea.api.get("/repos/ada/site/pulls/6").json()["mergeable"])
     merge = agent.call("git_repoMergePullRequest", REPO | {"index": 6, "Do": "merge"})
     assert agent.call("git_repoGetRawFile", guide | {"ref": "main"}).error["details"]["status"] == 404
-    own.person("lee").review(merge.json)
+    installation.person("lee").review(merge.json)
     assert agent.wait(merge.id, 60).status == "succeeded"
     assert agent.call("git_repoGetRawFile", guide | {"ref": "main"}).result == GUIDE
-    assert "changed merged: false → true" in own.run("trace", "--request-id", merge.id)
-    assert gitea.token not in own.run("audit", "export")
+    assert "changed merged: false → true" in installation.run("trace", "--request-id", merge.id)
+    assert gitea.token not in installation.run("audit", "export")

@@ -12,19 +12,21 @@ from harness.vendors import Vendors
 from harness.wrapped import Wrapped
 
 
-def test_one_setting_covers_every_outbound_request(own, tmp_path, chromium):
+def test_one_setting_covers_every_outbound_request(installation, tmp_path, chromium):
     with ExitStack() as stack:
         secure = stack.enter_context(Target(loopback_tls(tmp_path)))
         chat, tools, model, site, exempt = (stack.enter_context(Target()) for _ in range(5))
         proxy, mail, provider = (stack.enter_context(kind()) for kind in (ForwardProxy, MailServer, Provider))
         tools.routes["POST /mcp"] = Wrapped()
         tools.answer("GET /mcp", 405)
-        own.variables |= provider.variables | {"REACH_LLM_URL": model.url, "REACH_LLM_MODEL": "m"}
-        (own.folder / ".env").write_text(
+        installation.variables |= provider.variables | {"REACH_LLM_URL": model.url, "REACH_LLM_MODEL": "m"}
+        (installation.folder / ".env").write_text(
             f"REACH_PROXY={proxy.url}\nREACH_NO_PROXY=127.0.0.1:{exempt.server_port}\n"
         )
-        own.add_user("fiona", "--group", "support", "--group", "finance", "--email", "fiona@example.com")
-        own.write(
+        installation.add_user(
+            "fiona", "--group", "support", "--group", "finance", "--email", "fiona@example.com"
+        )
+        installation.write(
             shop(secure, direct_write(), tls={"ca_file": str(tmp_path / "ca.pem")}),
             shop(exempt, get_order(), id="near"),
             Vendors(chat).probe("feishu_app"),
@@ -33,8 +35,8 @@ def test_one_setting_covers_every_outbound_request(own, tmp_path, chromium):
             | OPEN_TO_SUPPORT,
             {"id": "web", "type": "browser", "entry_url": site.url, "timeout": "60s"} | OPEN_TO_SUPPORT,
         )
-        own.serve()
-        agent, hello = own.agent("fiona"), {"to": "fiona", "text": "Hello"}
+        installation.serve()
+        agent, hello = installation.agent("fiona"), {"to": "fiona", "text": "Hello"}
         calls = {
             "refund_order": REFUND,
             "get_order": ORDER,
@@ -46,6 +48,6 @@ def test_one_setting_covers_every_outbound_request(own, tmp_path, chromium):
         for action, params in calls.items():
             assert agent.wait(call := agent.call(action, params))["status"] == "succeeded", call
         agent.post("/intents", {"text": "Look up order 7"})
-        own.agent(None).post("/sessions", {"user_token": "unreadable"})
+        installation.agent(None).post("/sessions", {"user_token": "unreadable"})
         through = {server.server_port for server in (secure, chat, tools, model, site, provider)}
         assert proxy.ports == through | {mail.probe()["smtp_port"]}

@@ -21,10 +21,10 @@ from harness.target import Target
 
 
 @pytest.fixture
-def site(own):
-    own.add_user("sam", "--group", "support")
-    own.add_user("fiona", "--group", "finance")
-    return own
+def site(installation):
+    installation.add_user("sam", "--group", "support")
+    installation.add_user("fiona", "--group", "finance")
+    return installation
 
 
 def test_waiting_calls_survive_a_restart_unless_they_expire(site, target):
@@ -71,11 +71,11 @@ def test_with_a_broker_a_separate_worker_checks_again_before_running(site, targe
     assert len(target.writes) == 1
 
 
-def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(own):
-    own.variables["REACH_SECRET_KEY"] = "a key of the platform"
-    demo = own.spawn("demo", "--port", "0")
-    eventually(lambda: "Ctrl-C" in own.log.read_text(), timeout=90)
-    said = own.log.read_text()
+def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(installation):
+    installation.variables["REACH_SECRET_KEY"] = "a key of the platform"
+    demo = installation.spawn("demo", "--port", "0")
+    eventually(lambda: "Ctrl-C" in installation.log.read_text(), timeout=90)
+    said = installation.log.read_text()
     url = re.search(r"Admin: (\S+)/admin/", said)[1]
     agent = Agent(url, re.search(r"Bearer (\S+)'", said)[1])
     read = json.loads(re.search(r"-d '(.+)'", said)[1])
@@ -85,16 +85,16 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(own):
     assert agent.post("/calls", read)["result"]["refunded"] == 80
     assert http(url).get("/static/reach/admin.css").status_code == 200
 
-    own.variables |= {"REACH_HOME": re.search(r"REACH_HOME=(\S+)", said)[1], "REACH_SECRET_KEY": ""}
-    own.variables |= {"DATABASE_URL": "", "REACH_PUBLIC_URL": "https://reach.example.com"}
-    assert "the demo's people" in own.attempt("serve", "--port", "0").stderr
+    installation.variables |= {"REACH_HOME": re.search(r"REACH_HOME=(\S+)", said)[1], "REACH_SECRET_KEY": ""}
+    installation.variables |= {"DATABASE_URL": "", "REACH_PUBLIC_URL": "https://reach.example.com"}
+    assert "the demo's people" in installation.attempt("serve", "--port", "0").stderr
 
     children = descendants(demo.pid)
     os.killpg(demo.pid, signal.SIGINT)
     assert demo.wait(30) == 0
     eventually(lambda: not any(map(is_running, children)), timeout=2)
     assert not Path(re.search(r"REACH_HOME=(\S+)", said)[1]).exists()
-    assert own.log.read_text() == said
+    assert installation.log.read_text() == said
 
 
 def test_a_server_that_stalls_past_the_deadline_sends_nothing(site, target):
@@ -163,12 +163,12 @@ def test_a_scheduler_outlives_its_broker_and_a_new_one_catches_up(site, target, 
     assert (site.person("fiona").review(brief).http, len(target.writes)) == (409, 2)
 
 
-def test_a_broker_s_certificate_is_verified(own, request):
+def test_a_broker_s_certificate_is_verified(installation, request):
     redis = TlsRedis()
     request.addfinalizer(redis.remove)
     for query, state in (("", "FAIL"), (f"?ssl_ca_certs={redis.folder}/ca.pem", "ok")):
-        own.variables["REACH_BROKER_URL"] = f"rediss://127.0.0.1:{redis.port}/0{query}"
-        assert re.search(rf"^{state} +Broker", own.attempt("doctor").stdout, re.M)
+        installation.variables["REACH_BROKER_URL"] = f"rediss://127.0.0.1:{redis.port}/0{query}"
+        assert re.search(rf"^{state} +Broker", installation.attempt("doctor").stdout, re.M)
 
 
 def test_behind_pgbouncer_in_transaction_mode(tmp_path, postgres, target, request):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from probes.kinds.base import KindConfig
-from probes.schema import OneOrMore, Shape, ShapeError
+from probes.schema import OneOrMore, Schema, SchemaError
 
 Operation = Literal["read", "click", "type", "wait"]
 _PORTS = {"http": 80, "https": 443}
@@ -38,7 +38,7 @@ def _host(text: str) -> str:
 PageUrl = Annotated[str, AfterValidator(_page_url)]
 
 
-class Login(Shape):
+class Login(Schema):
     type: Literal["form", "basic"] = "form"
     url: PageUrl | None = None
     username: str | None = None
@@ -64,11 +64,11 @@ class BrowserConfig(KindConfig):
     def _starts_within_bounds(self) -> Self:
         for url in filter(None, [self.entry_url, self.login and self.login.url]):
             if not self.admits(place_of(str(url))):
-                raise ShapeError(f"must include the host of {url}", "allowed_hosts")
+                raise SchemaError(f"must include the host of {url}", "allowed_hosts")
         if self.personal_credentials and self.login is None:
-            raise ShapeError("needs `login`, at least with its `type`", "personal_credentials")
+            raise SchemaError("needs `login`, at least with its `type`", "personal_credentials")
         if self.login and not (self.login.username or self.personal_credentials):
-            raise ShapeError("this key is required", "login", "username")
+            raise SchemaError("this key is required", "login", "username")
         return self
 
     def admits(self, place: tuple[str, int] | None) -> bool:
@@ -89,5 +89,5 @@ class BrowserConfig(KindConfig):
         return ["login.username", "login.password"] if self.personal_credentials else []
 
 
-class BrowserAction(Shape):
+class BrowserAction(Schema):
     operation: Operation

@@ -10,8 +10,8 @@ from probes.chromium import HOW_TO_INSTALL, find_chromium
 from probes.kinds.base import Effect, Kind, network_security, object_schema, out_of_bounds, text_schema
 from probes.kinds.browser.config import BrowserAction, BrowserConfig
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.transport import Wire
-from probes.schema import ShapeError
+from probes.kinds.http.transport import Transport
+from probes.schema import SchemaError
 
 _WRITES = ("click", "type")
 
@@ -60,12 +60,12 @@ class BrowserProbe(Kind[BrowserConfig, BrowserAction]):
 
     def effect(self, definition: BrowserAction, declared: Effect | None) -> Effect:
         if definition.operation in _WRITES and declared == "read":
-            raise ShapeError(f"a {definition.operation} cannot be a read", "effect")
+            raise SchemaError(f"a {definition.operation} cannot be a read", "effect")
         return "write" if definition.operation in _WRITES else "read"
 
     def validate_action(self, definition: BrowserAction, parameters: dict[str, Any]) -> None:
         if parameters != self.default_parameters(definition.operation):
-            raise ShapeError(
+            raise SchemaError(
                 "must be one of the probe's `operations`, with no `parameters` of its own", "operation"
             )
 
@@ -112,9 +112,9 @@ class BrowserProbe(Kind[BrowserConfig, BrowserAction]):
     async def check(self) -> Health:
         if find_chromium(os.environ.get("REACH_CHROMIUM")) is None:
             return Health(False, f"There is no Chromium. {HOW_TO_INSTALL}")
-        wire = Wire(self.config.entry_url, verify=self.config.verify_tls)
-        answer = await wire.send(Plan("GET", httpx.URL(self.config.entry_url)), write=False, limit=1024)
-        await wire.close()
+        transport = Transport(self.config.entry_url, verify=self.config.verify_tls)
+        answer = await transport.send(Plan("GET", httpx.URL(self.config.entry_url)), write=False, limit=1024)
+        await transport.close()
         credential: Any = "not verified" if self.config.login else "not needed"
         return Health(
             answer.status < 500 and answer.status != 404,

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from probes.kinds.base import KindConfig
-from probes.schema import FieldNames, Names, OneOrMore, Shape, ShapeError
+from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
 
 Dialect = Literal["postgres", "mysql", "sqlite"]
 _SCHEMES: dict[str, Dialect] = {
@@ -33,7 +33,7 @@ def _parts(url: str) -> SplitResult:
     except ValueError:
         readable = False
     if not readable or (parts.netloc and "@" in parts.path):
-        raise ShapeError("this URL cannot be read. Percent-encode symbols in its password.", "target")
+        raise SchemaError("this URL cannot be read. Percent-encode symbols in its password.", "target")
     return parts
 
 
@@ -81,7 +81,7 @@ class DatabaseConfig(KindConfig):
     @model_validator(mode="after")
     def _has_accounts(self) -> Self:
         if self.personal_credentials and self.dialect == "sqlite":
-            raise ShapeError("SQLite has no accounts", "personal_credentials")
+            raise SchemaError("SQLite has no accounts", "personal_credentials")
         return self
 
     @model_validator(mode="after")
@@ -91,8 +91,8 @@ class DatabaseConfig(KindConfig):
         for table, condition in self.row_filters.items():
             try:
                 validate_row_filter(condition, self.dialect)
-            except ShapeError as error:
-                raise ShapeError(error.message, "row_filters", table) from None
+            except SchemaError as error:
+                raise SchemaError(error.message, "row_filters", table) from None
         return self
 
     @property
@@ -148,7 +148,7 @@ def matches(entry: list[str], name: Sequence[str | None]) -> bool:
     )
 
 
-class DatabaseAction(Shape):
+class DatabaseAction(Schema):
     sql: Annotated[str, Field(max_length=20_000)] | None = None
     max_rows: Annotated[int, Field(ge=1, le=100_000)] = 1
     min_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
@@ -157,5 +157,5 @@ class DatabaseAction(Shape):
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
         if self.min_rows > self.max_rows:
-            raise ShapeError("cannot be above `max_rows`", "min_rows")
+            raise SchemaError("cannot be above `max_rows`", "min_rows")
         return self

@@ -7,9 +7,9 @@ from probes.kinds.base import Effect, Kind, network_security, object_schema, out
 from probes.kinds.database import select_schema, statements
 from probes.kinds.database.config import DatabaseAction, DatabaseConfig
 from probes.kinds.database.statements import CALLER_PARAMETERS, Statement
-from probes.project import unprotected
+from probes.project import refuse_own_files
 from probes.sandbox.progress import mark_unsent
-from probes.schema import ShapeError, near_miss
+from probes.schema import SchemaError, did_you_mean
 
 # SQLAlchemy and the drivers are imported where they are used, so that only the sandbox loads them.
 if TYPE_CHECKING:
@@ -40,45 +40,45 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
 
     def _statement(self, definition: DatabaseAction) -> Statement:
         if definition.sql is None:
-            raise ShapeError("this key is required", "sql")
+            raise SchemaError("this key is required", "sql")
         return statements.parse(definition.sql, self.config.dialect)
 
     def effect(self, definition: DatabaseAction, declared: Effect | None) -> Effect:
         verb = "select" if definition.operation else self._statement(definition).verb
         actual: Effect = "read" if verb == "select" else "write"
         if declared not in (None, actual):
-            raise ShapeError(f"this {verb.upper()} is a {actual}", "effect")
+            raise SchemaError(f"this {verb.upper()} is a {actual}", "effect")
         return actual
 
-    def _hold_to_bounds(self, definition: DatabaseAction) -> None:
+    def _check_bounds(self, definition: DatabaseAction) -> None:
         if definition.operation is None:
-            statements.hold_to_bounds(self._statement(definition), self.config)
+            statements.check_bounds(self._statement(definition), self.config)
         elif "select" not in self.config.permissions:
-            raise ShapeError("it needs `select` in the probe's `permissions`")
+            raise SchemaError("it needs `select` in the probe's `permissions`")
 
     def validate_action(self, definition: DatabaseAction, parameters: dict[str, Any]) -> None:
-        self._hold_to_bounds(definition)
+        self._check_bounds(definition)
         if definition.operation:
             if definition.sql or parameters != self.default_parameters(definition.operation):
-                raise ShapeError("a default action has no `sql` or `parameters` of its own", "operation")
+                raise SchemaError("a default action has no `sql` or `parameters` of its own", "operation")
             return
         declared = parameters["properties"]
         for name in declared.keys() & set(CALLER_PARAMETERS):
-            raise ShapeError(
+            raise SchemaError(
                 "is bound by the gateway, so it cannot be a parameter", "parameters", "properties", name
             )
         for name in self._statement(definition).names - {*declared, *CALLER_PARAMETERS}:
-            raise ShapeError(
-                f":{name} is not a parameter.{near_miss(name, [*declared, *CALLER_PARAMETERS])}", "sql"
+            raise SchemaError(
+                f":{name} is not a parameter.{did_you_mean(name, [*declared, *CALLER_PARAMETERS])}", "sql"
             )
 
     def address(self, definition: DatabaseAction, params: dict[str, Any]) -> str:
         try:
-            self._hold_to_bounds(definition)
-        except ShapeError as error:
+            self._check_bounds(definition)
+        except SchemaError as error:
             raise out_of_bounds(f"This action is outside its probe's bounds: {error.message}.") from None
         if self.config.dialect == "sqlite":
-            unprotected(self.config.database)
+            refuse_own_files(self.config.database)
         if definition.operation == "select":
             select_schema.Select.read(params)
         return f"{self.config.target}: {' '.join((definition.sql or definition.operation or '').split())}"

@@ -14,7 +14,7 @@ from agent_reach import ProbeError, exact_json
 from probes.kinds.database.config import DatabaseConfig
 from probes.kinds.database.statements import bind
 from probes.kinds.values import table
-from probes.project import unprotected
+from probes.project import refuse_own_files
 from probes.sandbox import progress
 
 CONNECT_TIMEOUT = 3
@@ -53,7 +53,7 @@ def make_engine(config: DatabaseConfig) -> sa.Engine:
 
 
 def _open_sqlite(config: DatabaseConfig) -> sqlite3.Connection:
-    address = f"{unprotected(config.database).as_uri()}?mode=rw"  # which never creates the file
+    address = f"{refuse_own_files(config.database).as_uri()}?mode=rw"  # which never creates the file
     connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=progress.time_left() * 0.9)
     connection.text_factory = _text_or_bytes
     return connection
@@ -146,10 +146,10 @@ def transaction(engine: sa.Engine, config: DatabaseConfig, *, write: bool, size:
                 connection.commit()
     except sa.exc.DBAPIError as error:
         # Without the cause, whose text can quote a row.
-        raise _explained(error, connected=connected) from None
+        raise _as_probe_error(error, connected=connected) from None
 
 
-def _explained(error: sa.exc.DBAPIError, *, connected: bool) -> ProbeError:
+def _as_probe_error(error: sa.exc.DBAPIError, *, connected: bool) -> ProbeError:
     cause: Any = error.orig
     numbered = cause.args and isinstance(cause.args[0], int)
     code = (

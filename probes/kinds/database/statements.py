@@ -15,7 +15,7 @@ from agent_reach import binary, exact_json
 from probes.kinds.base import invalid
 from probes.kinds.database.config import DatabaseConfig, Dialect
 from probes.kinds.values import bytes_of
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
@@ -29,8 +29,8 @@ _ESCAPES = re.compile(
 )
 
 
-def _refusal(message: str) -> ShapeError:
-    return ShapeError(message, "sql")
+def _refusal(message: str) -> SchemaError:
+    return SchemaError(message, "sql")
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def parse(sql: str, dialect: Dialect) -> Statement:
     return statement
 
 
-def hold_to_bounds(statement: Statement, config: DatabaseConfig) -> None:
+def check_bounds(statement: Statement, config: DatabaseConfig) -> None:
     """Raises ShapeError. Run on every call too, since the probe may have been narrowed since."""
     tree, needed = statement.tree, {statement.verb}
     if (conflict := tree.args.get("conflict")) and conflict.expressions:
@@ -151,7 +151,7 @@ def hold_to_bounds(statement: Statement, config: DatabaseConfig) -> None:
         if config.allowed_schemas is not None and actual and actual not in config.allowed_schemas:
             raise _refusal(f"the schema {actual} is outside `allowed_schemas`")
     if masked := {name for table in statement.tables for name in config.masked_in(*table)}:
-        _keep_masked(tree, masked, config)
+        _check_masked_columns(tree, masked, config)
 
 
 def _masked_for(node: Any, config: DatabaseConfig) -> set[str]:
@@ -168,7 +168,7 @@ def _masked_for(node: Any, config: DatabaseConfig) -> set[str]:
     return {name for table in sources for name in config.masked_in(table.db or None, table.name)}
 
 
-def _keep_masked(tree: Any, masked: set[str], config: DatabaseConfig) -> None:
+def _check_masked_columns(tree: Any, masked: set[str], config: DatabaseConfig) -> None:
     """A masked column may be returned under its own name, or written. Any other use could reveal it."""
 
     def is_returned(node: Any) -> bool:

@@ -10,7 +10,7 @@ from probes.kinds.database.config import matches
 from probes.kinds.database.select_schema import Select
 from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import split_at_placeholders
-from probes.schema import near_miss
+from probes.schema import did_you_mean
 
 _COMPARISONS = {
     "=": lambda column, value: column == value,
@@ -94,7 +94,7 @@ def _find_table(session: Session, typed: str) -> tuple[str, str]:
         raise invalid("table", f"That name is ambiguous. Use one of: {', '.join(map('.'.join, found))}.")
     if not found:
         # The same words whether it is denied or absent.
-        raise out_of_bounds(f"There is no such table within this probe's bounds.{near_miss(typed, known)}")
+        raise out_of_bounds(f"There is no such table within this probe's bounds.{did_you_mean(typed, known)}")
     return found[0]
 
 
@@ -123,7 +123,9 @@ class _Query:
             [typed] if typed in self._types else [n for n in self._types if n.casefold() == typed.casefold()]
         )
         if len(found) != 1:
-            raise invalid(parameter, f"{parameter}: there is no such column.{near_miss(typed, self._types)}")
+            raise invalid(
+                parameter, f"{parameter}: there is no such column.{did_you_mean(typed, self._types)}"
+            )
         if parameter != "columns" and found[0].casefold() in self.masked:
             raise out_of_bounds(f"{found[0]} is masked, so it cannot be used in `{parameter}`.")
         return self.table.c[found[0]]

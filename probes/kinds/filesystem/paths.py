@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from probes.kinds.base import out_of_bounds
-from probes.project import located, unprotected
+from probes.project import located, refuse_own_files
 
 _LONGEST, _LONGEST_NAME = 1024, 255
 
 
-def confined(root: str, typed: str) -> tuple[Path, Path]:
+def resolve_in_root(root: str, typed: str) -> tuple[Path, Path]:
     """The real root, and the real place below it that `typed` leads to."""
     base = located(root)
     overlong = any(len(part) > _LONGEST_NAME for part in typed.encode(errors="replace").split(b"/"))
@@ -22,7 +22,7 @@ def confined(root: str, typed: str) -> tuple[Path, Path]:
     real = located(base / path) if str(path) != "/" else base
     if ".." in path.parts or not real.is_relative_to(base):
         raise out_of_bounds("That path leads outside the probe's root. Give a path relative to it.")
-    inner = unprotected(real).relative_to(base)
+    inner = refuse_own_files(real).relative_to(base)
     if any(part.startswith(".") for part in inner.parts):
         raise out_of_bounds("Hidden files and folders are out of bounds.")
     return base, inner

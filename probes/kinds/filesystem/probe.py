@@ -15,11 +15,11 @@ from pydantic import AfterValidator, Field
 from agent_reach import Health, ProbeError, Request, binary
 from probes.kinds.base import Effect, Kind, KindConfig, invalid, object_schema, out_of_bounds, text_schema
 from probes.kinds.filesystem import tables
-from probes.kinds.filesystem.paths import confined, folder_at
+from probes.kinds.filesystem.paths import folder_at, resolve_in_root
 from probes.kinds.values import is_binary_type
 from probes.project import located
 from probes.sandbox.progress import mark_sent, mark_unsent
-from probes.schema import OneOrMore, Shape, ShapeError
+from probes.schema import OneOrMore, Schema, SchemaError
 from probes.units import FileSize, byte_count
 
 ROWS, LINES, MOST_ITEMS = 100, 1000, 10_000
@@ -50,7 +50,7 @@ class FilesystemConfig(KindConfig):
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
 
 
-class FilesystemAction(Shape):
+class FilesystemAction(Schema):
     operation: Literal["list", "read", "write"]
 
 
@@ -107,21 +107,21 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
 
     def effect(self, definition: FilesystemAction, declared: Effect | None) -> Effect:
         if definition.operation == "write" and declared == "read":
-            raise ShapeError("writing a file cannot be a read", "effect")
+            raise SchemaError("writing a file cannot be a read", "effect")
         return "write" if definition.operation == "write" else "read"
 
     def validate_action(self, definition: FilesystemAction, parameters: dict[str, Any]) -> None:
         if definition.operation == "write" and self.config.read_only:
-            raise ShapeError("writing needs `read_only: false` on the probe", "operation")
+            raise SchemaError("writing needs `read_only: false` on the probe", "operation")
         if parameters != self.default_parameters(definition.operation):
-            raise ShapeError("a file action has no `parameters` of its own", "operation")
+            raise SchemaError("a file action has no `parameters` of its own", "operation")
 
     def _allows(self, name: str) -> bool:
         allowed = self.config.allow_extensions
         return allowed is None or name.lower().endswith(tuple(allowed))
 
     def _place(self, operation: str, params: dict[str, Any]) -> tuple[Path, Path]:
-        base, inner = confined(self.config.root, params.get("path", ""))
+        base, inner = resolve_in_root(self.config.root, params.get("path", ""))
         if operation != "list" and not (inner.name and self._allows(inner.name)):
             raise out_of_bounds(f"Only these files are allowed: {self.boundary()['Extensions']}.")
         if operation == "write":
@@ -158,7 +158,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         return True
 
     def check(self) -> Health:
-        with _explaining(), folder_at(*confined(self.config.root, "")) as folder:
+        with _as_probe_errors(), folder_at(*resolve_in_root(self.config.root, "")) as folder:
             if not self.config.read_only and not os.access(".", os.W_OK, dir_fd=folder):
                 return Health(False, "The root is not writable.", "not needed")
         return Health(True, "The root is readable.", "not needed")
@@ -167,7 +167,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         mark_unsent()
         operation = self.definition(request.definition).operation
         base, inner = self._place(operation, request.params)
-        with _explaining():
+        with _as_probe_errors():
             return {"path": str(inner), **getattr(self, f"_{operation}")(base, inner, request)}
 
     def _list(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
@@ -177,7 +177,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
             names = sorted(os.listdir(folder))  # noqa: PTH208 (a descriptor)
         for name in names:
             with contextlib.suppress(ProbeError, OSError):
-                real = confined(self.config.root, str(inner / name))[1]
+                real = resolve_in_root(self.config.root, str(inner / name))[1]
                 status = (base / real).stat()
                 modified = datetime.fromtimestamp(status.st_mtime, UTC).isoformat(timespec="seconds")
                 entry = {"name": name, "path": str(inner / name), "modified": modified}
@@ -269,7 +269,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         return {"size": len(content)}
 
     def observe(self, request: Request, earlier: Any) -> Any:
-        with _explaining():
+        with _as_probe_errors():
             try:
                 content = self._content(*self._place("write", request.params))
             except FileNotFoundError:
@@ -284,7 +284,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
 
 
 @contextlib.contextmanager
-def _explaining() -> Iterator[None]:
+def _as_probe_errors() -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:

@@ -15,7 +15,7 @@ import python_calamine
 from agent_reach import ProbeError
 from probes.kinds.base import invalid
 from probes.kinds.values import plain, table
-from probes.schema import near_miss
+from probes.schema import did_you_mean
 from probes.units import format_size
 
 DELIMITED = (".csv", ".tsv")
@@ -106,7 +106,7 @@ def workbook_rows(content: bytes, sheet: str | None) -> tuple[Iterable[list[Any]
             s.name for s in workbook.sheets_metadata if s.visible == python_calamine.SheetVisibleEnum.Visible
         ]
         if sheet is not None and sheet not in names:
-            raise invalid("sheet", f"The sheets are: {', '.join(names)}.{near_miss(sheet, names)}")
+            raise invalid("sheet", f"The sheets are: {', '.join(names)}.{did_you_mean(sheet, names)}")
         if sheet is None:
             sheet = next((name for name in names if workbook.get_sheet_by_name(name).height), names[0])
         cells = workbook.get_sheet_by_name(sheet).to_python()

@@ -26,7 +26,7 @@ def _facts(answer: Answer) -> dict[str, Any]:
 
 
 def refuses_credential(answer: Answer, rules: ResponseRules) -> bool:
-    return answer.status == 401 or expressions.surely(rules.refresh_when, _facts(answer))
+    return answer.status == 401 or expressions.is_true(rules.refresh_when, _facts(answer))
 
 
 def _succeeded(answer: Answer, rules: ResponseRules) -> bool:
@@ -34,7 +34,7 @@ def _succeeded(answer: Answer, rules: ResponseRules) -> bool:
         return False
     try:
         return not rules.ok_when or expressions.holds(rules.ok_when, _facts(answer))
-    except expressions.Undecided:
+    except expressions.ExpressionError:
         raise interrupted("The target's answer has an unexpected shape.", details=_facts(answer)) from None
 
 
@@ -48,10 +48,10 @@ def result_of(answer: Answer, request: Request, rules: ResponseRules) -> Any:
         raise TokenRejected(f"{said}: {advice}.", details=facts)
     if _succeeded(answer, rules):
         return answer.payload
-    with contextlib.suppress(expressions.Undecided):
+    with contextlib.suppress(expressions.ExpressionError):
         said += f" ({expressions.evaluate(rules.message, facts)})" if rules.message else ""
-    mistaken = 400 <= status < 500 or expressions.surely(rules.caller_error_when, facts)
-    no_effect = mistaken or expressions.surely(rules.no_effect_when, facts)
+    mistaken = 400 <= status < 500 or expressions.is_true(rules.caller_error_when, facts)
+    no_effect = mistaken or expressions.is_true(rules.no_effect_when, facts)
     if request.write and is_inconclusive(status) and not no_effect:
         raise interrupted(f"{said}.", details=facts)
     if status in _PASSING:

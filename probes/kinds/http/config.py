@@ -13,7 +13,7 @@ from probes import expressions
 from probes.kinds.base import KindConfig
 from probes.kinds.http import paths
 from probes.kinds.http.styles import Style
-from probes.schema import Names, OneOrMore, PublicValues, Shape, ShapeError, without_secrets
+from probes.schema import Names, OneOrMore, PublicValues, Schema, SchemaError, without_secrets
 
 # By auth type: its secrets, then its other keys.
 _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -102,7 +102,7 @@ def _expression(text: str) -> str:
     return text
 
 
-class OAuthClient(Shape):
+class OAuthClient(Schema):
     """How to obtain an OAuth access token."""
 
     token_endpoint: Url | None = None
@@ -125,7 +125,7 @@ class OAuthClient(Shape):
         return [self.token_endpoint, self.client_id, origin]
 
 
-class _AuthType(Shape):
+class _AuthType(Schema):
     type: Literal["none", "bearer", "basic", "api_key", "hmac", "oauth2"]
 
 
@@ -146,11 +146,11 @@ class Auth(OAuthClient, _AuthType):  # in this order, `type` is the form's first
     def _fits_its_type(self) -> Self:
         secrets, others = _AUTH_KEYS[self.type]
         for name in self.model_fields_set - {"type", *secrets, *others}:
-            raise ShapeError(f"does not apply to auth type '{self.type}'", name)
+            raise SchemaError(f"does not apply to auth type '{self.type}'", name)
         if self.type == "oauth2" and self.token_endpoint is None:
-            raise ShapeError("this key is required", "token_endpoint")
+            raise SchemaError("this key is required", "token_endpoint")
         if sum(map(bool, (self.header, self.query, self.field))) > 1:
-            raise ShapeError("give only one of `header`, `query` and `field`")
+            raise SchemaError("give only one of `header`, `query` and `field`")
         return self
 
     @property
@@ -169,7 +169,7 @@ class Auth(OAuthClient, _AuthType):  # in this order, `type` is the form's first
         return self.header or ("X-Signature" if self.type == "hmac" else "X-API-Key")
 
 
-class ResponseRules(Shape):
+class ResponseRules(Schema):
     """For targets that report failure inside an HTTP 200."""
 
     ok_when: Annotated[str, AfterValidator(_condition)] | None = None
@@ -179,13 +179,13 @@ class ResponseRules(Shape):
     message: Annotated[str, AfterValidator(_expression)] | None = None
 
 
-class Tls(Shape):
+class Tls(Schema):
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
 
 
-class SignedIn(KindConfig):
+class AuthenticatedConfig(KindConfig):
     """The keys of any target that is reached over HTTP."""
 
     auth: Auth = Auth(type="none")
@@ -195,11 +195,11 @@ class SignedIn(KindConfig):
     @model_validator(mode="after")
     def _has_someone_to_sign_in(self) -> Self:
         if self.personal_credentials and self.auth.type == "none":
-            raise ShapeError(
+            raise SchemaError(
                 "needs an `auth` type, which says what each person enters", "personal_credentials"
             )
         if self.auth.type == "basic" and self.auth.username is None and not self.personal_credentials:
-            raise ShapeError("this key is required", "auth", "username")
+            raise SchemaError("this key is required", "auth", "username")
         return self
 
     def secret_names(self) -> list[str]:
@@ -230,7 +230,7 @@ class _Address(KindConfig):
     health_path: UrlPath | None = None
 
 
-class HttpConfig(SignedIn, _Address):
+class HttpConfig(AuthenticatedConfig, _Address):
     target_keys = ("base_url", "auth", "tls")
 
     unbound_keys = ("allowed_paths", "health_path", "response", "response_headers")
@@ -239,7 +239,7 @@ class HttpConfig(SignedIn, _Address):
     response_headers: ResponseHeaders = []
 
 
-class HttpAction(Shape):
+class HttpAction(Schema):
     method: Method = "GET"
     path: UrlPath | None = None  # absent only in `ID_get`, where the caller supplies it
     slashes: dict[str, Literal["keep", "encode"]] = {}

@@ -11,9 +11,9 @@ from probes.kinds.http import auth, paths
 from probes.kinds.http.answers import REDIRECTS, refuses_credential, result_of
 from probes.kinds.http.config import HttpAction, HttpConfig, header_name
 from probes.kinds.http.plan import Plan, plan
-from probes.kinds.http.transport import Answer, Wire
+from probes.kinds.http.transport import Answer, Transport
 from probes.sandbox import progress
-from probes.schema import ShapeError, near_miss
+from probes.schema import SchemaError, did_you_mean
 
 MOST_REDIRECTS = 5
 GATEWAY_HEADERS = {"authorization", "host", "content-length", "content-type", "transfer-encoding"} | {
@@ -33,7 +33,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
 
     def describe(self) -> list[dict[str, Any]]:
         if not self.config.allowed_paths:
-            raise ShapeError("an HTTP probe with no `actions` needs this list", "allowed_paths")
+            raise SchemaError("an HTTP probe with no `actions` needs this list", "allowed_paths")
         properties = {
             "path": {"type": "string", "description": "The path to read, starting with /"},
             "query": {"type": "object", "description": "Query parameters by name"},
@@ -48,45 +48,49 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
 
     def effect(self, definition: HttpAction, declared: Effect | None) -> Effect:
         if declared == "read" and definition.method in ("PUT", "PATCH", "DELETE"):
-            raise ShapeError(f"a {definition.method} cannot be a read", "effect")
+            raise SchemaError(f"a {definition.method} cannot be a read", "effect")
         return declared or ("read" if definition.method in ("GET", "HEAD", "QUERY") else "write")
 
     def validate_action(self, definition: HttpAction, parameters: dict[str, Any]) -> None:
         declared, required = parameters.get("properties", {}), parameters.get("required", [])
         if definition.path is None:
             if definition.method != "GET" or parameters != self.describe()[0]["parameters"]:
-                raise ShapeError("this key is required", "path")
+                raise SchemaError("this key is required", "path")
             return
         for name in definition.path_names:
             if name not in required and name not in definition.fixed:
-                hint = near_miss(name, required)
-                raise ShapeError(f"{{{name}}} must be a required parameter.{hint}", "path")
+                hint = did_you_mean(name, required)
+                raise SchemaError(f"{{{name}}} must be a required parameter.{hint}", "path")
         for name in definition.fixed.keys() & declared.keys():
-            raise ShapeError(
+            raise SchemaError(
                 "is also a parameter, but a fixed value is not the model's to set", "fixed", name
             )
         for name in definition.slashes.keys() - set(definition.path_names):
-            raise ShapeError(f"is not in the path.{near_miss(name, definition.path_names)}", "slashes", name)
+            raise SchemaError(
+                f"is not in the path.{did_you_mean(name, definition.path_names)}", "slashes", name
+            )
         if definition.body == "raw":
             in_body = [
                 name for name in [*declared, *definition.fixed] if definition.location_of(name) == "body"
             ]
             if in_body != [definition.body_from] or self.config.auth.field:
-                raise ShapeError(
+                raise SchemaError(
                     "a raw body is the one parameter in `body_from`. Give the others `locations`", "body"
                 )
         for key in ("locations", "sent_as", "styles", "part_types"):
             for name in getattr(definition, key).keys() - {*declared, *definition.fixed}:
-                raise ShapeError(f"is not a parameter.{near_miss(name, declared)}", key, name)
+                raise SchemaError(f"is not a parameter.{did_you_mean(name, declared)}", key, name)
         if definition.body_from and definition.body_from not in declared:
-            raise ShapeError(f"is not a parameter.{near_miss(definition.body_from, declared)}", "body_from")
+            raise SchemaError(
+                f"is not a parameter.{did_you_mean(definition.body_from, declared)}", "body_from"
+            )
         sent = set()
         for name in [*declared, *definition.fixed]:
             location, wire_name = definition.location_of(name), definition.sent_as.get(name, name)
             if location == "header":
                 self._validate_header(wire_name)
             if (place := (location, wire_name.lower() if location == "header" else wire_name)) in sent:
-                raise ShapeError(f"two values would be sent as '{wire_name}'", "sent_as", name)
+                raise SchemaError(f"two values would be sent as '{wire_name}'", "sent_as", name)
             sent.add(place)
         allowed = self.config.allowed_paths
         # An action such as /{section}/7 may or may not fit; each call is checked anyway.
@@ -95,15 +99,15 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             paths.is_within(definition.path, allowed)
             or (known is not None and any(paths.is_within(path, [known]) for path in allowed))
         ):
-            raise ShapeError(f"is outside `allowed_paths` ({', '.join(allowed)})", "path")
+            raise SchemaError(f"is outside `allowed_paths` ({', '.join(allowed)})", "path")
 
     def _validate_header(self, name: str) -> None:
         try:
             header_name(name)
         except ValueError as error:
-            raise ShapeError(str(error), "locations", name) from None
+            raise SchemaError(str(error), "locations", name) from None
         if name.lower().replace("_", "-") in {*GATEWAY_HEADERS, self.config.auth.key_header.lower()}:
-            raise ShapeError("this header is set by the gateway", "locations", name)
+            raise SchemaError("this header is set by the gateway", "locations", name)
 
     def address(self, definition: HttpAction, params: dict[str, Any]) -> str:
         planned = plan(self.config, definition, params)
@@ -132,8 +136,8 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         return network_security(url.host, authenticated=authenticated, encrypted=url.scheme == "https")
 
     @cached_property
-    def _wire(self) -> Wire:
-        return Wire(self.config.base_url, self.config.tls)
+    def _transport(self) -> Transport:
+        return Transport(self.config.base_url, self.config.tls)
 
     async def invoke(self, request: Request) -> Any:
         definition = self.definition(request.definition)
@@ -179,7 +183,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         return Health(ok, detail, "valid" if status < 300 else "not verified")
 
     async def revoke(self) -> None:
-        await self._wire.close()
+        await self._transport.close()
 
     async def fetch_token(self, refresh: str | None) -> Grant:
         return await auth.fetch_token(
@@ -187,7 +191,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         )
 
     async def _send(self, planned: Plan, *, write: bool, limit: int) -> Answer:
-        return await self._wire.send(auth.signed(planned, self.config.auth), write=write, limit=limit)
+        return await self._transport.send(auth.signed(planned, self.config.auth), write=write, limit=limit)
 
     def _redirected(self, planned: Plan, answer: Answer) -> Plan:
         base = httpx.URL(self.config.base_url)

@@ -66,7 +66,7 @@ def _public_roots() -> ssl.SSLContext:
     return httpx.create_ssl_context(trust_env=True)  # so that SSL_CERT_FILE counts
 
 
-class Wire:
+class Transport:
     """Uses httpx's transport directly: it keeps no cookies and follows no redirect."""
 
     def __init__(self, url: str, tls: Tls | None = None, *, verify: bool = True) -> None:
@@ -157,12 +157,12 @@ async def _read(response: httpx.Response, limit: int) -> bytes | None:
 
 async def exchange_once(plan: Plan, tls: Tls | None = None) -> Answer:
     """For the server's own requests for tokens."""
-    wire = Wire(str(plan.url), tls)
+    transport = Transport(str(plan.url), tls)
     try:
-        return await wire.exchange(plan, write=False, limit=65536)
+        return await transport.exchange(plan, write=False, limit=65536)
     except (httpx.RequestError, ssl.SSLError) as error:
         raise ProbeError(
             f"The target's sign-in service cannot be reached ({type(error).__name__})."
         ) from None
     finally:
-        await wire.close()
+        await transport.close()

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
-from probes.kinds.http.config import SignedIn, Url
-from probes.schema import Names, Shape, ShapeError
+from probes.kinds.http.config import AuthenticatedConfig, Url
+from probes.schema import Names, Schema, SchemaError
 
 Command = Annotated[
     list[str], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)
@@ -15,7 +15,7 @@ Command = Annotated[
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 
-class McpConfig(SignedIn):
+class McpConfig(AuthenticatedConfig):
     target_keys = ("url", "command", "env", "auth", "tls")
     manifest_only = ("command", "env", "secret_env")
     unbound_keys = ("allowed_tools",)
@@ -29,18 +29,18 @@ class McpConfig(SignedIn):
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
         if bool(self.url) == bool(self.command):
-            raise ShapeError("give either `url` or `command`", "url")
+            raise SchemaError("give either `url` or `command`", "url")
         for key in self.model_fields_set & ({"auth", "tls"} if self.command else {"env", "secret_env"}):
-            raise ShapeError(
+            raise SchemaError(
                 f"does not apply to a server with a `{'command' if self.command else 'url'}`", key
             )
         if self.auth.type == "hmac" or self.auth.query or self.auth.field:
-            raise ShapeError("an MCP server takes its credential in a header", "auth")
+            raise SchemaError("an MCP server takes its credential in a header", "auth")
         for name in self.env:
             if re.search("token|secret|passw|key$", name, re.I):
-                raise ShapeError("looks like a secret. Put it under `secret_env`.", "env", name)
+                raise SchemaError("looks like a secret. Put it under `secret_env`.", "env", name)
         if "*" in self.allowed_tools:
-            raise ShapeError(
+            raise SchemaError(
                 "name each tool: a wildcard would admit tools that are added later", "allowed_tools"
             )
         return self
@@ -64,5 +64,5 @@ class McpConfig(SignedIn):
         )
 
 
-class McpAction(Shape):
+class McpAction(Schema):
     operation: str  # the server's name for the tool

@@ -77,7 +77,7 @@ def _refusal(answer: Answer) -> ProbeError:
     return ProbeError(message, details={} if status in (404, 410) else details, callers_fault=status == 403)
 
 
-class Link:
+class McpConnection:
     def __init__(self, config: McpConfig) -> None:
         self._config = config
         # HTTP refusals, which the SDK does not pass on, by the traceparent of the call that got each.
@@ -117,12 +117,12 @@ class Link:
             proxy=proxy.proxy_for(config.url),
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
             trust_env=False,
-            event_hooks={"response": [self._vet]},
+            event_hooks={"response": [self._check_response]},
         )
         client = await stack.enter_async_context(http)
         return streamable_http_client(config.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE)
 
-    async def _vet(self, response: httpx2.Response) -> None:
+    async def _check_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._note_status(response)
         # The SDK would follow a redirect, and so send a write twice.

@@ -15,12 +15,12 @@ from probes.kinds.mcp.config import McpAction, McpConfig
 from probes.naming import name_from
 from probes.parameters import validate_schema
 from probes.sandbox import progress
-from probes.schema import ShapeError, near_miss
+from probes.schema import SchemaError, did_you_mean
 
 if TYPE_CHECKING:
-    from probes.kinds.mcp.connection import Link
+    from probes.kinds.mcp.connection import McpConnection
 
-_MOST_IDLE_LINKS, _IDLE_SECONDS = 32, 1800
+_MOST_IDLE_CONNECTIONS, _IDLE_SECONDS = 32, 1800
 WITHHELD = (
     "This tool is withheld: its server does not offer it as it was accepted. Nothing was sent. "
     "Tell the user to ask an administrator."
@@ -44,7 +44,7 @@ def pin_of(tool: dict[str, Any]) -> dict[str, Any]:
     }
     try:
         validate_schema(pin["parameters"], by_hand=False)
-    except ShapeError as error:
+    except SchemaError as error:
         return pin | {"fault": f"Its schema cannot be used: {error.message}"}
     return pin
 
@@ -57,7 +57,7 @@ class McpProbe(Kind[McpConfig, McpAction]):
     def __init__(self, probe_id: str, config: McpConfig) -> None:
         super().__init__(probe_id, config)
         # By user and access token: a server may keep state for each session, and a program for its whole run.
-        self._links: dict[tuple[str, str], Link] = {}
+        self._connections: dict[tuple[str, str], McpConnection] = {}
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -70,8 +70,8 @@ class McpProbe(Kind[McpConfig, McpAction]):
 
     def validate_action(self, definition: McpAction, parameters: dict[str, Any]) -> None:
         if definition.operation not in (allowed := self.config.allowed_tools):
-            raise ShapeError(
-                f"is not in `allowed_tools`.{near_miss(definition.operation, allowed)}", "operation"
+            raise SchemaError(
+                f"is not in `allowed_tools`.{did_you_mean(definition.operation, allowed)}", "operation"
             )
 
     @property
@@ -93,30 +93,36 @@ class McpProbe(Kind[McpConfig, McpAction]):
         return network_security(url.hostname, authenticated=authenticated, encrypted=url.scheme == "https")
 
     @asynccontextmanager
-    async def _connected(self, wanted: Collection[str]) -> AsyncIterator[tuple["Link", dict[str, Any]]]:
+    async def _connected(
+        self, wanted: Collection[str]
+    ) -> AsyncIterator[tuple["McpConnection", dict[str, Any]]]:
         """Listing comes first, so a crashed server or a forgotten session is found before a call is sent."""
-        link_class = await asyncio.to_thread(
-            resolve_name, "probes.kinds.mcp.connection:Link"
+        connection_class = await asyncio.to_thread(
+            resolve_name, "probes.kinds.mcp.connection:McpConnection"
         )  # slow to import
         key = (progress.current.get().owner, progress.current.get().token)
-        link = self._links.get(key)
-        tools = await link.tools_if_alive(wanted) if link else None
-        if link is None or tools is None:
-            if self._links.get(key) in (link, None):  # or another call has replaced it meanwhile
-                self._links[key] = link_class(self.config)
-            link = self._links[key]
-        link.in_use += 1
+        connection = self._connections.get(key)
+        tools = await connection.tools_if_alive(wanted) if connection else None
+        if connection is None or tools is None:
+            if self._connections.get(key) in (connection, None):  # or another call has replaced it meanwhile
+                self._connections[key] = connection_class(self.config)
+            connection = self._connections[key]
+        connection.in_use += 1
         try:
-            yield link, await link.tools(wanted) if tools is None else tools
+            yield connection, await connection.tools(wanted) if tools is None else tools
         finally:
-            link.in_use, link.last_used = link.in_use - 1, time.monotonic()
-            self._close_idle_links()
+            connection.in_use, connection.last_used = connection.in_use - 1, time.monotonic()
+            self._close_idle_connections()
 
-    def _close_idle_links(self) -> None:
-        idle = sorted((link.last_used, key) for key, link in self._links.items() if not link.in_use)
+    def _close_idle_connections(self) -> None:
+        idle = sorted(
+            (connection.last_used, key)
+            for key, connection in self._connections.items()
+            if not connection.in_use
+        )
         for place, (last_used, key) in enumerate(reversed(idle)):
-            if place >= _MOST_IDLE_LINKS or last_used < time.monotonic() - _IDLE_SECONDS:
-                self._links.pop(key).close()
+            if place >= _MOST_IDLE_CONNECTIONS or last_used < time.monotonic() - _IDLE_SECONDS:
+                self._connections.pop(key).close()
 
     async def discover(self) -> dict[str, Any]:
         async with self._connected(self.config.allowed_tools) as (_, tools):
@@ -132,12 +138,12 @@ class McpProbe(Kind[McpConfig, McpAction]):
     async def invoke(self, request: Request) -> Any:
         progress.mark_unsent()
         name = request.definition["operation"]
-        async with self._connected([name]) as (link, tools):
+        async with self._connected([name]) as (connection, tools):
             if name not in tools or pin_of(tools[name])["digest"] != request.definition["pin"]:
                 raise ProbeError(
                     WITHHELD, code="policy_denied", details={"reason": "withheld"}, callers_fault=True
                 )
-            answer = await link.call(name, request)
+            answer = await connection.call(name, request)
         result = {key: answer[key] for key in ("content", "structuredContent") if key in answer}
         if answer.get("isError"):
             said = " ".join(part["text"] for part in answer["content"] if part["type"] == "text")
@@ -149,8 +155,8 @@ class McpProbe(Kind[McpConfig, McpAction]):
         return result
 
     async def revoke(self) -> None:
-        while self._links:
-            self._links.popitem()[1].close()
+        while self._connections:
+            self._connections.popitem()[1].close()
 
     async def fetch_token(self, refresh: str | None) -> Grant:
         return await auth.fetch_token(

@@ -13,7 +13,7 @@ from probes import proxy
 from probes.kinds.base import Grant, TokenRejected
 from probes.kinds.http.answers import is_inconclusive
 from probes.kinds.http.plan import Plan
-from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, Wire, exchange_once
+from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, Transport, exchange_once
 from probes.kinds.message.config import MessageConfig
 from probes.sandbox import progress
 from probes.sandbox.progress import interrupted, mark_unsent
@@ -73,14 +73,14 @@ class Channel:
         return Health(True, "The channel's server accepts connections. Nothing was sent.")
 
     @cached_property
-    def wire(self) -> Wire:
-        return Wire(self.url)
+    def transport(self) -> Transport:
+        return Transport(self.url)
 
     async def request(
         self, url: str | httpx.URL, body: Any, *, method: str = "POST", **headers: str
     ) -> Answer:
         content = None if body is None else exact_json.dumps(body).encode()
-        answer = await self.wire.send(
+        answer = await self.transport.send(
             Plan(method, httpx.URL(url), JSON | headers, content), write=True, limit=65536
         )
         if answer.status >= 500 and is_inconclusive(answer.status):

@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from probes.kinds.base import KindConfig
 from probes.kinds.http.config import BaseUrl, OAuthClient
-from probes.schema import Names, Shape, ShapeError
+from probes.schema import Names, Schema, SchemaError
 from probes.units import Rate
 
 # By adapter: the secrets that it needs, then its other keys.
@@ -78,7 +78,7 @@ class MessageConfig(KindConfig):
                 "slack"  # the token is stored apart, so something public must say that this is an app
             )
         if self.adapter not in _KEYS:
-            raise ShapeError(f"{self.channel} has only a `webhook_url`", "app_id")
+            raise SchemaError(f"{self.channel} has only a `webhook_url`", "app_id")
         needed, others = _KEYS[self.adapter]
         for name in (self.model_fields_set & MessageConfig.model_fields.keys()) - {
             *needed,
@@ -86,14 +86,14 @@ class MessageConfig(KindConfig):
             *_COMMON,
         }:
             hint = " without `app_id`" if name in _KEYS.get(f"{self.channel}_app", ((), ()))[0] else ""
-            raise ShapeError(f"does not apply to this {self.channel} probe{hint}", name)
+            raise SchemaError(f"does not apply to this {self.channel} probe{hint}", name)
         for name in _REQUIRED.get(self.adapter, ()):
             if getattr(self, name) is None:
-                raise ShapeError("this key is required", name)
+                raise SchemaError("this key is required", name)
         if self.webhook_url and not self.reveal("webhook_url").startswith(("http://", "https://")):
-            raise ShapeError("expected a URL that starts with http:// or https://", "webhook_url")
+            raise SchemaError("expected a URL that starts with http:// or https://", "webhook_url")
         if self.auth and not (self.auth.token_endpoint and self.auth.client_id and self.username):
-            raise ShapeError("needs `token_endpoint` and `client_id`, and the mailbox as `username`", "auth")
+            raise SchemaError("needs `token_endpoint` and `client_id`, and the mailbox as `username`", "auth")
         if self.channel == "webhook" and self.secret:
             self.signing_key()
         return self
@@ -114,7 +114,7 @@ class MessageConfig(KindConfig):
         try:
             return base64.b64decode(self.reveal("secret").removeprefix("whsec_"), validate=True)
         except (binascii.Error, ValueError):
-            raise ShapeError("expected whsec_ followed by Base64", "secret") from None
+            raise SchemaError("expected whsec_ followed by Base64", "secret") from None
 
     def secret_names(self) -> list[str]:
         if self.auth:
@@ -142,5 +142,5 @@ class MessageConfig(KindConfig):
         return [part for part in parts if len(part) >= 8]
 
 
-class MessageAction(Shape):
+class MessageAction(Schema):
     operation: Literal["send", "send_approval", "revoke_approval"]

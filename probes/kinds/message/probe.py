@@ -8,7 +8,7 @@ from probes.kinds.message import dingtalk, email, feishu, slack, webhook
 from probes.kinds.message.channel import Channel, Message
 from probes.kinds.message.config import MessageAction, MessageConfig
 from probes.sandbox.progress import mark_unsent
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 
 _CHANNELS: dict[str, type[Channel]] = {
     "feishu_bot": feishu.FeishuBot,
@@ -75,7 +75,7 @@ class MessageProbe(Kind[MessageConfig, MessageAction]):
 
     def effect(self, definition: MessageAction, declared: Effect | None) -> Effect:
         if declared == "read":
-            raise ShapeError("a message cannot be a read", "effect")
+            raise SchemaError("a message cannot be a read", "effect")
         return "write"
 
     def risks(self, definition: MessageAction) -> list[str]:
@@ -83,7 +83,7 @@ class MessageProbe(Kind[MessageConfig, MessageAction]):
 
     def validate_action(self, definition: MessageAction, parameters: dict[str, Any]) -> None:
         if parameters != self.default_parameters(definition.operation):
-            raise ShapeError("a message action has no `parameters` of its own", "operation")
+            raise SchemaError("a message action has no `parameters` of its own", "operation")
 
     def address(self, definition: MessageAction, params: dict[str, Any]) -> str:
         room = self.channel.longest - _ADDED_BYTES

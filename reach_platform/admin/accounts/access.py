@@ -39,7 +39,7 @@ def access_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
             actions.select_related("probe__standing").order_by(listed.desc(), "name"), 25
         ).get_page(request.GET.get("p"))
         answer = {
-            "notes": explain.standing_of(agent, user),
+            "notes": explain.general_notes(agent, user),
             "verdicts": explain.explain(agent, user, list(page)),
             "page": page,
         }

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from reach_platform.accounts.models import Agent, Session
 from reach_platform.admin.accounts.access import access_view
 from reach_platform.admin.base.config_admin import report_ended_calls
@@ -38,7 +38,7 @@ class AgentAdmin(EntryAdmin):
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Agent]:
         draft = draft_agent(AgentEntry.model_validate(entry), [p.slug for p in form.cleaned_data["probes"]])
         if not form.instance.pk and Agent.objects.filter(slug=draft.row.slug).exists():
-            raise ShapeError(_("Another agent has this id."), "id")
+            raise SchemaError(_("Another agent has this id."), "id")
         return draft
 
     def save_model(self, request: HttpRequest, obj: Agent, form: Any, change: bool) -> None:

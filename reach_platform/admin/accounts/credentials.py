@@ -11,7 +11,7 @@ from probes.credentials import personal_credential, target_digest
 from probes.models import Credential
 from reach_platform.admin.base.record_admin import RecordAdmin, person
 from reach_platform.admin.layout.sites import site
-from reach_platform.gateway.config.user_credentials import probes_asking, store_credential
+from reach_platform.gateway.config.user_credentials import probes_needing_credential, store_credential
 
 
 @admin.register(Credential, site=site)
@@ -34,13 +34,15 @@ class CredentialAdmin(RecordAdmin):
                 "names": [(key, key.rpartition(".")[2]) for key in probe.kind.config.personal_keys()],
                 "stored": bool(personal_credential(probe, user)),
             }
-            for probe in probes_asking(user)
+            for probe in probes_needing_credential(user)
         ]
         return self.page(request, "credentials", None, entries=entries)
 
     def _store(self, request: HttpRequest) -> None:
         user, form = person(request), request.POST
-        probe = next((probe for probe in probes_asking(user) if probe.slug == form.get("probe")), None)
+        probe = next(
+            (probe for probe in probes_needing_credential(user) if probe.slug == form.get("probe")), None
+        )
         if probe is None:
             raise Http404
         secrets = {key: form.get(key, "").strip() for key in probe.kind.config.personal_keys()}

@@ -12,7 +12,7 @@ from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
 from reach_platform.admin.base.record_admin import person
 from reach_platform.admin.base.schema_fields import NESTING, Lines, fields_of, nested, value_at
-from reach_platform.manifest.validation.drafts import Draft, Faults, under
+from reach_platform.manifest.validation.drafts import Draft, SchemaErrors, errors_under
 
 
 class EntryForm(ConfigForm):
@@ -39,9 +39,9 @@ class EntryForm(ConfigForm):
             and (value != [] or isinstance(self.fields[path], Lines))
         }
         try:
-            with under():
+            with errors_under():
                 self.draft = self.admin.draft(nested(given), self)
-        except Faults as error:
+        except SchemaErrors as error:
             for fault in error.faults:
                 steps = [str(step) for step in fault.path]
                 depth = next(

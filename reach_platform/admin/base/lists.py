@@ -19,7 +19,7 @@ from audit.models import Kind
 MOST_PAGED = 10_000
 
 
-class Capped(Paginator):
+class CappedPaginator(Paginator):
     """Counts no further than anyone would page. Filters and exports reach the rest."""
 
     @cached_property
@@ -39,7 +39,7 @@ def _day(typed: str) -> date | None:
     return readings.pop() if len(readings) == 1 and 1 < min(readings).year < 9999 else None
 
 
-class Days(RangeDateFilter):
+class DayRangeFilter(RangeDateFilter):
     """Whole days in the reader's time zone, the last one included."""
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from audit.snapshots import differences
 from audit.timeline import shown
 from probes.models import Action, Probe
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from reach_platform.admin.base.entry_admin import EntryAdmin
 from reach_platform.admin.base.record_admin import actor, require_admin
 from reach_platform.admin.base.schema_fields import NESTING
@@ -28,7 +28,7 @@ from reach_platform.manifest.validation.drafts import (
     validate_notifier,
     validate_snapshot,
 )
-from reach_platform.manifest.validation.schema import ActionEntry, SettingsEntry, action_shape
+from reach_platform.manifest.validation.schema import ActionEntry, SettingsEntry, action_schema
 
 _LEADING = ("name", "title", "description", "is_active")
 
@@ -60,7 +60,7 @@ class ActionAdmin(EntryAdmin):
         return f"{declared or '—'}; {measured or '—'}" if declared or measured else "—"
 
     def shape(self, request: HttpRequest, row: Action | None) -> type[BaseModel]:
-        return action_shape(_probe_of(request, row).type)
+        return action_schema(_probe_of(request, row).type)
 
     def without(self, request: HttpRequest, row: Action | None) -> tuple[str, ...]:
         return ("imported",)
@@ -90,7 +90,7 @@ class ActionAdmin(EntryAdmin):
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Action]:
         draft = draft_action(entry, _probe_of(form.request, form.instance))
         if not form.instance.pk and Action.objects.filter(name=draft.row.name).exists():
-            raise ShapeError(_("Another action has this name."), "name")
+            raise SchemaError(_("Another action has this name."), "name")
         validate_snapshot(draft.row, {draft.row.name: draft.row})
         validate_notifier(draft.row, {})
         return draft

@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from reach_platform.admin.base.entry_admin import EntryAdmin
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.layout.sites import site
@@ -20,7 +20,7 @@ from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.manifest.validation import advice
 from reach_platform.manifest.validation.drafts import Draft
-from reach_platform.manifest.validation.policies import draft_policy, vet_policy
+from reach_platform.manifest.validation.policies import draft_policy, validate_policy
 
 
 @admin.register(Policy, site=site)
@@ -44,8 +44,8 @@ class PolicyAdmin(EntryAdmin):
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Policy]:
         draft = draft_policy(entry)
         if not form.instance.pk and Policy.objects.filter(slug=draft.row.slug).exists():
-            raise ShapeError(_("Another policy has this id."), "id")
-        vet_policy(draft.row)
+            raise SchemaError(_("Another policy has this id."), "id")
+        validate_policy(draft.row)
         return draft
 
     def save_model(self, request: HttpRequest, obj: Policy, form: Any, change: bool) -> None:

@@ -12,7 +12,7 @@ from unfold.widgets import UnfoldBooleanWidget
 
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from reach_platform.admin.base.entry_admin import EntryAdmin
 from reach_platform.admin.base.record_admin import actor, require_admin
 from reach_platform.admin.config import openapi
@@ -22,17 +22,17 @@ from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.config.probes import restore_probe, revoke_probe
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Alert
-from reach_platform.gateway.monitoring.scores import rate_probe
+from reach_platform.gateway.monitoring.scores import score_probe
 from reach_platform.manifest.export import probe_entry
 from reach_platform.manifest.validation import advice, dependencies
 from reach_platform.manifest.validation.drafts import (
     Draft,
-    Faults,
+    SchemaErrors,
     draft_action,
     draft_probe,
     validate_notifier,
 )
-from reach_platform.manifest.validation.schema import ProbeEntry, SettingsEntry, probe_shape
+from reach_platform.manifest.validation.schema import ProbeEntry, SettingsEntry, probe_schema
 
 _ACCESS = ("allow", "approvers", "auth_level", "quorum", "approval_ttl", "permission_mode", "override_reason")
 
@@ -56,7 +56,7 @@ def _missing_default_actions(probe: Probe) -> list[Draft[Action]]:
     try:
         entries = [entry for entry in probe.kind.default_actions() if entry.get("operation") not in present]
         drafts = [draft_action(entry, probe) for entry in entries]
-    except (ShapeError, Faults):
+    except (SchemaError, SchemaErrors):
         return []
     return [draft for draft in drafts if not Action.objects.filter(name=draft.row.name).exists()]
 
@@ -125,7 +125,7 @@ class ProbeAdmin(EntryAdmin):
         return _("tripped") if breaker.is_open(probe) else "—"
 
     def shape(self, request: HttpRequest, row: Probe | None) -> type[BaseModel]:
-        return probe_shape(_type_of(request, row))
+        return probe_schema(_type_of(request, row))
 
     def without(self, request: HttpRequest, row: Probe | None) -> tuple[str, ...]:
         return "type", "actions", *kind_named(_type_of(request, row)).Config.manifest_only
@@ -144,7 +144,7 @@ class ProbeAdmin(EntryAdmin):
         kept = {k: v for k, v in form.instance.config.items() if k in kind_named(kind).Config.manifest_only}
         draft = draft_probe(entry | kept | {"type": kind})
         if not form.instance.pk and Probe.objects.filter(slug=draft.row.slug).exists():
-            raise ShapeError(_("Another probe has this id."), "id")
+            raise SchemaError(_("Another probe has this id."), "id")
         validate_notifier(draft.row, {})
         return draft
 
@@ -222,7 +222,7 @@ class ProbeAdmin(EntryAdmin):
 
     def do_test(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
-        check = rate_probe(probe, actor=actor(request).label)
+        check = score_probe(probe, actor=actor(request).label)
         if check.ok and not probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).exists():
             messages.success(request, _("The target answers."))
         else:

@@ -15,10 +15,10 @@ from audit.reading import in_order
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.exports import ExportingAdmin
-from reach_platform.admin.base.lists import Capped, Days, starting
+from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, starting
 from reach_platform.admin.base.record_admin import actor, person, report, require_admin
 from reach_platform.admin.layout.sites import site
-from reach_platform.admin.review.approvals import labelled
+from reach_platform.admin.review.approvals import param_rows
 from reach_platform.admin.review.previews import snapshot_for
 from reach_platform.gateway.calls.serializers import timestamp
 from reach_platform.gateway.jobs import recovery
@@ -43,7 +43,7 @@ class CallAdmin(ExportingAdmin):
     list_select_related = ["user", "agent"]
     search_fields = ["trace_id"]
     search_help_text = gettext_lazy("A user, agent, probe or action, or the start of a call or trace id")
-    sortable_by, paginator = ["created_at"], Capped
+    sortable_by, paginator = ["created_at"], CappedPaginator
     exported_columns = (
         "id",
         "trace_id",
@@ -60,7 +60,7 @@ class CallAdmin(ExportingAdmin):
 
     def get_list_filter(self, request: HttpRequest) -> list[Any]:
         return [
-            ("created_at", Days),
+            ("created_at", DayRangeFilter),
             "status",
             *(["agent", "probe"] if person(request).sees_everything else []),
         ]
@@ -117,7 +117,7 @@ class CallAdmin(ExportingAdmin):
             "call",
             call,
             call=call,
-            params=labelled(call, call.redactor(call.params)),
+            params=param_rows(call, call.redactor(call.params)),
             error=call.error and timeline.shown(call.redactor(call.error["message"])),
             steps=[
                 timeline.tell(event, private=user.sees_everything)

@@ -14,7 +14,7 @@ from audit.models import Event
 from audit.verify import verify
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.exports import ExportingAdmin
-from reach_platform.admin.base.lists import Capped, Days, KindFilter, starting
+from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, KindFilter, starting
 from reach_platform.admin.base.record_admin import require_reader
 from reach_platform.admin.layout.sites import site
 
@@ -22,11 +22,11 @@ from reach_platform.admin.layout.sites import site
 @admin.register(Event, site=site)
 class EventAdmin(ExportingAdmin):
     list_display = ["seq", "at", "what", "actor", "user", "probe"]
-    list_filter = [("at", Days), KindFilter]
+    list_filter = [("at", DayRangeFilter), KindFilter]
     list_filter_submit = True
     search_fields = ["call_id"]
     search_help_text = gettext_lazy("A user, a probe, or the start of a call or trace id")
-    ordering, sortable_by, paginator = ["-seq"], ["seq"], Capped
+    ordering, sortable_by, paginator = ["-seq"], ["seq"], CappedPaginator
     exported_columns = (
         "seq",
         "at",

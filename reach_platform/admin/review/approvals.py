@@ -15,7 +15,7 @@ from approvals.models import Approval, Review
 from audit.redaction import MASK, Redactor
 from audit.timeline import shown
 from reach_platform.accounts.models import User
-from reach_platform.admin.base.lists import Capped
+from reach_platform.admin.base.lists import CappedPaginator
 from reach_platform.admin.base.record_admin import RecordAdmin, person
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review.previews import preview_for
@@ -27,7 +27,7 @@ from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.decisions import LONGEST_COMMENT, expire_overdue, review
 
 
-def labelled(call: Call, params: dict[str, Any]) -> list[dict[str, Any]]:
+def param_rows(call: Call, params: dict[str, Any]) -> list[dict[str, Any]]:
     edited = {name for name, value in (call.asked_params or {}).items() if value != call.params[name]}
     asked = Redactor.for_params(call.action.sensitive, call.asked_params)(call.asked_params)
     declared = call.action.parameters.get("properties", {})
@@ -35,15 +35,15 @@ def labelled(call: Call, params: dict[str, Any]) -> list[dict[str, Any]]:
         {
             "name": name,
             "label": schema.get("description", "") if isinstance(schema := declared.get(name), dict) else "",
-            "value": _unmistakable(value),
+            "value": _display_value(value),
             "remembered": name in call.remembered,
-            "was": name in edited and (MASK if value == MASK else _unmistakable(asked[name])),
+            "was": name in edited and (MASK if value == MASK else _display_value(asked[name])),
         }
         for name, value in params.items()
     ]
 
 
-def _unmistakable(value: Any) -> str:
+def _display_value(value: Any) -> str:
     """Text whose ends would not show is quoted."""
     if binary.is_encoded(value) and value.keys() <= {"base64", "media_type", "filename"}:
         size, digest = (
@@ -105,7 +105,7 @@ def _why(hold: str) -> str:
 @admin.register(Approval, site=site)
 class ApprovalAdmin(RecordAdmin):
     open_to_everyone = True
-    paginator = Capped
+    paginator = CappedPaginator
     list_display = ["summary", "requester", "outcome", "created_at", "expires_at"]
     list_filter = ["status"]
     list_select_related = ["requester", "call"]
@@ -140,7 +140,7 @@ class ApprovalAdmin(RecordAdmin):
             "approval",
             approval,
             call=call,
-            params=labelled(call, reveal(call.params)),
+            params=param_rows(call, reveal(call.params)),
             target=shown(reveal(call.target)),
             reason=shown(reveal(call.reason)),
             utterance=shown(reveal(call.utterance)),

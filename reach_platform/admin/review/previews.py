@@ -25,8 +25,8 @@ def _may_see(user: User, call: Call, source: str) -> bool:
         return Approval.objects.concerning(user).filter(call=call).exists()
     if source == BUILT_IN:
         return call.probe.type == "browser"  # their own page
-    listing = catalogue.find(call.agent, user, source)
-    return bool(listing and listing.granted)
+    resolved = catalogue.find(call.agent, user, source)
+    return bool(resolved and resolved.granted)
 
 
 def _changes(found: list[snapshots.Change]) -> dict[str, Any]:

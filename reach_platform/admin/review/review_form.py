@@ -7,7 +7,7 @@ from django.db import transaction
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from approvals.models import Approval, Need
+from approvals.models import Approval, QuorumRule
 from audit.timeline import shown
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
@@ -50,13 +50,13 @@ def button_words(form: EditForm, approval: Approval, user: User) -> dict[str, st
             "amounts": "",
             "consequence": " ".join(str(fault) for faults in form.errors.values() for fault in faults),
         }
-    progress: list[tuple[Need, int]] = approval.progress()
+    progress: list[tuple[QuorumRule, int]] = approval.progress()
     if changes:
         with transaction.atomic():
             checked = edits.check_edit(call, approval, changes)
         if isinstance(checked, Problem):
             return {"amounts": "", "consequence": checked.message}
-        progress = [(need, 0) for need in checked.audience.needs]
+        progress = [(need, 0) for need in checked.requirements.needs]
     missing = max((need.quorum - votes - need.includes(user) for need, votes in progress), default=0)
     if missing > 0:
         consequence = _("After yours, it waits for more votes: %d.") % missing

@@ -48,7 +48,7 @@ class Adapter(DefaultSocialAccountAdapter):
         raise ImmediateHttpResponse(_turned_back(request))
 
 
-def _unless_down(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+def _catching_outage(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     @wraps(view)
     def guarded(request: HttpRequest, provider_id: str) -> HttpResponse:
         try:
@@ -63,6 +63,6 @@ def _unless_down(view: Callable[..., HttpResponse]) -> Callable[..., HttpRespons
 
 # Of allauth's pages only these two exist, so there is no second login form and no sign-up.
 urlpatterns = [
-    path("<provider_id>/login/", require_POST(_unless_down(views.login)), name="openid_connect_login"),
-    path("<provider_id>/callback/", _unless_down(views.callback), name="openid_connect_callback"),
+    path("<provider_id>/login/", require_POST(_catching_outage(views.login)), name="openid_connect_login"),
+    path("<provider_id>/callback/", _catching_outage(views.callback), name="openid_connect_callback"),
 ]

@@ -34,7 +34,7 @@ def _guess(username: str, address: str) -> Iterator[None]:
     ]
     with transaction.atomic():
         locks.hold(*(limit.key for limit in counted))
-        if rate_limits.first_exceeded(counted):
+        if rate_limits.check_limits(counted):
             raise ValidationError(_("Too many wrong passwords. Wait a few minutes, then try again."))
         hits = rate_limits.use(counted)
     try:

@@ -28,7 +28,7 @@ def ask(
     from reach_platform.accounts.models import Session
     from reach_platform.gateway.errors import Problem
     from reach_platform.intents.routes import LONGEST_REQUEST
-    from reach_platform.intents.runner import pursue
+    from reach_platform.intents.runner import run_intent
 
     if len(text) > LONGEST_REQUEST:
         raise typer.BadParameter(f"TEXT has at most {LONGEST_REQUEST} characters.")
@@ -39,7 +39,7 @@ def ask(
     if not isinstance(session, Session):
         raise UserError("Set REACH_KEY to a personal key, from `reach key create AGENT --user NAME`.")
     while True:
-        answer = pursue(session, text=text, execute=execute, continues=continues)
+        answer = run_intent(session, text=text, execute=execute, continues=continues)
         if isinstance(answer, Problem):
             raise UserError(answer.message)
         print(exact_json.dumps(answer, indent=2) if as_json else _in_words(answer))

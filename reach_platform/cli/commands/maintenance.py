@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reach_platform.cli.arguments import cutoff
-from reach_platform.cli.boot import boot, knock, operator, set_up
+from reach_platform.cli.boot import boot, check_connection, operator, set_up
 from reach_platform.home import UserError
 
 commands = typer.Typer()
@@ -91,7 +91,7 @@ def restore(
     if (folder is not None) == loaded:
         raise typer.BadParameter("Give either a backup's folder or --loaded.")
     set_up()
-    knock()
+    check_connection()
     from audit import mirror
     from reach_platform.cli.database import backups
     from reach_platform.gateway.jobs import recovery

@@ -57,11 +57,11 @@ def scan(format: Annotated[Literal["table", "json"], typer.Option()] = "table") 
     from django.db import connection
 
     from probes.models import Probe
-    from reach_platform.gateway.monitoring.scores import rate_probe
+    from reach_platform.gateway.monitoring.scores import score_probe
 
     def rate(probe: Probe) -> dict[str, Any]:
         earlier = probe.checks.filter(full=True).first()
-        check = rate_probe(probe, actor=operator().label, full=True)
+        check = score_probe(probe, actor=operator().label, full=True)
         connection.close()
         change = round(check.score - earlier.score, 2) if earlier else None
         figures = {"score": check.score, "change": change, "grade": check.grade, "parts": check.parts}

@@ -44,7 +44,7 @@ def doctor(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say what was found.")] = False,
 ) -> None:
     """Check the project folder and what it depends on."""
-    findings = diagnostics.examine()
+    findings = diagnostics.run_diagnostics()
     for name, finding in findings.items():
         detail = finding.detail if verbose or finding.state != "ok" else ""
         print(f"{finding.state:<5} {name:<13} {detail}".rstrip().replace("\n", "\n" + " " * 20))

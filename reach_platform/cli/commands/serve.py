@@ -59,9 +59,9 @@ def serve(
     home = _boot_service()
     from django.conf import settings
 
-    from reach_platform.cli.processes.network_check import refuse_if_unfit
+    from reach_platform.cli.processes.network_check import check_network_safety
 
-    refuse_if_unfit(listener)
+    check_network_safety(listener)
     greeting = f"Agent-Reach is ready. The admin is at {settings.REACH_PUBLIC_URL}/admin/"
     server.serve(home, listener, workers=workers, greeting=greeting)
 

@@ -20,7 +20,7 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def refuse_if_unfit(listener: socket.socket) -> None:
+def check_network_safety(listener: socket.socket) -> None:
     """A public address counts too, since a proxy then brings the network to loopback."""
     if all(
         map(_is_loopback, (listener.getsockname()[0], urlsplit(settings.REACH_PUBLIC_URL).hostname or ""))

@@ -17,9 +17,9 @@ from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.models import Key, User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.grounding import sources
-from reach_platform.gateway.outbound.handlers import handling
+from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import engine, totals
-from reach_platform.gateway.policy.approvers import Hold, audience_for
+from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.tracing import DEEPEST
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def identity_problem(key: Key, user: User) -> Problem | None:
-    if fault := credentials.fault_of(key, user):
+    if fault := credentials.key_problem(key, user):
         return Problem(Code.PERMISSION_DENIED, fault)
     if (key.user_id is None or key.self_made) and not grants.acts_for(key.agent, user):
         return Problem(
@@ -57,7 +57,7 @@ def _identity(decision: Decision) -> str | Problem:
 
 def _permission(decision: Decision) -> str | Problem:
     action, name = decision.action, decision.user.username
-    if not decision.listing.granted:
+    if not decision.resolved.granted:
         message = f"{name} is not allowed to call {action.name}. Tell the user to ask an administrator."
         return Problem(Code.PERMISSION_DENIED, message)
     if action.withheld:
@@ -86,13 +86,15 @@ def _grounding(decision: Decision, session_id: UUID) -> str | Problem:
         name for name in decision.params if name in (*decision.remembered, *origins.remembered)
     ]
     if decision.remembered and action.is_write:
-        decision.holds.append(Hold(f"remembered values: {', '.join(decision.remembered)}", confirm=True))
+        decision.holds.append(
+            ApprovalReason(f"remembered values: {', '.join(decision.remembered)}", confirm=True)
+        )
     return "they fit the schema, and each number and date has a source"
 
 
 def _boundary(decision: Decision) -> str | Problem:
     probe = decision.action.probe
-    decision.target = handling(probe).target(decision)
+    decision.target = handler_for(probe).target(decision)
     identity_for(probe, None if decision.action.overrides else decision.user)
     if decision.depth > DEEPEST:
         return Problem(
@@ -102,8 +104,8 @@ def _boundary(decision: Decision) -> str | Problem:
 
 
 def _risk(decision: Decision) -> str | Problem:
-    action, user, revision = decision.action, decision.user, decision.listing.revision
-    if decision.call_id is None and (spent := handling(action.probe).allowance(decision)):
+    action, user, revision = decision.action, decision.user, decision.resolved.revision
+    if decision.call_id is None and (spent := handler_for(action.probe).allowance(decision)):
         return spent
     policies, groups = engine.policies_at(revision), grants.group_names_at(user.pk, revision)
     context = PolicyContext.of(
@@ -132,35 +134,35 @@ def _auth_level(decision: Decision) -> str | Problem:
             if action.level == Level.IMMEDIATE
             else f"auto_when holds: {action.auto_when}"
         )
-    audience = audience_for(action, decision.user, decision.holds)
-    if need := audience.unmet(decision.user):
+    requirements = requirements_for(action, decision.user, decision.holds)
+    if need := requirements.unmet(decision.user):
         return Problem(
             Code.POLICY_DENIED,
             f"Nobody is able to approve this: it needs {need.quorum} approver(s) besides the requester, and "
             "there are fewer. Tell the user to ask an administrator to name approvers.",
             {"reason": "no_approver"},
         )
-    decision.audience = audience
+    decision.requirements = requirements
     return (
         "it needs the requester's confirmation"
-        if audience.is_confirmation
-        else f"it needs approval: {audience}"
+        if requirements.is_confirmation
+        else f"it needs approval: {requirements}"
     )
 
 
 Checks = dict[str, Callable[[Decision], str | Problem]]
 # Permission comes before parameters, so that errors do not describe an action to someone without it.
-ENTITLEMENT: Checks = {
+ACCESS_CHECKS: Checks = {
     "identity": _identity,
     "permission": _permission,
     "parameters": _parameters,
     "boundary": _boundary,
 }
 # These run in the transaction that stores the call, which is what makes a total exact.
-RISK: Checks = {"risk": _risk, "auth level": _auth_level}
+POLICY_CHECKS: Checks = {"risk": _risk, "auth level": _auth_level}
 
 
-def decide(decision: Decision, checks: Checks = ENTITLEMENT | RISK) -> Decision:
+def decide(decision: Decision, checks: Checks = ACCESS_CHECKS | POLICY_CHECKS) -> Decision:
     for name, check in () if decision.problem else checks.items():
         try:
             finding = check(decision)

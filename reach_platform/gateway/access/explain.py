@@ -12,7 +12,7 @@ from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway.access.checks import exposure_problem
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.policy import catalogue
-from reach_platform.gateway.policy.approvers import audience_for
+from reach_platform.gateway.policy.approvers import requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.engine import evaluate, stored_policies
 from reach_platform.gateway.policy.schema import PolicyEntry
@@ -25,7 +25,7 @@ class Verdict:
     reasons: list[str]
 
 
-def standing_of(agent: Agent, user: User) -> list[str]:
+def general_notes(agent: Agent, user: User) -> list[str]:
     """What holds for every action."""
     notes = [_("The agent is stopped.")] * (not agent.is_active) + [_("This person is disabled.")] * (
         not user.is_active
@@ -45,8 +45,8 @@ def explain(agent: Agent, user: User, actions: list[Action]) -> list[Verdict]:
     verdicts = []
     for action in actions:
         allowed = grants.callers(action)
-        if obstacle := _obstacle(agent, user, action, allowed):
-            verdicts.append(Verdict(action, "denied", [obstacle]))
+        if reason := _denial_reason(agent, user, action, allowed):
+            verdicts.append(Verdict(action, "denied", [reason]))
         else:
             outcome, reasons = _by_policy(agent, user, action, policies)
             granted = _("Granted through %s.") % ", ".join(sorted(own & set(allowed)))
@@ -64,13 +64,13 @@ def _by_policy(
         return "denied", [_("The rule %s denies every call.") % decision.denial.details["rule"]]
     outcome, reasons = "depends" if decision.open_rules else "approved", list[str]()
     if decision.holds:
-        outcome, audience = "pending", audience_for(action, user, decision.holds)
+        outcome, requirements = "pending", requirements_for(action, user, decision.holds)
         needs = [
             _("Needs %(quorum)d from %(people)s.") % {"quorum": n.quorum, "people": n.label}
-            for n in audience.needs
+            for n in requirements.needs
         ]
-        reasons += [_("They confirm each call.")] if audience.is_confirmation else needs
-        if audience.unmet(user):
+        reasons += [_("They confirm each call.")] if requirements.is_confirmation else needs
+        if requirements.unmet(user):
             outcome, reasons = "denied", [*reasons, _("There are too few approvers.")]
     if action.auto_when and decision.level_hold and not decision.rule_holds:
         reasons.append(_("Runs at once if %s.") % action.auto_when)
@@ -79,20 +79,20 @@ def _by_policy(
     return outcome, reasons + [_("Only from trusted networks.")] * any(p.trusted_networks for p in policies)
 
 
-def _obstacle(agent: Agent, user: User, action: Action, allowed: list[str]) -> str | None:
+def _denial_reason(agent: Agent, user: User, action: Action, allowed: list[str]) -> str | None:
     """In the order of the pipeline's checks, and from the same queries."""
-    probe, listing = action.probe, catalogue.find(agent, user, action.name)
+    probe, resolved = action.probe, catalogue.find(agent, user, action.name)
     if not (agent.is_active and user.is_active):
         return _("This person is disabled.") if agent.is_active else _("The agent is stopped.")
     if probe.state != Probe.State.ACTIVE:
         return _("The probe is not active.")
     if not action.is_active:
         return _("The action is switched off.")
-    if listing is None:
+    if resolved is None:
         return _("The agent does not list the probe %s.") % probe
-    if listing.suspended_until:
+    if resolved.suspended_until:
         return _("The agent is suspended for this person.")
-    if not listing.granted:
+    if not resolved.granted:
         return _("Not granted. It is allowed for: %s.") % (", ".join(allowed) or _("nobody"))
     if action.withheld:
         return action.get_withheld_display()

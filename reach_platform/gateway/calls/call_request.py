@@ -18,16 +18,16 @@ from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import cache
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import snapshots
-from reach_platform.gateway.policy.approvers import Audience
+from reach_platform.gateway.policy.approvers import ApprovalRequirements
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.digest import approval_deadline, bind
-from reach_platform.gateway.state import kind_of, note, redacted
+from reach_platform.gateway.state import kind_of, record_event, redacted
 
 LONGEST = {"reason": 4000, "utterance": 16000, "idempotency_key": 255}
 
 
 @dataclass(frozen=True)
-class Ask:
+class CallRequest:
     session: Session
     action: str
     params: dict[str, Any]
@@ -45,11 +45,11 @@ class Ask:
         return f"agent:{self.session.agent.slug}"
 
 
-def draft(ask: Ask, decision: Decision) -> Call:
-    session, action = ask.session, decision.action
+def draft(request: CallRequest, decision: Decision) -> Call:
+    session, action = request.session, decision.action
     call = Call(
-        trace_id=ask.trace_id,
-        depth=ask.depth,
+        trace_id=request.trace_id,
+        depth=request.depth,
         agent=session.agent,
         user=session.user,
         key=session.key,
@@ -59,13 +59,13 @@ def draft(ask: Ask, decision: Decision) -> Call:
         action=action,
         action_name=action.name,
         write=action.is_write,
-        params=ask.params,
+        params=request.params,
         sensitive=action.sensitive,
-        fingerprint=fingerprint(ask.action, ask.params),
+        fingerprint=fingerprint(request.action, request.params),
         target=decision.target,
-        reason=ask.reason,
-        utterance=ask.utterance,
-        metadata=ask.metadata,
+        reason=request.reason,
+        utterance=request.utterance,
+        metadata=request.metadata,
         remembered=decision.remembered,
         holds=[asdict(hold) for hold in decision.holds],
         context=decision.context and decision.context.as_json(),
@@ -76,16 +76,21 @@ def draft(ask: Ask, decision: Decision) -> Call:
 
 
 def store(
-    call: Call, ask: Ask, decision: Decision, source: Call | None = None, *, provided: Statement | None = None
+    call: Call,
+    request: CallRequest,
+    decision: Decision,
+    source: Call | None = None,
+    *,
+    provided: Statement | None = None,
 ) -> Event:
     """Raises Unchanged where `provided` does not hold."""
-    body = _request_body(ask, decision)
+    body = _request_body(request, decision)
     if decision.problem:
         call.status = Status.DENIED.value
         call.error = body["error"] = decision.problem.as_json()
-    elif decision.audience:
+    elif decision.requirements:
         call.status = Status.PENDING_APPROVAL.value
-        call.approval = approval = _ask_people(call, decision.audience, actor=ask.actor)
+        call.approval = approval = _ask_people(call, decision.requirements, actor=request.actor)
         body |= {
             "approval": str(approval.id),
             "digest": approval.digest,
@@ -102,57 +107,59 @@ def store(
         call.deadline = execution.deadline_for(call.action)
     changes = [insert(call, provided=provided), *map(insert, decision.hits)]
     call._state.adding, call._state.db = False, "default"
-    idempotency.remember_key(ask.session, ask.idempotency_key, call)
+    idempotency.remember_key(request.session, request.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
         if not make(changes.pop(0)):  # first, since the audit event must be the last lock that is taken
             raise Unchanged
-        notifications.tell_approvers(call, after_preview=call.action.has_snapshot)
-    return note(call, kind_of(call.status), body, actor=ask.actor, changes=changes)
+        notifications.notify_approvers(call, after_preview=call.action.has_snapshot)
+    return record_event(call, kind_of(call.status), body, actor=request.actor, changes=changes)
 
 
-def _ask_people(call: Call, audience: Audience, *, actor: str) -> Approval:
+def _ask_people(call: Call, requirements: ApprovalRequirements, *, actor: str) -> Approval:
     action = call.action
     with acting_as(Actor(actor)):
         approval = Approval.objects.create(
             digest=bind(call, action),
             summary=f"{action.title or action.name} for {call.user.username}",
             requester=call.user,
-            is_confirmation=audience.is_confirmation,
+            is_confirmation=requirements.is_confirmation,
             expires_at=approval_deadline(action),
         )
-        audience.address(approval)
+        requirements.address(approval)
     return approval
 
 
-def _request_body(ask: Ask, decision: Decision | None) -> dict[str, Any]:
+def _request_body(request: CallRequest, decision: Decision | None) -> dict[str, Any]:
     # Nothing says whether an undeclared parameter is sensitive, so only its name is kept.
     declared = decision.action.parameters.get("properties", {}) if decision else {}
     body = {
-        "action": ask.action,
-        "params": {name: value if name in declared else MASK for name, value in ask.params.items()},
-        "metadata": ask.metadata,
-        "session": str(ask.session.id),
-        "key": ask.session.key.prefix,
-        "client_ip": ask.session.client_ip,
+        "action": request.action,
+        "params": {name: value if name in declared else MASK for name, value in request.params.items()},
+        "metadata": request.metadata,
+        "session": str(request.session.id),
+        "key": request.session.key.prefix,
+        "client_ip": request.session.client_ip,
     }
     return body | (
-        {"reason": ask.reason, "utterance": ask.utterance} | decision.as_body() if decision else {}
+        {"reason": request.reason, "utterance": request.utterance} | decision.as_body() if decision else {}
     )
 
 
-def refuse(ask: Ask, problem: Problem, decision: Decision | None) -> Problem:
-    record_without_call(ask, Kind.CALL_REFUSED, {"error": problem.as_json()}, decision)
+def refuse(request: CallRequest, problem: Problem, decision: Decision | None) -> Problem:
+    record_without_call(request, Kind.CALL_REFUSED, {"error": problem.as_json()}, decision)
     return problem
 
 
-def record_without_call(ask: Ask, kind: Kind, extra: dict[str, Any], decision: Decision | None) -> None:
-    redact = Redactor.for_params(decision.action.sensitive if decision else (), ask.params)
+def record_without_call(
+    request: CallRequest, kind: Kind, extra: dict[str, Any], decision: Decision | None
+) -> None:
+    redact = Redactor.for_params(decision.action.sensitive if decision else (), request.params)
     record(
         kind,
-        redacted(_request_body(ask, decision) | extra, redact),
-        actor=ask.actor,
-        trace_id=ask.trace_id,
-        user=ask.session.user.username,
-        agent=ask.session.agent.slug,
+        redacted(_request_body(request, decision) | extra, redact),
+        actor=request.actor,
+        trace_id=request.trace_id,
+        user=request.session.user.username,
+        agent=request.session.agent.slug,
         probe=decision.action.probe.slug if decision else "",
     )

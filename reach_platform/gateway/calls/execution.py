@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from agent_reach import exact_json
 from audit.models import Event, Kind, Snapshot
-from probes.connections import persist
+from probes.connections import retry_on_db_error
 from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
@@ -21,9 +21,9 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits import breaker, cache
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import snapshots
-from reach_platform.gateway.outbound.handlers import handling
+from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.review import previews
-from reach_platform.gateway.state import move, note
+from reach_platform.gateway.state import record_event, transition
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def deadline_for(action: Action) -> datetime:
 
 def run(call: Call, *, recorded: Event) -> Call:
     action = call.action
-    before = snapshots.Reading.of(call).read(Snapshot.Stage.BEFORE) if action.has_snapshot else None
+    before = snapshots.SnapshotReader.of(call).read(Snapshot.Stage.BEFORE) if action.has_snapshot else None
     if before and not before.error and previews.has_drifted(call, before.result):
         previews.reopen_for_review(call, before)
         return call
@@ -59,7 +59,7 @@ def run(call: Call, *, recorded: Event) -> Call:
         )
         told = problem.as_json() if action.snapshot else error
         ours = not action.snapshot or (snapshots.reader_of(action) or action).probe_id == action.probe_id
-        move(
+        transition(
             call,
             Status.FAILED,
             actor=ACTOR,
@@ -70,29 +70,29 @@ def run(call: Call, *, recorded: Event) -> Call:
         call.refresh_from_db()  # the sweep or a person may have settled it first
         return call
 
-    outcome = handling(action.probe).perform(call, recorded=recorded)
+    outcome = handler_for(action.probe).perform(call, recorded=recorded)
     if outcome.error and outcome.error["details"].get("reason") == "withheld":
         tool_pins.compare(call.probe, user=call.user)  # its server has changed the tool
-    status, fields = _settled(call, outcome)
+    status, fields = _status_and_fields(call, outcome)
     try:
         if call.write:
-            persist(partial(cache.clear_after, action))
+            retry_on_db_error(partial(cache.clear_after, action))
         if before:
-            persist(partial(_keep_answer, call, status, fields))
-            persist(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
-        persist(partial(_finish, call, status, fields, outcome.stack))
+            retry_on_db_error(partial(_keep_answer, call, status, fields))
+            retry_on_db_error(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
+        retry_on_db_error(partial(_finish, call, status, fields, outcome.stack))
     except DatabaseError:
         if not call.write:
             raise
         # Not `audit_unavailable`, which invites a retry. The sweep will store the same.
         logger.exception("The outcome of call %s could not be stored.", call.id)
-        call.status, call.result, call.error = Status.UNKNOWN.value, None, lost_track().as_json()
+        call.status, call.result, call.error = Status.UNKNOWN.value, None, outcome_lost().as_json()
     with contextlib.suppress(DatabaseError):
         breaker.count(call)
     return call
 
 
-def lost_track() -> Problem:
+def outcome_lost() -> Problem:
     return Problem(
         Code.OUTCOME_UNKNOWN,
         "The gateway was interrupted while this write was under way, so it may have taken effect. "
@@ -100,7 +100,7 @@ def lost_track() -> Problem:
     )
 
 
-def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, Any]]:
+def _status_and_fields(call: Call, outcome: Outcome) -> tuple[Status, dict[str, Any]]:
     error, status = outcome.error, Status.SUCCEEDED
     if error:
         completed = error["details"].pop("completed", False)
@@ -121,14 +121,14 @@ def _settled(call: Call, outcome: Outcome) -> tuple[Status, dict[str, Any]]:
 def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
     with transaction.atomic():
         Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(answered_as=status, **fields)
-        note(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
+        record_event(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
 
 
 def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> None:
-    if move(call, status, actor=ACTOR, body={"stack": stack}, **fields):
+    if transition(call, status, actor=ACTOR, body={"stack": stack}, **fields):
         if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():
             call.alerts.update(is_open=False)  # the sweep gave up on it too soon
     else:
         # The sweep or a person settled it first. The late answer still belongs in the record.
-        note(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
+        record_event(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
         call.refresh_from_db()

@@ -9,7 +9,7 @@ from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import Call, CallQuerySet, IdempotencyKey, Status
-from reach_platform.gateway.review.digest import still_binds
+from reach_platform.gateway.review.digest import digest_matches
 
 
 def twins_of(call: Call) -> CallQuerySet:
@@ -52,4 +52,6 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
             fingerprint=fingerprint, question__status="pending"
         )
     # A request that a configuration change has voided must not swallow its replacement.
-    return next((c for c in earlier if c.status != Status.PENDING_APPROVAL or still_binds(c, action)), None)
+    return next(
+        (c for c in earlier if c.status != Status.PENDING_APPROVAL or digest_matches(c, action)), None
+    )

@@ -13,10 +13,10 @@ from probes.models import Action
 from probes.parameters import normalize_params
 from reach_platform.accounts.models import Session, User
 from reach_platform.gateway import tracing
-from reach_platform.gateway.access.checks import ENTITLEMENT, RISK, decide, identity_problem
+from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide, identity_problem
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.calls import execution, idempotency, queries
-from reach_platform.gateway.calls.call_request import Ask, draft, record_without_call, refuse, store
+from reach_platform.gateway.calls.call_request import CallRequest, draft, record_without_call, refuse, store
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
@@ -24,11 +24,11 @@ from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import breaker, cache, capacity, suspension
 from reach_platform.gateway.limits.rate_limits import Limit, hits_on
 from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.outbound.handlers import handling
+from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import catalogue, engine, totals
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review import previews
-from reach_platform.gateway.state import note
+from reach_platform.gateway.state import record_event
 from reach_platform.log_format import traced
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
@@ -43,18 +43,18 @@ class _Admitted:
     cached: Call | None  # the earlier call whose answer it shares
 
 
-def submit(request: Ask) -> Call | Problem:
+def submit(request: CallRequest) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
     with traced(request.trace_id):
         earlier = _repeat_of_key(request) if request.idempotency_key else None
         answer = earlier or _submit_new(request)
         if not earlier and _counts_towards_suspension(answer):
-            suspension.strike(request.session.agent, request.session.user)
+            suspension.count_refusal(request.session.agent, request.session.user)
         tracing.log_call(answer)
     return answer
 
 
-def _submit_new(request: Ask) -> Call | Problem:
+def _submit_new(request: CallRequest) -> Call | Problem:
     decision = authorize(request)
     if decision is None:
         return refuse(request, UNKNOWN_ACTION, None)
@@ -65,26 +65,26 @@ def _submit_new(request: Ask) -> Call | Problem:
     return _execute_or_wait(request, admitted) if isinstance(admitted, _Admitted) else admitted
 
 
-def authorize(request: Ask) -> Decision | None:
+def authorize(request: CallRequest) -> Decision | None:
     """Identity, grant, parameters and bounds. None if the agent has no such action."""
     session = request.session
-    listing = catalogue.find(session.agent, session.user, request.action)
-    if listing and listing.granted and listing.action.withheld == Action.Withheld.UNSEEN:
-        tool_pins.first_look(listing.action.probe, session.user)
-        listing = catalogue.find(session.agent, session.user, request.action)
-    if listing is None:
+    resolved = catalogue.find(session.agent, session.user, request.action)
+    if resolved and resolved.granted and resolved.action.withheld == Action.Withheld.UNSEEN:
+        tool_pins.discover_tools(resolved.action.probe, session.user)
+        resolved = catalogue.find(session.agent, session.user, request.action)
+    if resolved is None:
         return None
-    params = normalize_params(listing.action.parameters, request.params)
+    params = normalize_params(resolved.action.parameters, request.params)
     decision = Decision(
-        session.key, session.user, listing, params, request.utterance, request.depth, session.client_ip
+        session.key, session.user, resolved, params, request.utterance, request.depth, session.client_ip
     )
     decision.session_id, decision.remembered = session.id, list(request.remembered)
-    if listing.suspended_until:
-        decision.conclude("limits", suspension.refusal(listing.suspended_until))
-    return decide(decision, ENTITLEMENT)
+    if resolved.suspended_until:
+        decision.conclude("limits", suspension.refusal(resolved.suspended_until))
+    return decide(decision, ACCESS_CHECKS)
 
 
-def _admit(request: Ask, authorized: Decision) -> _Admitted | Call | Problem:
+def _admit(request: CallRequest, authorized: Decision) -> _Admitted | Call | Problem:
     """Apply the policies, and store the call with its audit event if the limits have room.
 
     One SQL statement checks for room and stores the call, so that calls to a probe do not queue behind Python.
@@ -99,7 +99,7 @@ def _admit(request: Ask, authorized: Decision) -> _Admitted | Call | Problem:
             with transaction.atomic() if _needs_transaction(request, decision) else nullcontext():
                 if earlier := _repeat(request, decision):
                     return earlier
-                call = draft(request, decide(decision, RISK))
+                call = draft(request, decide(decision, POLICY_CHECKS))
                 return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
         except Unchanged:
             found, try_cache = try_cache and cache.source_for(call), False
@@ -110,9 +110,9 @@ def _admit(request: Ask, authorized: Decision) -> _Admitted | Call | Problem:
     return _refuse_for_limits(request, decision, capacity.too_busy(probe))
 
 
-def _needs_transaction(request: Ask, decision: Decision) -> bool:
+def _needs_transaction(request: CallRequest, decision: Decision) -> bool:
     """Whether it must hold locks while it compares itself with earlier calls. SQLite locks for any write anyway."""
-    action, policies = decision.action, engine.policies_at(decision.listing.revision)
+    action, policies = decision.action, engine.policies_at(decision.resolved.revision)
     return bool(
         connection.vendor == "sqlite"
         or request.idempotency_key
@@ -124,15 +124,15 @@ def _needs_transaction(request: Ask, decision: Decision) -> bool:
 
 
 def _store_if_room(
-    call: Call, request: Ask, decision: Decision, cached: Call | None, try_cache: bool
+    call: Call, request: CallRequest, decision: Decision, cached: Call | None, try_cache: bool
 ) -> Event:
     """Raises Unchanged where there is no room, or where `try_cache` and the cache may have the answer."""
     if decision.problem:
         return store(call, request, decision)
-    action, sending = decision.action, not (cached or decision.audience)
+    action, sending = decision.action, not (cached or decision.requirements)
     # While the breaker is open, one call is let through as its trial. A worker's call waits for that.
     is_trial = sending and breaker.is_open(action.probe) and not action.runs_on_worker
-    if (sending and breaker.obstacle(action.probe)) or (is_trial and not breaker.claim_trial(action.probe)):
+    if (sending and breaker.check_open(action.probe)) or (is_trial and not breaker.claim_trial(action.probe)):
         raise Unchanged
     counted = _limits(decision, sending=sending)
     verdict = "the breaker's trial" if is_trial else "there is room"
@@ -142,7 +142,7 @@ def _store_if_room(
     return store(call, request, admitted, cached, provided=room)
 
 
-def _execute_or_wait(request: Ask, admitted: _Admitted) -> Call:
+def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:
     call = admitted.call
     if call.status == Status.RUNNING:
         return (
@@ -162,13 +162,13 @@ def _execute_or_wait(request: Ask, admitted: _Admitted) -> Call:
     return call
 
 
-def dry_run(request: Ask) -> Decision | Problem:
+def dry_run(request: CallRequest) -> Decision | Problem:
     """The same checks. It stores no call, uses up no limit, and sends nothing."""
     decision = authorize(request)
     if decision is None:
         return refuse(request, UNKNOWN_ACTION, None)
     with transaction.atomic():
-        if not decide(decision, RISK).problem:
+        if not decide(decision, POLICY_CHECKS).problem:
             decision.conclude("limits", _check_capacity(decision) or "there is room")
         body = {"decision": decision.outcome, "error": decision.problem and decision.problem.as_json()}
         record_without_call(replace(request, params=decision.params), Kind.CALL_DRY_RUN, body, decision)
@@ -180,7 +180,7 @@ def submit_nested(outer: Call, action: str, params: dict[str, Any]) -> dict[str,
     session = Session.objects.select_related("key__agent", "agent", "user").get(pk=outer.session_id)
     reason = f"Part of {outer.action_name} ({outer.id})."
     answer = submit(
-        Ask(session, action, params, reason=reason, trace_id=outer.trace_id, depth=outer.depth + 1)
+        CallRequest(session, action, params, reason=reason, trace_id=outer.trace_id, depth=outer.depth + 1)
     )
     told = {"error": answer.as_json()} if isinstance(answer, Problem) else call_as_json(answer)
     release_connection()
@@ -191,17 +191,21 @@ def _limits(decision: Decision, *, sending: bool) -> list[Limit]:
     """A call that a worker will send meets its target's limit then, and waits for it."""
     action = decision.action
     of_target = capacity.target_limits(action) if sending and not action.runs_on_worker else []
-    return [capacity.user_limit(action, decision.user), *handling(action.probe).limits(decision), *of_target]
+    return [
+        capacity.user_limit(action, decision.user),
+        *handler_for(action.probe).limits(decision),
+        *of_target,
+    ]
 
 
 def _check_capacity(decision: Decision, *, cached: Call | None = None) -> Problem | None:
-    action, sending = decision.action, not (cached or decision.audience)
+    action, sending = decision.action, not (cached or decision.requirements)
     if breaker.is_open(action.probe):
         action.probe.standing.refresh_from_db()  # another call may have claimed the trial
-    return capacity.obstacle(action, _limits(decision, sending=sending), sending=sending)
+    return capacity.check_capacity(action, _limits(decision, sending=sending), sending=sending)
 
 
-def _refuse_for_limits(request: Ask, decision: Decision, problem: Problem) -> Problem:
+def _refuse_for_limits(request: CallRequest, decision: Decision, problem: Problem) -> Problem:
     decision.conclude("limits", problem)
     return refuse(request, problem, decision)
 
@@ -209,18 +213,18 @@ def _refuse_for_limits(request: Ask, decision: Decision, problem: Problem) -> Pr
 def _counts_towards_suspension(answer: Call | Problem) -> bool:
     """A limit, a denial, or asking again for what a person has rejected."""
     if isinstance(answer, Problem):
-        return answer.code in suspension.STRIKES
+        return answer.code in suspension.COUNTED_CODES
     if answer.status == Status.PENDING_APPROVAL:
         return idempotency.twins_of(answer).filter(user=answer.user_id, status=Status.REJECTED).exists()
-    return bool(answer.error) and answer.error["code"] in suspension.STRIKES
+    return bool(answer.error) and answer.error["code"] in suspension.COUNTED_CODES
 
 
 def _may_wait(decision: Decision) -> bool:
-    action, policies = decision.action, engine.policies_at(decision.listing.revision)
+    action, policies = decision.action, engine.policies_at(decision.resolved.revision)
     return bool(action.is_write or action.setting("slow") or engine.may_hold(policies, action))
 
 
-def _repeat(request: Ask, decision: Decision) -> Call | Problem | None:
+def _repeat(request: CallRequest, decision: Decision) -> Call | Problem | None:
     """The earlier call that this one repeats, by its idempotency key or by its content."""
     by_content = not decision.problem and _may_wait(decision)
     if not (by_content or request.idempotency_key):
@@ -239,7 +243,7 @@ def _repeat(request: Ask, decision: Decision) -> Call | Problem | None:
     return None
 
 
-def _repeat_of_key(request: Ask) -> Call | Problem | None:
+def _repeat_of_key(request: CallRequest) -> Call | Problem | None:
     earlier = idempotency.by_key(request.session, request.idempotency_key)
     if earlier is None:
         return None
@@ -254,6 +258,6 @@ def _repeat_of_key(request: Ask) -> Call | Problem | None:
     return _repeated(request, earlier, "idempotency key")
 
 
-def _repeated(request: Ask, earlier: Call, how: str) -> Call:
-    note(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
+def _repeated(request: CallRequest, earlier: Call, how: str) -> Call:
+    record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
     return earlier

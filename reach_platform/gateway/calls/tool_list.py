@@ -17,7 +17,7 @@ def _rows(session: Session) -> QuerySet[Action]:
     granted = catalogue.granted(session.agent, session.user).filter(probe__in=exposed)
     for probe in exposed:
         if probe.kind.pins_actions and granted.filter(probe=probe, withheld=Action.Withheld.UNSEEN).exists():
-            tool_pins.first_look(probe, session.user)
+            tool_pins.discover_tools(probe, session.user)
     return granted.filter(withheld="")
 
 

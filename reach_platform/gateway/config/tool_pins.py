@@ -18,7 +18,7 @@ _PAUSE_AFTER_FAILURE = 5
 _failed_at: dict[tuple[int, int], float] = {}
 
 
-def first_look(probe: Probe, user: User) -> None:
+def discover_tools(probe: Probe, user: User) -> None:
     """On first use, since applying a manifest contacts no target. A server that is down is not hammered."""
     known = (probe.pk, probe.revision)
     if time.monotonic() - _failed_at.get(
@@ -36,13 +36,13 @@ def compare(probe: Probe, *, user: User | None = None, timeout: float = 15) -> b
         return False
     with changing(GATEWAY) as changes:
         for action in probe.actions.filter(is_active=True):
-            _weigh(action, outcome.result.get(action.definition["operation"]), changes)
+            _compare_tool(action, outcome.result.get(action.definition["operation"]), changes)
     return True
 
 
-def _weigh(action: Action, seen: dict[str, Any] | None, changes: Changes) -> None:
+def _compare_tool(action: Action, seen: dict[str, Any] | None, changes: Changes) -> None:
     if seen and action.pinned is None and "fault" not in seen:
-        _adopt(action, seen, changes)
+        _accept_definition(action, seen, changes)
         return
     same = bool(seen and action.pinned and seen["digest"] == action.pinned["digest"])
     withheld = (
@@ -58,7 +58,7 @@ def _weigh(action: Action, seen: dict[str, Any] | None, changes: Changes) -> Non
         raise_alert(Alert.Kind.DEFINITION, action.probe, said)
 
 
-def _adopt(action: Action, seen: dict[str, Any], changes: Changes) -> None:
+def _accept_definition(action: Action, seen: dict[str, Any], changes: Changes) -> None:
     changes.watch(action)
     earlier = action.pinned or {"description": "", "parameters": {"type": "object", "properties": {}}}
     for key in ("description", "parameters"):  # what a person wrote in their place stays
@@ -76,7 +76,7 @@ def accept(action: Action, *, digest: str, actor: Actor) -> bool:
         action.refresh_from_db()
         if action.withheld != Action.Withheld.CHANGED or action.offered["digest"] != digest:
             return False
-        _adopt(action, action.offered, changes)
+        _accept_definition(action, action.offered, changes)
         if not action.probe.actions.filter(is_active=True).exclude(withheld="").exists():
             action.probe.alerts.filter(kind=Alert.Kind.DEFINITION).update(is_open=False)
     return True

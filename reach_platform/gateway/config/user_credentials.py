@@ -15,7 +15,7 @@ from reach_platform.gateway.review import voiding
 from reach_platform.gateway.review.digest import upgrade_bindings
 
 
-def probes_asking(user: User) -> list[Probe]:
+def probes_needing_credential(user: User) -> list[Probe]:
     """Those that this person may call and that need a credential of theirs."""
     by_action = Action.objects.filter(grants.held_by(user, Action, "call"), own_allow=True).values("probe")
     active = Probe.objects.filter(state=Probe.State.ACTIVE)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from agent_reach import ProbeError
 from probes.kinds.filesystem import tables
-from probes.schema import near_miss
+from probes.schema import did_you_mean
 from reach_platform.accounts.grants import folded
 from reach_platform.accounts.models import CHANNELS, User
 from reach_platform.gateway.config.users import plain_name
@@ -111,7 +111,7 @@ def _entries(rows: list[list[str]]) -> tuple[list[Entry], list[str]]:
     if faults:
         raise ValidationError([*faults[:20], _("Nobody was imported.")])
     ignored = [
-        f"{heading}{near_miss(heading.lower(), _HEADINGS)}"
+        f"{heading}{did_you_mean(heading.lower(), _HEADINGS)}"
         for heading in rows[top]
         if heading and not _column(heading)
     ]

@@ -31,7 +31,7 @@ def trace(action: Action, params: dict[str, Any], *, words: str, user: User, ses
     known = Evidence(now).hear(words)
     values = values_to_ground(action.parameters, params)
     left = known.unexplained(values)
-    recalled = memories.at_hand(user, session_id, action=action, words=words)
+    recalled = memories.recalled_for(user, session_id, action=action, words=words)
     if left or recalled:
         kept = Evidence(now)
         for note in Note.objects.filter(session=session_id).values_list("value", flat=True):

@@ -12,7 +12,7 @@ from audit.chain import record
 from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
 from reach_platform.gateway.broker import enqueue, send_task
-from reach_platform.gateway.calls.execution import lost_track
+from reach_platform.gateway.calls.execution import outcome_lost
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
 from reach_platform.gateway.jobs import send_notifications
 from reach_platform.gateway.limits import cache, rate_limits
@@ -20,7 +20,7 @@ from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.monitoring import latency, scores
 from reach_platform.gateway.review.decisions import expire_overdue
-from reach_platform.gateway.state import move
+from reach_platform.gateway.state import transition
 
 ACTOR = "sweep"
 _MOST_RESENT = 200
@@ -37,7 +37,7 @@ def sweep() -> None:
     for call_id in list(
         Call.objects.filter(status=Status.RUNNING, deadline__lt=now).values_list("pk", flat=True)
     ):
-        _abandon(call_id)
+        _settle_abandoned(call_id)
     long_ago = now - timedelta(seconds=SWEEP_SECONDS)
     forgotten = Call.objects.filter(status=Status.QUEUED, updated_at__lt=long_ago).exclude(
         deadline__gt=long_ago
@@ -52,7 +52,7 @@ def sweep() -> None:
     notes.forget_ended()
 
 
-def _abandon(call_id: UUID) -> None:
+def _settle_abandoned(call_id: UUID) -> None:
     with transaction.atomic():
         call = Call.objects.locked().get(pk=call_id)
         if call.status != Status.RUNNING:
@@ -61,11 +61,11 @@ def _abandon(call_id: UUID) -> None:
             cache.clear_after(call.action)
         if call.answered_as:
             answer = {name: getattr(call, name) for name in ("result", "headers", "error", "duration_ms")}
-            move(call, Status(call.answered_as), actor=ACTOR, **answer)
+            transition(call, Status(call.answered_as), actor=ACTOR, **answer)
         elif call.write:
-            move(call, Status.UNKNOWN, actor=ACTOR, error=lost_track().as_json())
+            transition(call, Status.UNKNOWN, actor=ACTOR, error=outcome_lost().as_json())
         else:
-            move(call, Status.FAILED, actor=ACTOR, error=INTERRUPTED_READ.as_json())
+            transition(call, Status.FAILED, actor=ACTOR, error=INTERRUPTED_READ.as_json())
 
 
 def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> bool:
@@ -77,7 +77,7 @@ def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> 
         call.alerts.update(is_open=False)
         problem = Problem(Code.UPSTREAM_ERROR, "A person found that this write did not take effect.")
         status, error = (Status.SUCCEEDED, None) if took_effect else (Status.FAILED, problem.as_json())
-        move(
+        transition(
             call, status, actor=actor.label, body={"resolved": "by a person", "comment": comment}, error=error
         )
     return True
@@ -93,6 +93,6 @@ def settle_restored(*, actor: Actor) -> int:
             if call.approval and call.status == Status.PENDING_APPROVAL:
                 call.approval.close(Approval.Status.CANCELLED)
             status, problem = (Status.UNKNOWN, _RESTORED) if call.write else (Status.FAILED, INTERRUPTED_READ)
-            move(call, status, actor=actor.label, leaving=UNFINISHED, error=problem.as_json())
+            transition(call, status, actor=actor.label, leaving=UNFINISHED, error=problem.as_json())
         writes += call.write
     return writes

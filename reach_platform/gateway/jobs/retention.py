@@ -32,7 +32,7 @@ def prune_results(before: datetime) -> None:
 
 def old_memories(before: datetime) -> QuerySet[Memory]:
     for user in User.objects.all():
-        memories.absorb(user)  # or an old call would bring one back afterwards
+        memories.index_recent_calls(user)  # or an old call would bring one back afterwards
     return Memory.objects.filter(updated_at__lt=before)
 
 

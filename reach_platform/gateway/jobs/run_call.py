@@ -21,7 +21,7 @@ from reach_platform.gateway.outbound.handlers import browser
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.decisions import expire_if_overdue
 from reach_platform.gateway.review.digest import recheck
-from reach_platform.gateway.state import move, note
+from reach_platform.gateway.state import record_event, transition
 from reach_platform.log_format import traced
 
 WORKER = Actor("worker")
@@ -34,9 +34,9 @@ def run_queued(call_id: UUID) -> None:
         call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
         if call is None or expire_if_overdue(call) or (call.deadline and call.deadline > timezone.now()):
             return
-        here = not call.probe.kind.keeps_sessions or browser.is_hosted_here(call, "reach.run_call")
+        here = not call.probe.kind.keeps_sessions or browser.route_to_page_host(call, "reach.run_call")
         if isinstance(here, Problem):
-            move(call, Status.FAILED, actor=WORKER.label, error=here.as_json())
+            transition(call, Status.FAILED, actor=WORKER.label, error=here.as_json())
         if here is not True:
             return
         claimed = _claim(call)
@@ -51,7 +51,7 @@ def run_queued(call_id: UUID) -> None:
 
 
 def _count_votes(call: Call, decision: Decision) -> None:
-    agreed = call.approval.is_met() if call.approval else decision.audience is None
+    agreed = call.approval.is_met() if call.approval else decision.requirements is None
     lapsed = Problem(Code.STALE_APPROVAL, "This lacks an approval that it now needs. Ask again.")
     decision.conclude(
         "votes", (call.approval.tally() if call.approval else "none needed") if agreed else lapsed
@@ -63,23 +63,23 @@ def _claim(call: Call) -> Event | None:
     if not decision.problem:
         _count_votes(call, decision)
     if decision.problem:
-        move(
+        transition(
             call, Status.DENIED, actor=WORKER.label, body=decision.as_body(), error=decision.problem.as_json()
         )
         return None
     # What runs is the configuration that was just checked, not a later reading of it.
     call.action, call.probe = decision.action, decision.action.probe
-    capacity.take_turn(call.action)
+    capacity.lock_probe(call.action)
     counted = capacity.target_limits(call.action)
     stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None
     call.resource = snapshots.resource_of(call)
     stopped = stopped or capacity.resource_is_busy(call)
-    if problem := stopped or capacity.obstacle(call.action, counted, sending=True, on_worker=True):
+    if problem := stopped or capacity.check_capacity(call.action, counted, sending=True, on_worker=True):
         _defer(call, problem)
         return None
     rate_limits.use(counted)
     deadline = execution.deadline_for(call.action)
-    return move(
+    return transition(
         call,
         Status.RUNNING,
         actor=WORKER.label,
@@ -95,5 +95,5 @@ def _defer(call: Call, problem: Problem) -> None:
     pause = min(problem.details["retry_after"], _LONGEST_PAUSE)
     Call.objects.filter(pk=call.pk).update(deadline=timezone.now() + timedelta(seconds=pause))
     if call.deadline is None:
-        note(call, Kind.CALL_DEFERRED, {"reason": problem.code}, actor=WORKER.label)
+        record_event(call, Kind.CALL_DEFERRED, {"reason": problem.code}, actor=WORKER.label)
     transaction.on_commit(partial(enqueue, call.id, after=pause + 0.01))

@@ -35,7 +35,7 @@ def _record(notice: Notice, kind: Kind, **body: object) -> Event:
     return record(kind, body, actor="gateway", probe=notice.via.slug, **about)
 
 
-def _is_moot(notice: Notice) -> bool:
+def _is_obsolete(notice: Notice) -> bool:
     """A request to review is pointless once it is decided, or this person has voted."""
     approval = notice.call.approval if notice.call and notice.digest else None
     if approval is None:
@@ -59,7 +59,7 @@ def deliver(notice_id: str) -> None:
         return None
     notice = pending.get()
     via, config = notice.via, notice.via.kind.config
-    if _is_moot(notice) or via.state != Probe.State.ACTIVE:
+    if _is_obsolete(notice) or via.state != Probe.State.ACTIVE:
         return _settle(notice, Notice.Status.DROPPED)
     if via.standing.tripped_by_hand:
         return _settle(notice, Notice.Status.PENDING, after=_LEASE.total_seconds())
@@ -69,7 +69,7 @@ def deliver(notice_id: str) -> None:
         return _settle(notice, Notice.Status.FAILED)
     with transaction.atomic():
         locks.hold(f"probe:{via.pk}")
-        if crowded := rate_limits.first_exceeded(counted := capacity.vendor_limits(via)):
+        if crowded := rate_limits.check_limits(counted := capacity.vendor_limits(via)):
             return _settle(notice, Notice.Status.PENDING, after=crowded.details["retry_after"])
         rate_limits.use(counted)
         notice.attempts += 1

@@ -12,7 +12,7 @@ from audit.models import Kind
 from probes.models import Probe
 from reach_platform.gateway import notifications
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.limits.rate_limits import come_back
+from reach_platform.gateway.limits.rate_limits import retry_later
 from reach_platform.gateway.models import Alert, Call, Standing
 
 WINDOW = timedelta(minutes=1)
@@ -33,10 +33,10 @@ def refusal(probe: Probe) -> Problem:
     standing = probe.standing
     left = PAUSE if standing.tripped_by_hand or not standing.trial_at else standing.trial_at - timezone.now()
     why = "was stopped by an administrator" if standing.tripped_by_hand else "has been failing"
-    return come_back(Code.CIRCUIT_OPEN, f"{probe} {why}. Tell the user.", left.total_seconds())
+    return retry_later(Code.CIRCUIT_OPEN, f"{probe} {why}. Tell the user.", left.total_seconds())
 
 
-def obstacle(probe: Probe) -> Problem | None:
+def check_open(probe: Probe) -> Problem | None:
     standing = probe.standing
     waiting = standing.trial_at and (standing.tripped_by_hand or standing.trial_at > timezone.now())
     return refusal(probe) if waiting else None

@@ -14,7 +14,7 @@ from probes.models import Action, Probe
 from probes.units import seconds
 from reach_platform.gateway.errors import INTERRUPTED_READ
 from reach_platform.gateway.models import Call, Standing, Status
-from reach_platform.gateway.state import move
+from reach_platform.gateway.state import transition
 
 _POLL_SECONDS = 0.02
 
@@ -57,9 +57,9 @@ def follow(call: Call, source: Call) -> Call:
         time.sleep(_POLL_SECONDS)
         source.refresh_from_db(fields=["status", "result", "headers", "error"])
     if source.status == Status.SUCCEEDED:
-        move(call, Status.SUCCEEDED, actor="gateway", result=source.result, headers=source.headers)
+        transition(call, Status.SUCCEEDED, actor="gateway", result=source.result, headers=source.headers)
     else:
-        move(
+        transition(
             call,
             Status.FAILED,
             actor="gateway",

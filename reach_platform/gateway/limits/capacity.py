@@ -12,12 +12,12 @@ from reach_platform.gateway.models import Call, Status
 MOST_ON_WORKERS = 16  # of a worker's threads, so that one slow probe cannot take them all
 
 
-def _turn(action: Action) -> str:
+def _probe_lock(action: Action) -> str:
     return f"probe:{action.probe_id}"
 
 
-def take_turn(action: Action) -> None:
-    locks.hold(_turn(action))
+def lock_probe(action: Action) -> None:
+    locks.hold(_probe_lock(action))
 
 
 def user_limit(action: Action, user: User) -> Limit:
@@ -38,22 +38,22 @@ def target_limits(action: Action) -> list[Limit]:
     return [own, *vendor_limits(action.probe)]
 
 
-def _uncrowded(probe: Probe, *, on_worker: bool = False) -> Statement:
+def _concurrency_condition(probe: Probe, *, on_worker: bool = False) -> Statement:
     running = "SELECT count(*) FROM gateway_call WHERE probe_id = %s AND status = 'running' AND NOT cached"
     in_all = Statement(f"({running}) < %s", [probe.pk, probe.max_in_flight or probe.kind.most_in_flight])
     on_workers = Statement(f"({running} AND on_worker) < %s", [probe.pk, MOST_ON_WORKERS])
     return joined(" AND ", [in_all, on_workers]) if on_worker else in_all
 
 
-def crowding(action: Action, *, on_worker: bool = False) -> Problem | None:
-    room = _uncrowded(action.probe, on_worker=on_worker)
+def check_concurrency(action: Action, *, on_worker: bool = False) -> Problem | None:
+    room = _concurrency_condition(action.probe, on_worker=on_worker)
     if run(Statement(f"SELECT 1 WHERE {room.sql}", room.values)):
         return None
     return too_busy(action.probe)
 
 
 def too_busy(probe: Probe) -> Problem:
-    return rate_limits.come_back(
+    return rate_limits.retry_later(
         Code.RATE_LIMITED, f"{probe} has too many calls in flight.", 1, reason="busy"
     )
 
@@ -61,17 +61,17 @@ def too_busy(probe: Probe) -> Problem:
 def room_condition(call: Call, counted: list[Limit], *, sending: bool, unless_cached: bool) -> Statement:
     """SQL that is true if `check_capacity` would find room. It runs under the probe's lock, with the call's INSERT."""
     parts = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
-    parts += [_uncrowded(call.probe)] if sending else []
+    parts += [_concurrency_condition(call.probe)] if sending else []
     parts += [cache.lacks(call)] if unless_cached and call.cache_key else []
-    return joined(" AND ", parts)._replace(lock=_turn(call.action))
+    return joined(" AND ", parts)._replace(lock=_probe_lock(call.action))
 
 
-def obstacle(
+def check_capacity(
     action: Action, counted: list[Limit], *, sending: bool, on_worker: bool = False
 ) -> Problem | None:
     """Uses nothing up. `sending` is false for a call that the cache answers, or that waits for people."""
-    blocked = sending and (breaker.obstacle(action.probe) or crowding(action, on_worker=on_worker))
-    return blocked or rate_limits.first_exceeded(counted)
+    blocked = sending and (breaker.check_open(action.probe) or check_concurrency(action, on_worker=on_worker))
+    return blocked or rate_limits.check_limits(counted)
 
 
 def resource_is_busy(call: Call) -> Problem | None:

@@ -30,19 +30,19 @@ def _waits(limits: Sequence[Limit]) -> list[float]:
     return [end - now if end else 0 for end in ends]
 
 
-def come_back(code: Code, message: str, wait: float, **details: str) -> Problem:
+def retry_later(code: Code, message: str, wait: float, **details: str) -> Problem:
     seconds = max(math.ceil(wait), 1)
     advice = f"Nothing was sent. Wait {seconds} s before trying again."
     return Problem(code, f"{message} {advice}", {"retry_after": seconds, **details})
 
 
-def first_exceeded(limits: Sequence[Limit]) -> Problem | None:
+def check_limits(limits: Sequence[Limit]) -> Problem | None:
     if not limits:
         return None
     wait, limit = max(zip(_waits(limits), limits, strict=True), key=lambda pair: pair[0])
     if not wait:
         return None
-    return come_back(Code.RATE_LIMITED, f"The limit of {limit.rate} for {limit.whose} is used up.", wait)
+    return retry_later(Code.RATE_LIMITED, f"The limit of {limit.rate} for {limit.whose} is used up.", wait)
 
 
 def give_back(hits: Sequence[Hit]) -> None:

@@ -17,7 +17,7 @@ from reach_platform.gateway.models import Hit, Suspension
 from reach_platform.gateway.policy.engine import stored_policies
 
 AFTER, FOR = 30, "5m"
-STRIKES = (
+COUNTED_CODES = (
     Code.PERMISSION_DENIED,
     Code.POLICY_DENIED,
     Code.OUT_OF_BOUNDS,
@@ -28,12 +28,12 @@ STRIKES = (
 
 def refusal(until: datetime) -> Problem:
     message = "This agent is suspended for this user, after too many refused calls. Stop, and tell the user."
-    return rate_limits.come_back(
+    return rate_limits.retry_later(
         Code.RATE_LIMITED, message, (until - timezone.now()).total_seconds(), reason="suspended"
     )
 
 
-def strike(agent: Agent, user: User) -> None:
+def count_refusal(agent: Agent, user: User) -> None:
     policies, now = stored_policies(), timezone.now()
     most = min((policy.suspend_after for policy in policies if policy.suspend_after), default=AFTER)
     length = max(
@@ -45,7 +45,7 @@ def strike(agent: Agent, user: User) -> None:
         if Suspension.objects.filter(agent=agent, user=user, until__gt=now).exists():
             return
         rate_limits.use([strikes])
-        if rate_limits.first_exceeded([strikes]):
+        if rate_limits.check_limits([strikes]):
             Hit.objects.filter(key=strikes.key).delete()
             until = Suspension.objects.create(
                 agent=agent, user=user, until=now + timedelta(seconds=length)

@@ -19,7 +19,7 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call, Memory, MemoryMark
 
 LONGEST, MOST_ENTRIES, MOST_CALLS = 2000, 500, 500
-_MOST_ABSORBED = 2 * MOST_CALLS
+_MOST_INDEXED = 2 * MOST_CALLS
 SAME_AGAIN = re.compile(
     r"same as (?:the )?(?:last|before|previous|usual)|(?:as|like) (?:last time|before|usual)|the usual"
     r"|the same\b.{0,40}\b(?:again|last time)|[跟和与同照像按]上一?[次回]|老样子|老规矩|照旧|[跟和](?:之前|以前)一样",
@@ -57,11 +57,11 @@ def forget(user: User, ids: Iterable[UUID] | None, *, actor: str) -> int:
 
 
 def of(user: User) -> QuerySet[Memory]:
-    absorb(user)
+    index_recent_calls(user)
     return Memory.objects.filter(user=user)
 
 
-def absorb(user: User) -> None:
+def index_recent_calls(user: User) -> None:
     """Takes in the calls that have succeeded since the last reading, so that a call pays nothing for memory.
 
     It goes by audit events, since only those commit in the order of their numbers.
@@ -69,7 +69,7 @@ def absorb(user: User) -> None:
     mark = MemoryMark.objects.filter(user=user)
     seen = mark.values_list("seq", flat=True).first() or 0
     succeeded = Event.objects.filter(user=user.username, kind=Kind.CALL_SUCCEEDED, seq__gt=seen)
-    if not (events := dict(succeeded.order_by("-seq").values_list("seq", "call_id")[:_MOST_ABSORBED])):
+    if not (events := dict(succeeded.order_by("-seq").values_list("seq", "call_id")[:_MOST_INDEXED])):
         return
     calls = Call.objects.filter(pk__in=events.values(), user=user, depth=1).order_by("updated_at")
     found = list(calls.values("user", "action", "params", "sensitive", "utterance", "updated_at"))
@@ -83,7 +83,7 @@ def absorb(user: User) -> None:
             of_calls = Memory.objects.filter(user=user).exclude(action_name="").values_list("pk", flat=True)
             Memory.objects.filter(pk__in=list(of_calls[MOST_CALLS:])).delete()
     if not first:
-        absorb(user)  # another reader took some of them in
+        index_recent_calls(user)  # another reader took some of them in
 
 
 def _from_call(call: Mapping[str, Any], action: Action) -> Memory | None:
@@ -106,14 +106,14 @@ def _from_call(call: Mapping[str, Any], action: Action) -> Memory | None:
     )
 
 
-def last_time(user: User, action: Action) -> Memory | None:
+def latest_call_of(user: User, action: Action) -> Memory | None:
     return of(user).filter(action_name=action.name).first()
 
 
-def at_hand(user: User, session_id: UUID, *, action: Action, words: str) -> list[Memory]:
+def recalled_for(user: User, session_id: UUID, *, action: Action, words: str) -> list[Memory]:
     """Those that were recalled in this session, or that the words refer to."""
     recalled = list(Memory.objects.filter(user=user, recalled_in=session_id).defer("vector")[:50])
-    last = last_time(user, action) if SAME_AGAIN.search(words) else None
+    last = latest_call_of(user, action) if SAME_AGAIN.search(words) else None
     return [*recalled, last] if last else recalled
 
 

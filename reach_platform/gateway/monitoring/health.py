@@ -13,7 +13,7 @@ from reach_platform.gateway.models import Alert
 
 
 @dataclass(frozen=True)
-class Checked:
+class HealthResult:
     health: Health
     latency_ms: int | None = None
 
@@ -26,13 +26,13 @@ class Checked:
         return f"{self.health.detail} {self.health.ineffective_guard}".strip()
 
 
-def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
+def check_probe(probe: Probe, *, timeout: float, actor: str) -> HealthResult:
     if probe.state != Probe.State.ACTIVE:
-        return Checked(Health(False, f"The probe is {probe.state}."))
+        return HealthResult(Health(False, f"The probe is {probe.state}."))
     if missing := probe.missing_secrets():
-        return Checked(Health(False, f"The probe lacks a credential ({', '.join(missing)}).", "missing"))
+        return HealthResult(Health(False, f"The probe lacks a credential ({', '.join(missing)}).", "missing"))
     if probe.kind.config.personal_keys() and not probe.secrets.keys() & probe.kind.config.personal_keys():
-        return Checked(Health(True, "Not contacted: it has only personal credentials."))
+        return HealthResult(Health(True, "Not contacted: it has only personal credentials."))
     target = probe.kind.boundary().get("Target", "")
     requested = record(Kind.CHECK_REQUESTED, {"target": target}, actor=actor, probe=probe.slug)
     outcome = outbound.run("check", probe, timeout=timeout, recorded=requested)
@@ -47,4 +47,4 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> Checked:
         probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).update(is_open=False)
     if probe.kind.pins_actions and not outcome.error:
         tool_pins.compare(probe, timeout=timeout)
-    return Checked(health, outcome.duration_ms)
+    return HealthResult(health, outcome.duration_ms)

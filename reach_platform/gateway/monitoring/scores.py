@@ -14,7 +14,7 @@ from probes.models import Probe
 from reach_platform.gateway import notifications
 from reach_platform.gateway.models import Alert, Check, Standing
 from reach_platform.gateway.models.health import OPEN_FROM, PILOT_FROM, grade_of
-from reach_platform.gateway.monitoring.health import Checked, check_probe
+from reach_platform.gateway.monitoring.health import HealthResult, check_probe
 from reach_platform.gateway.monitoring.latency import p95
 
 WEIGHTS = {
@@ -33,7 +33,7 @@ _WEEK = timedelta(days=7)
 Part = tuple[float, str]  # its value, and how to raise it
 
 
-def _health_and_latency(probe: Probe, checked: Checked) -> tuple[Part, Part]:
+def _health_and_latency(probe: Probe, checked: HealthResult) -> tuple[Part, Part]:
     earlier = probe.checks.filter(revision=probe.revision).values_list("ok", "latency_ms")
     checks = [(checked.health.ok, checked.latency_ms), *earlier[: len(_CHECK_WEIGHTS) - 1]]
     recent = probe.calls.filter(
@@ -71,7 +71,7 @@ def _weighted(values: dict[str, float]) -> float:
     return round(sum(WEIGHTS[name] * value for name, value in values.items()), 2)
 
 
-def rate_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
+def score_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
     checked = check_probe(probe, timeout=CHECK_SECONDS, actor=actor)
     health, latency = _health_and_latency(probe, checked)
     security = probe.kind.security(probe.secrets)
@@ -154,5 +154,5 @@ def claim_due() -> list[int]:
 
 def scheduled_check(probe_id: int) -> None:
     probe, week_ago = Probe.objects.get(pk=probe_id), timezone.now() - _WEEK
-    rate_probe(probe, actor="scheduler", full=not probe.checks.filter(full=True, at__gt=week_ago).exists())
+    score_probe(probe, actor="scheduler", full=not probe.checks.filter(full=True, at__gt=week_ago).exists())
     probe.checks.filter(full=False, at__lt=week_ago).delete()

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from agent_reach import exact_json
-from approvals.models import Approval, Need
+from approvals.models import Approval, QuorumRule
 from audit.actors import Actor, acting_as
 from audit.models import Kind
 from audit.signing import sign
@@ -18,7 +18,7 @@ from probes.units import seconds
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.models import Call
-from reach_platform.gateway.state import note
+from reach_platform.gateway.state import record_event
 
 
 def ask(call: Call, person: User) -> Approval:
@@ -30,9 +30,9 @@ def ask(call: Call, person: User) -> Approval:
             is_confirmation=person == call.user,
             expires_at=timezone.now() + timedelta(seconds=seconds(call.action.setting("approval_ttl"))),
         )
-        question.ask([Need(grants.label(person), [person.pk], [], 1)])
+        question.ask([QuorumRule(grants.label(person), [person.pk], [], 1)])
         Call.objects.filter(pk=call.pk).update(question=question)
-        note(call, Kind.QUESTION_CHANGED, {"status": "asked", "of": person.username}, actor="gateway")
+        record_event(call, Kind.QUESTION_CHANGED, {"status": "asked", "of": person.username}, actor="gateway")
     return question
 
 
@@ -46,7 +46,7 @@ def open_question(approval_id: str, probe: Probe, agent: Agent, user: User) -> C
 
 def record_change(asking: Call, body: dict[str, Any], *, actor: str) -> None:
     Call.objects.filter(pk=asking.pk).update(updated_at=timezone.now())
-    note(asking, Kind.QUESTION_CHANGED, body, actor=actor)
+    record_event(asking, Kind.QUESTION_CHANGED, body, actor=actor)
 
 
 def close(asking: Call, status: Approval.Status, *, actor: str) -> bool:

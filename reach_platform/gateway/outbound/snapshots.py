@@ -20,7 +20,7 @@ from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound.send import send
-from reach_platform.gateway.state import note, redacted
+from reach_platform.gateway.state import record_event, redacted
 
 ACTOR = "gateway"
 _PREVIEW_SECONDS = 10  # the agent is waiting for its 202
@@ -29,16 +29,16 @@ ABSENCE_VARIABLES = ("body", "message", "status")
 
 
 @dataclass(frozen=True)
-class Reading:
+class SnapshotReader:
     """How to see the data that a call changes: through a declared read, or as its probe type knows how."""
 
     call: Call
     source: str
-    reader: Action | None
+    read_action: Action | None
     params: dict[str, Any]
 
     @classmethod
-    def of(cls, call: Call, *, built_in: bool = False) -> "Reading":
+    def of(cls, call: Call, *, built_in: bool = False) -> "SnapshotReader":
         if built_in or not (wanted := call.action.snapshot):
             return cls(call, BUILT_IN, call.action, call.params)
         given = {
@@ -53,27 +53,27 @@ class Reading:
 
     @property
     def redactor(self) -> Redactor:
-        fields = [*self.call.action.sensitive, *(self.reader.sensitive if self.reader else ())]
+        fields = [*self.call.action.sensitive, *(self.read_action.sensitive if self.read_action else ())]
         return Redactor.for_params([*fields, *self.masked_columns], [self.call.params, self.params])
 
     def read(self, stage: str, *, built_in: Operation = "observe", earlier: Any = None) -> Outcome:
         try:
-            if self.reader is None:
+            if self.read_action is None:
                 raise ProbeError(f"The snapshot action {self.source} is not available.")
-            if self.reader.probe.standing.tripped_by_hand:
-                raise ProbeError(breaker.refusal(self.reader.probe).message, callers_fault=True)
-            validate_params(self.reader.parameters, self.params)
-            target = self.reader.address(self.params)
+            if self.read_action.probe.standing.tripped_by_hand:
+                raise ProbeError(breaker.refusal(self.read_action.probe).message, callers_fault=True)
+            validate_params(self.read_action.parameters, self.params)
+            target = self.read_action.address(self.params)
         except ProbeError as refusal:
             return Outcome(None, Problem.of(refusal).as_json(), "", 0)
         asked = {} if self.source == BUILT_IN else {"action": self.source, "params": self.params}
         body = redacted({"stage": stage, "target": target, **asked}, self.redactor)
-        requested = note(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
+        requested = record_event(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
         operation = built_in if self.source == BUILT_IN else "invoke"
-        hurried = min(self.reader.timeout_seconds, _PREVIEW_SECONDS) if stage == "preview" else None
+        hurried = min(self.read_action.timeout_seconds, _PREVIEW_SECONDS) if stage == "preview" else None
         outcome = send(
             self.call,
-            self.reader,
+            self.read_action,
             self.params,
             recorded=requested,
             operation=operation,
@@ -81,7 +81,7 @@ class Reading:
             timeout=hurried,
         )
         # What a write creates does not exist before it, and what it deletes does not afterwards.
-        return replace(outcome, result=None, error=None) if is_absent(self.reader, outcome) else outcome
+        return replace(outcome, result=None, error=None) if is_absent(self.read_action, outcome) else outcome
 
 
 def is_absent(reader: Action, outcome: Outcome) -> bool:
@@ -91,7 +91,7 @@ def is_absent(reader: Action, outcome: Outcome) -> bool:
     else:
         answer = {"status": outcome.status, "body": outcome.result, "message": ""}
     values = {name: answer[name] for name in ABSENCE_VARIABLES}
-    return answer["status"] in (404, 410) or expressions.surely(reader.absent_when, values)
+    return answer["status"] in (404, 410) or expressions.is_true(reader.absent_when, values)
 
 
 def resource_of(call: Call) -> str:
@@ -119,16 +119,16 @@ def reader_of(action: Action) -> Action | None:
 
 def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> None:
     """`earlier` is what the first side read."""
-    keep(call, stage, Reading.of(call).read(stage, earlier=earlier), earlier=earlier)
+    keep(call, stage, SnapshotReader.of(call).read(stage, earlier=earlier), earlier=earlier)
 
 
 def keep(call: Call, stage: Snapshot.Stage, outcome: Outcome, *, earlier: Any = None) -> None:
-    reading = Reading.of(call)
-    kept = redacted({"result": outcome.result, "error": outcome.error}, reading.redactor)
+    reader = SnapshotReader.of(call)
+    kept = redacted({"result": outcome.result, "error": outcome.error}, reader.redactor)
     if earlier is not None:
         kept["result"] = mark_changes(kept["result"], before=earlier, after=outcome.result)
     with transaction.atomic(), acting_as(Actor(ACTOR)):
         body = snapshots.store(
-            call_id=str(call.id), source=reading.source, stage=stage, data=kept["result"], error=kept["error"]
+            call_id=str(call.id), source=reader.source, stage=stage, data=kept["result"], error=kept["error"]
         )
-        note(call, Kind.SNAPSHOT_TAKEN, body, actor=ACTOR)
+        record_event(call, Kind.SNAPSHOT_TAKEN, body, actor=ACTOR)

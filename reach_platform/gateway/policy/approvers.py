@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from approvals.models import Approval, Need
+from approvals.models import Approval, QuorumRule
 from probes.models import Action, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
 
 
 @dataclass(frozen=True)
-class Hold:
+class ApprovalReason:
     """One reason for a call to wait. What it leaves unset comes from the action."""
 
     why: str
@@ -19,14 +19,14 @@ class Hold:
 
 
 @dataclass(frozen=True)
-class Audience:
-    needs: list[Need]
+class ApprovalRequirements:
+    needs: list[QuorumRule]
     is_confirmation: bool = False
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.needs))
 
-    def unmet(self, requester: User | None) -> Need | None:
+    def unmet(self, requester: User | None) -> QuorumRule | None:
         """One that too few people are able to meet."""
         excluded = requester.pk if requester and not self.is_confirmation else None
         return next(
@@ -46,10 +46,14 @@ def _approvers_of(action: Action) -> list[str]:
     return grants.principals(source, "approve") + [grants.DEPARTMENT_HEAD] * source.department_head_approves
 
 
-def audience_for(action: Action, requester: User | None, holds: list[Hold]) -> Audience:
+def requirements_for(
+    action: Action, requester: User | None, holds: list[ApprovalReason]
+) -> ApprovalRequirements:
     """Every hold must be met, so that a rule can add approvers but never replace the action's own."""
     if requester and all(hold.confirm for hold in holds):
-        return Audience([Need(grants.label(requester), [requester.pk], [], 1)], is_confirmation=True)
+        return ApprovalRequirements(
+            [QuorumRule(grants.label(requester), [requester.pk], [], 1)], is_confirmation=True
+        )
     quorums: dict[tuple[str, ...], int] = {}
     for hold in (hold for hold in holds if not hold.confirm):
         own = hold.approvers is None
@@ -61,5 +65,5 @@ def audience_for(action: Action, requester: User | None, holds: list[Hold]) -> A
     for names, quorum in quorums.items():
         users, groups = grants.existing(names)
         heads = [head] if isinstance(head, int) and grants.DEPARTMENT_HEAD in names else []
-        needs.append(Need(", ".join(names) or "nobody", users + heads, groups, quorum))
-    return Audience(needs)
+        needs.append(QuorumRule(", ".join(names) or "nobody", users + heads, groups, quorum))
+    return ApprovalRequirements(needs)

@@ -33,7 +33,7 @@ _WAITS = {
 
 
 @dataclass(frozen=True)
-class Listing:
+class ResolvedAction:
     action: Action
     granted: bool
     revision: int  # the number of the audit event that last changed any configuration
@@ -59,11 +59,11 @@ def _listed() -> QuerySet[Any]:
     )
 
 
-def find(agent: Agent, user: User, name: str) -> Listing | None:
+def find(agent: Agent, user: User, name: str) -> ResolvedAction | None:
     if not ACTION_NAME.fullmatch(name):
         return None
     action = _listed.first(agent=agent.pk, user=user.pk, name=name, now=timezone.now())
-    return action and Listing(action, action.granted, action.seen or 0, action.suspended)
+    return action and ResolvedAction(action, action.granted, action.seen or 0, action.suspended)
 
 
 def granted(agent: Agent, user: User) -> QuerySet[Action]:

@@ -11,9 +11,9 @@ from typing import Any
 from django.utils import timezone
 
 from probes import expressions
-from probes.expressions import Undecided
+from probes.expressions import ExpressionError
 from probes.models import Action, Probe
-from probes.schema import near_miss
+from probes.schema import did_you_mean
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 
@@ -26,7 +26,7 @@ _SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array"
 
 
 @lru_cache(maxsize=1024)
-def spelt_out(expression: str) -> str:
+def expand_names(expression: str) -> str:
     """`action == "x"` means its name. As written, it would compare an object and never be true."""
     return _BARE.sub(lambda match: match[1] or f"{match[2]}.name", expression)
 
@@ -127,7 +127,7 @@ def _missing(path: list[str], known: Any) -> str | None:
         if known is None:
             return None  # the schema does not say what is inside
         if not isinstance(known, dict) or step not in known:
-            return f"there is no {'.'.join(path[: depth + 1])}.{near_miss(step, known if isinstance(known, dict) else ())}"
+            return f"there is no {'.'.join(path[: depth + 1])}.{did_you_mean(step, known if isinstance(known, dict) else ())}"
         known = known[step]
     return None
 
@@ -158,7 +158,7 @@ def names_quoted_in(expression: str) -> set[str]:
     return {text[1:-1] for text in re.findall(_STRING, expression)}
 
 
-def vet(
+def validate_expression(
     expression: str, actions: list[Action], *, gives: str = "condition", with_total: bool = False
 ) -> None:
     """Raises Undecided. `gives` is `condition`, `number` or `anything`. No actions means all of them."""
@@ -175,7 +175,7 @@ def vet(
         | ({"total": 1.0} if with_total else {})
         for action in actions or [stand_in]
     ]
-    expression = spelt_out(expression)
+    expression = expand_names(expression)
     expressions.compiled(expression, tuple(sorted(samples[0])))
     uses = _fields_in(expression)
     guarded = {path for has, path in uses if has}
@@ -184,27 +184,27 @@ def vet(
         optional = path[0] == "params" and any(path[: len(known)] == known for known in guarded)
         if not actions and path[0] == "params":
             if not optional:
-                raise Undecided(
+                raise ExpressionError(
                     f"not every action has {'.'.join(path)}. List the `actions`, or test it with has()"
                 )
         elif (all if optional else any)(faults):
             action, fault = next(pair for pair in zip(actions or [stand_in], faults, strict=True) if pair[1])
-            raise Undecided(f"in {action.name}, {fault}" if path[0] == "params" else str(fault))
+            raise ExpressionError(f"in {action.name}, {fault}" if path[0] == "params" else str(fault))
     for sample in samples:
-        _try_out(expression, sample, gives)
+        _check_result_type(expression, sample, gives)
 
 
-def _try_out(expression: str, sample: dict[str, Any], gives: str) -> None:
+def _check_result_type(expression: str, sample: dict[str, Any], gives: str) -> None:
     try:
         value = expressions.evaluate(expression, sample)
-    except Undecided as error:
+    except ExpressionError as error:
         if "No matching overloads" in str(error) and "null" not in str(error):
             hint = (
                 " Write a whole number as 2.0 to compute with a fraction." if "double" in str(error) else ""
             )
-            raise Undecided(f"the types do not fit: {str(error).rpartition(' : ')[2]}.{hint}") from None
+            raise ExpressionError(f"the types do not fit: {str(error).rpartition(' : ')[2]}.{hint}") from None
         return
     if gives == "condition" and not isinstance(value, bool | None):
-        raise Undecided("this must be true or false, such as a comparison")
+        raise ExpressionError("this must be true or false, such as a comparison")
     if gives == "number" and (isinstance(value, bool) or not isinstance(value, int | float | None)):
-        raise Undecided("this must be a number")
+        raise ExpressionError("this must be a number")

@@ -9,8 +9,8 @@ from probes.models import Action
 from reach_platform.accounts.models import Key, User
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Hit
-from reach_platform.gateway.policy.approvers import Audience, Hold
-from reach_platform.gateway.policy.catalogue import Listing
+from reach_platform.gateway.policy.approvers import ApprovalReason, ApprovalRequirements
+from reach_platform.gateway.policy.catalogue import ResolvedAction
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.engine import PolicyDecision
 
@@ -21,7 +21,7 @@ class Decision:
 
     key: Key
     user: User
-    listing: Listing
+    resolved: ResolvedAction
     params: dict[str, Any]
     utterance: str = ""
     depth: int = 1
@@ -35,19 +35,19 @@ class Decision:
     verdicts: list[dict[str, Any]] = field(default_factory=list)
     problem: Problem | None = None
     target: str = ""
-    holds: list[Hold] = field(default_factory=list)
+    holds: list[ApprovalReason] = field(default_factory=list)
     remembered: list[str] = field(default_factory=list)
-    audience: Audience | None = None  # set when people must agree first
+    requirements: ApprovalRequirements | None = None  # set when people must agree first
     hits: list[Hit] = field(default_factory=list)  # on limits; they are stored with the call
     stack: str = ""
 
     @property
     def action(self) -> Action:
-        return self.listing.action
+        return self.resolved.action
 
     @property
     def outcome(self) -> str:
-        return "deny" if self.problem else "pending_approval" if self.audience else "allow"
+        return "deny" if self.problem else "pending_approval" if self.requirements else "allow"
 
     def conclude(self, check: str, finding: str | Problem) -> None:
         denied = isinstance(finding, Problem)
@@ -55,7 +55,7 @@ class Decision:
             self.problem, finding = finding, finding.code  # the words are in the event's `error`
         verdict = "deny" if denied else "hold" if check in ("risk", "auth level") and self.holds else "pass"
         self.verdicts.append(
-            {"check": check, "verdict": verdict, "reason": str(finding), "revision": self.listing.revision}
+            {"check": check, "verdict": verdict, "reason": str(finding), "revision": self.resolved.revision}
         )
 
     def as_body(self) -> dict[str, Any]:

@@ -7,25 +7,25 @@ from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from probes import expressions
-from probes.expressions import Undecided
+from probes.expressions import ExpressionError
 from probes.models import Action, Level
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy import totals
-from reach_platform.gateway.policy.approvers import Hold
-from reach_platform.gateway.policy.context import PolicyContext, spelt_out, with_unknowns
+from reach_platform.gateway.policy.approvers import ApprovalReason
+from reach_platform.gateway.policy.context import PolicyContext, expand_names, with_unknowns
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule
 
 
 @dataclass
 class PolicyDecision:
     denial: Problem | None = None
-    rule_holds: list[Hold] = field(default_factory=list)  # from rules and time windows
-    level_hold: Hold | None = None  # from the action's auth level
+    rule_holds: list[ApprovalReason] = field(default_factory=list)  # from rules and time windows
+    level_hold: ApprovalReason | None = None  # from the action's auth level
     open_rules: list[Rule] = field(default_factory=list)  # those that depend on an unknown variable
 
     @property
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[ApprovalReason]:
         return [*self.rule_holds, self.level_hold] if self.level_hold else self.rule_holds
 
     @property
@@ -47,7 +47,7 @@ def evaluate(context: PolicyContext, policies: list[PolicyEntry]) -> PolicyDecis
             try:
                 total = _total(policy, rule, context)
                 applies = _holds(rule.when, context, total)
-            except Undecided as error:
+            except ExpressionError as error:
                 if not context.unknown:
                     return _denied(
                         f"The rule {rule.id} cannot be evaluated for this call: {error}.", rule=rule.id
@@ -61,9 +61,11 @@ def evaluate(context: PolicyContext, policies: list[PolicyEntry]) -> PolicyDecis
             if applies:
                 why = f"rule {rule.id}: {rule.description or rule.when}"
                 why += "" if total is None else f" (the total is {total})"
-                decision.rule_holds.append(Hold(why, rule.then == "confirm", rule.quorum, rule.approvers))
+                decision.rule_holds.append(
+                    ApprovalReason(why, rule.then == "confirm", rule.quorum, rule.approvers)
+                )
     if context.auth_level > Level.IMMEDIATE and not _skips_its_level(context):
-        decision.level_hold = Hold(
+        decision.level_hold = ApprovalReason(
             f"auth level {context.auth_level}", confirm=context.auth_level == Level.CONFIRM
         )
     return decision
@@ -75,9 +77,9 @@ def _denied(message: str, **details: str) -> PolicyDecision:
     )
 
 
-def _window_holds(policy: PolicyEntry, context: PolicyContext) -> list[Hold]:
+def _window_holds(policy: PolicyEntry, context: PolicyContext) -> list[ApprovalReason]:
     return [
-        Hold(f"sensitive time window {window.start}–{window.end} ({policy.timezone})")
+        ApprovalReason(f"sensitive time window {window.start}–{window.end} ({policy.timezone})")
         for window in policy.sensitive_windows
         if window.concerns(context.action["name"], context.action["effect"])
         and window.covers(context.now.astimezone(ZoneInfo(policy.timezone)))
@@ -93,13 +95,13 @@ def _total(policy: PolicyEntry, rule: Rule, context: PolicyContext) -> Decimal |
 
 def _holds(condition: str, context: PolicyContext, total: Decimal | None = None) -> bool:
     variables = context.variables() | ({} if total is None else {"total": total})
-    return expressions.holds(with_unknowns(spelt_out(condition), context.unknown), variables)
+    return expressions.holds(with_unknowns(expand_names(condition), context.unknown), variables)
 
 
 def _skips_its_level(context: PolicyContext) -> bool:
     try:
         return bool(context.auto_when) and _holds(context.auto_when, context)
-    except Undecided:
+    except ExpressionError:
         return False
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from probes.schema import Names, OneOrMore, Shape, ShapeError
+from probes.schema import Names, OneOrMore, Schema, SchemaError
 from probes.units import Lifetime
 from reach_platform.accounts.grants import Approvers
 
@@ -42,7 +42,7 @@ def _clock(text: str) -> str:
 Clock = Annotated[str, AfterValidator(_clock)]
 
 
-class Window(Shape):
+class Window(Schema):
     days: Annotated[list[Annotated[Day, BeforeValidator(lambda day: str(day).lower()[:3])]], OneOrMore] = (
         list(_DAYS)
     )
@@ -62,13 +62,13 @@ class Window(Shape):
         return (today and clock >= self.start) or (yesterday and clock < self.end)
 
 
-class Total(Shape):
+class Total(Schema):
     sum: str = "1"
     by: str = "0"
     window: Lifetime
 
 
-class Rule(Shape):
+class Rule(Schema):
     id: Annotated[str, Field(min_length=1, max_length=100)]
     description: str | None = None
     actions: Annotated[Names, Field(min_length=1)] | None = None
@@ -83,7 +83,7 @@ class Rule(Shape):
     @model_validator(mode="after")
     def _only_approval_has_approvers(self) -> Self:
         for name in self.model_fields_set & {"quorum", "approvers"} if self.then != "approve" else ():
-            raise ShapeError("applies only with `then: approve`", name)
+            raise SchemaError("applies only with `then: approve`", name)
         return self
 
     @property
@@ -94,7 +94,7 @@ class Rule(Shape):
         return self.actions is None or action in self.actions
 
 
-class PolicyEntry(Shape):
+class PolicyEntry(Schema):
     id: Annotated[str, Field(min_length=1, max_length=200)]
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     trusted_networks: Annotated[list[Annotated[str, AfterValidator(_network)]], OneOrMore] = []

@@ -8,12 +8,12 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from probes import expressions
-from probes.expressions import Undecided
+from probes.expressions import ExpressionError
 from probes.units import seconds
 from reach_platform.gateway import locks
 from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
-from reach_platform.gateway.policy.context import PolicyContext, spelt_out
+from reach_platform.gateway.policy.context import PolicyContext, expand_names
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule, Total
 
 _COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
@@ -43,10 +43,10 @@ def covering(policies: list[PolicyEntry], action: str) -> dict[str, tuple[Rule, 
 def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     """A call's group and amount. A negative amount adds nothing, or it could make room for others."""
     facts = context.variables()
-    amount = expressions.evaluate(spelt_out(total.sum), facts)
+    amount = expressions.evaluate(expand_names(total.sum), facts)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount != amount:
-        raise Undecided("its `sum` is not a number")
-    return _digest(str(expressions.evaluate(spelt_out(total.by), facts))), max(
+        raise ExpressionError("its `sum` is not a number")
+    return _digest(str(expressions.evaluate(expand_names(total.by), facts))), max(
         Decimal(repr(amount)), Decimal(0)
     )
 
@@ -60,7 +60,7 @@ def read(
     for name, (rule, total) in wanted.items():
         try:
             group, _ = share(total, context)
-        except Undecided:
+        except ExpressionError:
             continue  # `evaluate` meets the same error, and denies
         since = (before or context.now) - timedelta(seconds=seconds(total.window))
         calls = Call.objects.filter(status__in=_COUNTED, created_at__gt=since)
@@ -88,6 +88,6 @@ def _tally(call: Call, total: Total) -> Tally:
     )
     try:
         group, amount = share(total, context)
-    except Undecided:  # made before the rule was, and without the values that it needs
+    except ExpressionError:  # made before the rule was, and without the values that it needs
         group, amount = "", Decimal(0)
     return Tally(total=key_of(total), call=call, group=group, amount=str(amount))

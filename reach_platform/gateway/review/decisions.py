@@ -21,8 +21,8 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, Status
 from reach_platform.gateway.outbound import questions
 from reach_platform.gateway.review import edits, previews
-from reach_platform.gateway.review.digest import readdress, recheck
-from reach_platform.gateway.state import end_unsent, move, note
+from reach_platform.gateway.review.digest import recheck, refresh_approvers
+from reach_platform.gateway.state import end_unsent, record_event, transition
 
 LONGEST_COMMENT = 4000
 
@@ -47,7 +47,7 @@ def review(
         approval = call.question if is_question else call.approval
         assert approval
         if call.status == Status.PENDING_APPROVAL:
-            readdress(call, call.action, [])
+            refresh_approvers(call, call.action, [])
         problem = _objection(call, approval, reviewer=reviewer, digest=digest)
         changes = edits.changes_in(call, params or {}) if approving and not is_question else {}
         if approving and not (problem or is_question):
@@ -55,7 +55,7 @@ def review(
         if changes and not problem:
             problem = edits.edit(call, approval, changes, editor=reviewer, actor=actor.label)
         if problem:
-            note(call, Kind.REVIEW_REFUSED, body | {"error": problem.as_json()}, actor=actor.label)
+            record_event(call, Kind.REVIEW_REFUSED, body | {"error": problem.as_json()}, actor=actor.label)
             return problem
         voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
         if is_question:
@@ -94,17 +94,17 @@ def _follow_vote(
     body = body | {"digest": approval.digest, "votes": approval.tally()}
     if call.action.has_snapshot:
         body["preview"] = "shown" if Preview.objects.filter(call=call).exclude(seal="").exists() else "none"
-    note(call, Kind.CALL_REVIEWED, body, actor=actor)
+    record_event(call, Kind.CALL_REVIEWED, body, actor=actor)
     if approval.status == Approval.Status.REJECTED:
         said = f" Their reason: {comment}" if comment else ""
         message = f"{reviewer} denied this request. Tell the user, and do not ask again unchanged.{said}"
         rejection = Problem(Code.REJECTED, message, {"by": reviewer.username, "comment": comment})
-        move(call, Status.REJECTED, actor=actor, error=rejection.as_json())
+        transition(call, Status.REJECTED, actor=actor, error=rejection.as_json())
     elif approval.status == Approval.Status.APPROVED:
-        move(call, Status.QUEUED, actor=actor)
+        transition(call, Status.QUEUED, actor=actor)
         transaction.on_commit(partial(enqueue, call.id))
     elif edited:
-        notifications.tell_approvers(call)
+        notifications.notify_approvers(call)
         transaction.on_commit(lambda: previews.refresh(call), robust=True)
 
 

@@ -11,12 +11,12 @@ from audit.signing import is_signed, sign
 from probes.credentials import personal_credential
 from probes.models import Action
 from probes.units import seconds
-from reach_platform.gateway.access.checks import ENTITLEMENT, RISK, Checks, decide
+from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, Checks, decide
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, Call
-from reach_platform.gateway.outbound.handlers import handling
+from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import catalogue
-from reach_platform.gateway.policy.approvers import Hold, audience_for
+from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
 from reach_platform.gateway.policy.decision import Decision
 
 _UNBOUND_ACTION_KEYS = ("response_headers",)
@@ -42,7 +42,7 @@ def _terms(call: Call, action: Action, digest: str) -> str:
         "action": {key: value for key, value in action.definition.items() if key not in _UNBOUND_ACTION_KEYS},
         "pin": action.pinned and action.pinned["digest"],
         "probe": [probe.type, {key: v for key, v in probe.config.items() if key not in config.unbound_keys}],
-        "recipient": handling(probe).recipient_address(action, call.params),
+        "recipient": handler_for(probe).recipient_address(action, call.params),
         "secrets": probe.secrets | (personal_credential(probe, call.user) if personal else {}),
         "settings": [action.effect, action.overrides, action.level, action.setting("quorum")],
     }
@@ -76,7 +76,7 @@ def start_new_round(call: Call, action: Action, *, extend: bool = False) -> None
     call.save(update_fields=["round", "binding"])
 
 
-def still_binds(call: Call, action: Action) -> bool:
+def digest_matches(call: Call, action: Action) -> bool:
     if call.approval is None:
         return True
     if not call.binding:
@@ -88,45 +88,47 @@ def upgrade_bindings() -> None:
     """Before any configuration changes, bind the calls that release 0.1 left waiting. Their digests stay."""
     old = Call.objects.filter(status__in=CANCELLABLE, approval__isnull=False, binding="")
     for call in old.order_by():
-        if call.approval and still_binds(call, call.action):
+        if call.approval and digest_matches(call, call.action):
             binding = sign("binding", _terms(call, call.action, call.approval.digest))
             old.filter(pk=call.pk, round=call.round).update(binding=binding)
 
 
-def readdress(call: Call, action: Action, further: list[Hold]) -> None:
+def refresh_approvers(call: Call, action: Action, further: list[ApprovalReason]) -> None:
     """Put the approval before today's approvers. What held the call once still holds it."""
-    holds = [Hold(**hold) for hold in call.holds]
+    holds = [ApprovalReason(**hold) for hold in call.holds]
     holds += [hold for hold in further if replace(hold, why="") not in [replace(h, why="") for h in holds]]
     if call.approval and not call.approval.is_confirmation:
-        audience_for(action, call.user, holds).address(call.approval)
+        requirements_for(action, call.user, holds).address(call.approval)
         if len(holds) > len(call.holds):
             call.holds = [asdict(hold) for hold in holds]
             call.save(update_fields=["holds"])
 
 
-def recheck(call: Call, checks: Checks = ENTITLEMENT | RISK, *, edited: bool = False) -> Decision:
+def recheck(call: Call, checks: Checks = ACCESS_CHECKS | POLICY_CHECKS, *, edited: bool = False) -> Decision:
     """The checks again, on today's configuration. Only the session may have ended.
 
     A total counts the calls that came before this one, or all others if this one is `edited`.
     """
-    listing = catalogue.find(call.agent, call.user, call.action_name)
-    known = listing or catalogue.Listing(call.action, False, 0)
+    resolved = catalogue.find(call.agent, call.user, call.action_name)
+    known = resolved or catalogue.ResolvedAction(call.action, False, 0)
     decision = Decision(call.key, call.user, known, call.params, call.utterance, call.depth, call.client_ip)
     decision.call_id, decision.asked_at = call.id, None if edited else call.created_at
-    if listing is None:
+    if resolved is None:
         message = f"{call.action_name} is no longer available to the agent {call.agent.slug}."
         decision.conclude("permission", Problem(Code.PERMISSION_DENIED, message))
     elif not decide(decision, checks).problem and call.approval:
         outranked = (
-            call.approval.is_confirmation and decision.audience and not decision.audience.is_confirmation
+            call.approval.is_confirmation
+            and decision.requirements
+            and not decision.requirements.is_confirmation
         )
         changed = Problem(
             Code.STALE_APPROVAL,
             f"The configuration, credential, target or requester of {call.action_name} has changed since this was "
             "asked, so the request is void. Ask again if it is still wanted.",
         )
-        binds = still_binds(call, listing.action) and decision.target == call.target and not outranked
+        binds = digest_matches(call, resolved.action) and decision.target == call.target and not outranked
         decision.conclude("approval", "same call, same terms" if binds else changed)
         if binds and decision.policy:
-            readdress(call, listing.action, decision.holds)
+            refresh_approvers(call, resolved.action, decision.holds)
     return decision

@@ -13,11 +13,11 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import snapshots
-from reach_platform.gateway.policy.approvers import Audience, Hold, audience_for
+from reach_platform.gateway.policy.approvers import ApprovalReason, ApprovalRequirements, requirements_for
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.amounts import only_lowers
 from reach_platform.gateway.review.digest import recheck, start_new_round
-from reach_platform.gateway.state import note
+from reach_platform.gateway.state import record_event
 
 
 def changes_in(call: Call, params: dict[str, Any]) -> dict[str, Any]:
@@ -45,8 +45,8 @@ def _objection(call: Call, changes: dict[str, Any]) -> Problem | None:
 @dataclass(frozen=True)
 class CheckedEdit:
     decision: Decision
-    holds: list[Hold]
-    audience: Audience
+    holds: list[ApprovalReason]
+    requirements: ApprovalRequirements
 
 
 def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> CheckedEdit | Problem:
@@ -64,8 +64,8 @@ def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> Check
             Code.POLICY_DENIED, _("With these values it needs other people's approval. Ask again.")
         )
     if all(hold.confirm for hold in holds):  # an edit never takes a call from its approvers
-        holds = [replace(Hold(**hold), quorum=None) for hold in call.holds]
-    return CheckedEdit(decision, holds, audience_for(decision.action, call.user, holds))
+        holds = [replace(ApprovalReason(**hold), quorum=None) for hold in call.holds]
+    return CheckedEdit(decision, holds, requirements_for(decision.action, call.user, holds))
 
 
 def edit(
@@ -85,7 +85,7 @@ def edit(
     call.save()
     call.tallies.all().delete()
     start_new_round(call, decision.action)
-    checked.audience.address(approval)
+    checked.requirements.address(approval)
     body = {"params": call.params, "params_before": before, "digest": approval.digest}
-    note(call, Kind.CALL_EDITED, decision.as_body() | body, actor=actor)
+    record_event(call, Kind.CALL_EDITED, decision.as_body() | body, actor=actor)
     return None

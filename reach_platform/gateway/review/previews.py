@@ -21,9 +21,9 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Call, Notice, Preview, Status
 from reach_platform.gateway.outbound.handlers import browser
-from reach_platform.gateway.outbound.snapshots import BUILT_IN, Reading
-from reach_platform.gateway.review.digest import start_new_round, still_binds
-from reach_platform.gateway.state import end_unsent, move, note, redacted
+from reach_platform.gateway.outbound.snapshots import BUILT_IN, SnapshotReader
+from reach_platform.gateway.review.digest import digest_matches, start_new_round
+from reach_platform.gateway.state import end_unsent, record_event, redacted, transition
 
 ACTOR = "gateway"
 _HOST_SECONDS = 20
@@ -52,9 +52,9 @@ def refresh(call: Call) -> Problem | None:
         return None
     if breaker.is_open(call.probe):
         return breaker.refusal(call.probe)
-    reading = Reading.of(call)
-    outcome = reading.read("preview", built_in="preview")
-    _publish(reading, outcome, ends_call=bool(outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS))
+    reader = SnapshotReader.of(call)
+    outcome = reader.read("preview", built_in="preview")
+    _publish(reader, outcome, ends_call=bool(outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS))
     return Problem(**outcome.error) if outcome.error else None
 
 
@@ -70,20 +70,20 @@ def _wait_for_host(call: Call) -> None:
 def take_on_host(call_id: UUID) -> None:
     """A step whose target cannot be shown is not worth a person's time, so it ends here."""
     call = Call.objects.filter(pk=call_id, status=Status.PENDING_APPROVAL).first()
-    if call is None or (here := browser.is_hosted_here(call, "reach.preview")) is False:
+    if call is None or (here := browser.route_to_page_host(call, "reach.preview")) is False:
         return
-    reading, lost = Reading.of(call, built_in=True), Outcome(None, browser.LOST.as_json(), "", 0)
-    outcome = reading.read("preview", built_in="preview") if here is True else lost
-    _publish(reading, outcome, ends_call=bool(outcome.error))
+    reader, lost = SnapshotReader.of(call, built_in=True), Outcome(None, browser.LOST.as_json(), "", 0)
+    outcome = reader.read("preview", built_in="preview") if here is True else lost
+    _publish(reader, outcome, ends_call=bool(outcome.error))
 
 
-def _publish(reading: Reading, outcome: Outcome, *, ends_call: bool) -> None:
+def _publish(reader: SnapshotReader, outcome: Outcome, *, ends_call: bool) -> None:
     with transaction.atomic(), acting_as(Actor(ACTOR)):
-        call = Call.objects.locked().get(pk=reading.call.pk)
-        if call.status != Status.PENDING_APPROVAL or call.params != reading.call.params:
+        call = Call.objects.locked().get(pk=reader.call.pk)
+        if call.status != Status.PENDING_APPROVAL or call.params != reader.call.params:
             return
         # A new round signs today's configuration, which must not revive a call that is void.
-        if not (call.approval and still_binds(call, call.action)):
+        if not (call.approval and digest_matches(call, call.action)):
             return
         if ends_call and outcome.error:
             end_unsent(call, Status.DENIED, Problem(**outcome.error), actor=ACTOR)
@@ -91,97 +91,95 @@ def _publish(reading: Reading, outcome: Outcome, *, ends_call: bool) -> None:
         earlier = _sealed_preview(call)
         if outcome.error and earlier:
             return
-        drifted = earlier is not None and not _is_same(earlier, reading, _state_in(reading, outcome))
+        drifted = earlier is not None and not _is_same(earlier, reader, _state_in(reader, outcome))
         if drifted or not (earlier or outcome.error):
             voted = call.approval.reviews.filter(digest=call.approval.digest).exists()
             unsent = Notice.objects.filter(call=call, digest=call.approval.digest)
             start_new_round(call, call.action)
             if voted:
-                notifications.tell_approvers(call)
+                notifications.notify_approvers(call)
             else:
                 unsent.update(digest=call.approval.digest)
         changes = earlier and (
-            _changes(earlier, reading, _state_in(reading, outcome)) if drifted else earlier.changes
+            _changes(earlier, reader, _state_in(reader, outcome)) if drifted else earlier.changes
         )
-        _store(call, reading, outcome, changes=changes)
+        _store(call, reader, outcome, changes=changes)
 
 
 def has_drifted(call: Call, state: Any) -> bool:
     """Whether the data is no longer what the approvers saw. A browser step checks its own page."""
     preview = None if call.probe.kind.keeps_sessions else _sealed_preview(call)
-    return preview is not None and not _is_same(preview, Reading.of(call), state)
+    return preview is not None and not _is_same(preview, SnapshotReader.of(call), state)
 
 
 def reopen_for_review(call: Call, before: Outcome) -> None:
     """For a call that was about to run. `before` is what it has just read."""
-    reading = Reading.of(call)
-    changes = _changes(Preview.objects.get(call=call), reading, before.result)
-    outcome = reading.read("preview", built_in="preview") if reading.source == BUILT_IN else before
+    reader = SnapshotReader.of(call)
+    changes = _changes(Preview.objects.get(call=call), reader, before.result)
+    outcome = reader.read("preview", built_in="preview") if reader.source == BUILT_IN else before
     with transaction.atomic(), acting_as(Actor(ACTOR)):
         call.approval = Call.objects.locked().get(pk=call.pk).approval
         if outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS:
-            move(call, Status.FAILED, actor=ACTOR, error=outcome.error)
+            transition(call, Status.FAILED, actor=ACTOR, error=outcome.error)
             return
         body = {"reason": "the data has changed since it was previewed", "round": call.round + 1}
-        if move(call, Status.PENDING_APPROVAL, actor=ACTOR, body=body, deadline=None):
+        if transition(call, Status.PENDING_APPROVAL, actor=ACTOR, body=body, deadline=None):
             start_new_round(call, call.action, extend=True)
-            _store(call, reading, outcome, changes=changes)
-            notifications.tell_approvers(call)
+            _store(call, reader, outcome, changes=changes)
+            notifications.notify_approvers(call)
 
 
 def _sealed_preview(call: Call) -> Preview | None:
     return Preview.objects.filter(call=call).exclude(seal="").first()
 
 
-def _state_in(reading: Reading, outcome: Outcome) -> Any:
-    return outcome.result["state"] if reading.source == BUILT_IN else outcome.result
+def _state_in(reader: SnapshotReader, outcome: Outcome) -> Any:
+    return outcome.result["state"] if reader.source == BUILT_IN else outcome.result
 
 
-def _compared(reading: Reading, state: Any) -> Any:
-    ignored = reading.call.action.ignore_changes
+def _compared(reader: SnapshotReader, state: Any) -> Any:
+    ignored = reader.call.action.ignore_changes
     # Rows are flat, so there `orders.updated_at` means the column.
-    paths = FieldPaths.by_last_name(ignored) if reading.source == BUILT_IN else FieldPaths(ignored)
+    paths = FieldPaths.by_last_name(ignored) if reader.source == BUILT_IN else FieldPaths(ignored)
     return paths.remove_from(state)
 
 
-def _is_same(preview: Preview, reading: Reading, state: Any) -> bool:
+def _is_same(preview: Preview, reader: SnapshotReader, state: Any) -> bool:
     if preview.masked_seals is None:  # release 0.1 sealed the state with these fields masked
-        compared = Redactor(fields=[*reading.call.action.ignore_changes, *reading.masked_columns])(state)
+        compared = Redactor(fields=[*reader.call.action.ignore_changes, *reader.masked_columns])(state)
     else:
-        compared = _compared(reading, state)
+        compared = _compared(reader, state)
     return is_signed("preview", exact_json.canonical(compared), preview.seal)
 
 
-def _masked_seals(reading: Reading, state: Any) -> dict[str, str]:
+def _masked_seals(reader: SnapshotReader, state: Any) -> dict[str, str]:
     """They show which hidden field has changed, without showing its value."""
-    compared = _compared(reading, state)
-    hidden = differences(compared, reading.redactor(compared))
-    return {
-        field.path: sign("masked", f"{reading.call.id} {field.text_of(field.before)}") for field in hidden
-    }
+    compared = _compared(reader, state)
+    hidden = differences(compared, reader.redactor(compared))
+    return {field.path: sign("masked", f"{reader.call.id} {field.text_of(field.before)}") for field in hidden}
 
 
-def _changes(preview: Preview, reading: Reading, state: Any) -> list[dict[str, str]]:
-    earlier, now = (_compared(reading, side) for side in (preview.data["state"], reading.redactor(state)))
+def _changes(preview: Preview, reader: SnapshotReader, state: Any) -> list[dict[str, str]]:
+    earlier, now = (_compared(reader, side) for side in (preview.data["state"], reader.redactor(state)))
     found = {c.path: (c.text_of(c.before), c.text_of(c.after)) for c in differences(earlier, now)}
-    for path, seal in _masked_seals(reading, state).items():
+    for path, seal in _masked_seals(reader, state).items():
         if (preview.masked_seals or {}).get(path, seal) != seal:
             found.setdefault(path, (MASK, CHANGED))
     return [{"field": path, "from": old, "to": new} for path, (old, new) in found.items()][:_MOST_CHANGES]
 
 
-def _store(call: Call, reading: Reading, outcome: Outcome, *, changes: Any) -> None:
-    redact = reading.redactor
-    values = {"source": reading.source, "changes": changes, "data": None, "seal": "", "masked_seals": {}}
+def _store(call: Call, reader: SnapshotReader, outcome: Outcome, *, changes: Any) -> None:
+    redact = reader.redactor
+    values = {"source": reader.source, "changes": changes, "data": None, "seal": "", "masked_seals": {}}
     values |= redacted({"error": outcome.error}, redact)
     if not outcome.error:
-        state = _state_in(reading, outcome)
-        parts = outcome.result if reading.source == BUILT_IN else {"state": state}
+        state = _state_in(reader, outcome)
+        parts = outcome.result if reader.source == BUILT_IN else {"state": state}
         values["data"] = data = {name: redact(part) for name, part in parts.items()}
         if data.get("after"):
             data["after"] = mark_changes(data["after"], before=state, after=parts["after"])
-        values["seal"] = sign("preview", exact_json.canonical(_compared(reading, state)))
-        values["masked_seals"] = _masked_seals(reading, state)
+        values["seal"] = sign("preview", exact_json.canonical(_compared(reader, state)))
+        values["masked_seals"] = _masked_seals(reader, state)
     Preview.objects.update_or_create(call=call, defaults=values)
-    body = {"source": reading.source, "digest": values["seal"], "round": call.round}
-    note(call, Kind.PREVIEW_TAKEN, body, actor=ACTOR)
+    body = {"source": reader.source, "digest": values["seal"], "round": call.round}
+    record_event(call, Kind.PREVIEW_TAKEN, body, actor=ACTOR)

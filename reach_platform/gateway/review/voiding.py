@@ -9,10 +9,10 @@ from audit.actors import Actor, acting_as
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway import notifications
-from reach_platform.gateway.access.checks import ENTITLEMENT
+from reach_platform.gateway.access.checks import ACCESS_CHECKS
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
-from reach_platform.gateway.review.digest import readdress, recheck, start_new_round
+from reach_platform.gateway.review.digest import recheck, refresh_approvers, start_new_round
 from reach_platform.gateway.state import end_unsent
 
 _COLUMNS: dict[type, str] = {Probe: "probe", Action: "action", Agent: "agent", Key: "key", User: "user"}
@@ -43,7 +43,7 @@ def _is_final(problem: Problem | None) -> bool:
 
 def count_void(rows: Iterable[Model]) -> int:
     """For a change that is not committed. Policies are left out, since they are cached by revision."""
-    return sum(_is_final(recheck(call, ENTITLEMENT).problem) for call in waiting_on(rows))
+    return sum(_is_final(recheck(call, ACCESS_CHECKS).problem) for call in waiting_on(rows))
 
 
 def end_void_calls(rows: Iterable[Model], *, actor: Actor) -> int:
@@ -62,9 +62,9 @@ def _end_if_void(call: Call, actor: Actor) -> bool:
         end_unsent(call, Status.DENIED, checked.problem, actor=actor.label, body=checked.as_body())
         return True
     if call.approval and call.status == Status.PENDING_APPROVAL:
-        readdress(call, checked.action, [])
+        refresh_approvers(call, checked.action, [])
         # Votes that had lapsed would now be enough, but a change of configuration must not send a write.
         if call.approval.is_met() and not checked.problem:
             start_new_round(call, checked.action)
-            notifications.tell_approvers(call)
+            notifications.notify_approvers(call)
     return False

@@ -11,7 +11,7 @@ from agent_reach import exact_json
 from audit.actors import Actor
 from audit.signing import sign
 from probes.models import Action, Probe
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.changes import Change, changing
 from reach_platform.gateway.config.diff import CONFIG, SECRET, state_of
@@ -23,8 +23,8 @@ from reach_platform.manifest.files.policy_files import PolicyFile, read_policies
 from reach_platform.manifest.files.reader import Manifest, read_manifest
 from reach_platform.manifest.models import AppliedFile
 from reach_platform.manifest.validation import advice
-from reach_platform.manifest.validation.drafts import Draft, Faults
-from reach_platform.manifest.validation.policies import vet_policy
+from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
+from reach_platform.manifest.validation.policies import validate_policy
 
 
 @dataclass
@@ -98,8 +98,8 @@ def _apply(
 def _write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
     for file in files:
         try:
-            vet_policy(file.draft.row)
-        except Faults as error:
+            validate_policy(file.draft.row)
+        except SchemaErrors as error:
             raise file.document.error(error.faults) from None
         policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
         rows.save(policy, wanted, rows.merge(policy, wanted))
@@ -146,7 +146,7 @@ class _Writer:
             owner = f"the manifest of {probe.defined_by}" if probe.defined_by else "the admin"
             message = f"'{slug}' is defined differently by {owner}. List only its id, or apply with --force."
             raise self._manifest.document.error(
-                [ShapeError(message, *self._manifest.places[Probe, slug], "id")]
+                [SchemaError(message, *self._manifest.places[Probe, slug], "id")]
             )
 
         merged = self._rows.merge(probe, wanted, force=probe.type != draft.row.type)
@@ -174,7 +174,7 @@ class _Writer:
         if taken and not movable:
             message = f"the probe {other.slug} already has an action named '{name}'"
             raise self._manifest.document.error(
-                [ShapeError(message, *self._manifest.places[Action, name], "name")]
+                [SchemaError(message, *self._manifest.places[Action, name], "name")]
             )
         merged = self._rows.merge(action, draft.state, force=other.type != probe.type)
         action.probe = probe

@@ -11,7 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
 from agent_reach import exact_json
-from probes.schema import KeyPath, ShapeError, near_miss
+from probes.schema import KeyPath, SchemaError, did_you_mean
 from reach_platform.home import UserError
 
 MAX_BYTES = 10 * 1024 * 1024
@@ -32,7 +32,7 @@ class Document:
         self.path = path
         self._variables = variables
         self._lines: dict[KeyPath, int] = {}
-        self._faults: list[ShapeError] = []
+        self._faults: list[SchemaError] = []
         root = self._compose()
         if root is None:
             raise ManifestError(f"{self.name}: the file is empty.")
@@ -45,7 +45,7 @@ class Document:
         path, here = self.path.absolute(), Path.cwd()
         return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
-    def error(self, faults: Iterable[ShapeError]) -> ManifestError:
+    def error(self, faults: Iterable[SchemaError]) -> ManifestError:
         located = sorted(dict.fromkeys((self._line(f.path), _dotted(f.path), f.message) for f in faults))
         lines = [f"{self.name}:{line}: {key}{': ' if key else ''}{message}" for line, key, message in located]
         return ManifestError("\n".join(lines[:20]))
@@ -105,11 +105,11 @@ class Document:
         merged: dict[str, tuple[int, Node]] = {}
         own: dict[str, tuple[int, Node]] = {}
         if not isinstance(node, MappingNode) or depth > 4:
-            raise self.error([ShapeError("`<<` takes mappings, merged at most 4 deep", *path)])
+            raise self.error([SchemaError("`<<` takes mappings, merged at most 4 deep", *path)])
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise self.error(
-                    [ShapeError("a key must be plain text. Quote a value that starts with {", *path)]
+                    [SchemaError("a key must be plain text. Quote a value that starts with {", *path)]
                 )
             if str(key.tag).endswith(":merge"):
                 for source in [value] if isinstance(value, MappingNode) else value.value[:8]:
@@ -130,7 +130,7 @@ class Document:
         # Joins the surrogate pairs that JSON writes for an emoji.
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if "\0" in text:
-            self._faults.append(ShapeError("cannot hold a NUL character", *path))
+            self._faults.append(SchemaError("cannot hold a NUL character", *path))
         # Quoted, or tagged !!str. A variable's value has no tag of its own, so it is read by its looks.
         if str(node.tag).endswith(":str") and (node.style or text == node.value):
             return text
@@ -151,11 +151,11 @@ class Document:
             return "${"
         if name is None:
             self._faults.append(
-                ShapeError("expected ${NAME} or ${NAME:-default}. Write $${ for a literal ${", *path)
+                SchemaError("expected ${NAME} or ${NAME:-default}. Write $${ for a literal ${", *path)
             )
         elif name not in self._variables and default is None:
-            hint = near_miss(name, self._variables, cutoff=0.8)
-            self._faults.append(ShapeError(f"{name} is not set in the environment or in .env.{hint}", *path))
+            hint = did_you_mean(name, self._variables, cutoff=0.8)
+            self._faults.append(SchemaError(f"{name} is not set in the environment or in .env.{hint}", *path))
         return self._variables.get(name) or default or ""
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reach_platform.gateway.models import Policy
 from reach_platform.home import Home
 from reach_platform.manifest.files.document import Document
-from reach_platform.manifest.validation.drafts import Draft, Faults
+from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
 from reach_platform.manifest.validation.policies import draft_policy
 
 
@@ -22,6 +22,6 @@ def read_policies(home: Home) -> list[PolicyFile]:
         try:
             named = document.data | {"id": path.stem} if isinstance(document.data, dict) else document.data
             files.append(PolicyFile(document, draft_policy(named)))
-        except Faults as error:
+        except SchemaErrors as error:
             raise document.error(error.faults) from None
     return files

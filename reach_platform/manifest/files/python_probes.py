@@ -12,7 +12,7 @@ from probes.kinds.custom import digest_of
 from probes.kinds.http.paths import is_within
 from probes.sandbox import pool
 from probes.sandbox.protocol import Job
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from probes.units import byte_count, seconds
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def file_declaring(folder: Path, slug: str) -> Path | None:
         if mention.search(text := path.read_bytes()) and b".probe(" in text
     ]
     if len(files) > 1:
-        raise ShapeError(f"both probes/{files[0].name} and probes/{files[1].name} declare it", "id")
+        raise SchemaError(f"both probes/{files[0].name} and probes/{files[1].name} declare it", "id")
     return files[0] if files else None
 
 
@@ -80,20 +80,20 @@ def _discover(slug: str, config: str, secret: str) -> dict[str, Any]:
     )
     reply = pool.run(job)
     if reply.error:
-        raise ShapeError(
+        raise SchemaError(
             f"its code cannot be loaded. {Redactor(values=[secret])(reply.error['message'])}", "id"
         )
     return dict(reply.result)
 
 
-def with_code(entry: dict[str, Any], path: Path, secret: str) -> dict[str, Any]:
+def merge_with_declaration(entry: dict[str, Any], path: Path, secret: str) -> dict[str, Any]:
     slug, source = str(entry["id"]), {"file": path.name, "digest": digest_of(path)}
     if "." in path.stem:
-        raise ShapeError(f"probes/{path.name} cannot be imported, because its name has a second dot", "id")
+        raise SchemaError(f"probes/{path.name} cannot be imported, because its name has a second dot", "id")
     options = {"options": entry["options"]} if isinstance(entry.get("options"), dict) else {}
     found = _discover(slug, exact_json.dumps(source | options), str(entry.get("secret") or secret))
     if entry.get("type", found["type"]) != found["type"]:
-        raise ShapeError(f"probes/{path.name} declares it as {found['type']}", "type")
+        raise SchemaError(f"probes/{path.name} declares it as {found['type']}", "type")
     declared = {"type": found["type"], "version": found["version"]} | found["keys"]
     declared = {key: value for key, value in declared.items() if value is not None}
     if found["type"] == "custom":
@@ -106,11 +106,11 @@ def with_code(entry: dict[str, Any], path: Path, secret: str) -> dict[str, Any]:
             if joined[key] not in (wanted, [wanted]):
                 logger.warning("probes/%s narrows `%s` of %s to %s.", path.name, key, slug, joined[key])
         except (ValueError, TypeError, AttributeError, ProbeError):
-            raise ShapeError(f"cannot be compared with its value in probes/{path.name}", key) from None
+            raise SchemaError(f"cannot be compared with its value in probes/{path.name}", key) from None
     if found["described"] and not entry.get("actions"):
         paths = _listed(joined.get("allowed_paths", []))
         if len(paths) != 1 or len(found["described"]) != 1:
-            raise ShapeError(
+            raise SchemaError(
                 f"describe() in probes/{path.name} needs one call, and one allowed path in common",
                 "allowed_paths",
             )

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from probes.models import Action, Probe
-from probes.schema import KeyPath, ShapeError, near_miss
+from probes.schema import KeyPath, SchemaError, did_you_mean
 from reach_platform.accounts.models import Agent
 from reach_platform.home import Home
 from reach_platform.manifest.files.document import Document
-from reach_platform.manifest.files.python_probes import file_declaring, with_code
+from reach_platform.manifest.files.python_probes import file_declaring, merge_with_declaration
 from reach_platform.manifest.validation.drafts import (
     Draft,
-    Faults,
+    SchemaErrors,
     draft_action,
     draft_agent,
     draft_probe,
-    under,
+    errors_under,
     validate_notifier,
     validate_snapshot,
 )
@@ -46,15 +46,15 @@ class _Reader:
         self._code = code
         self._document = document
         self._variables = variables
-        self._faults: list[ShapeError] = []
+        self._faults: list[SchemaError] = []
         self._listed: list[str] = []
 
     @contextmanager
     def _collecting(self, *path: str | int) -> Iterator[None]:
         try:
-            with under(*path):
+            with errors_under(*path):
                 yield
-        except Faults as error:
+        except SchemaErrors as error:
             self._faults += error.faults
 
     def _stop_on_faults(self) -> None:
@@ -85,19 +85,19 @@ class _Reader:
     def _read_probe(self, manifest: Manifest, raw: Any, place: KeyPath) -> None:
         raw = {"id": raw} if isinstance(raw, str) else raw
         if not isinstance(raw, dict):
-            raise ShapeError("expected a probe's keys, or the id of a probe that another manifest defines")
+            raise SchemaError("expected a probe's keys, or the id of a probe that another manifest defines")
         slug = str(raw.get("id", ""))
         elsewhere = Probe.objects.exclude(state=Probe.State.RETIRED).exclude(
             defined_by=manifest.agent.row.slug
         )
         refers = set(raw) == {"id"} and elsewhere.filter(slug=slug).exists()
         if not refers and (path := file_declaring(self._code, slug)):
-            raw = with_code(raw, path, self._secret_for(slug))
+            raw = merge_with_declaration(raw, path, self._secret_for(slug))
         elif set(raw) == {"id"}:
             self._list(self._defined_elsewhere(slug))
             return
         elif raw.get("type") == "custom":
-            raise ShapeError(f'no file in probes/ has @app.probe(id="{slug}")', "id")
+            raise SchemaError(f'no file in probes/ has @app.probe(id="{slug}")', "id")
         draft = draft_probe(raw)
         probe = draft.row
         self._list(probe.slug)
@@ -121,19 +121,21 @@ class _Reader:
                 action = draft_action(_with_default(raw_action, probe), probe)
                 name = action.row.name
                 if name in manifest.actions:
-                    raise ShapeError(f"another action is already named '{name}'", "name")
+                    raise SchemaError(f"another action is already named '{name}'", "name")
                 manifest.actions[name], manifest.places[Action, name] = action, action_place
 
     def _list(self, slug: str) -> None:
         if slug in self._listed:
-            raise ShapeError(f"the probe '{slug}' is already listed", "id")
+            raise SchemaError(f"the probe '{slug}' is already listed", "id")
         self._listed.append(slug)
 
     def _defined_elsewhere(self, slug: str) -> str:
         known = list(Probe.objects.exclude(state=Probe.State.RETIRED).values_list("slug", flat=True))
         if slug not in known:
-            hint = near_miss(slug, known) or " Give it a `type`, or apply the manifest that defines it first."
-            raise ShapeError(f"no probe '{slug}' is defined.{hint}")
+            hint = (
+                did_you_mean(slug, known) or " Give it a `type`, or apply the manifest that defines it first."
+            )
+            raise SchemaError(f"no probe '{slug}' is defined.{hint}")
         return slug
 
     def _secret_for(self, slug: str) -> str:
@@ -153,7 +155,7 @@ def _with_default(raw: Any, probe: Probe) -> Any:
         return entry
     try:
         offered = {default["name"]: default for default in probe.kind.describe() if "name" in default}
-    except ShapeError:
+    except SchemaError:
         return entry
     for name in (
         entry.get("name"),
@@ -164,5 +166,5 @@ def _with_default(raw: Any, probe: Probe) -> Any:
             return offered[name] | entry | ({} if "operation" in entry else {"name": name})
     if isinstance(raw, str):
         short = [name.removeprefix(f"{probe.slug}_") for name in offered]
-        raise ShapeError(f"this probe's default actions are: {', '.join(short)}.{near_miss(raw, short)}")
+        raise SchemaError(f"this probe's default actions are: {', '.join(short)}.{did_you_mean(raw, short)}")
     return entry

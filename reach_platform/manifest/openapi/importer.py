@@ -17,12 +17,12 @@ from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import HttpProbe
 from probes.naming import name_from
 from probes.parameters import validate_schema
-from probes.schema import ShapeError, faults_of, near_miss
+from probes.schema import SchemaError, did_you_mean, errors_of
 from reach_platform.home import UserError
 from reach_platform.manifest.files.document import MAX_BYTES, Document
 from reach_platform.manifest.openapi.merge import stamp
 from reach_platform.manifest.openapi.operations import Operation
-from reach_platform.manifest.openapi.schemas import Schemas, Unusable
+from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "query", "options", "trace")
 _MAY_HOLD_SLASHES = re.compile(
@@ -79,7 +79,7 @@ def _probe(probe_id: str, base_url: str) -> HttpProbe:
     try:
         return HttpProbe(probe_id, HttpConfig(base_url=base_url))
     except ValidationError as error:
-        raise UserError(f"The base URL is not usable: {faults_of(error)[0].message}.") from None
+        raise UserError(f"The base URL is not usable: {errors_of(error)[0].message}.") from None
 
 
 def _names(probe_id: str, operations: dict[tuple[str, str], Any]) -> dict[tuple[str, str], str]:
@@ -101,7 +101,7 @@ def _require_own_server(document: dict[str, Any], item: Any, operation: Any, bas
     if not own or base_url in own or urlsplit(base_url).path in own:
         return
     if {server["url"].rstrip("/") for server in document.get("servers") or ()}.isdisjoint(own):
-        raise Unusable(
+        raise UnsupportedOperation(
             f"it has a server of its own, {own[0]}. Import it as another probe, with that base URL"
         )
 
@@ -110,7 +110,7 @@ def _action(document: dict[str, Any], method: str, path: str, item: Any, probe: 
     try:
         _require_own_server(document, item, item[method.lower()], probe.config.base_url)
         if method in ("OPTIONS", "TRACE"):
-            raise Unusable(f"the gateway does not send {method}")
+            raise UnsupportedOperation(f"the gateway does not send {method}")
         entry = Operation(document, path, method, item).entry()
         validate_schema(entry["parameters"])
         definition = HttpAction.model_validate(
@@ -118,15 +118,17 @@ def _action(document: dict[str, Any], method: str, path: str, item: Any, probe: 
         )
         probe.validate_action(definition, entry["parameters"])
         if re.search(r"\\u0000|\\ud[89a-f]", text := exact_json.dumps(entry)):
-            raise Unusable("its text holds NUL or half of a character")
+            raise UnsupportedOperation("its text holds NUL or half of a character")
         exact_json.loads_untrusted(f"[[[[{text}]]]]")  # as deep as it will stand in a manifest
-    except (ValidationError, ShapeError) as error:
-        fault = faults_of(error)[0] if isinstance(error, ValidationError) else error
-        raise Unusable(f"{'.'.join(map(str, fault.path))}: {fault.message}") from None
+    except (ValidationError, SchemaError) as error:
+        fault = errors_of(error)[0] if isinstance(error, ValidationError) else error
+        raise UnsupportedOperation(f"{'.'.join(map(str, fault.path))}: {fault.message}") from None
     except (RecursionError, ValueError):
-        raise Unusable("its schemas are nested too deeply") from None
+        raise UnsupportedOperation("its schemas are nested too deeply") from None
     except (AttributeError, LookupError, TypeError) as error:
-        raise Unusable(f"its description is malformed ({type(error).__name__}: {error})") from None
+        raise UnsupportedOperation(
+            f"its description is malformed ({type(error).__name__}: {error})"
+        ) from None
     return entry
 
 
@@ -162,7 +164,7 @@ def _operations(document: dict[str, Any], skipped: list[str]) -> dict[tuple[str,
     for path, listed in document["paths"].items():
         try:
             item = Schemas(document).resolved(listed) if path.startswith("/") else {}
-        except Unusable as error:
+        except UnsupportedOperation as error:
             skipped.append(f"{path}: {error}")
         else:
             operations |= {(method.upper(), path): item for method in item if method in _METHODS}
@@ -195,14 +197,14 @@ def import_openapi(
             (entry["actions"] if selected else imported.unselected).append(
                 action | {"imported": stamp(action)}
             )
-        except Unusable as error:
+        except UnsupportedOperation as error:
             label = f" ({own['operationId']})" if own.get("operationId") else ""
             imported.skipped += [f"{method} {path}{label}: {error}"] if selected else []
     for wanted in selection.operations:
         if wanted.casefold() not in map(str.casefold, known_names):
-            raise UserError(f"The document has no operation '{wanted}'.{near_miss(wanted, known_names)}")
+            raise UserError(f"The document has no operation '{wanted}'.{did_you_mean(wanted, known_names)}")
     if not entry["actions"]:
-        hint = near_miss(selection.tags[0], known_tags) if selection.tags else ""
+        hint = did_you_mean(selection.tags[0], known_tags) if selection.tags else ""
         raise UserError(
             "\n".join([f"No operation could be imported, or none matches.{hint}", *imported.skipped])
         )

@@ -8,7 +8,7 @@ from typing import Any
 from probes.kinds.http.config import MEDIA_TYPE
 from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import GATEWAY_HEADERS
-from reach_platform.manifest.openapi.schemas import Schemas, Unusable, is_set
+from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation, is_set
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _COLLECTIONS = {"csv": "comma", "ssv": "space", "tsv": "tab", "pipes": "pipe"}
@@ -108,10 +108,10 @@ class Operation:
                 kinds = [kind for kind in accepted if kind not in (_FORM, _MULTIPART)] or ["application/json"]
                 inputs += self._body({"content": dict.fromkeys(kinds, parameter), "required": required})
             elif location == "querystring":
-                raise Unusable(f"'{name}' is the whole query string, which is not supported")
+                raise UnsupportedOperation(f"'{name}' is the whole query string, which is not supported")
             elif location == "cookie":
                 if required:
-                    raise Unusable(f"it needs the cookie '{name}'")
+                    raise UnsupportedOperation(f"it needs the cookie '{name}'")
             elif location == "formData":
                 files = any(other.get("type") == "file" for other in declared.values())
                 multipart = files or (_MULTIPART in accepted and _FORM not in accepted)
@@ -139,7 +139,7 @@ class Operation:
     def _style(self, rules: dict[str, Any], schema: Any, location: str) -> str | None:
         style = rules.get("style", "simple" if location in ("path", "header") else "form")
         if style in ("label", "matrix"):
-            raise Unusable(f"the {style} style of path parameters is not supported")
+            raise UnsupportedOperation(f"the {style} style of path parameters is not supported")
         whole = self._schemas.flattened(schema)
         options = [whole, *map(self._schemas.resolved, whole.get("oneOf") or whole.get("anyOf") or ())]
         kinds = str([option.get("type", "object" * ("properties" in option)) for option in options])
@@ -186,7 +186,7 @@ class Operation:
         }
         if open_ended or not whole.get("properties"):
             if kind not in as_json and whole.get("type", "object") != "object":
-                raise Unusable("its form is not an object")
+                raise UnsupportedOperation("its form is not an object")
             return [
                 Input(
                     "body", "body", self._schemas.convert(media.get("schema")), required, is_whole_body=True

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from agent_reach import exact_json
 from probes.naming import name_from
 from probes.parameters import TYPES, validate_schema
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 
 _NUMBERS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
@@ -21,7 +21,7 @@ _LONGEST_CHAIN = 50
 _MOST_MERGED = 1000
 
 
-class Unusable(Exception):
+class UnsupportedOperation(Exception):
     """Why one operation cannot be imported."""
 
 
@@ -39,7 +39,7 @@ def _limit(keyword: str, given: Any) -> Any:
         if number.copy_abs() >= Decimal("1e99"):
             return None
     except InvalidOperation:
-        raise Unusable(f"the {keyword} {given!r} is not a number") from None
+        raise UnsupportedOperation(f"the {keyword} {given!r} is not a number") from None
     if isinstance(given, str):
         return int(number) if number == int(number) else exact_json.number(str(number))
     return given
@@ -49,7 +49,7 @@ def _limit(keyword: str, given: Any) -> Any:
 def _is_usable_pattern(pattern: str) -> bool:
     try:
         validate_schema({"type": "object", "pattern": pattern})
-    except ShapeError:
+    except SchemaError:
         return False
     return True
 
@@ -64,14 +64,14 @@ class Schemas:
 
     def _target(self, reference: Any) -> Any:
         if not str(reference).startswith("#/"):
-            raise Unusable(f"it refers outside the document, to {reference}")
+            raise UnsupportedOperation(f"it refers outside the document, to {reference}")
         node: Any = self._document
         try:
             for step in unquote(reference[2:]).split("/"):
                 key = step.replace("~1", "/").replace("~0", "~")
                 node = node[int(key) if isinstance(node, list) else key]
         except (LookupError, TypeError, ValueError):
-            raise Unusable(f"the reference {reference} leads nowhere") from None
+            raise UnsupportedOperation(f"the reference {reference} leads nowhere") from None
         return node
 
     def resolved(self, node: Any) -> dict[str, Any]:
@@ -82,12 +82,12 @@ class Schemas:
             node = (target if isinstance(target, dict) else {}) | {
                 k: v for k, v in node.items() if k != "$ref"
             }
-        raise Unusable("its references go round in a circle")
+        raise UnsupportedOperation("its references go round in a circle")
 
     def flattened(self, node: Any) -> dict[str, Any]:
         """With `allOf` merged in, so that a body's fields can be parameters."""
         if (merged := self._merged + 1) > _MOST_MERGED:
-            raise Unusable("its allOf includes itself")
+            raise UnsupportedOperation("its allOf includes itself")
         self._merged, whole = merged, dict(self.resolved(node))
         for part in map(self.flattened, whole.pop("allOf", ())):
             ours, theirs = whole.get("properties", {}), part.get("properties", {})

@@ -11,7 +11,7 @@ from probes.models import Action, Level, Probe
 from probes.units import format_duration
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
-from reach_platform.gateway.policy.approvers import Hold, approvers_source, audience_for
+from reach_platform.gateway.policy.approvers import ApprovalReason, approvers_source, requirements_for
 from reach_platform.gateway.policy.context import unguarded_params
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.schema import PolicyEntry
@@ -52,7 +52,7 @@ def warnings(agent: Agent) -> list[str]:
         fixed = action.level == Level.APPROVE and not approvers_source(action).department_head_approves
         needs = (approvers_source(action), action.setting("quorum"))
         if fixed and needs not in approvable:
-            approvable[needs] = audience_for(action, None, [Hold("")]).unmet(None)
+            approvable[needs] = requirements_for(action, None, [ApprovalReason("")]).unmet(None)
         if fixed and (need := approvable[needs]):
             found.append(
                 f"Nobody can approve {action.name} yet: it needs {need}, and there are too few of them."

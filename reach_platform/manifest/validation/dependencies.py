@@ -5,11 +5,16 @@ from collections.abc import Iterable, Iterator
 from django.db.models import Q, QuerySet
 
 from probes.models import Action, Probe
-from probes.schema import ShapeError
+from probes.schema import SchemaError
 from reach_platform.gateway.policy.context import names_quoted_in
 from reach_platform.gateway.policy.engine import stored_policies
-from reach_platform.manifest.validation.drafts import Faults, under, validate_notifier, validate_snapshot
-from reach_platform.manifest.validation.policies import stale_policies
+from reach_platform.manifest.validation.drafts import (
+    SchemaErrors,
+    errors_under,
+    validate_notifier,
+    validate_snapshot,
+)
+from reach_platform.manifest.validation.policies import policy_faults
 
 
 def live_actions() -> QuerySet[Action]:
@@ -19,16 +24,16 @@ def live_actions() -> QuerySet[Action]:
 def faults(probes: Iterable[int]) -> list[str]:
     """Of these probes' actions, and of everything that refers to an action or a probe by name."""
     actions = live_actions().filter(Q(probe__in=probes) | Q(snapshot__isnull=False) | ~Q(notify_via=""))
-    return [fault for action in actions for fault in action_faults(action)] + stale_policies()
+    return [fault for action in actions for fault in action_faults(action)] + policy_faults()
 
 
 def action_faults(action: Action) -> list[str]:
     try:
-        with under():
+        with errors_under():
             action.probe.kind.validate_action(action.defined, action.parameters)
             validate_snapshot(action, {})
             validate_notifier(action, {})
-    except (Faults, ShapeError) as error:
+    except (SchemaErrors, SchemaError) as error:
         [fault, *_] = getattr(error, "faults", [error])
         return [
             f"The action {action} cannot run. {'.'.join(map(str, fault.path)) or 'Its probe'}: {fault.message}"

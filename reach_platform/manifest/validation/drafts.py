@@ -9,41 +9,41 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from probes import expressions
-from probes.expressions import Undecided
+from probes.expressions import ExpressionError
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Level, Mode, Probe
 from probes.parameters import validate_schema
-from probes.schema import ShapeError, faults_of, near_miss
+from probes.schema import SchemaError, did_you_mean, errors_of
 from reach_platform.accounts.grants import Principals
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.diff import State, columns_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
-from reach_platform.gateway.policy.context import vet
+from reach_platform.gateway.policy.context import validate_expression
 from reach_platform.manifest.validation.schema import (
     ActionEntry,
     AgentEntry,
     ProbeEntry,
-    action_shape,
-    probe_shape,
+    action_schema,
+    probe_schema,
 )
 
 Row = TypeVar("Row", Agent, Probe, Action, Policy)
 
 
-class Faults(Exception):
-    def __init__(self, faults: list[ShapeError]) -> None:
+class SchemaErrors(Exception):
+    def __init__(self, faults: list[SchemaError]) -> None:
         self.faults = faults
 
 
 @contextmanager
-def under(*path: str | int) -> Iterator[None]:
+def errors_under(*path: str | int) -> Iterator[None]:
     """Turn any validation error into Faults located below `path`."""
     try:
         yield
-    except (ValidationError, ShapeError, Faults) as error:
-        found = faults_of(error) if isinstance(error, ValidationError) else getattr(error, "faults", [error])
-        raise Faults([ShapeError(fault.message, *path, *fault.path) for fault in found]) from None
+    except (ValidationError, SchemaError, SchemaErrors) as error:
+        found = errors_of(error) if isinstance(error, ValidationError) else getattr(error, "faults", [error])
+        raise SchemaErrors([SchemaError(fault.message, *path, *fault.path) for fault in found]) from None
 
 
 @contextmanager
@@ -51,8 +51,8 @@ def located(*path: str | int) -> Iterator[None]:
     """Likewise for a faulty expression."""
     try:
         yield
-    except Undecided as error:
-        raise ShapeError(str(error), *path) from None
+    except ExpressionError as error:
+        raise SchemaError(str(error), *path) from None
 
 
 @dataclass(frozen=True)
@@ -77,20 +77,20 @@ def draft_agent(entry: AgentEntry, probes: list[str]) -> Draft[Agent]:
 
 
 def draft_probe(raw: dict[str, Any]) -> Draft[Probe]:
-    with under():
+    with errors_under():
         if not isinstance(kind := raw.get("type"), str) or kind not in KINDS:
             for key in raw if kind is None else ():
-                if near_miss(key, ["type"], cutoff=0.7):
-                    raise ShapeError("unknown key. Did you mean 'type'?", key)
-            raise ShapeError(f"must be one of {', '.join(KINDS)}.{near_miss(kind, KINDS)}", "type")
-        entry = probe_shape(kind).model_validate(raw)
+                if did_you_mean(key, ["type"], cutoff=0.7):
+                    raise SchemaError("unknown key. Did you mean 'type'?", key)
+            raise SchemaError(f"must be one of {', '.join(KINDS)}.{did_you_mean(kind, KINDS)}", "type")
+        entry = probe_schema(kind).model_validate(raw)
         config = kind_named(kind).Config.model_validate(
             {k: v for k, v in raw.items() if k not in ProbeEntry.model_fields}
         )
         probe = Probe(slug=entry.id, config=config.public(), **_columns(entry, ProbeEntry, "id", "actions"))
         probe.secrets = config.secrets()
         if "recipients" in probe.config:
-            with under("recipients"):
+            with errors_under("recipients"):
                 probe.config["recipients"] = TypeAdapter(Principals).validate_python(
                     probe.config["recipients"]
                 )
@@ -100,8 +100,8 @@ def draft_probe(raw: dict[str, Any]) -> Draft[Probe]:
 
 def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
     kind = probe.kind
-    with under():
-        entry = action_shape(probe.type).model_validate(raw)
+    with errors_under():
+        entry = action_schema(probe.type).model_validate(raw)
         definition = kind.definition({k: v for k, v in raw.items() if k not in ActionEntry.model_fields})
         action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters", "imported"))
         action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
@@ -110,7 +110,7 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
             action.pinned, default = pin, pin["parameters"]
             action.description = action.description or pin["description"]
         action.parameters = {"type": "object", "properties": {}} | (entry.parameters or default or {})
-        with under("parameters"):
+        with errors_under("parameters"):
             validate_schema(action.parameters, by_hand=not action.pinned or action.parameters != default)
         action.effect = kind.effect(definition, entry.effect)
         kind.validate_action(definition, action.parameters)
@@ -126,26 +126,28 @@ def _pin_of(action: Action) -> dict[str, Any] | None:
 
 def _require_override_reason(mode: str, reason: str | None) -> None:
     if mode == Mode.OVERRIDE and not (reason or "").strip():
-        raise ShapeError("`override` needs an `override_reason`", "permission_mode")
+        raise SchemaError("`override` needs an `override_reason`", "permission_mode")
 
 
 def _validate_settings(action: Action) -> None:
     if action.risks and action.auth_level == Level.IMMEDIATE:
-        raise ShapeError("an action with a `risk` cannot be set below 2", "auth_level")
+        raise SchemaError("an action with a `risk` cannot be set below 2", "auth_level")
     if action.snapshot and not action.is_write:
-        raise ShapeError("only a write has a snapshot", "snapshot")
+        raise SchemaError("only a write has a snapshot", "snapshot")
     if action.absent_when:
         if action.is_write:
-            raise ShapeError("only a read can find something absent", "absent_when")
+            raise SchemaError("only a read can find something absent", "absent_when")
         with located("absent_when"):
             expressions.require_condition(action.absent_when, ABSENCE_VARIABLES)
     if action.auto_when:
         with located("auto_when"):
-            vet(action.auto_when, [action])
+            validate_expression(action.auto_when, [action])
     declared = action.parameters["properties"]
     for index, name in enumerate(action.editable):
         if name not in declared and action.parameters_are_known:
-            raise ShapeError(f"'{name}' is not a parameter.{near_miss(name, declared)}", "editable", index)
+            raise SchemaError(
+                f"'{name}' is not a parameter.{did_you_mean(name, declared)}", "editable", index
+            )
 
 
 def validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
@@ -155,25 +157,25 @@ def validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
     name, mapping = action.snapshot["action"], action.snapshot["params"]
     stored = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
     reader = drafted.get(name) or stored.filter(name=name).first()
-    with under("snapshot"):
+    with errors_under("snapshot"):
         if reader is None:
             known = [*drafted, *stored.values_list("name", flat=True)]
-            raise ShapeError(f"there is no action '{name}'.{near_miss(name, known)}", "action")
+            raise SchemaError(f"there is no action '{name}'.{did_you_mean(name, known)}", "action")
         if reader.is_write:
-            raise ShapeError(f"'{name}' is a write, and a snapshot only reads", "action")
+            raise SchemaError(f"'{name}' is a write, and a snapshot only reads", "action")
         theirs, ours = reader.parameters["properties"], action.parameters["properties"]
         for their_name, our_name in mapping.items():
             if their_name not in theirs and reader.parameters_are_known:
-                raise ShapeError(
-                    f"is not a parameter of {name}.{near_miss(their_name, theirs)}", "params", their_name
+                raise SchemaError(
+                    f"is not a parameter of {name}.{did_you_mean(their_name, theirs)}", "params", their_name
                 )
             if our_name not in ours and action.parameters_are_known:
-                hint = near_miss(our_name, ours)
-                raise ShapeError(
+                hint = did_you_mean(our_name, ours)
+                raise SchemaError(
                     f"'{our_name}' is not a parameter of {action.name}.{hint}", "params", their_name
                 )
         for required in set(reader.parameters.get("required", [])) - set(mapping):
-            raise ShapeError(f"{name} needs its parameter '{required}'", "params")
+            raise SchemaError(f"{name} needs its parameter '{required}'", "params")
 
 
 def validate_notifier(row: Probe | Action, drafted: dict[str, Probe]) -> None:
@@ -185,7 +187,7 @@ def validate_notifier(row: Probe | Action, drafted: dict[str, Probe]) -> None:
         )
         known = [*stored, *(slug for slug, probe in drafted.items() if probe.type == "message")]
         if row.notify_via not in known:
-            raise ShapeError(
-                f"there is no message probe '{row.notify_via}'.{near_miss(row.notify_via, known)}",
+            raise SchemaError(
+                f"there is no message probe '{row.notify_via}'.{did_you_mean(row.notify_via, known)}",
                 "notify_via",
             )

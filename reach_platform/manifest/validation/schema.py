@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, create_model, field_validator
 
 from probes.kinds import kind_named
-from probes.schema import FieldNames, Names, OneOrMore, Shape, ShapeError
+from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
 from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
 from reach_platform.accounts.grants import Approvers, Principals
 from reach_platform.gateway.policy.catalogue import ACTION_NAME
@@ -33,7 +33,7 @@ def action_name(text: str) -> str:
 Identifier = Annotated[str, AfterValidator(identifier)]
 
 
-class SettingsEntry(Shape):
+class SettingsEntry(Schema):
     allow: Principals | None = None
     approvers: Approvers | None = None
     auth_level: Annotated[int, Field(ge=1, le=3)] | None = None
@@ -59,12 +59,12 @@ class SettingsEntry(Shape):
         return value
 
 
-class Cost(Shape):
+class Cost(Schema):
     tokens: Annotated[int, Field(ge=0)] | None = None
     latency: Duration | None = None
 
 
-class SnapshotEntry(Shape):
+class SnapshotEntry(Schema):
     action: Identifier
     params: dict[str, str] = {}
 
@@ -98,7 +98,7 @@ class ProbeEntry(SettingsEntry):
     actions: list[Any] = []
 
 
-class AgentEntry(Shape):
+class AgentEntry(Schema):
     id: Identifier
     display_name: Annotated[str, Field(max_length=200)] = ""
     runtime: Literal["reach", "openai", "anthropic", "gemini"] | None = None
@@ -106,7 +106,7 @@ class AgentEntry(Shape):
     acts_for: Principals = []
 
 
-class ManifestEntry(Shape):
+class ManifestEntry(Schema):
     version: str = "v1"
     agent: AgentEntry
     probes: list[Any] = []
@@ -115,16 +115,16 @@ class ManifestEntry(Shape):
     @classmethod
     def _known_version(cls, text: str) -> str:
         if not re.fullmatch("[vV]?1", text):
-            raise ShapeError("this release reads version v1")
+            raise SchemaError("this release reads version v1")
         return text
 
 
 @cache
-def probe_shape(kind: str) -> type[ProbeEntry]:
+def probe_schema(kind: str) -> type[ProbeEntry]:
     """Both sets of keys in one shape, so that a near miss is sought among all of them."""
     return create_model("Probe", __base__=(ProbeEntry, kind_named(kind).Config))  # type: ignore[arg-type]
 
 
 @cache
-def action_shape(kind: str) -> type[ActionEntry]:
+def action_schema(kind: str) -> type[ActionEntry]:
     return create_model("Action", __base__=(ActionEntry, kind_named(kind).Definition))  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from reach_platform.gateway.outbound.send import send
 from reach_platform.gateway.policy.decision import Decision
 
 
-class Handling:
+class ProbeHandler:
     def target(self, decision: Decision) -> str:
         """Where the call goes. Raises ProbeError where that is out of bounds."""
         return decision.action.address(decision.params)

@@ -19,7 +19,7 @@ from reach_platform.gateway import locks
 from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Page, Preview, Status
-from reach_platform.gateway.outbound.handlers.base import Handling
+from reach_platform.gateway.outbound.handlers.base import ProbeHandler
 from reach_platform.gateway.outbound.send import send
 from reach_platform.gateway.policy.decision import Decision
 
@@ -33,7 +33,7 @@ _SILENCE = timedelta(seconds=8)
 _STEPS = (*UNFINISHED, Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
 
 
-class Browsing(Handling):
+class BrowserHandler(ProbeHandler):
     def allowance(self, decision: Decision) -> Problem | None:
         probe = decision.action.probe
         locks.hold(f"steps:{decision.session_id}")
@@ -60,7 +60,7 @@ class Browsing(Handling):
         return send(call, call.action, call.params | expected, recorded=recorded)
 
 
-def is_hosted_here(call: Call, task: str) -> bool | Problem:
+def route_to_page_host(call: Call, task: str) -> bool | Problem:
     """False once the task has been passed on to the worker that has the page."""
     now = timezone.now()
     place = {"session_id": call.session_id, "probe": call.probe}
@@ -79,7 +79,7 @@ def _live_sessions() -> QuerySet[Session]:
     return Session.objects.filter(usable, expires_at__gt=timezone.now())
 
 
-def _tend_pages() -> None:
+def _maintain_pages() -> None:
     own = Page.objects.filter(host=HOST)
     if not own.exists():
         return
@@ -96,7 +96,7 @@ def start_hosting() -> None:
         while True:
             time.sleep(_BEAT_SECONDS)
             try:
-                _tend_pages()
+                _maintain_pages()
                 release_connection()
             except DatabaseError:
                 connection.close()

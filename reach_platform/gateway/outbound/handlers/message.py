@@ -16,7 +16,7 @@ from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.limits.rate_limits import Limit
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import questions
-from reach_platform.gateway.outbound.handlers.base import Handling
+from reach_platform.gateway.outbound.handlers.base import ProbeHandler
 from reach_platform.gateway.outbound.send import send
 from reach_platform.gateway.policy.decision import Decision
 
@@ -47,7 +47,7 @@ def recipient_of(action: Action, params: dict[str, Any]) -> User | None:
     return found[0]
 
 
-class Messaging(Handling):
+class MessageHandler(ProbeHandler):
     def target(self, decision: Decision) -> str:
         place, params = super().target(decision), decision.params
         if "approval_id" in params:
