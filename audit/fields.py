@@ -1,13 +1,20 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.db import models
 
 from agent_reach import exact_json
 
+# Untyped, because null is a JSON value like any other, and the stubs would make every nullable column Optional.
+_JSONField: Any = models.JSONField
 
-class JSONText(models.JSONField):
+
+class JSONText(_JSONField):
     """JSON in a text column: `jsonb` would rewrite numbers, reorder keys and refuse NUL."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: Any, owner: Any) -> Any: ...
 
     def get_internal_type(self) -> str:
         return "TextField"

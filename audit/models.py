@@ -31,6 +31,7 @@ class Kind(models.TextChoices):
     REVIEW_REFUSED = "review.refused"
     SNAPSHOT_REQUESTED = "snapshot.requested"
     SNAPSHOT_TAKEN = "snapshot.taken"
+    FACT_REQUESTED = "fact.requested"
     READ_RETRIED = "read.retried"
     TOKEN_REQUESTED = "token.requested"
     CREDENTIAL_CHANGED = "credential.changed"

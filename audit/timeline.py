@@ -28,6 +28,7 @@ _HEADLINES: dict[str, Any] = {
     Kind.REVIEW_REFUSED: _("Review refused"),
     Kind.SNAPSHOT_REQUESTED: _("Snapshot requested"),
     Kind.SNAPSHOT_TAKEN: _("Snapshot stored"),
+    Kind.FACT_REQUESTED: _("Fact requested"),
     Kind.READ_RETRIED: _("Read tried again"),
     Kind.TOKEN_REQUESTED: _("Access token requested"),
     Kind.CREDENTIAL_CHANGED: _("Personal credential changed"),
@@ -73,6 +74,7 @@ _LEADING = (
     "target",
     "decision",
     "checks",
+    "rules",
     "result",
     "error",
 )
@@ -101,6 +103,8 @@ def tell(event: Event, *, private: bool = True) -> Step:
         data.pop("stack", None)
         if event.kind == Kind.SNAPSHOT_TAKEN:
             data.pop("error", None)
+        for name in ("rules", "fact_error", *(("params", "target") * (event.kind == Kind.FACT_REQUESTED))):
+            data.pop(name, None)  # a requester may have no grant for what a fact read
     facts = (
         []
         if hasattr(event, "body")
@@ -110,6 +114,8 @@ def tell(event: Event, *, private: bool = True) -> Step:
         value = data[name]
         if name == "checks":
             facts += [(f"{verdict['check']} check", _verdict(verdict)) for verdict in value]
+        elif name == "rules":
+            facts += [(f"rule {match['rule']}", _rule_match(match)) for match in value]
         elif name == "changes":
             facts += [
                 (key, f"{shown(change['from'])} → {shown(change['to'])}") for key, change in value.items()
@@ -124,3 +130,9 @@ def tell(event: Event, *, private: bool = True) -> Step:
 
 def _verdict(verdict: dict[str, Any]) -> str:
     return visible(f"{verdict['verdict']}: {verdict['reason']} (configuration {verdict['revision']})")
+
+
+def _rule_match(match: dict[str, Any]) -> str:
+    outcome = f"would {match['then']} (watch mode)" if match["watch"] else match["then"]
+    values = [f"{path} = {value}" for path, value in match["values"].items()]
+    return visible("; ".join(filter(None, [f"{outcome}: {match['when']}", match["error"], *values])))

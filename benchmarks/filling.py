@@ -19,8 +19,8 @@ def add_people(count: int) -> None:
     Group.objects.get(name="support").user_set.add(*people)
 
 
-def add_history(events: int) -> None:
-    """Copies of a real call and its two events, spread over the people, the actions and a month."""
+def add_history(events: int, names: list[str]) -> None:
+    """Copies of a real call and its events, spread over the people, a month, and all actions or those named."""
     from django.db import connection, transaction
     from django.utils import timezone
 
@@ -34,9 +34,8 @@ def add_history(events: int) -> None:
 
     call, now = Call.objects.latest("created_at"), timezone.now()
     pair = [(event, event.body.text, event.data) for event in Event.objects.filter(call_id=str(call.id))]
-    made = enumerate(
-        zip(cycle(User.objects.all()), cycle(Action.objects.select_related("probe")), strict=False)
-    )
+    actions = Action.objects.filter(name__in=names) if names else Action.objects.all()
+    made = enumerate(zip(cycle(User.objects.all()), cycle(actions.select_related("probe")), strict=False))
     made, head = islice(made, events // 2), Head.objects.get()
     while batch := list(islice(made, 5000)):
         rows: dict[type, list[list[object]]] = {Call: [], Event: [], Body: []}
@@ -71,4 +70,4 @@ def add_history(events: int) -> None:
 if __name__ == "__main__":
     boot()
     add_people(int(sys.argv[1]))
-    add_history(int(sys.argv[2]))
+    add_history(int(sys.argv[2]), sys.argv[3:])

@@ -16,7 +16,11 @@ class ExpressionError(ValueError):
 def _environment(variables: tuple[str, ...]) -> Any:
     from cel_expr_python import cel
 
-    return cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN))
+    from probes import cel_numbers
+
+    # The library takes a datetime only for a variable that is declared as one.
+    types = {name: cel.Type.TIMESTAMP if name == "now" else cel.Type.DYN for name in variables}
+    return cel.NewEnv(variables=types, extensions=[cel_numbers.extension()])
 
 
 @lru_cache(maxsize=1024)

@@ -72,6 +72,7 @@ class Settings(Configured):
     cache_ttl = _setting("5m")
     dedupe_window = _setting("10m")
     notify_via = models.CharField(max_length=64, blank=True)
+    labels = JSONText(null=True, blank=True, help_text="What a session has seen once it gets a result.")
     department_head_approves = models.BooleanField(default=False, editable=False)
 
     class Meta:
@@ -191,6 +192,8 @@ class Action(Settings):
     risk = JSONText(default=list, blank=True)
     cost = JSONText(null=True, blank=True)
     snapshot = JSONText(null=True, blank=True, help_text="A read that shows what this write changes.")
+    facts = JSONText(null=True, blank=True, help_text="Reads whose results the rules can use.")
+    computed = JSONText(null=True, blank=True, help_text="Parameters that the agent works out itself.")
     examples = JSONText(default=list, blank=True)
     sensitive = JSONText(default=list, blank=True, help_text="Parameter and result fields masked in logs.")
     editable = JSONText(default=list, blank=True)
@@ -260,6 +263,11 @@ class Action(Settings):
     def risks(self) -> list[str]:
         kind = self.probe.kind
         return list(dict.fromkeys([*self.risk, *kind.risks(self.defined)]))
+
+    @property
+    def all_labels(self) -> list[str]:
+        """An action adds to its probe's labels, and cannot take one away."""
+        return sorted({*(self.probe.labels or ()), *(self.labels or ())})
 
     @property
     def runs_on_worker(self) -> bool:

@@ -1,7 +1,9 @@
 """Checking an action's JSON Schema, and a call's parameters against it."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -82,6 +84,32 @@ def normalize_params(schema: dict[str, Any], params: dict[str, Any]) -> dict[str
                 holder = holder[step]
             del holder[name]
     return params
+
+
+def fit_params(schema: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """For values that an expression gave. One system's id 7 is another's "7" or 7.0, and must be the same record."""
+    declared = schema.get("properties", {})
+    return normalize_params(schema, {name: _fit(value, declared.get(name)) for name, value in values.items()})
+
+
+def _fit(value: Any, schema: Any) -> Any:
+    kind = schema.get("type") if isinstance(schema, dict) else None
+    if isinstance(value, dict):
+        return {name: _fit(item, None) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_fit(item, None) for item in value]
+    if (
+        isinstance(value, float)
+        and value.is_integer()
+        and abs(value) < 2**53
+        and kind in ("string", "integer")
+    ):
+        value = int(value)
+    if kind == "string" and type(value) is int:
+        return str(value)
+    if kind == "integer" and isinstance(value, str) and re.fullmatch("0|-?[1-9][0-9]{0,17}", value):
+        return int(value)
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 @lru_cache(maxsize=4096)

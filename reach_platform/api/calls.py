@@ -57,7 +57,11 @@ class CallsView(AgentView):
         only_checking = body.pop("dry_run", False)
         body.update(_headers(request))
         call_request = CallRequest(session=session, params=body.pop("params", {}), **body)
-        answer = dry_run(call_request) if only_checking else submit(call_request)
+        answer = (
+            dry_run(call_request, read_facts=only_checking == "facts")
+            if only_checking
+            else submit(call_request)
+        )
         if isinstance(answer, Problem):
             return refusal(answer)
         if isinstance(answer, Call):

@@ -90,13 +90,21 @@ class Tools(StrictSerializer):
     warning = serializers.CharField(required=False, help_text="Where the dialect's vendor takes fewer tools.")
 
 
+@extend_schema_field({"oneOf": [{"type": "boolean"}, {"type": "string", "enum": ["facts"]}]})
+class DryRun(serializers.BooleanField):
+    default_error_messages = {"invalid": 'Must be true, false or "facts".'}
+
+    def to_internal_value(self, data: Any) -> Any:
+        return data if data == "facts" else super().to_internal_value(data)
+
+
 class CallRequest(StrictSerializer):
     action = serializers.CharField(max_length=1000, trim_whitespace=False)
     params = Object(required=False, allow_null=True)
     reason = FreeText(max_length=LONGEST["reason"], help_text="Why the agent is asking. Shown to approvers.")
     utterance = FreeText(max_length=LONGEST["utterance"], help_text="The user's own words.")
     metadata = Object(required=False, allow_null=True, help_text="The caller's own ids, up to 8 KB.")
-    dry_run = serializers.BooleanField(required=False)
+    dry_run = DryRun(required=False, help_text='Only decides. With "facts", it reads the facts to do so.')
     fresh = serializers.BooleanField(required=False, allow_null=True, help_text="Skips the cache.")
 
     def validate_metadata(self, value: Any) -> Any:
@@ -147,7 +155,7 @@ class CallAnswer(StrictSerializer):
 
 
 class DryRunAnswer(StrictSerializer):
-    decision = serializers.ChoiceField(["allow", "pending_approval", "deny"])
+    decision = serializers.ChoiceField(["allow", "pending_approval", "deny", "depends_on_facts"])
     error = Error(allow_null=True)
 
 

@@ -31,6 +31,8 @@ probes:
         path: /orders/{order_id}/refunds
         risk: [funds]
         editable: [amount]
+        facts:
+          order: {action: get_order, params: {order_id: params.order_id}}
         auto_when: params.amount <= 20
         snapshot:
           action: get_order

@@ -1,4 +1,4 @@
-"""Setting the demo up: systems, manifest, people, and a refund that waits."""
+"""Setting the demo up: systems, manifest, people, and some calls to look at."""
 
 import secrets
 import shutil
@@ -57,22 +57,28 @@ def staged(folder: Path) -> Iterator[str]:
             add_user(name, password=passwords[name], actor=ACTOR, addresses={"feishu": name}, **role)
         apply_file(home, home.manifest, actor=ACTOR)
         key = issue_key(Key(agent=Agent.objects.get(), user=User.objects.get(username="sam")), actor=ACTOR)
-        _ask_for_refund(key)
+        _make_calls(key)
         yield _greeting(home, passwords, key, outbox_url)
 
 
-def _ask_for_refund(key: str) -> None:
+_REFUNDS = [
+    ("1002", 15, "Refund 15 on order 1002 for the late delivery.", "The lamp came three days late."),
+    ("1002", 200, "Refund 200 on order 1002.", "The customer says that the lamp cost 200."),
+    (
+        "1001",
+        80,
+        "Refund 80 on order 1001, the kettle is dented.",
+        "The kettle arrived dented, and the customer accepts a partial refund.",
+    ),
+]
+
+
+def _make_calls(key: str) -> None:
     session = credentials.authenticate(key, client_ip="127.0.0.1")
     assert isinstance(session, Session)
-    submit(
-        CallRequest(
-            session,
-            "refund_order",
-            {"order_id": "1001", "amount": 80},
-            reason="The kettle arrived dented, and the customer accepts a partial refund.",
-            utterance="Refund 80 on order 1001, the kettle is dented.",
-        )
-    )
+    for order, amount, words, reason in _REFUNDS:
+        params = {"order_id": order, "amount": amount}
+        submit(CallRequest(session, "refund_order", params, reason=reason, utterance=words))
 
 
 def _greeting(home: Home, passwords: dict[str, str], key: str, outbox_url: str) -> str:
@@ -80,7 +86,8 @@ def _greeting(home: Home, passwords: dict[str, str], key: str, outbox_url: str) 
     sign_ins = "\n".join(f"  {name:<8}{passwords[name]}  {role}" for name, (role, _) in _PEOPLE.items())
     call = '{"action": "get_order", "params": {"order_id": "1001"}}'
     return f"""
-Agent-Reach is running with sample systems. A refund is waiting: sign in as fiona and approve it.
+Agent-Reach is running with sample systems. The agent has asked for three refunds:
+  15 ran by itself, 200 was denied because less was paid, and 80 is waiting. Sign in as fiona and approve it.
 
 Admin: {url}/admin/
 {sign_ins}

@@ -29,6 +29,7 @@ class Code(StrEnum):
     CIRCUIT_OPEN = "circuit_open"
     AUDIT_UNAVAILABLE = "audit_unavailable"
     UPSTREAM_ERROR = "upstream_error"
+    FACT_UNAVAILABLE = "fact_unavailable"
     RESULT_TOO_LARGE = "result_too_large"
     BROWSER_SESSION_LOST = "browser_session_lost"
     MODEL_ERROR = "model_error"

@@ -14,6 +14,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.gateway.calls import tool_list
 from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import Memory
+from reach_platform.gateway.policy import session_history
 from reach_platform.intents.embedding import PATIENCE, Embedder, loader
 from reach_platform.intents.endpoint import ModelError
 from reach_platform.intents.ranking import Ranking, spaced
@@ -55,4 +56,6 @@ def relevant_notes(session: Session, request: str, *, always: str, limit: int = 
     notes = list(session.notes.all())
     ranking = Ranking([f"{note.key} {exact_json.dumps(note.value)}" for note in notes])
     chosen = [notes[at] for at in ranking.best(request, None, limit=limit, strictness=0.5)]
-    return {note.key: note.value for note in notes if note in chosen or note.key.startswith(always)}
+    chosen = [note for note in notes if note in chosen or note.key.startswith(always)]
+    session_history.mark_labels(session.id, chosen)
+    return {note.key: note.value for note in chosen}

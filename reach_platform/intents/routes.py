@@ -7,6 +7,7 @@ from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.memory import memories
+from reach_platform.gateway.policy import session_history
 
 LONGEST_REQUEST = 2000
 NOTHING_FOUND = "No such capability is enabled. Tell the user; do not guess the name of a tool."
@@ -26,7 +27,8 @@ def recall_memories(session: Session, query: str | None = None, limit: int | Non
 
 
 def remember(session: Session, text: str) -> dict[str, Any] | Problem:
-    memory = memories.remember(session.user, text, actor=f"agent:{session.agent.slug}")
+    actor, labels = f"agent:{session.agent.slug}", session_history.labels_of(session)
+    memory = memories.remember(session.user, text, actor=actor, labels=labels)
     return memory if isinstance(memory, Problem) else memories.as_json(memory)
 
 

@@ -9,6 +9,7 @@ from probes.parameters import validate_params
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.grounding import sources
 from reach_platform.gateway.memory import memories
+from reach_platform.gateway.policy import session_history
 from reach_platform.intents.llm import Guess
 
 LEAST_CONFIDENCE = 0.6
@@ -30,6 +31,7 @@ def fill(action: Action, guesses: dict[str, Guess], *, session: Session, words: 
     params, remembered = _without(params, origins.invented), origins.remembered
 
     if memories.SAME_AGAIN.search(words) and (last := memories.latest_call_of(session.user, action)):
+        session_history.mark_labels(session.id, [last])
         earlier = _without(last.params, [*params, *_invalid(action, last.params)])
         params, remembered = params | earlier, [*remembered, *earlier]
 

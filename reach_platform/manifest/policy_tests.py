@@ -25,6 +25,11 @@ from reach_platform.manifest.files.document import Document
 from reach_platform.manifest.validation.drafts import SchemaErrors, errors_under
 
 
+class ExampleSession(Schema):
+    labels: Names = []
+    actions: Names = []
+
+
 class Example(Schema):
     name: str | None = None
     action: str
@@ -36,6 +41,8 @@ class Example(Schema):
     ip: IPvAnyAddress | None = None
     now: datetime | None = None
     earlier_total: Decimal = Decimal(0)
+    facts: dict[str, Any] = {}
+    session: ExampleSession = ExampleSession()
     expect: Literal["allow", "confirm", "approve", "pending_approval", "deny"]
 
 
@@ -115,12 +122,26 @@ def _decide(example: Example) -> tuple[str, str]:
         action.address(params)
     except ProbeError as error:
         return "deny", error.message
+    for name in example.facts.keys() - set(action.facts or ()):
+        raise SchemaError(
+            f"{action} has no such fact.{did_you_mean(name, action.facts or ())}", "facts", name
+        )
     now = example.now or timezone.now()
     ip, policies = str(example.ip or "127.0.0.1"), engine.stored_policies()
     context = PolicyContext.of(
-        action, params, user=user, agent=agent, ip=ip, now=now.replace(tzinfo=now.tzinfo or UTC)
+        action,
+        params,
+        user=user,
+        agent=agent,
+        ip=ip,
+        now=now.replace(tzinfo=now.tzinfo or UTC),
+        facts=example.facts,
     )
     earlier = dict.fromkeys(totals.covering(policies, action.name), example.earlier_total)
-    decision = engine.evaluate(replace(context, totals=earlier), policies)
+    decision = engine.evaluate(
+        replace(context, totals=earlier, session=example.session.model_dump()), policies
+    )
+    if decision.is_undecided:
+        return "depends_on_facts", f"give {', '.join(context.unknown)} in the example"
     reasons = decision.denial.message if decision.denial else "; ".join(hold.why for hold in decision.holds)
     return decision.outcome, reasons or "nothing holds it"

@@ -6,7 +6,7 @@ from django.test import Client
 
 from harness.shop import ORDER, REFUND, direct_write, get_order, shop
 
-QUERIES = {"read": {"postgresql": 4, "sqlite": 16}, "write": {"postgresql": 10, "sqlite": 19}}
+QUERIES = {"read": {"postgresql": 4, "sqlite": 16}, "write": {"postgresql": 7, "sqlite": 19}}
 
 
 @pytest.mark.parametrize("effect", ["read", "write"])

@@ -38,7 +38,7 @@ class Shared(Installation):
         super().write_policy(*rules, **{"suspend_after": 10_000} | keys)
 
     def begin_test(self):
-        self._since = datetime.now(UTC).isoformat()
+        self.since = datetime.now(UTC).isoformat()
         self._logged = self.log.stat().st_size
 
     @property
@@ -76,7 +76,7 @@ class Shared(Installation):
         return self.add_user(f"u{uuid.uuid4().hex[:10]}", *options)
 
     def events(self, *options):
-        return super().events("--since", self._since, *options)
+        return super().events("--since", self.since, *options)
 
     def events_of(self, call):
         return [event for event in self.events() if event["call_id"] == call["id"]]

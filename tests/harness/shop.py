@@ -39,6 +39,14 @@ def direct_write(**settings):
 
 
 SNAPSHOT = {"action": "get_order", "params": {"order_id": "order_id"}}
+ORDER_FACT = {"action": "get_order", "params": {"order_id": "params.order_id"}}
+WITHIN_PAID = {
+    "id": "within-paid",
+    "actions": ["refund_order"],
+    "when": "params.amount > facts.order.paid - facts.order.refunded",
+    "then": "deny",
+    "description": "A refund cannot exceed what is left of the payment.",
+}
 
 
 def shop(target, *actions, **settings):

@@ -1,5 +1,6 @@
 """Data that release 0.1 wrote opens whole. The release itself is taken from git, and writes it."""
 
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -74,8 +75,10 @@ def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, r
 
     del site.variables["PYTHONPATH"]
     probes[0]["actions"][1]["title"] = "A new title voids nothing"
+    probes[0]["actions"][0] |= {"labels": ["private"], "absent_when": "status == 400"}
     site.write(*probes)
     site.serve()
+    assert "absent_when: status == 400" in site.run("export", "bot")
     for call in (half_approved, counting):
         assert [fiona.review(call).http for _ in range(2)] == [200, 409]
         assert agent.wait(call)["status"] == "succeeded"
@@ -83,6 +86,20 @@ def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, r
     site.write(probes[0] | {"auth": {"type": "bearer", "token": "another"}}, probes[1])
     eventually(lambda: agent.status(doomed) == "denied")
     assert "OK" in site.run("audit", "verify")
+
+    def replay(when):
+        (site.folder / "draft.json").write_text(
+            json.dumps({"rules": [{"id": "new", "actions": ["tip"], "when": when, "then": "deny"}]})
+        )
+        report = json.loads(site.run("policy", "replay", "draft.json", "--format", "json"))
+        return (
+            report["calls"],
+            report["undecided"],
+            [(change["id"], change["was"]) for change in report["changed"]],
+        )
+
+    assert replay("params.amount > 6") == (4, 0, [(doomed["id"], "approve")])
+    assert replay("'interns' in user.groups") == (4, 2, [])
 
     restored = Installation(tmp_path / "restored")
     restored.variables |= (

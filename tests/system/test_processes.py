@@ -79,7 +79,8 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(installation):
     url = re.search(r"Admin: (\S+)/admin/", said)[1]
     agent = Agent(url, re.search(r"Bearer (\S+)'", said)[1])
     read = json.loads(re.search(r"-d '(.+)'", said)[1])
-    [waiting] = agent.get("/calls", status="pending_approval")["calls"]
+    waiting, denied, automatic = agent.get("/calls")["calls"][:3]
+    assert (automatic["status"], denied["error"]["details"]) == ("succeeded", {"rule": "within-paid"})
     Person(url, "fiona", re.search(r"fiona +(\w{12}) ", said)[1]).review(waiting)
     assert agent.wait(waiting)["status"] == "succeeded"
     assert agent.post("/calls", read)["result"]["refunded"] == 80

@@ -26,6 +26,15 @@ HELP = {
     "auto_when": _(
         "A CEL condition, such as params.amount <= 50. Where it holds, the auth level is skipped."
     ),
+    "facts": _(
+        'Reads that rules may use, such as {"order": {"action": "get_order", "params": {"order_id": "params.order_id"}}}.'
+    ),
+    "labels": _(
+        "One a line, such as untrusted or private. Rules find them in session.labels once a session has had a result."
+    ),
+    "computed": _(
+        "Parameters that the agent works out itself, one a line. The user need not have said them."
+    ),
     "trusted_networks": _(
         "One a line, such as 10.0.0.0/8. If any is listed, calls from elsewhere are denied."
     ),

@@ -57,7 +57,7 @@ def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
         call_request = CallRequest(
             session, action.name, typed(form), utterance=words, reason="Tried in the admin."
         )
-        answer = dry_run(call_request) if "dry_run" in request.POST else submit(call_request)
+        answer = dry_run(call_request, read_facts=True) if "dry_run" in request.POST else submit(call_request)
         if isinstance(answer, Call):
             told = answer.error["message"] if answer.error else answer.redactor(answer.result)
             outcome = {"call": answer, "told": told is not None and shown(told, indent=2)}

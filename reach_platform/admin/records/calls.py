@@ -19,7 +19,7 @@ from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, sta
 from reach_platform.admin.base.record_admin import actor, person, report, require_admin
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review.approvals import param_rows
-from reach_platform.admin.review.previews import snapshot_for
+from reach_platform.admin.review.previews import rules_for, snapshot_for
 from reach_platform.gateway.calls.serializers import timestamp
 from reach_platform.gateway.jobs import recovery
 from reach_platform.gateway.models import CANCELLABLE, Call, Status
@@ -123,6 +123,7 @@ class CallAdmin(ExportingAdmin):
                 timeline.tell(event, private=user.sees_everything)
                 for event in sorted(events, key=lambda event: event.seq)
             ],
+            rules=rules_for(user, call),
             related=related[:20],
             snapshot=snapshot_for(user, call),
             may_cancel=call.status in CANCELLABLE and (user == call.user or user.is_superuser),

@@ -17,6 +17,7 @@ from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, KindFilter, starting
 from reach_platform.admin.base.record_admin import require_reader
 from reach_platform.admin.layout.sites import site
+from reach_platform.gateway.models import Call
 
 
 @admin.register(Event, site=site)
@@ -77,4 +78,6 @@ class EventAdmin(ExportingAdmin):
         event = self.row_or_404(request, object_id)
         header = [(name, timeline.shown(value)) for name, value in event.header().items() if value]
         facts = [*header, *timeline.tell(event).facts, ("digest", event.digest), ("hash", event.hash)]
-        return self.page(request, "facts", event, facts=facts, call_id=event.call_id)
+        # Facts are read before their call is stored, and a call that they fail is never stored.
+        stored = event.call_id and Call.objects.filter(pk=event.call_id).exists()
+        return self.page(request, "facts", event, facts=facts, call_id=stored and event.call_id)

@@ -1,5 +1,6 @@
 import hashlib
 import re
+from collections import defaultdict
 from typing import Any
 
 from django.contrib import admin, messages
@@ -18,16 +19,19 @@ from reach_platform.accounts.models import User
 from reach_platform.admin.base.lists import CappedPaginator
 from reach_platform.admin.base.record_admin import RecordAdmin, person
 from reach_platform.admin.layout.sites import site
-from reach_platform.admin.review.previews import preview_for
+from reach_platform.admin.review.previews import preview_for, rules_for
 from reach_platform.admin.review.review_form import EditForm, button_words
 from reach_platform.gateway.calls import idempotency
 from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.grounding.sources import origins_of
 from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.policy import engine
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.decisions import LONGEST_COMMENT, expire_overdue, review
 
 
-def param_rows(call: Call, params: dict[str, Any]) -> list[dict[str, Any]]:
+def param_rows(call: Call, params: dict[str, Any], *, with_origins: bool = False) -> list[dict[str, Any]]:
+    origins = _origins(call) if with_origins else {}
     edited = {name for name, value in (call.asked_params or {}).items() if value != call.params[name]}
     asked = Redactor.for_params(call.action.sensitive, call.asked_params)(call.asked_params)
     declared = call.action.parameters.get("properties", {})
@@ -37,10 +41,30 @@ def param_rows(call: Call, params: dict[str, Any]) -> list[dict[str, Any]]:
             "label": schema.get("description", "") if isinstance(schema := declared.get(name), dict) else "",
             "value": _display_value(value),
             "remembered": name in call.remembered,
+            "origins": origins.get(name, []),
             "was": name in edited and (MASK if value == MASK else _display_value(asked[name])),
         }
         for name, value in params.items()
     ]
+
+
+def _origins(call: Call) -> dict[str, list[dict[str, str]]]:
+    """For each parameter, where its numbers and dates came from. Values are named only where they differ in that."""
+    words = {
+        "words": _("from the user's words"),
+        "result": _("from an earlier result"),
+        "agent": _("from the agent"),
+    }
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for value, origin in origins_of(call):
+        found[value.param][origin].append(shown(value.value)[:40])
+    return {
+        name: [
+            {"kind": origin, "label": words[origin], "values": ", ".join(values) if len(groups) > 1 else ""}
+            for origin, values in groups.items()
+        ]
+        for name, groups in found.items()
+    }
 
 
 def _display_value(value: Any) -> str:
@@ -96,6 +120,9 @@ def _why(hold: str) -> str:
         "auth level 2": _("This action always needs the requester's confirmation."),
         "auth level 3": _("This action needs approval."),
         "rule": _("Rule"),
+        engine.UNKNOWN_WRITE.why: _(
+            "Nobody knows yet whether an earlier write to the same data took effect."
+        ),
         "remembered values": _("Values taken from memory"),
         "sensitive time window": _("Sensitive time window"),
     }
@@ -140,7 +167,8 @@ class ApprovalAdmin(RecordAdmin):
             "approval",
             approval,
             call=call,
-            params=param_rows(call, reveal(call.params)),
+            params=param_rows(call, reveal(call.params), with_origins=deciding),
+            rules=rules_for(user, call),
             target=shown(reveal(call.target)),
             reason=shown(reveal(call.reason)),
             utterance=shown(reveal(call.utterance)),

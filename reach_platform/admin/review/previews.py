@@ -29,6 +29,22 @@ def _may_see(user: User, call: Call, source: str) -> bool:
     return bool(resolved and resolved.granted)
 
 
+def rules_for(user: User, call: Call) -> list[dict[str, Any]]:
+    """A fact may hold more than its requester may read, so their values are for approvers and admins."""
+    matches = (call.context or {}).get("rules", [])
+    if user.sees_everything or user != call.user:
+        return list(matches)
+    return [
+        match
+        | {
+            "error": "",
+            "values": {p: v for p, v in match["values"].items() if not p.startswith(("facts", "total"))},
+        }
+        for match in matches
+        if not match["watch"]
+    ]
+
+
 def _changes(found: list[snapshots.Change]) -> dict[str, Any]:
     rows = [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in found[:_MOST_SHOWN]]
     return {"changes": rows, "more": max(len(found) - _MOST_SHOWN, 0)}

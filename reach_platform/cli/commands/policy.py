@@ -1,13 +1,22 @@
 """`reach policy`."""
 
+import json
+from collections import Counter
+from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.progress import track
 
+from reach_platform.cli.arguments import past_moment
 from reach_platform.cli.boot import boot
+from reach_platform.cli.output import print_table
 
 commands = typer.Typer()
-policy = typer.Typer(help="Test the policies.", no_args_is_help=True)
+policy = typer.Typer(help="Test the policies, on examples or on recorded calls.", no_args_is_help=True)
 commands.add_typer(policy, name="policy")
 
 
@@ -29,3 +38,60 @@ def test(file: Path) -> None:
     failed = sum(not result.passed for result in results)
     print(f"{len(results) - failed} passed, {failed} failed.")
     raise typer.Exit(bool(failed))
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+_MOST_LISTED = 50
+
+
+@policy.command()
+def replay(
+    file: Path,
+    since: Annotated[
+        str | None, typer.Option(help="A date, or an age such as 30d. Default: all calls.")
+    ] = None,
+    format: Annotated[Format, typer.Option()] = Format.TABLE,
+) -> None:
+    """Decide the recorded calls again with FILE as a policy, and list those that would change."""
+    home = boot()
+    from reach_platform.gateway.policy import replay as recorded
+    from reach_platform.gateway.policy.engine import policies_with
+    from reach_platform.manifest.files.policy_files import read_policy
+
+    start, draft = past_moment(since, "--since") if since else None, read_policy(file, home)
+    draft.validate()
+    console, calls, undecided, changed = Console(stderr=True), 0, 0, []
+    results = recorded.replay(policies_with(draft.draft.row), since=start)
+    total = recorded.calls_since(start).count()
+    for result in track(
+        results, "Replaying", total, console=console, transient=True, disable=not console.is_terminal
+    ):
+        calls, undecided = calls + 1, undecided + (result.would_be is None)
+        if result.would_be not in (None, result.was):
+            changed.append(result)
+    if format == Format.JSON:
+        print(json.dumps({"calls": calls, "undecided": undecided, "changed": [*map(asdict, changed)]}))
+        return
+    print_table(
+        [
+            {
+                "Call": one.id,
+                "Action": one.action,
+                "Was": one.was,
+                "Would be": str(one.would_be),
+                "Rule": one.rule or "",
+            }
+            for one in changed[-_MOST_LISTED:]
+        ]
+    )
+    if len(changed) > _MOST_LISTED:
+        print(f"These are the latest {_MOST_LISTED}. `--format json` lists them all.")
+    for (was, would_be, rule), count in Counter(
+        (one.was, one.would_be, one.rule) for one in changed
+    ).most_common():
+        print(f"{count} from {was} to {would_be}" + (f" (rule {rule})" if rule else ""))
+    print(f"{calls} calls: {len(changed)} would change, {undecided} undecided.")

@@ -18,7 +18,7 @@ from reach_platform.accounts.models import Key, User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.grounding import sources
 from reach_platform.gateway.outbound.handlers import handler_for
-from reach_platform.gateway.policy import engine, totals
+from reach_platform.gateway.policy import engine, session_history, totals
 from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.decision import Decision
@@ -72,7 +72,9 @@ def _parameters(decision: Decision) -> str | Problem:
     if decision.action.require_utterance and not decision.utterance.strip():
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
-    if not decision.utterance.strip() or decision.session_id is None:  # or checked again, without a session
+    if (
+        not decision.utterance.strip() or decision.session_id is None or decision.call_id
+    ):  # grounded only once
         return "they fit the schema"
     return _grounding(decision, decision.session_id)
 
@@ -103,22 +105,32 @@ def _boundary(decision: Decision) -> str | Problem:
     return f"within the bounds of {probe.slug}"
 
 
-def _risk(decision: Decision) -> str | Problem:
-    action, user, revision = decision.action, decision.user, decision.resolved.revision
-    if decision.call_id is None and (spent := handler_for(action.probe).allowance(decision)):
-        return spent
-    policies, groups = engine.policies_at(revision), grants.group_names_at(user.pk, revision)
-    context = PolicyContext.of(
-        action,
+def context_of(decision: Decision) -> PolicyContext:
+    """Without the totals and the session, which are read only where a rule needs them."""
+    return PolicyContext.of(
+        decision.action,
         decision.params,
-        user=user,
-        groups=groups,
+        user=decision.user,
+        groups=grants.group_names_at(decision.user.pk, decision.resolved.revision),
         agent=decision.key.agent,
         ip=decision.ip,
         now=timezone.now(),
+        facts=decision.facts.values if decision.facts else None,
     )
+
+
+def _risk(decision: Decision) -> str | Problem:
+    action, policies = decision.action, engine.policies_at(decision.resolved.revision)
+    if decision.call_id is None and (spent := handler_for(action.probe).allowance(decision)):
+        return spent
+    context = context_of(decision)
+    if decision.session_id and engine.reads_session(policies, action):
+        context = replace(
+            context, session=decision.session or session_history.read(decision.key, decision.session_id)
+        )
     sums = totals.read(policies, context, before=decision.asked_at, excluding=decision.call_id)
-    decision.context = replace(context, totals=sums)
+    follows_unknown = bool(decision.facts and decision.facts.follows_unknown)
+    decision.context = replace(context, totals=sums, follows_unknown=follows_unknown)
     decision.policy = found = engine.evaluate(decision.context, policies)
     decision.holds += found.rule_holds
     return found.denial or "; ".join(hold.why for hold in found.rule_holds) or "no rule applies"
@@ -135,7 +147,8 @@ def _auth_level(decision: Decision) -> str | Problem:
             else f"auto_when holds: {action.auto_when}"
         )
     requirements = requirements_for(action, decision.user, decision.holds)
-    if need := requirements.unmet(decision.user):
+    may_skip = decision.policy and decision.policy.open_auto_when and not decision.policy.rule_holds
+    if not may_skip and (need := requirements.unmet(decision.user)):
         return Problem(
             Code.POLICY_DENIED,
             f"Nobody is able to approve this: it needs {need.quorum} approver(s) besides the requester, and "

@@ -57,9 +57,9 @@ def explain(agent: Agent, user: User, actions: list[Action]) -> list[Verdict]:
 def _by_policy(
     agent: Agent, user: User, action: Action, policies: list[PolicyEntry]
 ) -> tuple[str, list[str]]:
-    """What holds for any parameters, address and total, at this time."""
+    """What holds for any parameters, address, total, facts and session, at this time."""
     context = PolicyContext.of(action, {}, user=user, agent=agent, ip=None, now=timezone.now())
-    decision = evaluate(replace(context, unknown=("params", "ip", "total")), policies)
+    decision = evaluate(replace(context, unknown=("params", "ip", "total", "facts", "session")), policies)
     if decision.denial:
         return "denied", [_("The rule %s denies every call.") % decision.denial.details["rule"]]
     outcome, reasons = "depends" if decision.open_rules else "approved", list[str]()

@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import asdict, dataclass, field
 from typing import Any
+from uuid import UUID
 
 from approvals.models import Approval
 from audit.actors import Actor, acting_as
@@ -39,15 +40,17 @@ class CallRequest:
     depth: int = 1
     fresh: bool = False  # not from the cache
     remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
+    outer: Call | None = None  # the call whose probe is making this one
 
     @property
     def actor(self) -> str:
         return f"agent:{self.session.agent.slug}"
 
 
-def draft(request: CallRequest, decision: Decision) -> Call:
+def draft(request: CallRequest, decision: Decision, call_id: UUID) -> Call:
     session, action = request.session, decision.action
     call = Call(
+        id=call_id,
         trace_id=request.trace_id,
         depth=request.depth,
         agent=session.agent,
@@ -68,8 +71,12 @@ def draft(request: CallRequest, decision: Decision) -> Call:
         metadata=request.metadata,
         remembered=decision.remembered,
         holds=[asdict(hold) for hold in decision.holds],
-        context=decision.context and decision.context.as_json(),
+        context=decision.as_context(),
+        facts=decision.facts.values if decision.facts else None,
+        labels=action.all_labels or None,
     )
+    if decision.facts:
+        call.fact_outcomes.update(decision.facts.outcomes)
     call.resource = "" if decision.problem else snapshots.resource_of(call)
     call.cache_key = cache.key_for(call) if decision.outcome == "allow" else ""
     return call
@@ -98,7 +105,7 @@ def store(
         }
     elif source:
         call.status, call.result, call.deadline = source.status, source.result, source.deadline
-        call.cached, call.cache_key, call.headers = True, "", source.headers
+        call.cached, call.cache_key, call.headers, call.labels = True, "", source.headers, source.labels
         body |= {"cached_from": str(source.id), "result": call.result}
     elif call.action.runs_on_worker:
         call.status = Status.QUEUED.value

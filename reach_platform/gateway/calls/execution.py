@@ -66,7 +66,7 @@ def run(call: Call, *, recorded: Event) -> Call:
             error=told,
             target_failed=not before.callers_fault if ours else None,
         )
-        breaker.count(call)
+        breaker.count(call.probe, failed=bool(call.target_failed))
         call.refresh_from_db()  # the sweep or a person may have settled it first
         return call
 
@@ -88,7 +88,7 @@ def run(call: Call, *, recorded: Event) -> Call:
         logger.exception("The outcome of call %s could not be stored.", call.id)
         call.status, call.result, call.error = Status.UNKNOWN.value, None, outcome_lost().as_json()
     with contextlib.suppress(DatabaseError):
-        breaker.count(call)
+        breaker.count(call.probe, failed=bool(call.target_failed))
     return call
 
 

@@ -14,6 +14,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call
+from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.review.decisions import expire_overdue
 
@@ -42,6 +43,7 @@ def page(
             Q(created_at__lt=last.created_at) | Q(created_at=last.created_at, id__lt=last.id)
         )
     found = list(calls[: limit + 1])
+    session_history.mark_calls(session, found[:limit])
     following = str(found[limit - 1].id) if len(found) > limit else None
     return {"calls": [call_as_json(call) for call in found[:limit]], "next": following}
 
@@ -69,4 +71,6 @@ def fetch(session: Session, call_id: UUID, *, wait: float = 0, for_answer: bool 
         if stopping.wait(_INTERVAL):
             break
     expire_overdue(calls)
-    return calls.first()
+    found = list(calls)
+    session_history.mark_calls(session, found)
+    return found[0] if found else None

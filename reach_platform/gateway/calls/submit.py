@@ -1,8 +1,10 @@
-"""The life of a call, from top to bottom: authorize, decide and record, then execute or wait."""
+"""The life of a call, from top to bottom: authorize, look up facts, decide and record, then execute or wait."""
 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from uuid import UUID, uuid4
 
 from django.db import DatabaseError, connection, transaction
 
@@ -20,12 +22,14 @@ from reach_platform.gateway.calls.call_request import CallRequest, draft, record
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
+from reach_platform.gateway.facts import turns
+from reach_platform.gateway.facts.lookup import look_up
 from reach_platform.gateway.fingerprints import fingerprint
-from reach_platform.gateway.limits import breaker, cache, capacity, suspension
+from reach_platform.gateway.limits import breaker, cache, capacity, rate_limits, suspension
 from reach_platform.gateway.limits.rate_limits import Limit, hits_on
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound.handlers import handler_for
-from reach_platform.gateway.policy import catalogue, engine, totals
+from reach_platform.gateway.policy import catalogue, engine, session_history, totals
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.state import record_event
@@ -61,7 +65,10 @@ def _submit_new(request: CallRequest) -> Call | Problem:
     request = replace(request, params=decision.params)
     if decision.problem and decision.problem.code in _NOT_A_CALL:
         return refuse(request, decision.problem, decision)
-    admitted = _admit(request, decision)
+    if decision.action.facts and not decision.problem:
+        admitted = _admit_with_facts(request, decision, uuid4())
+    else:
+        admitted = _admit(request, decision, uuid4())
     return _execute_or_wait(request, admitted) if isinstance(admitted, _Admitted) else admitted
 
 
@@ -84,7 +91,25 @@ def authorize(request: CallRequest) -> Decision | None:
     return decide(decision, ACCESS_CHECKS)
 
 
-def _admit(request: CallRequest, authorized: Decision) -> _Admitted | Call | Problem:
+def _admit_with_facts(
+    request: CallRequest, authorized: Decision, call_id: UUID
+) -> _Admitted | Call | Problem:
+    """The user's limit is checked first, so that an agent that is over it causes no reads."""
+    if problem := rate_limits.check_limits([capacity.user_limit(authorized.action, authorized.user)]):
+        return _refuse_for_limits(request, authorized, problem)
+
+    def attempt() -> _Admitted | Call | Problem:
+        decision = replace(authorized, verdicts=[*authorized.verdicts])
+        look_up(draft(request, decision, call_id), decision, outer=request.outer)
+        if decision.problem:
+            return refuse(request, decision.problem, decision)
+        return _admit(request, decision, call_id)
+
+    admitted = turns.in_turn(attempt)
+    return _refuse_for_limits(request, authorized, turns.BUSY) if admitted is turns.BUSY else admitted
+
+
+def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitted | Call | Problem:
     """Apply the policies, and store the call with its audit event if the limits have room.
 
     One SQL statement checks for room and stores the call, so that calls to a probe do not queue behind Python.
@@ -99,7 +124,11 @@ def _admit(request: CallRequest, authorized: Decision) -> _Admitted | Call | Pro
             with transaction.atomic() if _needs_transaction(request, decision) else nullcontext():
                 if earlier := _repeat(request, decision):
                     return earlier
-                call = draft(request, decide(decision, POLICY_CHECKS))
+                if decision.facts:
+                    turns.confirm(decision.facts)
+                call = draft(request, decide(decision, POLICY_CHECKS), call_id)
+                if decision.facts and decision.outcome == "allow" and not decision.action.runs_on_worker:
+                    turns.take(call, decision.facts)
                 return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
         except Unchanged:
             found, try_cache = try_cache and cache.source_for(call), False
@@ -162,16 +191,21 @@ def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:
     return call
 
 
-def dry_run(request: CallRequest) -> Decision | Problem:
-    """The same checks. It stores no call, uses up no limit, and sends nothing."""
+def dry_run(request: CallRequest, *, read_facts: bool = False) -> Decision | Problem:
+    """The same checks. It stores no call, and sends nothing but the reads of `read_facts`."""
     decision = authorize(request)
     if decision is None:
         return refuse(request, UNKNOWN_ACTION, None)
+    request = replace(request, params=decision.params)
+    if read_facts and decision.action.facts and not decision.problem:
+        call = draft(request, decision, uuid4())
+        if problem := turns.in_turn(partial(look_up, call, decision)):
+            decision.conclude("limits", problem)
     with transaction.atomic():
         if not decide(decision, POLICY_CHECKS).problem:
             decision.conclude("limits", _check_capacity(decision) or "there is room")
         body = {"decision": decision.outcome, "error": decision.problem and decision.problem.as_json()}
-        record_without_call(replace(request, params=decision.params), Kind.CALL_DRY_RUN, body, decision)
+        record_without_call(request, Kind.CALL_DRY_RUN, body, decision)
     return decision
 
 
@@ -180,8 +214,18 @@ def submit_nested(outer: Call, action: str, params: dict[str, Any]) -> dict[str,
     session = Session.objects.select_related("key__agent", "agent", "user").get(pk=outer.session_id)
     reason = f"Part of {outer.action_name} ({outer.id})."
     answer = submit(
-        CallRequest(session, action, params, reason=reason, trace_id=outer.trace_id, depth=outer.depth + 1)
+        CallRequest(
+            session,
+            action,
+            params,
+            reason=reason,
+            trace_id=outer.trace_id,
+            depth=outer.depth + 1,
+            outer=outer,
+        )
     )
+    if isinstance(answer, Call) and answer.labels:
+        session_history.inherit_labels(outer, answer)
     told = {"error": answer.as_json()} if isinstance(answer, Problem) else call_as_json(answer)
     release_connection()
     return told
@@ -259,5 +303,6 @@ def _repeat_of_key(request: CallRequest) -> Call | Problem | None:
 
 
 def _repeated(request: CallRequest, earlier: Call, how: str) -> Call:
+    session_history.mark_calls(request.session, [earlier])
     record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
     return earlier

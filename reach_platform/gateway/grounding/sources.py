@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
+from audit.field_paths import FieldPaths
 from probes.models import Action
 from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
@@ -17,6 +18,7 @@ from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import Call, Note, Status
 
 _RESULTS_READ = 30
+_MOST_TRACED = 100
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def trace(action: Action, params: dict[str, Any], *, words: str, user: User, ses
     """The session is read only for what the words leave open."""
     now = timezone.now().astimezone(user.zone)
     known = Evidence(now).hear(words)
-    values = values_to_ground(action.parameters, params)
+    values = values_to_ground(action.parameters, FieldPaths(action.computed or ()).remove_from(params))
     left = known.unexplained(values)
     recalled = memories.recalled_for(user, session_id, action=action, words=words)
     if left or recalled:
@@ -51,6 +53,26 @@ def trace(action: Action, params: dict[str, Any], *, words: str, user: User, ses
         if isinstance(value, str) and _only_in(from_memory, known, numbers.plain(value).strip())
     }
     return Origins([n for n in params if n in invented], [n for n in params if n in remembered - invented])
+
+
+def origins_of(call: Call) -> list[tuple[Value, Literal["words", "result", "agent"]]]:
+    """Where each number and date of a stored call came from, for its approvers."""
+    asked = call.created_at.astimezone(call.user.zone)
+    words, results = Evidence(asked).hear(call.utterance), Evidence(asked)
+    earlier = Call.objects.filter(session_id=call.session_id, status=Status.SUCCEEDED, updated_at__lte=asked)
+    for result in earlier.values_list("result", flat=True)[:_RESULTS_READ]:
+        results.see(result)
+    return [
+        (
+            value,
+            "words"
+            if words.accounts_for(value.value, value.label)
+            else "result"
+            if results.accounts_for(value.value, value.label)
+            else "agent",
+        )
+        for value in values_to_ground(call.action.parameters, call.asked_params or call.params)[:_MOST_TRACED]
+    ]
 
 
 def _left(values: list[Value], known: Evidence) -> list[Value]:

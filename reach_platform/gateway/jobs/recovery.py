@@ -19,6 +19,7 @@ from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.monitoring import latency, scores
+from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review.decisions import expire_overdue
 from reach_platform.gateway.state import transition
 
@@ -50,6 +51,7 @@ def sweep() -> None:
     latency.measure_recent()
     rate_limits.forget_expired()
     notes.forget_ended()
+    session_history.forget_old()
 
 
 def _settle_abandoned(call_id: UUID) -> None:

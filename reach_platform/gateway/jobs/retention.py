@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from reach_platform.accounts.models import User
 from reach_platform.gateway.memory import memories
-from reach_platform.gateway.models import UNFINISHED, Call, Memory, Notice, Preview, Status
+from reach_platform.gateway.models import UNFINISHED, Call, FactUse, Memory, Notice, Preview, Status
 
 _BATCH = 1000
 
@@ -25,7 +25,10 @@ def prune_results(before: datetime) -> None:
     while batch := dict(calls.filter(**since).values_list("pk", "created_at")[:_BATCH]):
         since = {"created_at__gte": max(batch.values())}
         with transaction.atomic():
-            Call.objects.filter(pk__in=batch).update(result=None, headers=None, cache_key="", pruned=True)
+            Call.objects.filter(pk__in=batch).update(
+                result=None, facts=None, headers=None, cache_key="", pruned=True
+            )
+            FactUse.objects.filter(call__in=batch).delete()
             Preview.objects.filter(call__in=batch).delete()
             Notice.objects.filter(call__in=batch).exclude(status=Notice.Status.PENDING).delete()
 

@@ -10,9 +10,12 @@ from django.utils import timezone
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
 from reach_platform.gateway import tracing
+from reach_platform.gateway.access.checks import ACCESS_CHECKS
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.calls import execution
 from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.facts import turns
+from reach_platform.gateway.facts.lookup import look_up
 from reach_platform.gateway.limits import breaker, capacity, rate_limits
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.monitoring.health import check_probe
@@ -26,10 +29,12 @@ from reach_platform.log_format import traced
 
 WORKER = Actor("worker")
 _LONGEST_PAUSE = 3  # so that a breaker that is reset, or a limit that is raised, is noticed soon
+_NOT_YET = Problem(Code.RATE_LIMITED, "Its facts must be read again.", {"retry_after": 0.1})
 
 
 def run_queued(call_id: UUID) -> None:
     """Safe to deliver any number of times: only one delivery finds the call still `queued`."""
+    looked_up = _read_facts(call_id)
     with transaction.atomic(), acting_as(WORKER):
         call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
         if call is None or expire_if_overdue(call) or (call.deadline and call.deadline > timezone.now()):
@@ -39,7 +44,7 @@ def run_queued(call_id: UUID) -> None:
             transition(call, Status.FAILED, actor=WORKER.label, error=here.as_json())
         if here is not True:
             return
-        claimed = _claim(call)
+        claimed = _claim(call, looked_up)
     if claimed:
         with traced(call.trace_id):
             tracing.log_call(execution.run(call, recorded=claimed))
@@ -50,6 +55,36 @@ def run_queued(call_id: UUID) -> None:
         )
 
 
+def _read_facts(call_id: UUID) -> Decision | None:
+    """Before the call is locked, since nothing may be sent inside a transaction. None where they were not read."""
+    due = Call.objects.filter(pk=call_id, status=Status.QUEUED).exclude(deadline__gt=timezone.now())
+    call = (
+        due.filter(action__facts__isnull=False).select_related("agent", "user__department", "probe").first()
+    )
+    if call is None or (call.approval and call.approval.expires_at <= timezone.now()):
+        return None
+    decision = recheck(call, ACCESS_CHECKS)
+    if decision.problem or not decision.action.facts or breaker.is_open(decision.action.probe):
+        return None
+    try:
+        with traced(call.trace_id):
+            look_up(call, decision)
+    except turns.OutOfTurn:
+        return None
+    return decision
+
+
+def _in_turn(call: Call, looked_up: Decision | None) -> bool:
+    """Whether its facts, if it has any, were just read, and no write that shares one has started since."""
+    if not (looked_up and looked_up.facts):
+        return not call.action.facts
+    try:
+        turns.confirm(looked_up.facts)
+    except turns.OutOfTurn:
+        return False
+    return True
+
+
 def _count_votes(call: Call, decision: Decision) -> None:
     agreed = call.approval.is_met() if call.approval else decision.requirements is None
     lapsed = Problem(Code.STALE_APPROVAL, "This lacks an approval that it now needs. Ask again.")
@@ -58,26 +93,41 @@ def _count_votes(call: Call, decision: Decision) -> None:
     )
 
 
-def _claim(call: Call) -> Event | None:
-    decision = recheck(call)
-    if not decision.problem:
+def _claim(call: Call, looked_up: Decision | None) -> Event | None:
+    if looked_up and looked_up.problem:
+        error = looked_up.problem.as_json()
+        transition(call, Status.FAILED, actor=WORKER.label, body=looked_up.as_body(), error=error)
+        return None
+    in_turn = _in_turn(call, looked_up)
+    facts = looked_up.facts if looked_up and in_turn else None
+    decision = recheck(call, facts=facts)
+    # The action may have been given other facts since they were read.
+    in_turn = in_turn and decision.action.facts == (
+        looked_up.action.facts if looked_up else call.action.facts
+    )
+    if not decision.problem and in_turn:
         _count_votes(call, decision)
     if decision.problem:
+        context = call.context and call.context | {"rules": decision.matched_rules}
+        error = decision.problem.as_json()
         transition(
-            call, Status.DENIED, actor=WORKER.label, body=decision.as_body(), error=decision.problem.as_json()
+            call, Status.DENIED, actor=WORKER.label, body=decision.as_body(), error=error, context=context
         )
         return None
     # What runs is the configuration that was just checked, not a later reading of it.
     call.action, call.probe = decision.action, decision.action.probe
     capacity.lock_probe(call.action)
     counted = capacity.target_limits(call.action)
-    stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None
+    stopped = breaker.refusal(call.probe) if breaker.is_open(call.probe) else None if in_turn else _NOT_YET
     call.resource = snapshots.resource_of(call)
     stopped = stopped or capacity.resource_is_busy(call)
     if problem := stopped or capacity.check_capacity(call.action, counted, sending=True, on_worker=True):
         _defer(call, problem)
         return None
     rate_limits.use(counted)
+    if facts:
+        turns.take(call, facts)
+        call.fact_outcomes.update(facts.outcomes)
     deadline = execution.deadline_for(call.action)
     return transition(
         call,

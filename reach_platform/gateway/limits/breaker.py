@@ -1,5 +1,6 @@
 """The circuit breaker. Only the target's faults count."""
 
+import time
 from datetime import timedelta
 
 from django.db import transaction
@@ -13,7 +14,7 @@ from probes.models import Probe
 from reach_platform.gateway import notifications
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits.rate_limits import retry_later
-from reach_platform.gateway.models import Alert, Call, Standing
+from reach_platform.gateway.models import Alert, Call, Hit, Standing
 
 WINDOW = timedelta(minutes=1)
 PAUSE = timedelta(seconds=30)
@@ -55,18 +56,28 @@ def end_trial(probe: Probe, *, failed: bool) -> None:
         _close(_row(probe).filter(tripped_by_hand=False), probe, actor="gateway")
 
 
-def count(call: Call) -> None:
-    """After a call that reached for its target has been stored with its outcome."""
-    probe, now = call.probe, timezone.now()
+def fact_hit(probe: Probe, *, failed: bool = False) -> Hit:
+    """A fact's read is no call, so it is counted by one of these, and by another if it fails."""
+    return Hit(
+        key=f"{'failed facts' if failed else 'facts'}:{probe.pk}", expires_at=time.time() + WINDOW.seconds
+    )
+
+
+def count(probe: Probe, *, failed: bool) -> None:
+    """After a call or a fact that reached for its target has been stored with its outcome."""
+    now = timezone.now()
     if is_open(probe):  # as it was when this call was let through, so this was the trial
-        return end_trial(probe, failed=bool(call.target_failed))
-    if call.target_failed:
+        return end_trial(probe, failed=failed)
+    if failed:
         _row(probe).update(last_fault_at=now)
     elif not (last := probe.standing.last_fault_at) or last < now - WINDOW:
         return None
     since = max(now - WINDOW, _row(probe).get().closed_at)
     recent = Call.objects.filter(probe=probe, updated_at__gte=since, target_failed__isnull=False)
     seen = recent.aggregate(calls=Count("pk"), failed=Count("pk", filter=Q(target_failed=True)))
+    facts = Hit.objects.filter(expires_at__gte=(since + WINDOW).timestamp())
+    for name in seen:
+        seen[name] += facts.filter(key=fact_hit(probe, failed=name == "failed").key).count()
     if seen["calls"] >= FEWEST_CALLS and seen["failed"] > MOST_FAILING * seen["calls"]:
         with transaction.atomic():
             if _row(probe).filter(trial_at=None).update(trial_at=now + PAUSE):

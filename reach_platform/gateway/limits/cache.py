@@ -55,9 +55,16 @@ def follow(call: Call, source: Call) -> Call:
     while source.status == Status.RUNNING and source.deadline and source.deadline > timezone.now():
         release_connection()
         time.sleep(_POLL_SECONDS)
-        source.refresh_from_db(fields=["status", "result", "headers", "error"])
+        source.refresh_from_db(fields=["status", "result", "headers", "error", "labels"])
     if source.status == Status.SUCCEEDED:
-        transition(call, Status.SUCCEEDED, actor="gateway", result=source.result, headers=source.headers)
+        transition(
+            call,
+            Status.SUCCEEDED,
+            actor="gateway",
+            result=source.result,
+            headers=source.headers,
+            labels=source.labels,
+        )
     else:
         transition(
             call,
@@ -65,6 +72,7 @@ def follow(call: Call, source: Call) -> Call:
             actor="gateway",
             error=source.error or INTERRUPTED_READ.as_json(),
             cached=False,
+            labels=source.labels,
         )
     return call
 

@@ -58,9 +58,15 @@ def too_busy(probe: Probe) -> Problem:
     )
 
 
+def rate_condition(action: Action, counted: list[Limit]) -> Statement:
+    """SQL that is true if these limits have room. It takes the probe's lock."""
+    parts = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
+    return joined(" AND ", parts)._replace(lock=_probe_lock(action))
+
+
 def room_condition(call: Call, counted: list[Limit], *, sending: bool, unless_cached: bool) -> Statement:
     """SQL that is true if `check_capacity` would find room. It runs under the probe's lock, with the call's INSERT."""
-    parts = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
+    parts = [rate_condition(call.action, counted)]
     parts += [_concurrency_condition(call.probe)] if sending else []
     parts += [cache.lacks(call)] if unless_cached and call.cache_key else []
     return joined(" AND ", parts)._replace(lock=_probe_lock(call.action))

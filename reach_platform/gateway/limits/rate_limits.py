@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from audit.sql.statements import Statement, joined, run
+from probes.connections import release_connection
 from probes.units import rate
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Hit
@@ -43,6 +44,17 @@ def check_limits(limits: Sequence[Limit]) -> Problem | None:
     if not wait:
         return None
     return retry_later(Code.RATE_LIMITED, f"The limit of {limit.rate} for {limit.whose} is used up.", wait)
+
+
+def wait_for_room(limits: Sequence[Limit], *, until: float) -> bool:
+    """False, at once, if there will be none before `until` on the monotonic clock."""
+    wait = max(_waits(limits))
+    if time.monotonic() + wait > until:
+        return False
+    if wait:
+        release_connection()
+        time.sleep(wait)
+    return True
 
 
 def give_back(hits: Sequence[Hit]) -> None:

@@ -17,6 +17,7 @@ from probes.models import Action
 from reach_platform.accounts.models import Session, User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call, Memory, MemoryMark
+from reach_platform.gateway.policy import session_history
 
 LONGEST, MOST_ENTRIES, MOST_CALLS = 2000, 500, 500
 _MOST_INDEXED = 2 * MOST_CALLS
@@ -28,19 +29,28 @@ SAME_AGAIN = re.compile(
 
 
 def _store(rows: Iterable[Memory]) -> None:
+    """One that is already there keeps its labels, and gains the new ones."""
+    rows = list(rows)
+    same = Memory.objects.filter(user__in={row.user_id for row in rows}, labels__isnull=False)
+    earlier = dict(same.values_list("fingerprint", "labels"))
+    for row in rows:
+        row.labels = sorted({*(row.labels or ()), *earlier.get(row.fingerprint, ())}) or None
     Memory.objects.bulk_create(
-        rows, update_conflicts=True, unique_fields=["user", "fingerprint"], update_fields=["updated_at"]
+        rows,
+        update_conflicts=True,
+        unique_fields=["user", "fingerprint"],
+        update_fields=["updated_at", "labels"],
     )
 
 
-def remember(user: User, text: str, *, actor: str) -> Memory | Problem:
+def remember(user: User, text: str, *, actor: str, labels: list[str] | None = None) -> Memory | Problem:
     if not 0 < len(text.strip()) <= LONGEST:
         return Problem(Code.BAD_REQUEST, f"text: A memory is 1 to {LONGEST} characters.")
     if user.memories.filter(action_name="").count() >= MOST_ENTRIES:
         return Problem(Code.BAD_REQUEST, f"A person has at most {MOST_ENTRIES} entries. Delete some first.")
     fingerprint = sign("memory", exact_json.dumps(text))
     with transaction.atomic():
-        _store([Memory(user=user, fingerprint=fingerprint, text=text)])
+        _store([Memory(user=user, fingerprint=fingerprint, text=text, labels=labels)])
         memory = user.memories.get(fingerprint=fingerprint)
         record(Kind.MEMORY_CHANGED, {"added": str(memory.id)}, actor=actor, user=user.username)
     return memory
@@ -72,7 +82,7 @@ def index_recent_calls(user: User) -> None:
     if not (events := dict(succeeded.order_by("-seq").values_list("seq", "call_id")[:_MOST_INDEXED])):
         return
     calls = Call.objects.filter(pk__in=events.values(), user=user, depth=1).order_by("updated_at")
-    found = list(calls.values("user", "action", "params", "sensitive", "utterance", "updated_at"))
+    found = list(calls.values("user", "action", "params", "sensitive", "utterance", "context", "updated_at"))
     actions = Action.objects.only("name", "title", "sensitive").in_bulk({call["action"] for call in found})
     made = (_from_call(call, actions[call["action"]]) for call in found)
     latest = {memory.fingerprint: memory for memory in made if memory}
@@ -102,6 +112,7 @@ def _from_call(call: Mapping[str, Any], action: Action) -> Memory | None:
         text=described if params != call["params"] else f"{described} {call['utterance']}"[:LONGEST].strip(),
         action_name=action.name,
         params=params,
+        labels=((call["context"] or {}).get("session") or {}).get("labels"),
         updated_at=call["updated_at"],
     )
 
@@ -117,7 +128,8 @@ def recalled_for(user: User, session_id: UUID, *, action: Action, words: str) ->
     return [*recalled, last] if last else recalled
 
 
-def mark_recalled(session: Session, memories: Iterable[Memory]) -> None:
+def mark_recalled(session: Session, memories: list[Memory]) -> None:
+    session_history.mark_labels(session.id, memories)
     session.recalled.add(*memories)
 
 

@@ -11,6 +11,7 @@ from reach_platform.accounts.models import Session
 from reach_platform.gateway import locks
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Note
+from reach_platform.gateway.policy import session_history
 
 MOST, LARGEST = 50, 8192
 KEY = re.compile(r"[\w.-]{1,64}")
@@ -28,17 +29,21 @@ def keep(session: Session, key: str, value: Any) -> dict[str, Any] | Problem:
         locks.hold(f"notes:{session.id}")
         if session.notes.exclude(key=key).count() >= MOST:
             return Problem(Code.BAD_REQUEST, f"A session holds at most {MOST} notes. Delete or replace one.")
-        session.notes.update_or_create(key=key, defaults={"value": value, "updated_at": timezone.now()})
+        values = {"value": value, "labels": session_history.labels_of(session), "updated_at": timezone.now()}
+        session.notes.update_or_create(key=key, defaults=values)
     return {"key": key, "value": value}
 
 
 def read(session: Session, key: str) -> dict[str, Any] | Problem:
     note = session.notes.filter(key=key).first()
+    session_history.mark_labels(session.id, [note] if note else [])
     return {"key": key, "value": note.value} if note else NO_SUCH_NOTE
 
 
 def read_all(session: Session) -> dict[str, Any]:
-    return {"notes": dict(session.notes.values_list("key", "value"))}
+    found = list(session.notes.all())
+    session_history.mark_labels(session.id, found)
+    return {"notes": {note.key: note.value for note in found}}
 
 
 def delete(session: Session, key: str) -> dict[str, Any]:

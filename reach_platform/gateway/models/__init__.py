@@ -8,9 +8,9 @@ from reach_platform.gateway.models.calls import (
     IdempotencyKey,
     Status,
 )
-from reach_platform.gateway.models.controls import Hit, Policy, Suspension, Tally
+from reach_platform.gateway.models.controls import FactUse, Hit, Policy, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
-from reach_platform.gateway.models.memory import Memory, MemoryMark, Note
+from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, Seen
 
 __all__ = [
     "CANCELLABLE",
@@ -20,6 +20,7 @@ __all__ = [
     "Call",
     "CallQuerySet",
     "Check",
+    "FactUse",
     "Hit",
     "IdempotencyKey",
     "Memory",
@@ -29,6 +30,7 @@ __all__ = [
     "Page",
     "Policy",
     "Preview",
+    "Seen",
     "Standing",
     "Status",
     "Suspension",

@@ -1,4 +1,5 @@
 import uuid
+from functools import cached_property
 
 from django.db import models
 from django.db.models import Q
@@ -9,6 +10,7 @@ from approvals.models import Approval
 from audit.fields import JSONText
 from audit.redaction import Redactor
 from probes.models import Action, Probe
+from probes.outbound import Outcome
 from reach_platform.accounts.models import Agent, Key, Session, User
 
 
@@ -112,6 +114,8 @@ class Call(models.Model):
         max_length=64, blank=True, default="", help_text="A digest of the record that it changes."
     )
     context = JSONText(null=True, help_text="What the policies saw, besides the parameters.")
+    facts = JSONText(null=True, help_text="What its action's facts read. No agent gets these.")
+    labels = JSONText(null=True, help_text="Those of its action, and of the calls nested in it.")
     binding = models.CharField(
         max_length=64, blank=True, default="", help_text="Signs the terms of its approval."
     )
@@ -167,6 +171,11 @@ class Call(models.Model):
 
     def __str__(self) -> str:
         return f"{self.action_name} {str(self.id)[:8]}"
+
+    @cached_property
+    def fact_outcomes(self) -> dict[str, Outcome]:
+        """The facts that were just read, by `fingerprint`. A preview or a before-snapshot reuses one."""
+        return {}
 
     @property
     def redactor(self) -> Redactor:

@@ -10,10 +10,30 @@ from audit.fields import JSONText
 from reach_platform.accounts.models import Session, User
 
 
+class Seen(models.Model):
+    """A label or an action that reached a session otherwise than as the direct answer to its own call."""
+
+    class Kind(models.TextChoices):
+        LABEL = "labels"
+        ACTION = "actions"
+
+    session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="+", db_index=False)
+    kind = models.CharField(max_length=7, choices=Kind)
+    name = models.CharField(max_length=64)
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "kind", "name"], name="seen_once")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Note(models.Model):
     session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="notes", db_index=False)
     key = models.CharField(max_length=64)
     value = JSONText()
+    labels = JSONText(null=True, help_text="Those of the session when it wrote this.")
     updated_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -33,6 +53,7 @@ class Memory(models.Model):
     text = JSONText(_("text"))
     action_name = models.CharField(_("action"), max_length=64, blank=True)
     params = JSONText(null=True)
+    labels = JSONText(null=True, help_text="Those of the session that it came from.")
     updated_at = models.DateTimeField(_("remembered"), default=timezone.now)
     recalled_in = models.ManyToManyField(Session, related_name="recalled")
     # In this row, so that deleting a memory leaves nothing of it.

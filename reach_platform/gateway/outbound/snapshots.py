@@ -11,15 +11,16 @@ from audit.actors import Actor, acting_as
 from audit.models import Kind, Snapshot
 from audit.redaction import Redactor, mark_changes
 from probes import expressions
-from probes.models import Action, Probe
+from probes.models import Action
 from probes.outbound import Outcome
 from probes.parameters import validate_params
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway.errors import Problem
-from reach_platform.gateway.fingerprints import sha256_of
+from reach_platform.gateway.fingerprints import fingerprint, sha256_of
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound.send import send
+from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.state import record_event, redacted
 
 ACTOR = "gateway"
@@ -57,6 +58,9 @@ class SnapshotReader:
         return Redactor.for_params([*fields, *self.masked_columns], [self.call.params, self.params])
 
     def read(self, stage: str, *, built_in: Operation = "observe", earlier: Any = None) -> Outcome:
+        as_fact = self.call.fact_outcomes.pop(fingerprint(self.source, self.params), None)
+        if as_fact and stage != Snapshot.Stage.AFTER:
+            return as_fact
         try:
             if self.read_action is None:
                 raise ProbeError(f"The snapshot action {self.source} is not available.")
@@ -111,10 +115,7 @@ def resource_of(call: Call) -> str:
 def reader_of(action: Action) -> Action | None:
     if not action.snapshot:
         return action if action.has_snapshot else None
-    readers = Action.objects.filter(
-        effect=Action.Effect.READ, is_active=True, probe__state=Probe.State.ACTIVE
-    )
-    return readers.select_related("probe").filter(name=action.snapshot["action"]).first()
+    return catalogue.find_reader(action.snapshot["action"])
 
 
 def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> None:

@@ -66,6 +66,18 @@ def find(agent: Agent, user: User, name: str) -> ResolvedAction | None:
     return action and ResolvedAction(action, action.granted, action.seen or 0, action.suspended)
 
 
+@Prepared
+def _reader() -> QuerySet[Any]:
+    live = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE.value)
+    named = live.filter(name=Slot("name", CharField), effect=Action.Effect.READ.value)
+    return named.select_related("probe__standing").defer("applied", "probe__applied").order_by()
+
+
+def find_reader(name: str) -> Action | None:
+    """For a snapshot or a fact, which the gateway reads whatever the grants are."""
+    return _reader.first(name=name)
+
+
 def granted(agent: Agent, user: User) -> QuerySet[Action]:
     own = Q(own_allow=True) & grants.among_held(user, Action, "call")
     inherited = Q(own_allow=False) & grants.among_held(user, Probe, "call", on="probe")

@@ -1,55 +1,34 @@
-"""What an expression can see of a call, and checking an expression against that before it is saved."""
+"""What an expression can see of a call."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
-from django.utils import timezone
-
 from probes import expressions
-from probes.expressions import ExpressionError
-from probes.models import Action, Probe
-from probes.schema import did_you_mean
+from probes.models import Action
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.policy.expression_text import reads, runnable
 
-_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
-_BARE = re.compile(rf"({_STRING})|(?<![\w.])(user|agent|action)(?!\w|\s*(?:\[|\.\s*\w+\b(?!\s*\()))")
-_FIELD = re.compile(
-    rf"""{_STRING}|(has\(\s*)?(?<![\w.])(params|user|agent|action)((?:\.\w+\b(?!\s*\()|\[(?:{_STRING})\])+)"""
-)
-_SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array": []}
+_STORED = ("user", "agent", "action", "auth_level", "auto_when", "ip", "totals", "session", "follows_unknown")
 
 
-@lru_cache(maxsize=1024)
-def expand_names(expression: str) -> str:
-    """`action == "x"` means its name. As written, it would compare an object and never be true."""
-    return _BARE.sub(lambda match: match[1] or f"{match[2]}.name", expression)
-
-
-def with_unknowns(expression: str, variables: tuple[str, ...]) -> str:
-    """Each variable becomes an error, which CEL's && and || ignore where the other side decides."""
-    if not variables:
-        return expression
-    named = re.compile(rf"({_STRING})|(?<![\w.])(?:{'|'.join(variables)})(?!\w)")
-    return named.sub(lambda match: match[1] or "dyn(1/0)", expression)
-
-
-def _typed(value: Any, schema: Any) -> Any:
-    """CEL's arithmetic does not mix integers with fractions, so a number's type follows the schema."""
+def typed(value: Any, schema: Any) -> Any:
+    """A number's type follows the schema, so that dividing a `number` never drops the fraction."""
     schema = schema if isinstance(schema, dict) else {}
     if isinstance(value, dict):
-        return {name: _typed(item, schema.get("properties", {}).get(name)) for name, item in value.items()}
+        return {name: typed(item, schema.get("properties", {}).get(name)) for name, item in value.items()}
     if isinstance(value, list):
-        return [_typed(item, schema.get("items")) for item in value]
+        return [typed(item, schema.get("items")) for item in value]
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         kind = schema.get("type")
         return float(Decimal(value)) if kind == "number" else int(value) if kind == "integer" else value
     return value
+
+
+def unread_facts(action: Action, facts: dict[str, Any] | None) -> tuple[str, ...]:
+    return tuple(f"facts.{name}" for name in action.facts or () if name not in (facts or ()))
 
 
 @dataclass(frozen=True)
@@ -64,8 +43,11 @@ class PolicyContext:
     auto_when: str
     ip: str
     now: datetime
-    totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `policy/rule`
-    unknown: tuple[str, ...] = ()  # variables without a value, when asking about calls in general
+    facts: dict[str, Any] = field(default_factory=dict)
+    session: dict[str, list[str]] | None = None  # read only where an expression uses it
+    follows_unknown: bool = False  # an earlier write that shares a fact may or may not have happened
+    totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `totals.name_of`
+    unknown: tuple[str, ...] = ()  # variables and paths that have no value here
 
     @classmethod
     def of(
@@ -78,13 +60,14 @@ class PolicyContext:
         ip: str | None,
         now: datetime,
         groups: list[str] | None = None,
+        facts: dict[str, Any] | None = None,
     ) -> "PolicyContext":
         if groups is None:
             groups = grants.group_names(user.pk) if user.pk else []
         department = user.department.name if user.department else ""
         real = bool(action.probe.type)  # a stand-in has no kind
         return cls(
-            params=_typed(params, action.parameters),
+            params=typed(params, action.parameters),
             user={"name": user.username, "groups": groups, "department": department, "email": user.email},
             agent=agent.slug,
             action={
@@ -92,12 +75,29 @@ class PolicyContext:
                 "probe": action.probe.slug,
                 "effect": action.effect,
                 "risk": action.risks if real else [],
+                "labels": action.all_labels,
             },
             auth_level=action.level if real else 1,
             auto_when=action.auto_when,
             ip=ip or "",
             now=now,
+            facts=facts or {},
+            unknown=unread_facts(action, facts),
         )
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], **others: Any) -> "PolicyContext":
+        values = {name: stored[name] for name in _STORED}
+        values["totals"] = {name: Decimal(amount) for name, amount in stored["totals"].items()}
+        return cls(**values, now=datetime.fromisoformat(stored["now"]), **others)
+
+    def as_json(self) -> dict[str, Any]:
+        """Without the parameters and the facts, which the call has."""
+        totals = {name: str(amount) for name, amount in self.totals.items()}
+        return {name: getattr(self, name) for name in _STORED} | {
+            "now": self.now.isoformat(),
+            "totals": totals,
+        }
 
     def variables(self) -> dict[str, Any]:
         return {
@@ -107,104 +107,23 @@ class PolicyContext:
             "action": self.action,
             "now": self.now,
             "ip": self.ip,
+            "facts": self.facts,
+            "session": self.session or {"labels": [], "actions": []},
         }
 
-    def as_json(self) -> dict[str, Any]:
-        """Without the parameters, which the call has."""
-        kept = ("user", "agent", "action", "auth_level", "auto_when", "ip", "totals")
-        return {name: getattr(self, name) for name in kept} | {"now": self.now.isoformat()}
+    def value_of(self, expression: str, **more: Any) -> Any:
+        """Raises ExpressionError."""
+        # Only what it reads is handed over, since converting a large fact costs more than evaluating.
+        variables = {
+            name: value
+            for name, value in self.variables().items()
+            if name not in ("facts", "params", "session") or reads(expression, name)
+        }
+        if "facts" in variables:
+            variables["facts"] = {
+                n: fact for n, fact in self.facts.items() if reads(expression, f"facts.{n}")
+            }
+        return expressions.evaluate(runnable(expression, self.unknown), variables | more)
 
-
-def _sample(schema: Any, depth: int = 0) -> Any:
-    schema = schema if isinstance(schema, dict) and depth < 8 else {}
-    if "properties" in schema:
-        return {name: _sample(inner, depth + 1) for name, inner in schema["properties"].items()}
-    return _SAMPLES.get(str(schema.get("type")))
-
-
-def _missing(path: list[str], known: Any) -> str | None:
-    for depth, step in enumerate(path):
-        if known is None:
-            return None  # the schema does not say what is inside
-        if not isinstance(known, dict) or step not in known:
-            return f"there is no {'.'.join(path[: depth + 1])}.{did_you_mean(step, known if isinstance(known, dict) else ())}"
-        known = known[step]
-    return None
-
-
-def _fields_in(expression: str) -> list[tuple[bool, tuple[str, ...]]]:
-    """Each path that it reads, and whether that is inside has()."""
-    found = (match for match in _FIELD.finditer(expression) if match[2])
-    return [(bool(match[1]), (match[2], *re.findall(r"""[^.\[\]"']+""", match[3]))) for match in found]
-
-
-def unguarded_params(expression: str, action: Action) -> Iterator[str]:
-    """The optional parameters that it reads without first testing for them."""
-    uses = _fields_in(expression)
-    guarded = {path for has, path in uses if has}
-    for name, holder in re.findall(r"""["']([^"']+)["']\s+in\s+(params[\w.]*)""", expression):
-        guarded.add((*holder.split("."), name))
-    for has, path in uses:
-        schema: Any = action.parameters
-        for depth, step in enumerate(path[1 : -1 if has else None] if path[0] == "params" else (), 2):
-            if not isinstance(schema, dict) or step not in schema.get("properties", {}):
-                break
-            if step not in schema.get("required", ()) and path[:depth] not in guarded:
-                yield ".".join(path[:depth])
-            schema = schema["properties"][step]
-
-
-def names_quoted_in(expression: str) -> set[str]:
-    return {text[1:-1] for text in re.findall(_STRING, expression)}
-
-
-def validate_expression(
-    expression: str, actions: list[Action], *, gives: str = "condition", with_total: bool = False
-) -> None:
-    """Raises Undecided. `gives` is `condition`, `number` or `anything`. No actions means all of them."""
-    stand_in = Action(probe=Probe(), parameters={"properties": {}})
-    samples = [
-        PolicyContext.of(
-            action,
-            _sample(action.parameters if action.parameters_are_known else None),
-            user=User(),
-            agent=Agent(),
-            ip="",
-            now=timezone.now(),
-        ).variables()
-        | ({"total": 1.0} if with_total else {})
-        for action in actions or [stand_in]
-    ]
-    expression = expand_names(expression)
-    expressions.compiled(expression, tuple(sorted(samples[0])))
-    uses = _fields_in(expression)
-    guarded = {path for has, path in uses if has}
-    for _, path in uses:
-        faults = [_missing(list(path), sample) for sample in samples]
-        optional = path[0] == "params" and any(path[: len(known)] == known for known in guarded)
-        if not actions and path[0] == "params":
-            if not optional:
-                raise ExpressionError(
-                    f"not every action has {'.'.join(path)}. List the `actions`, or test it with has()"
-                )
-        elif (all if optional else any)(faults):
-            action, fault = next(pair for pair in zip(actions or [stand_in], faults, strict=True) if pair[1])
-            raise ExpressionError(f"in {action.name}, {fault}" if path[0] == "params" else str(fault))
-    for sample in samples:
-        _check_result_type(expression, sample, gives)
-
-
-def _check_result_type(expression: str, sample: dict[str, Any], gives: str) -> None:
-    try:
-        value = expressions.evaluate(expression, sample)
-    except ExpressionError as error:
-        if "No matching overloads" in str(error) and "null" not in str(error):
-            hint = (
-                " Write a whole number as 2.0 to compute with a fraction." if "double" in str(error) else ""
-            )
-            raise ExpressionError(f"the types do not fit: {str(error).rpartition(' : ')[2]}.{hint}") from None
-        return
-    if gives == "condition" and not isinstance(value, bool | None):
-        raise ExpressionError("this must be true or false, such as a comparison")
-    if gives == "number" and (isinstance(value, bool) or not isinstance(value, int | float | None)):
-        raise ExpressionError("this must be a number")
+    def lacks_input_of(self, *texts: str) -> bool:
+        return any(reads(text, *self.unknown) for text in texts)

@@ -5,7 +5,9 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from audit.redaction import Redactor
 from probes.models import Action
+from probes.outbound import Outcome
 from reach_platform.accounts.models import Key, User
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Hit
@@ -13,6 +15,17 @@ from reach_platform.gateway.policy.approvers import ApprovalReason, ApprovalRequ
 from reach_platform.gateway.policy.catalogue import ResolvedAction
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.engine import PolicyDecision
+
+
+@dataclass
+class Facts:
+    """An action's facts, as read for one call."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    sensitive: list[str] = field(default_factory=list)  # the fields that their reads mask
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the fingerprint of each read
+    last_writes: dict[str, int] = field(default_factory=dict)  # likewise: the latest FactUse before it
+    follows_unknown: bool = False
 
 
 @dataclass
@@ -31,6 +44,8 @@ class Decision:
     context: PolicyContext | None = None
     policy: PolicyDecision | None = None
     session_id: UUID | None = None
+    session: dict[str, list[str]] | None = None  # what it had seen, where that is already known
+    facts: Facts | None = None  # None where they have not been read
 
     verdicts: list[dict[str, Any]] = field(default_factory=list)
     problem: Problem | None = None
@@ -40,6 +55,7 @@ class Decision:
     requirements: ApprovalRequirements | None = None  # set when people must agree first
     hits: list[Hit] = field(default_factory=list)  # on limits; they are stored with the call
     stack: str = ""
+    fact_error: str = ""
 
     @property
     def action(self) -> Action:
@@ -47,7 +63,32 @@ class Decision:
 
     @property
     def outcome(self) -> str:
-        return "deny" if self.problem else "pending_approval" if self.requirements else "allow"
+        if self.problem:
+            return "deny"
+        if self.policy and self.policy.is_undecided:  # only where the facts have not been read
+            return "depends_on_facts"
+        return "pending_approval" if self.requirements else "allow"
+
+    @property
+    def matched_rules(self) -> list[dict[str, Any]]:
+        if not (self.policy and self.context and self.policy.matches):
+            return []
+        hidden = [*self.action.sensitive, *(self.facts.sensitive if self.facts else ())]
+        redact, variables = (
+            Redactor.for_params(hidden, [self.params, self.context.facts]),
+            self.context.variables(),
+        )
+        return [match.as_json(variables, redact) for match in self.policy.matches]
+
+    def as_context(self) -> dict[str, Any] | None:
+        """For `Call.context`."""
+        if not (self.policy and self.context):
+            return None
+        return self.context.as_json() | {
+            "decision": self.policy.outcome,
+            "rules": self.matched_rules,
+            "sensitive": self.facts.sensitive if self.facts else [],
+        }
 
     def conclude(self, check: str, finding: str | Problem) -> None:
         denied = isinstance(finding, Problem)
@@ -71,5 +112,7 @@ class Decision:
                 "stack": self.stack,
             }
             | override
+            | ({"fact_error": self.fact_error} if self.fact_error else {})
+            | ({"rules": rules} if (rules := self.matched_rules) else {})
             | ({"remembered": self.remembered} if self.remembered else {})
         )

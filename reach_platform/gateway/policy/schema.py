@@ -15,6 +15,9 @@ from reach_platform.accounts.grants import Approvers
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _DAYS: tuple[Day, ...] = get_args(Day)
 Quorum = Annotated[int, Field(ge=1, le=100)]
+Expression = Annotated[
+    str, BeforeValidator(lambda text: str(text).lower() if isinstance(text, bool) else text)
+]
 
 
 def _zone(name: str) -> str:
@@ -73,10 +76,9 @@ class Rule(Schema):
     description: str | None = None
     actions: Annotated[Names, Field(min_length=1)] | None = None
     total: Total | None = None
-    when: Annotated[
-        str, BeforeValidator(lambda text: str(text).lower() if isinstance(text, bool) else text)
-    ] = "true"
+    when: Expression = "true"
     then: Literal["confirm", "approve", "deny"]
+    mode: Literal["enforce", "watch"] = "enforce"
     quorum: Quorum | None = None
     approvers: Approvers | None = None
 
@@ -92,6 +94,19 @@ class Rule(Schema):
 
     def covers(self, action: str) -> bool:
         return self.actions is None or action in self.actions
+
+
+class Fact(Schema):
+    """One of an action's `facts`. The values of `params`, and `each`, are CEL."""
+
+    action: Annotated[str, Field(min_length=1, max_length=64)]
+    params: dict[str, Expression] = {}
+    each: str | None = None
+    lock: bool = True
+
+    @property
+    def expressions(self) -> list[str]:
+        return [*self.params.values(), *([self.each] if self.each else [])]
 
 
 class PolicyEntry(Schema):

@@ -1,22 +1,23 @@
 """A rule's running total, which stops a large call that was split into small ones."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
 
-from probes import expressions
 from probes.expressions import ExpressionError
 from probes.units import seconds
 from reach_platform.gateway import locks
 from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
-from reach_platform.gateway.policy.context import PolicyContext, expand_names
+from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule, Total
 
-_COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
+COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
 
 
 def _digest(value: Any) -> str:
@@ -27,13 +28,20 @@ def key_of(total: Total) -> str:
     return _digest([total.sum, total.by])
 
 
-def name_of(policy: PolicyEntry, rule: Rule) -> str:
-    return f"{policy.id}/{rule.id}"
+def name_of(rule: Rule) -> str:
+    """By what is summed, so that a replay can use a recorded total only for the same sum."""
+    assert rule.total
+    return _name(rule.total.sum, rule.total.by, rule.total.window, *sorted(rule.actions or ()))
+
+
+@lru_cache(maxsize=1024)
+def _name(*definition: str) -> str:
+    return _digest(definition)[:16]
 
 
 def covering(policies: list[PolicyEntry], action: str) -> dict[str, tuple[Rule, Total]]:
     return {
-        name_of(policy, rule): (rule, rule.total)
+        name_of(rule): (rule, rule.total)
         for policy in policies
         for rule in policy.rules
         if rule.total and rule.covers(action)
@@ -42,13 +50,10 @@ def covering(policies: list[PolicyEntry], action: str) -> dict[str, tuple[Rule, 
 
 def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     """A call's group and amount. A negative amount adds nothing, or it could make room for others."""
-    facts = context.variables()
-    amount = expressions.evaluate(expand_names(total.sum), facts)
+    amount = context.value_of(total.sum)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount != amount:
         raise ExpressionError("its `sum` is not a number")
-    return _digest(str(expressions.evaluate(expand_names(total.by), facts))), max(
-        Decimal(repr(amount)), Decimal(0)
-    )
+    return _digest(str(context.value_of(total.by))), max(Decimal(repr(amount)), Decimal(0))
 
 
 def read(
@@ -63,7 +68,7 @@ def read(
         except ExpressionError:
             continue  # `evaluate` meets the same error, and denies
         since = (before or context.now) - timedelta(seconds=seconds(total.window))
-        calls = Call.objects.filter(status__in=_COUNTED, created_at__gt=since)
+        calls = Call.objects.filter(status__in=COUNTED, created_at__gt=since)
         calls = calls.filter(created_at__lt=before) if before else calls
         calls = calls.exclude(pk=excluding) if excluding else calls
         sums[name] = _sum(
@@ -84,8 +89,15 @@ def _sum(calls: QuerySet[Call], total: Total, group: str) -> Decimal:
 
 def _tally(call: Call, total: Total) -> Tally:
     context = PolicyContext.of(
-        call.action, call.params, user=call.user, agent=call.agent, ip=call.client_ip, now=call.created_at
+        call.action,
+        call.params,
+        user=call.user,
+        agent=call.agent,
+        ip=call.client_ip,
+        now=call.created_at,
+        facts=call.facts,
     )
+    context = replace(context, session=(call.context or {}).get("session"))
     try:
         group, amount = share(total, context)
     except ExpressionError:  # made before the rule was, and without the values that it needs

@@ -17,7 +17,7 @@ from reach_platform.gateway.models import CANCELLABLE, Call
 from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
-from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.policy.decision import Decision, Facts
 
 _UNBOUND_ACTION_KEYS = ("response_headers",)
 
@@ -104,15 +104,25 @@ def refresh_approvers(call: Call, action: Action, further: list[ApprovalReason])
             call.save(update_fields=["holds"])
 
 
-def recheck(call: Call, checks: Checks = ACCESS_CHECKS | POLICY_CHECKS, *, edited: bool = False) -> Decision:
+def recheck(
+    call: Call,
+    checks: Checks = ACCESS_CHECKS | POLICY_CHECKS,
+    *,
+    edited: bool = False,
+    facts: Facts | None = None,
+) -> Decision:
     """The checks again, on today's configuration. Only the session may have ended.
 
     A total counts the calls that came before this one, or all others if this one is `edited`.
+    Without fresh `facts` it uses the stored ones, and a rule that needs another waits for the worker's check.
     """
     resolved = catalogue.find(call.agent, call.user, call.action_name)
     known = resolved or catalogue.ResolvedAction(call.action, False, 0)
     decision = Decision(call.key, call.user, known, call.params, call.utterance, call.depth, call.client_ip)
     decision.call_id, decision.asked_at = call.id, None if edited else call.created_at
+    asked = call.context or {}
+    decision.session_id, decision.session = call.session_id, asked.get("session")
+    decision.facts = facts or Facts(call.facts or {}, asked.get("sensitive", []))
     if resolved is None:
         message = f"{call.action_name} is no longer available to the agent {call.agent.slug}."
         decision.conclude("permission", Problem(Code.PERMISSION_DENIED, message))

@@ -15,6 +15,8 @@ from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.policy.approvers import ApprovalReason, ApprovalRequirements, requirements_for
 from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.policy.expression_text import reads
+from reach_platform.gateway.policy.schema import Fact
 from reach_platform.gateway.review.amounts import only_lowers
 from reach_platform.gateway.review.digest import recheck, start_new_round
 from reach_platform.gateway.state import record_event
@@ -49,12 +51,22 @@ class CheckedEdit:
     requirements: ApprovalRequirements
 
 
+def _facts_after(call: Call, changes: dict[str, Any]) -> dict[str, Any] | None:
+    """Those that are still about this call. The worker reads them all again in any case."""
+    stale = [f"params.{name}" for name in changes]
+    for name, entry in (call.action.facts or {}).items():
+        if any(reads(text, *stale) for text in Fact.model_validate(entry).expressions):
+            stale.append(f"facts.{name}")
+    return call.facts and {name: value for name, value in call.facts.items() if f"facts.{name}" not in stale}
+
+
 def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> CheckedEdit | Problem:
     """In a transaction. It changes nothing."""
     if problem := _objection(call, changes):
         return problem
     edited = copy(call)
     edited.params, edited.approval = call.params | changes, None
+    edited.facts = _facts_after(call, changes)
     decision = recheck(edited, edited=True)
     if decision.problem:
         return decision.problem
@@ -79,7 +91,7 @@ def edit(
     call.asked_params = call.asked_params or call.params
     call.params, call.target, call.edited_by = decision.params, decision.target, editor.username
     call.holds = [asdict(hold) for hold in checked.holds]
-    call.context = decision.context and decision.context.as_json()
+    call.context, call.facts = decision.as_context(), _facts_after(call, changes)
     call.edited_fingerprint = fingerprint(call.action_name, call.params)
     call.resource = snapshots.resource_of(call)
     call.save()

@@ -16,7 +16,8 @@ def merge(*, applied: State, wanted: State, stored: State, force: bool) -> Merge
     state, kept = {}, []
     for key in wanted | stored:
         was, want, have = applied.get(key), wanted.get(key), stored.get(key)
-        if force or have in (want, was):
+        # A key that a later release added is blank in the row and missing from `applied`. No admin set that.
+        if force or have in (want, was) or (key not in applied and have in ("", [])):
             state[key] = want
         elif key in SETS and None not in (want, have):
             # A name that the manifest drops must go, even where an admin has added another.

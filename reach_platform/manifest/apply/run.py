@@ -23,8 +23,7 @@ from reach_platform.manifest.files.policy_files import PolicyFile, read_policies
 from reach_platform.manifest.files.reader import Manifest, read_manifest
 from reach_platform.manifest.models import AppliedFile
 from reach_platform.manifest.validation import advice
-from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
-from reach_platform.manifest.validation.policies import validate_policy
+from reach_platform.manifest.validation.drafts import Draft
 
 
 @dataclass
@@ -97,10 +96,7 @@ def _apply(
 
 def _write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
     for file in files:
-        try:
-            validate_policy(file.draft.row)
-        except SchemaErrors as error:
-            raise file.document.error(error.faults) from None
+        file.validate()
         policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
         rows.save(policy, wanted, rows.merge(policy, wanted))
     gone = Policy.objects.filter(is_active=True, applied__isnull=False)

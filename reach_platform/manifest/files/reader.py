@@ -20,8 +20,8 @@ from reach_platform.manifest.validation.drafts import (
     draft_probe,
     errors_under,
     validate_notifier,
-    validate_snapshot,
 )
+from reach_platform.manifest.validation.reads import validate_reads
 from reach_platform.manifest.validation.schema import ManifestEntry, secret_variable
 
 
@@ -74,7 +74,7 @@ class _Reader:
         drafted = {name: draft.row for name, draft in manifest.actions.items()}
         for name, action in drafted.items():
             with self._collecting(*manifest.places[Action, name]):
-                validate_snapshot(action, drafted)
+                validate_reads(action, drafted)
                 validate_notifier(action, probes)
         for slug, probe in probes.items():
             with self._collecting(*manifest.places[Probe, slug]):

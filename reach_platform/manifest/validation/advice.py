@@ -1,5 +1,6 @@
 """What `reach apply` tells its user about the configuration now in force."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -12,9 +13,9 @@ from probes.units import format_duration
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.policy.approvers import ApprovalReason, approvers_source, requirements_for
-from reach_platform.gateway.policy.context import unguarded_params
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.schema import PolicyEntry
+from reach_platform.gateway.policy.validation import unguarded_params
 from reach_platform.manifest.validation import dependencies
 from reach_platform.manifest.validation.schema import secret_variable
 
@@ -71,6 +72,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
         *dependencies.faults([probe.pk for probe in probes]),
         *(warning for probe in probes for warning in pointless_grants(probe)),
         *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
+        *_unused_labels(),
         *_look_alike_groups(),
     ]
 
@@ -106,6 +108,15 @@ def unguarded_rules(policy: PolicyEntry) -> Iterator[str]:
                 f"The rule {rule.id} reads {name}, which is optional, so it denies every call that leaves it out. "
                 f"Test it first with has({name})."
             )
+
+
+def _unused_labels() -> Iterator[str]:
+    rows = dependencies.live_actions().order_by().values_list("labels", "probe__labels").distinct()
+    given = {label for row in rows for labels in row for label in labels or ()}
+    for rule in (rule for policy in stored_policies() for rule in policy.rules):
+        for label in re.findall(r"""["']([^"']+)["']\s+in\s+session\.labels""", rule.when):
+            if label not in given:
+                yield f"The rule {rule.id} looks for the label {label}, which no probe or action has."
 
 
 def _look_alike_groups() -> Iterator[str]:

@@ -6,15 +6,15 @@ from django.db.models import Q, QuerySet
 
 from probes.models import Action, Probe
 from probes.schema import SchemaError
-from reach_platform.gateway.policy.context import names_quoted_in
 from reach_platform.gateway.policy.engine import stored_policies
+from reach_platform.gateway.policy.expression_text import names_quoted_in
 from reach_platform.manifest.validation.drafts import (
     SchemaErrors,
     errors_under,
     validate_notifier,
-    validate_snapshot,
 )
 from reach_platform.manifest.validation.policies import policy_faults
+from reach_platform.manifest.validation.reads import validate_reads
 
 
 def live_actions() -> QuerySet[Action]:
@@ -23,7 +23,8 @@ def live_actions() -> QuerySet[Action]:
 
 def faults(probes: Iterable[int]) -> list[str]:
     """Of these probes' actions, and of everything that refers to an action or a probe by name."""
-    actions = live_actions().filter(Q(probe__in=probes) | Q(snapshot__isnull=False) | ~Q(notify_via=""))
+    referring = Q(snapshot__isnull=False) | Q(facts__isnull=False) | ~Q(notify_via="")
+    actions = live_actions().filter(Q(probe__in=probes) | referring)
     return [fault for action in actions for fault in action_faults(action)] + policy_faults()
 
 
@@ -31,7 +32,7 @@ def action_faults(action: Action) -> list[str]:
     try:
         with errors_under():
             action.probe.kind.validate_action(action.defined, action.parameters)
-            validate_snapshot(action, {})
+            validate_reads(action, {})
             validate_notifier(action, {})
     except (SchemaErrors, SchemaError) as error:
         [fault, *_] = getattr(error, "faults", [error])

@@ -1,5 +1,6 @@
 """From manifest entries to unsaved rows. The admin's forms are validated here too."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.diff import State, columns_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
-from reach_platform.gateway.policy.context import validate_expression
+from reach_platform.gateway.policy.validation import validate_expression
 from reach_platform.manifest.validation.schema import (
     ActionEntry,
     AgentEntry,
@@ -104,6 +105,9 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         entry = action_schema(probe.type).model_validate(raw)
         definition = kind.definition({k: v for k, v in raw.items() if k not in ActionEntry.model_fields})
         action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters", "imported"))
+        action.facts = {
+            name: fact.model_dump(exclude_defaults=True) for name, fact in (entry.facts or {}).items()
+        } or None
         action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
         default = kind.default_parameters(raw["operation"]) if "operation" in raw else None
         if kind.pins_actions and (pin := _pin_of(action)):
@@ -143,39 +147,11 @@ def _validate_settings(action: Action) -> None:
         with located("auto_when"):
             validate_expression(action.auto_when, [action])
     declared = action.parameters["properties"]
-    for index, name in enumerate(action.editable):
-        if name not in declared and action.parameters_are_known:
-            raise SchemaError(
-                f"'{name}' is not a parameter.{did_you_mean(name, declared)}", "editable", index
-            )
-
-
-def validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
-    """`drafted` holds actions that are about to be saved; any other is looked up."""
-    if not action.snapshot:
-        return
-    name, mapping = action.snapshot["action"], action.snapshot["params"]
-    stored = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
-    reader = drafted.get(name) or stored.filter(name=name).first()
-    with errors_under("snapshot"):
-        if reader is None:
-            known = [*drafted, *stored.values_list("name", flat=True)]
-            raise SchemaError(f"there is no action '{name}'.{did_you_mean(name, known)}", "action")
-        if reader.is_write:
-            raise SchemaError(f"'{name}' is a write, and a snapshot only reads", "action")
-        theirs, ours = reader.parameters["properties"], action.parameters["properties"]
-        for their_name, our_name in mapping.items():
-            if their_name not in theirs and reader.parameters_are_known:
-                raise SchemaError(
-                    f"is not a parameter of {name}.{did_you_mean(their_name, theirs)}", "params", their_name
-                )
-            if our_name not in ours and action.parameters_are_known:
-                hint = did_you_mean(our_name, ours)
-                raise SchemaError(
-                    f"'{our_name}' is not a parameter of {action.name}.{hint}", "params", their_name
-                )
-        for required in set(reader.parameters.get("required", [])) - set(mapping):
-            raise SchemaError(f"{name} needs its parameter '{required}'", "params")
+    computed = [re.split(r"[.\[]", path)[0] for path in action.computed or ()]
+    for key, names in {"editable": action.editable, "computed": computed}.items():
+        for index, name in enumerate(names):
+            if name not in declared and action.parameters_are_known:
+                raise SchemaError(f"'{name}' is not a parameter.{did_you_mean(name, declared)}", key, index)
 
 
 def validate_notifier(row: Probe | Action, drafted: dict[str, Probe]) -> None:

@@ -7,9 +7,9 @@ from django.db.models import QuerySet
 from probes.models import Action, Probe
 from probes.schema import SchemaError, did_you_mean
 from reach_platform.gateway.models import Policy
-from reach_platform.gateway.policy.context import validate_expression
 from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule
+from reach_platform.gateway.policy.validation import validate_expression
 from reach_platform.manifest.validation.drafts import Draft, SchemaErrors, errors_under, located
 
 
@@ -42,7 +42,7 @@ def _actions(names: list[str] | None, *path: str | int) -> list[Action]:
 def _validate_rule(rule: Rule) -> None:
     actions = _actions(rule.actions)
     with located("when"):
-        validate_expression(rule.when, actions, with_total=rule.total is not None)
+        validate_expression(rule.when, actions, more={"total": 1.0} if rule.total else None)
     if rule.total:
         with located("total", "sum"):
             validate_expression(rule.total.sum, actions, gives="number")

@@ -11,7 +11,7 @@ from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
 from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
 from reach_platform.accounts.grants import Approvers, Principals
 from reach_platform.gateway.policy.catalogue import ACTION_NAME
-from reach_platform.gateway.policy.schema import Quorum
+from reach_platform.gateway.policy.schema import Fact, Quorum
 
 
 def secret_variable(probe_id: str) -> str:
@@ -31,6 +31,14 @@ def action_name(text: str) -> str:
 
 
 Identifier = Annotated[str, AfterValidator(identifier)]
+Labels = Annotated[list[Identifier], OneOrMore]
+MOST_FACTS = 20
+
+
+def fact_name(text: str) -> str:
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,63}", text):
+        raise ValueError("a fact's name is letters, digits and _, and does not start with a digit")
+    return text
 
 
 class SettingsEntry(Schema):
@@ -49,6 +57,7 @@ class SettingsEntry(Schema):
     cache_ttl: Duration | None = None
     dedupe_window: Duration | None = None
     notify_via: Identifier | None = None
+    labels: Labels | None = None
 
     @field_validator("auth_level", "quorum", mode="before")
     @classmethod
@@ -78,6 +87,10 @@ class ActionEntry(SettingsEntry):
     risk: Annotated[list[Literal["funds", "export", "delete", "external"]], OneOrMore] = []
     cost: Cost | None = None
     snapshot: SnapshotEntry | None = None
+    facts: (
+        Annotated[dict[Annotated[str, AfterValidator(fact_name)], Fact], Field(max_length=MOST_FACTS)] | None
+    ) = None
+    computed: FieldNames | None = None
     examples: Names = []
     sensitive: FieldNames = []
     editable: FieldNames = []

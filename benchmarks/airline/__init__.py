@@ -1,0 +1,1 @@
+"""An airline's written policy as rules, tried on recorded conversations."""

@@ -1,0 +1,1 @@
+"""Reading an action's facts, and making writes that share one take turns."""

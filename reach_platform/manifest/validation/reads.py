@@ -1,0 +1,92 @@
+"""Validating the reads that an action names: its snapshot and its facts."""
+
+from collections.abc import Iterable
+
+from probes.models import Action, Probe
+from probes.schema import SchemaError, did_you_mean
+from reach_platform.gateway.policy.expression_text import fields_in, reads
+from reach_platform.gateway.policy.schema import Fact
+from reach_platform.gateway.policy.validation import validate_expression
+from reach_platform.manifest.validation.drafts import errors_under, located
+
+
+def validate_reads(action: Action, drafted: dict[str, Action]) -> None:
+    """`drafted` holds actions that are about to be saved; any other is looked up."""
+    if action.snapshot:
+        with errors_under("snapshot"):
+            _validate_snapshot(action, drafted)
+    for name, entry in (action.facts or {}).items():
+        with errors_under("facts", name):
+            _validate_fact(action, name, Fact.model_validate(entry), drafted)
+
+
+def find_action(name: str, drafted: dict[str, Action]) -> Action:
+    stored = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
+    if found := drafted.get(name) or stored.filter(name=name).first():
+        return found
+    known = [*drafted, *stored.values_list("name", flat=True)]
+    raise SchemaError(f"there is no action '{name}'.{did_you_mean(name, known)}", "action")
+
+
+def validate_param_names(action: Action, given: Iterable[str]) -> None:
+    declared = action.parameters["properties"]
+    for name in given:
+        if name not in declared and action.parameters_are_known:
+            raise SchemaError(
+                f"is not a parameter of {action}.{did_you_mean(name, declared)}", "params", name
+            )
+    for required in set(action.parameters.get("required", [])) - set(given):
+        raise SchemaError(f"{action} needs its parameter '{required}'", "params")
+
+
+def _reader(name: str, drafted: dict[str, Action], *, use: str) -> Action:
+    if (reader := find_action(name, drafted)).is_write:
+        raise SchemaError(f"'{name}' is a write, and a {use} only reads", "action")
+    return reader
+
+
+def _validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
+    mapping, ours = action.snapshot["params"], action.parameters["properties"]
+    validate_param_names(_reader(action.snapshot["action"], drafted, use="snapshot"), mapping)
+    for their_name, our_name in mapping.items():
+        if our_name not in ours and action.parameters_are_known:
+            hint = did_you_mean(our_name, ours)
+            raise SchemaError(
+                f"'{our_name}' is not a parameter of {action.name}.{hint}", "params", their_name
+            )
+
+
+def _validate_fact(action: Action, name: str, fact: Fact, drafted: dict[str, Action]) -> None:
+    reader = _reader(fact.action, drafted, use="fact")
+    if reader.probe.kind.keeps_sessions:
+        raise SchemaError("a browser step reads the agent's own page, so it cannot be a fact", "action")
+    if cycle := _path_to(action.name, reader, drafted, seen=set()):
+        raise SchemaError(f"these facts form a cycle: {' → '.join([action.name, *cycle])}", "action")
+    validate_param_names(reader, fact.params)
+    names = list(action.facts)
+    places = {("params", key): text for key, text in fact.params.items()}
+    for place, text in [*places.items(), *([(("each",), fact.each)] if fact.each else [])]:
+        with located(*place):
+            validate_expression(
+                text,
+                [action],
+                gives="anything",
+                more={"item": None} if fact.each and place != ("each",) else None,
+            )
+        if later := [other for other in names[names.index(name) :] if reads(text, f"facts.{other}")]:
+            message = f"a fact may use only the facts above it, or they could form a cycle. '{later[0]}' is not above it"
+            raise SchemaError(message, *place)
+        if any(path[0] == "session" for _, path in fields_in(text)):
+            raise SchemaError("a fact cannot use `session`", *place)
+
+
+def _path_to(goal: str, action: Action, drafted: dict[str, Action], *, seen: set[str]) -> list[str]:
+    """The actions through whose facts `action` comes to `goal`, or none."""
+    if action.name == goal:
+        return [goal]
+    seen.add(action.name)
+    for name in {entry["action"] for entry in (action.facts or {}).values()} - seen:
+        following = drafted.get(name) or Action.objects.filter(name=name).first()
+        if following and (path := _path_to(goal, following, drafted, seen=seen)):
+            return [action.name, *path]
+    return []
