@@ -11,7 +11,16 @@ import pytest
 from ruamel.yaml import YAML
 
 from harness.clients import Agent, Person
-from harness.shop import OPEN_TO_SUPPORT, ORDER, REFUND, keep_accounts, shop
+from harness.shop import (
+    OPEN_TO_SUPPORT,
+    ORDER,
+    REFUND,
+    direct_write,
+    get_order,
+    keep_accounts,
+    refund_order,
+    shop,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -126,3 +135,30 @@ def test_the_agent_loop_and_the_mcp_set_up(reach, target, monkeypatch, capsys):
 
     exec(blocks("mcp.md", "python")[0], {})
     assert "succeeded" in capsys.readouterr().out
+
+
+def test_the_recipes(reach, target):
+    order = keep_accounts(target)
+    order |= {"paid": 19.99, "refunded": 10, "owner": "sam", "status": "shipped"}
+    facts = YAML(typ="safe").load(*blocks("recipes.md", "yaml"))
+    reach.write_policy(*map(json.loads, blocks("recipes.md", "json")))
+    send = refund_order(name="send", risk=["external"], auto_when="true")
+    writes = [direct_write(**facts), direct_write(name="set_address", **facts), send]
+    reach.apply(shop(target, get_order(labels=["untrusted", "private"]), *writes))
+    sam, sue = reach.agent(), reach.agent("sue")
+
+    def denied_by(agent, action, amount):
+        return (agent.call(action, REFUND | {"amount": amount})["error"] or {}).get("details", {}).get("rule")
+
+    assert [denied_by(sam, "refund_order", 10), denied_by(sue, "refund_order", 1)] == [
+        "within-paid",
+        "own-orders",
+    ]
+    assert [denied_by(sam, "refund_order", 9.99), denied_by(sam, "set_address", 1)] == [
+        None,
+        "not-after-shipping",
+    ]
+    assert [
+        sam.call(name, params).http
+        for name, params in [("send", REFUND), ("get_order", ORDER), ("send", REFUND)]
+    ] == [200, 200, 202]

@@ -48,7 +48,9 @@ def test_a_watching_rule_records_and_changes_nothing(reach, target):
     [call] = refunds(reach.agent(), 60)
     assert call.http == 200
 
-    assert "would deny (watch mode): params.amount > 50; params.amount = 60" in reach.run("trace", "--request-id", call["id"])
+    assert "would deny (watch mode): params.amount > 50; params.amount = 60" in reach.run(
+        "trace", "--request-id", call["id"]
+    )
     assert reach.person("admin").read(call_page(call)).count("Watch mode") == 3
 
 

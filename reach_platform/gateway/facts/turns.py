@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TypeVar
+from uuid import UUID
 from weakref import WeakValueDictionary
 
-from django.db.models import Q
+from django.db import connection
 from django.utils import timezone
 
+from audit.sql.statements import Statement, insert, make, run
 from probes.connections import release_connection
 from reach_platform.gateway import locks
 from reach_platform.gateway.errors import Code, Problem
@@ -37,16 +39,21 @@ class OutOfTurn(Exception):
         self.keys = set(keys)
 
 
+def _among(keys: Iterable[str]) -> Statement:
+    wanted = list(keys)
+    return Statement(f"key IN ({', '.join(['%s'] * len(wanted))})", wanted)
+
+
 def note_last_writes(facts: Facts, keys: Iterable[str], *, outer: Call | None) -> None:
     """Before reading. A call nested in `outer` is part of that one's turn. Raises OutOfTurn."""
     latest = dict.fromkeys(keys, 0)
-    uses = FactUse.objects.filter(key__in=latest).values_list(
-        "pk", "key", "call", "call__status", "call__deadline"
-    )
-    for number, key, call_id, status, deadline in uses if latest else ():
+    among, now = _among(latest), connection.ops.adapt_datetimefield_value(timezone.now())
+    sql = f"""SELECT used.id, key, call_id, status, deadline > %s
+        FROM gateway_factuse used JOIN gateway_call ON gateway_call.id = call_id WHERE {among.sql}"""
+    for number, key, call_id, status, in_time in run(Statement(sql, [now, *among.values])) if latest else ():
         latest[key] = max(latest[key], number)
-        running = status == Status.RUNNING and not (outer and outer.pk == call_id)
-        if running and deadline and deadline > timezone.now():
+        running = status == Status.RUNNING and not (outer and outer.pk == UUID(str(call_id)))
+        if running and in_time:
             raise OutOfTurn([*facts.last_writes, *latest])
         facts.follows_unknown |= running or status == Status.UNKNOWN  # past its deadline, it was interrupted
     facts.last_writes |= latest
@@ -56,7 +63,8 @@ def confirm(facts: Facts) -> None:
     """In the transaction that decides on the write. Raises OutOfTurn."""
     if facts.last_writes:
         locks.hold(*(f"fact:{key}" for key in facts.last_writes))
-        uses = FactUse.objects.filter(key__in=facts.last_writes).values_list("key", "pk")
+        among = _among(facts.last_writes)
+        uses = run(Statement(f"SELECT key, id FROM gateway_factuse WHERE {among.sql}", among.values))
         if any(number > facts.last_writes[key] for key, number in uses):
             raise OutOfTurn(facts.last_writes)
 
@@ -64,9 +72,13 @@ def confirm(facts: Facts) -> None:
 def take(call: Call, facts: Facts) -> None:
     """In that same transaction, for a write that starts."""
     if facts.last_writes:
-        ended = ~Q(call__status__in=(Status.RUNNING, Status.UNKNOWN))
-        FactUse.objects.filter(ended, key__in=facts.last_writes).delete()
-        FactUse.objects.bulk_create(FactUse(key=key, call=call) for key in facts.last_writes)
+        among = _among(facts.last_writes)
+        ended = (
+            "(SELECT status FROM gateway_call WHERE gateway_call.id = call_id) NOT IN ('running', 'unknown')"
+        )
+        make(Statement(f"DELETE FROM gateway_factuse WHERE {among.sql} AND {ended}", among.values))
+        for key in facts.last_writes:
+            make(insert(FactUse(key=key, call_id=call.pk)))
 
 
 def in_turn(attempt: Callable[[], T]) -> T | Problem:

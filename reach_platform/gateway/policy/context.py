@@ -113,12 +113,8 @@ class PolicyContext:
 
     def value_of(self, expression: str, **more: Any) -> Any:
         """Raises ExpressionError."""
-        # Only what it reads is handed over, since converting a large fact costs more than evaluating.
-        variables = {
-            name: value
-            for name, value in self.variables().items()
-            if name not in ("facts", "params", "session") or reads(expression, name)
-        }
+        # Only what it reads is handed over, since converting values costs more than evaluating.
+        variables = {name: value for name, value in self.variables().items() if reads(expression, name)}
         if "facts" in variables:
             variables["facts"] = {
                 n: fact for n, fact in self.facts.items() if reads(expression, f"facts.{n}")

@@ -51,7 +51,7 @@ def replay(policies: list[PolicyEntry], *, since: datetime | None = None) -> Ite
         context = history.context_of(row)
         if since is None or row["created_at"] >= since:
             yield _decide(row, context, policies)
-        history.add(row, context)
+        history.mark_seen(row)
 
 
 def _oldest_first(calls: QuerySet[Call]) -> Iterator[Row]:
@@ -111,30 +111,25 @@ class _RunningTotal:
     sums: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     leaving: list[tuple[datetime, str, Decimal]] = field(default_factory=list)  # a heap
 
-    def before(self, row: Row, context: PolicyContext) -> Decimal:
+    def count(self, row: Row, context: PolicyContext) -> Decimal:
+        """Adds a call, and returns the sum of its group before it."""
+        assert self.rule.total
         while self.leaving and self.leaving[0][0] <= row["created_at"]:
             _, group, amount = heapq.heappop(self.leaving)
             self.sums[group] -= amount
             if not self.sums[group]:
                 del self.sums[group]
-        share = self._share(context)
-        return self.sums.get(share[0], Decimal(0)) if share else Decimal(0)
-
-    def add(self, row: Row, context: PolicyContext) -> None:
-        """A call that was later rejected, or failed, counted until then."""
-        assert self.rule.total
-        if not _denied_at_once(row) and (share := self._share(context)):
+        try:
+            group, amount = totals.share(self.rule.total, context)
+        except ExpressionError:
+            return Decimal(0)
+        earlier = self.sums.get(group, Decimal(0))
+        if not _denied_at_once(row):  # one that was later rejected, or failed, counted until then
             until = row["created_at"] + timedelta(seconds=seconds(self.rule.total.window))
             until = until if row["status"] in totals.COUNTED else min(until, row["updated_at"])
-            self.sums[share[0]] += share[1]
-            heapq.heappush(self.leaving, (until, *share))
-
-    def _share(self, context: PolicyContext) -> tuple[str, Decimal] | None:
-        assert self.rule.total
-        try:
-            return totals.share(self.rule.total, context)
-        except ExpressionError:
-            return None
+            self.sums[group] += amount
+            heapq.heappush(self.leaving, (until, group, amount))
+        return earlier
 
 
 class _History:
@@ -158,6 +153,7 @@ class _History:
         return timedelta(seconds=max(map(seconds, spans), default=0))
 
     def context_of(self, row: Row) -> PolicyContext | None:
+        """Once for each call, in order, since it also adds the call to the totals."""
         if not _reached_policies(row):
             return None
         action = self._action(row["action"])
@@ -173,7 +169,7 @@ class _History:
         covering = {
             name: total for name, total in self._totals.items() if total.rule.covers(context.action["name"])
         }
-        worked_out = {name: total.before(row, context) for name, total in covering.items()}
+        worked_out = {name: total.count(row, context) for name, total in covering.items()}
         return replace(context, totals=worked_out | context.totals) if covering else context
 
     def _context_of_release_0_1(self, row: Row, action: Action) -> PolicyContext:
@@ -201,10 +197,7 @@ class _History:
         recent = [key for key, at in self._seen.get(self._scope(row), {}).items() if at > since]
         return {kind: sorted(name for of, name in recent if of == kind) for kind in ("labels", "actions")}
 
-    def add(self, row: Row, context: PolicyContext | None) -> None:
-        for total in self._totals.values():
-            if context and total.rule.covers(context.action["name"]):
-                total.add(row, context)
+    def mark_seen(self, row: Row) -> None:
         if self._tracks_sessions and row["status"] in session_history.ANSWERED:
             given = [
                 ("labels", name) for name in (*(row["labels"] or ()), *self._action(row["action"]).all_labels)

@@ -24,6 +24,9 @@ def _digest(value: Any) -> str:
     return sha256_of(value)[:32]
 
 
+_group = lru_cache(maxsize=4096)(_digest)
+
+
 def key_of(total: Total) -> str:
     return _digest([total.sum, total.by])
 
@@ -53,7 +56,7 @@ def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     amount = context.value_of(total.sum)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount != amount:
         raise ExpressionError("its `sum` is not a number")
-    return _digest(str(context.value_of(total.by))), max(Decimal(repr(amount)), Decimal(0))
+    return _group(str(context.value_of(total.by))), max(Decimal(repr(amount)), Decimal(0))
 
 
 def read(
