@@ -33,6 +33,9 @@ class Call:
     updated_at: str
     json: dict[str, Any] = field(repr=False)
     headers: dict[str, str] = field(default_factory=dict)
+    undoable: bool = False
+    undoes: str | None = None
+    undone_by: str | None = None
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:

@@ -71,6 +71,10 @@ class Client:
     def cancel(self, id: str) -> Call:
         return self._run(self._api.cancel(id))
 
+    def undo(self, id: str, *, reason: str | None = None) -> Call:
+        """The new call that puts this one's write back. Asking twice gives the same call."""
+        return self._run(self._api.undo(id, reason))
+
     def run_tool_call(self, tool_call: Any, *, wait: float | None = 0, utterance: str | None = None) -> Any:
         """The message to append for a model's tool call, after waiting up to `wait` seconds for approval."""
         return self._run(self._api.run_tool_call(tool_call, wait, utterance))
@@ -149,6 +153,9 @@ class AsyncClient:
 
     async def cancel(self, id: str) -> Call:
         return await self._run(self._api.cancel(id))
+
+    async def undo(self, id: str, *, reason: str | None = None) -> Call:
+        return await self._run(self._api.undo(id, reason))
 
     async def run_tool_call(
         self, tool_call: Any, *, wait: float | None = 0, utterance: str | None = None

@@ -30,6 +30,9 @@ class Request:
     session_id: str = ""
     depth: int = 1
     gateway: Callable[[str, dict[str, Any]], dict[str, Any]] | None = field(default=None, repr=False)
+    # For the built-in kinds: whether to record how to undo this write, and such a record to put back instead.
+    keep_undo: bool = False
+    restore: dict[str, Any] | None = field(default=None, repr=False)
 
     def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
         """Make a governed call as the same agent and user. Blocks, and returns it as the REST API would."""

@@ -37,7 +37,7 @@ class Api:
     def _exchange(
         self, method: str, path: str, *, query: Any = None, body: Any = None, key: str | None = None
     ) -> Steps[Any]:
-        """Every request made here is safe to repeat: it reads, or carries an idempotency key."""
+        """Every request made here is safe to repeat: it reads, carries an idempotency key, or names its call."""
         headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
         request = httpx.Request(
             method,
@@ -100,6 +100,10 @@ class Api:
 
     def cancel(self, call_id: str) -> Steps[Call]:
         return Call.of((yield from self._exchange("POST", f"/calls/{quote(call_id, safe='')}/cancel")))
+
+    def undo(self, call_id: str, reason: str | None) -> Steps[Call]:
+        path = f"/calls/{quote(call_id, safe='')}/undo"
+        return Call.of((yield from self._exchange("POST", path, body=_given(reason=reason))))
 
     def run_tool_call(self, given: Any, wait: float | None, utterance: str | None) -> Steps[dict[str, Any]]:
         asked = ToolCall.of(given)

@@ -30,32 +30,72 @@ class QuorumRule:
     def includes(self, user: Any) -> bool:
         return user.pk in self.users or any(group.pk in self.groups for group in user.groups.all())
 
-    def people(self, *, excluding: int | None) -> models.QuerySet[Any]:
+    def people(self, *, excluding: list[int]) -> models.QuerySet[Any]:
         return _eligible(users=self.users, groups=self.groups, excluding=excluding)
 
 
-class ApprovalQuerySet(models.QuerySet["Approval"]):
-    def addressed_to(self, user: Any) -> "ApprovalQuerySet":
-        """Those that name this person, or a group of theirs, as a reviewer."""
-        by_name = Approval.reviewers.through.objects.filter(user=user).values("approval")
-        by_group = Approval.reviewer_groups.through.objects.filter(group__user=user).values("approval")
-        return self.filter(Q(pk__in=by_name) | Q(pk__in=by_group))
+class AbsenceQuerySet(models.QuerySet["Absence"]):
+    def current(self) -> "AbsenceQuerySet":
+        now = timezone.now()
+        return self.filter(
+            starts_at__lte=now, ends_at__gt=now, person__is_active=True, stand_in__is_active=True
+        )
 
+
+class Absence(models.Model):
+    """While it lasts, the stand-in may cast this person's vote. A stand-in's own stand-in may not."""
+
+    person = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
+    stand_in = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+
+    objects = AbsenceQuerySet.as_manager()
+
+    class Meta:
+        verbose_name, verbose_name_plural = _("stand-in"), _("stand-ins")
+        ordering = ["starts_at"]
+
+    def __str__(self) -> str:
+        return f"{self.stand_in} for {self.person}"
+
+
+def stood_in_for(user: Any) -> list[int]:
+    return list(Absence.objects.current().filter(stand_in=user).values_list("person", flat=True))
+
+
+def _naming(person: int) -> Q:
+    by_name = Approval.reviewers.through.objects.filter(user=person).values("approval")
+    by_group = Approval.reviewer_groups.through.objects.filter(group__user=person).values("approval")
+    return Q(pk__in=by_name) | Q(pk__in=by_group)
+
+
+def _unvoted_by(person: int) -> Q:
+    """Their vote is still to be had, and it is not their own request."""
+    votes = Review.objects.filter(approval=OuterRef("pk"), digest=OuterRef("digest"))
+    own = (Q(requester=person) | Q(asked_by=person, asked_by__isnull=False)) & Q(is_confirmation=False)
+    return ~Q(Exists(votes.filter(Q(reviewer=person) | Q(on_behalf_of=person)))) & ~own
+
+
+class ApprovalQuerySet(models.QuerySet["Approval"]):
     def awaiting(self, user: Any) -> "ApprovalQuerySet":
-        return (
-            self.addressed_to(user)
-            .filter(status=Approval.Status.PENDING, expires_at__gt=timezone.now())
-            .exclude(
-                Exists(
-                    Review.objects.filter(approval=OuterRef("pk"), digest=OuterRef("digest"), reviewer=user)
-                )
-            )
-            .exclude(requester=user, is_confirmation=False)
+        """Those that this person may decide now, for themselves or as a stand-in."""
+        seats = _naming(user.pk)
+        for absent in stood_in_for(user):
+            seats |= _naming(absent) & _unvoted_by(absent) & Q(is_confirmation=False)
+        return self.filter(
+            seats, _unvoted_by(user.pk), status=Approval.Status.PENDING, expires_at__gt=timezone.now()
         )
 
     def concerning(self, user: Any) -> "ApprovalQuerySet":
-        reviewed = Review.objects.filter(reviewer=user).values("approval")
-        return self.addressed_to(user) | self.filter(Q(requester=user) | Q(pk__in=reviewed))
+        ways = (
+            _naming(user.pk)
+            | Q(requester=user)
+            | Q(pk__in=Review.objects.filter(reviewer=user).values("approval"))
+        )
+        for absent in stood_in_for(user):
+            ways |= _naming(absent) & Q(status=Approval.Status.PENDING, is_confirmation=False)
+        return self.filter(ways)
 
 
 class Approval(models.Model):
@@ -72,6 +112,13 @@ class Approval(models.Model):
     requester = models.ForeignKey(
         settings.AUTH_USER_MODEL, verbose_name=_("requester"), on_delete=models.PROTECT, related_name="+"
     )
+    asked_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        null=True,
+        on_delete=models.PROTECT,
+        related_name="+",
+        help_text="For the requester.",
+    )
     is_confirmation = models.BooleanField(help_text="The requester decides, not other people.")
     quorum = models.PositiveSmallIntegerField(default=1)
     needs = JSONText(default=list, help_text="Each must be met. The reviewers are everyone they name.")
@@ -80,7 +127,10 @@ class Approval(models.Model):
     status = models.CharField(_("status"), max_length=9, choices=Status, default=Status.PENDING.value)
     created_at = models.DateTimeField(_("asked"), default=timezone.now)
     expires_at = models.DateTimeField(_("expires"))
-    history = history()
+    escalates_at = models.DateTimeField(
+        null=True, db_index=True, help_text="When more people are to be told."
+    )
+    history = history(excluded_fields=["escalates_at"])
 
     objects = ApprovalQuerySet.as_manager()
 
@@ -103,24 +153,32 @@ class Approval(models.Model):
             self.reviewers.set({user for need in needs for user in need.users})
             self.reviewer_groups.set({group for need in needs for group in need.groups})
 
+    @property
+    def barred(self) -> list[int]:
+        """Those whose request it is."""
+        return (
+            []
+            if self.is_confirmation
+            else [person for person in (self.requester_id, self.asked_by_id) if person]
+        )
+
     def eligible(self) -> models.QuerySet[Any]:
-        """The people whose vote counts now. A superuser is no exception."""
-        excluding = None if self.is_confirmation else self.requester_id
+        """The people who have a vote now. A superuser is no exception."""
         return _eligible(
-            users=self.reviewers.values("pk"), groups=self.reviewer_groups.all(), excluding=excluding
+            users=self.reviewers.values("pk"), groups=self.reviewer_groups.all(), excluding=self.barred
         )
 
     def counts(self, review: "Review") -> bool:
         """Whether a vote still stands: it is on this version, and its author may still decide."""
-        if review.digest != self.digest or not review.reviewer.is_active:
+        people = {review.reviewer, review.seat}
+        if review.digest != self.digest or any(not one.is_active or one.pk in self.barred for one in people):
             return False
-        may_vote = self.is_confirmation or review.reviewer_id != self.requester_id
-        return may_vote and any(QuorumRule(**need).includes(review.reviewer) for need in self.needs)
+        return any(QuorumRule(**need).includes(review.seat) for need in self.needs)
 
     def progress(self) -> list[tuple[QuorumRule, int]]:
-        """To read this for many approvals, prefetch `reviews__reviewer__groups`."""
+        """To read this for many approvals, prefetch the groups of each review's reviewer and `on_behalf_of`."""
         agreeing = [
-            review.reviewer
+            review.seat
             for review in self.reviews.all()
             if review.decision == Review.Decision.APPROVE and self.counts(review)
         ]
@@ -147,10 +205,10 @@ class Approval(models.Model):
         self.save(update_fields=["status"])
 
 
-def _eligible(*, users: Any, groups: Any, excluding: int | None) -> models.QuerySet[Any]:
+def _eligible(*, users: Any, groups: Any, excluding: list[int]) -> models.QuerySet[Any]:
     people = get_user_model().objects.filter(is_active=True)
     members = people.filter(groups__in=groups).values("pk")
-    return people.filter(Q(pk__in=users) | Q(pk__in=members), ~Q(pk=excluding))
+    return people.filter(Q(pk__in=users) | Q(pk__in=members), ~Q(pk__in=excluding))
 
 
 class Review(models.Model):
@@ -160,6 +218,10 @@ class Review(models.Model):
 
     approval = models.ForeignKey(Approval, on_delete=models.PROTECT, related_name="reviews")
     reviewer = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
+    on_behalf_of = models.ForeignKey(
+        settings.AUTH_USER_MODEL, null=True, on_delete=models.PROTECT, related_name="+"
+    )
+    standing = models.UUIDField(null=True, help_text="The standing approval that cast it.")
     decision = models.CharField(max_length=7, choices=Decision)
     digest = models.CharField(max_length=64)
     comment = models.TextField(blank=True)
@@ -174,3 +236,8 @@ class Review(models.Model):
 
     def __str__(self) -> str:
         return f"{self.reviewer}: {self.decision}"
+
+    @property
+    def seat(self) -> Any:
+        """Whose vote it is."""
+        return self.on_behalf_of or self.reviewer

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from django.db import DatabaseError, connection
 
@@ -11,6 +12,7 @@ from probes.sandbox import pool
 
 _INTERVAL = 1.0
 _STORE_PAUSES = (0.2, 1.0, 2.0)
+T = TypeVar("T")
 _lock = threading.Lock()
 _in_use: set[str] = set()
 _watcher: threading.Thread | None = None
@@ -22,16 +24,15 @@ def release_connection() -> None:
         connection.close()
 
 
-def retry_on_db_error(step: Callable[[], object]) -> None:
+def retry_on_db_error(step: Callable[[], T]) -> T:
     """The target has answered by now, so ride out a brief database outage rather than lose that."""
     for pause in _STORE_PAUSES:
         try:
-            step()
-            return
+            return step()
         except DatabaseError:
             connection.close()
             time.sleep(pause)
-    step()
+    return step()
 
 
 def watch(probe: Probe) -> None:

@@ -1,11 +1,14 @@
 """CEL expressions over JSON values."""
 
+import contextlib
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
 LONGEST = 2000
+_STEP = re.compile(r"""\.(\w+)\b(?!\s*\()|\[(\d+)\]|\["([^"\\]*)"\]|\['([^'\\]*)'\]""")
 
 
 class ExpressionError(ValueError):
@@ -61,6 +64,27 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
     if outcome.type().name() in ("ERROR", "UNKNOWN"):
         raise ExpressionError(str(outcome.plain_value()).partition(": ")[2][:200])
     return outcome.plain_value()
+
+
+def paths_from(variable: str, expression: str) -> list[list[str | int]]:
+    """The fields of `variable` that it reads, such as ["lines", 0] for `before.lines[0]`."""
+    uses = re.finditer(rf"(?<![\w.]){variable}\b((?:{_STEP.pattern})*)", expression)
+    return [[int(index) if index else "".join(name) for *name, index in _steps(use[1])] for use in uses]
+
+
+def _steps(text: str) -> list[tuple[str, str, str, str]]:
+    return [(field, double, single, index) for field, index, double, single in _STEP.findall(text)]
+
+
+def evaluate_exactly(expression: str, values: Mapping[str, Any]) -> Any:
+    """A bare path does not go through CEL, which would round a long number and replace a NUL."""
+    if bare := re.fullmatch(rf"(\w+)(?:{_STEP.pattern})*", expression.strip()):
+        with contextlib.suppress(LookupError, TypeError):
+            value = values[bare[1]]
+            for step in paths_from(bare[1], expression)[0]:
+                value = value[step]
+            return value
+    return evaluate(expression, values)
 
 
 def holds(expression: str, values: Mapping[str, Any]) -> bool:

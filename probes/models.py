@@ -13,6 +13,7 @@ from probes import vault
 from probes.configured import Configured, GroupGrant, UserGrant
 from probes.kinds import kind_named
 from probes.kinds.base import Kind
+from probes.kinds.undo import Blocker
 from probes.units import byte_count, seconds
 
 
@@ -73,7 +74,9 @@ class Settings(Configured):
     dedupe_window = _setting("10m")
     notify_via = models.CharField(max_length=64, blank=True)
     labels = JSONText(null=True, blank=True, help_text="What a session has seen once it gets a result.")
+    escalate = JSONText(null=True, blank=True, help_text="Who may also decide, and after how long.")
     department_head_approves = models.BooleanField(default=False, editable=False)
+    manager_approves = models.BooleanField(default=False, editable=False)
 
     class Meta:
         abstract = True
@@ -194,6 +197,9 @@ class Action(Settings):
     snapshot = JSONText(null=True, blank=True, help_text="A read that shows what this write changes.")
     facts = JSONText(null=True, blank=True, help_text="Reads whose results the rules can use.")
     computed = JSONText(null=True, blank=True, help_text="Parameters that the agent works out itself.")
+    undo = JSONText(null=True, blank=True, help_text="The write that puts this one back, or false.")
+    summary = JSONText(null=True, blank=True, help_text="One line for inboxes and notices.")
+    standing_approvals = JSONText(null=True, blank=True, help_text="The most that one may cover.")
     examples = JSONText(default=list, blank=True)
     sensitive = JSONText(default=list, blank=True, help_text="Parameter and result fields masked in logs.")
     editable = JSONText(default=list, blank=True)
@@ -307,6 +313,19 @@ class Action(Settings):
     def has_snapshot(self) -> bool:
         kind = self.probe.kind
         return bool(self.snapshot) or (self.is_write and kind.observes(self.defined))
+
+    @property
+    def undo_blocker(self) -> Blocker | None:
+        """Why none of its calls can be undone, if the configuration alone says so."""
+        if not self.is_write:
+            return Blocker.NOT_A_WRITE
+        if self.undo is None:
+            return self.probe.kind.undo_blocker(self.defined)
+        return None if self.undo else Blocker.SWITCHED_OFF
+
+    @property
+    def derives_undo(self) -> bool:
+        return self.undo is None and self.undo_blocker is None
 
     def address(self, params: dict[str, Any]) -> str:
         kind = self.probe.kind

@@ -35,6 +35,8 @@ class Outcome:
     callers_fault: bool = False
     status: int | None = None  # of an HTTP answer
     headers: dict[str, str] = field(default_factory=dict)
+    # A record or a Blocker. It is not scrubbed, since it must restore exactly, and is only ever stored encrypted.
+    undo: dict[str, Any] | str | None = field(default=None, repr=False)
 
 
 def run(
@@ -102,6 +104,7 @@ def run(
         reply.callers_fault,
         reply.response.get("status"),
         scrub(reply.response.get("headers", {})),
+        reply.response.get("undo"),
     )
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from functools import cache, lru_cache
+from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
@@ -17,7 +18,7 @@ def _cipher() -> MultiFernet:
     return MultiFernet(Fernet(base64.urlsafe_b64encode(digest)) for digest in digests)
 
 
-def seal(secrets: dict[str, str]) -> str:
+def seal(secrets: dict[str, Any]) -> str:
     return _cipher().encrypt(exact_json.dumps(secrets).encode()).decode() if secrets else ""
 
 
@@ -30,5 +31,13 @@ def unseal(sealed: str) -> dict[str, str]:
     """Empty where no configured key fits, so the probe reports that it lacks a credential."""
     try:
         return exact_json.loads(_opened(sealed)) if sealed else {}
+    except InvalidToken:
+        return {}
+
+
+def unseal_large(sealed: str) -> dict[str, Any]:
+    """As `unseal`, without keeping megabytes in its cache."""
+    try:
+        return exact_json.loads(_cipher().decrypt(sealed)) if sealed else {}
     except InvalidToken:
         return {}

@@ -118,6 +118,7 @@ except (KeyError, ValueError, OSError):
 
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
 LANGUAGE_CODE = _choice("REACH_LANGUAGE", *dict(LANGUAGES))
+FORMAT_MODULE_PATH = "reach_platform.formats"
 LOCALE_PATHS = [_package / "locale"]
 
 INSTALLED_APPS = [
@@ -198,6 +199,7 @@ if REACH_OIDC_URL:
     REACH_OIDC_SUBJECT_CLAIM = _variables.get("REACH_OIDC_SUBJECT_CLAIM") or "sub"
     REACH_OIDC_TRUST_EMAIL = _choice("REACH_OIDC_TRUST_EMAIL", "false", "true") == "true"
     REACH_OIDC_GROUPS_CLAIM = _variables.get("REACH_OIDC_GROUPS_CLAIM") or "groups"
+    REACH_OIDC_MANAGER_CLAIM = _variables.get("REACH_OIDC_MANAGER_CLAIM") or "manager"
     REACH_OIDC_DEPARTMENT_CLAIM = _variables.get("REACH_OIDC_DEPARTMENT_CLAIM") or "department"
     REACH_OIDC_GROUPS = {
         p.rpartition("=")[0].strip() or p: p.rpartition("=")[2].strip() for p in _listed("REACH_OIDC_GROUPS")

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 from harness.blank import database_for
+from harness.databases import made
 from harness.installation import STARTUP, Installation
 from harness.programs import MariaDb, Postgres, RabbitMq, Redis, program
 from harness.shared import PEOPLE, Shared
@@ -110,6 +111,13 @@ def mariadb():
     server = MariaDb()
     yield server
     server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+def db(request, tmp_path):
+    if request.param == "sqlite":
+        return made("sqlite", f"sqlite:///{tmp_path}/shop.db")
+    return made(request.param, request.getfixturevalue(request.param).new_database())
 
 
 @pytest.fixture(scope="session")

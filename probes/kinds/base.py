@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, SecretStr
 
 from agent_reach import Probe, ProbeError, Request
+from probes.kinds.undo import Blocker
 from probes.schema import Schema
 
 Effect = Literal["read", "write"]
@@ -117,6 +118,7 @@ class Kind(Probe, Generic[C, D]):
     has_catch_all: ClassVar[bool] = False  # its default action reaches whatever a declared read does
     keeps_sessions: ClassVar[bool] = False  # so its calls must all go to the one worker that holds them
     pins_actions: ClassVar[bool] = False  # its target defines them, and may change them
+    undo_depends_on_target: ClassVar[bool] = False
     write_level: ClassVar[int] = 3  # of a write without a risk, by default
     collapses_for: ClassVar[str] = ""  # identical writes are one for this long, whatever their keys
 
@@ -189,6 +191,14 @@ class Kind(Probe, Generic[C, D]):
     def preview(self, request: Request) -> Any:
         """Read what a write would change: `{state, after}`, where `state` is what `observe` gives."""
         return {"state": self.observe(request, None)}
+
+    def undo_blocker(self, definition: D) -> Blocker | None:
+        """None if `invoke` can record how to undo this write, and can put such a record back."""
+        return Blocker.NOT_DECLARED
+
+    def foresee_undo(self, request: Request) -> str | None:
+        """Where `undo_depends_on_target`: the Blocker that this write would meet now. It only reads."""
+        raise NotImplementedError
 
     def discover(self) -> Any:
         """Learn the probe's actions from its code or its target."""

@@ -10,7 +10,9 @@ from probes.kinds.base import TokenRejected
 LONGEST_LINE = 256 * 1024 * 1024
 
 # `nested` is the answer to a child's call back into the gateway.
-Operation = Literal["invoke", "observe", "preview", "check", "revoke", "discover", "end_session", "nested"]
+Operation = Literal[
+    "invoke", "observe", "preview", "foresee_undo", "check", "revoke", "discover", "end_session", "nested"
+]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,9 @@ from probes.models import Action, Probe
 from probes.schema import OneOrMore, did_you_mean
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
 
-DEPARTMENT_HEAD = "department-head"
+DEPARTMENT_HEAD, MANAGER = "department-head", "manager"
+# Approvers who depend on the requester, and the column of a probe or an action that lists each.
+RELATIVE_APPROVERS = {DEPARTMENT_HEAD: "department_head_approves", MANAGER: "manager_approves"}
 _FORMS = ("user", "group", "department")
 Guarded = Agent | Probe | Action
 
@@ -35,11 +37,15 @@ def parse_principal(text: str) -> str:
 
 
 def parse_approver(text: str) -> str:
-    if text.strip().lower().replace("_", "-").replace(" ", "-") == DEPARTMENT_HEAD:
-        return DEPARTMENT_HEAD
-    if ":" not in text and (hint := did_you_mean(text, [DEPARTMENT_HEAD])):
+    if (spelt := text.strip().lower().replace("_", "-").replace(" ", "-")) in RELATIVE_APPROVERS:
+        return spelt
+    if ":" not in text and (hint := did_you_mean(text, RELATIVE_APPROVERS)):
         raise ValueError(f"this is not a kind of approver.{hint}")
     return parse_principal(text)
+
+
+def relative_approvers(source: Probe | Action) -> list[str]:
+    return [name for name, column in RELATIVE_APPROVERS.items() if getattr(source, column)]
 
 
 Principals = Annotated[list[Annotated[str, AfterValidator(parse_principal)]], OneOrMore]

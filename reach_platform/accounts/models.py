@@ -102,6 +102,9 @@ class User(AbstractUser):
         on_delete=models.PROTECT,
         related_name="members",
     )
+    manager = models.ForeignKey(
+        "self", verbose_name=_("manager"), null=True, blank=True, on_delete=models.SET_NULL, related_name="+"
+    )
     signed_out_at = models.DateTimeField(null=True, editable=False)
     history = history(excluded_fields=["password", "last_login", "signed_out_at"], m2m_fields=["groups"])
 

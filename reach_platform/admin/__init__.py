@@ -3,8 +3,8 @@
 from reach_platform.admin.accounts import agents, credentials, keys, memories, users
 from reach_platform.admin.config import actions, controls, probes
 from reach_platform.admin.layout.sites import site
-from reach_platform.admin.records import calls, events
-from reach_platform.admin.review import approvals
+from reach_platform.admin.records import calls, events, undo_batches
+from reach_platform.admin.review import approvals, stand_ins, standing
 
 __all__ = [
     "actions",
@@ -18,5 +18,8 @@ __all__ = [
     "memories",
     "probes",
     "site",
+    "stand_ins",
+    "standing",
+    "undo_batches",
     "users",
 ]

@@ -14,6 +14,7 @@ from reach_platform.gateway.calls import queries
 from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
+from reach_platform.gateway.calls.undo import undo_for_agent
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 
@@ -101,3 +102,22 @@ class CancelView(AgentView):
     def post(self, request: Request, id: UUID) -> Response:
         answer = queries.cancel(self.trusted_session, id)
         return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))
+
+
+class UndoView(AgentView):
+    @extend_schema(
+        operation_id="undo_call",
+        summary="Ask to put a write back. Asking twice gives the same call.",
+        request=serializers.UndoRequest,
+        responses={200: serializers.CallAnswer, 202: serializers.CallAnswer, "default": serializers.Refusal},
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        session, body = self.session, serializers.UndoRequest.read(request.data)
+        answer = undo_for_agent(
+            session, id, **body, **tracing.continuing(request.headers.get("traceparent", ""))
+        )
+        return (
+            refusal(answer)
+            if isinstance(answer, Problem)
+            else Response(call_as_json(answer), status=_http_status(answer))
+        )

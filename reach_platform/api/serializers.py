@@ -11,6 +11,7 @@ from rest_framework import serializers
 from agent_reach import exact_json
 from approvals.models import Review
 from probes.schema import did_you_mean
+from probes.units import seconds
 from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.calls.dialects import DIALECTS
 from reach_platform.gateway.models import Status
@@ -149,9 +150,16 @@ class CallAnswer(StrictSerializer):
     )
     edited = Object(allow_null=True, help_text="Who edited the parameters, and what was asked.")
     approval = ApprovalAnswer(allow_null=True)
+    undoable = serializers.BooleanField()
+    undoes = serializers.UUIDField(allow_null=True)
+    undone_by = serializers.UUIDField(allow_null=True)
     metadata = Object()
     created_at = serializers.DateTimeField()
     updated_at = serializers.DateTimeField()
+
+
+class UndoRequest(StrictSerializer):
+    reason = FreeText(max_length=LONGEST["reason"], help_text="Why it is to be undone. Shown to approvers.")
 
 
 class DryRunAnswer(StrictSerializer):
@@ -177,8 +185,60 @@ class Calls(StrictSerializer):
     next = serializers.CharField(allow_null=True)
 
 
+class ApprovalsQuery(StrictSerializer):
+    cursor = serializers.UUIDField(required=False, help_text="The `next` of the previous page.")
+    limit = serializers.IntegerField(min_value=1, max_value=200, required=False)
+
+
+class WaitingApproval(ApprovalAnswer):
+    summary = serializers.CharField()
+    call_id = serializers.UUIDField()
+    action = serializers.CharField()
+    params = Object()
+    risk = serializers.ListField(child=serializers.CharField())
+    requester = serializers.CharField()
+    agent = serializers.CharField()
+    reason = serializers.CharField()
+    undoable = serializers.BooleanField(help_text="Whether it is expected to be, once it has run.")
+    created_at = serializers.DateTimeField()
+
+
+class Approvals(StrictSerializer):
+    approvals = WaitingApproval(many=True)
+    next = serializers.CharField(allow_null=True)
+
+
+class StandingRequest(StrictSerializer):
+    calls = serializers.IntegerField(min_value=1, required=False)
+    fixed = serializers.ListField(
+        child=serializers.CharField(), required=False, help_text="Parameters that may not differ."
+    )
+    caps = Object(required=False, help_text="The most for each number. Default: its present value.")
+
+    def get_fields(self) -> dict[str, Any]:
+        span = serializers.CharField(required=False, source="seconds", help_text="A duration, such as 8h.")
+        return super().get_fields() | {"for": span}
+
+    def to_internal_value(self, data: Any) -> Any:
+        # As in `read`: a misspelt `fixed` must not leave a parameter free.
+        for name in data.keys() - self.fields.keys() if isinstance(data, Mapping) else ():
+            raise serializers.ValidationError({name[:64]: ["Unknown field."]})
+        return super().to_internal_value(data)
+
+    def validate_for(self, text: str) -> float:
+        try:
+            if span := seconds(text):
+                return span
+        except ValueError as error:
+            raise serializers.ValidationError(str(error)) from None
+        raise serializers.ValidationError("Must be above zero.")
+
+
 class ReviewRequest(StrictSerializer):
     decision = serializers.ChoiceField(Review.Decision.choices)
     digest = serializers.CharField(max_length=64, help_text="That of the version the reviewer saw.")
     comment = serializers.CharField(max_length=4000, required=False, allow_blank=True, allow_null=True)
     params = Object(required=False, allow_null=True, help_text="New values for `editable` parameters.")
+    standing = StandingRequest(
+        required=False, allow_null=True, help_text="Also approves later calls like this one."
+    )

@@ -8,6 +8,8 @@ urlpatterns = [
     path("v1/calls", calls.CallsView.as_view()),
     path("v1/calls/<uuid:id>", calls.CallView.as_view()),
     path("v1/calls/<uuid:id>/cancel", calls.CancelView.as_view()),
+    path("v1/calls/<uuid:id>/undo", calls.UndoView.as_view()),
+    path("v1/approvals", reviews.ApprovalsView.as_view()),
     path("v1/approvals/<uuid:id>/reviews", reviews.ReviewsView.as_view()),
     path("v1/intents", intents.IntentsView.as_view()),
     path("v1/notes", intents.NotesView.as_view()),

@@ -30,7 +30,9 @@ probes:
         method: POST
         path: /orders/{order_id}/refunds
         risk: [funds]
+        summary: Refund {amount} on order {order_id}
         editable: [amount]
+        standing_approvals: {for: 8h, calls: 50}
         facts:
           order: {action: get_order, params: {order_id: params.order_id}}
         auto_when: params.amount <= 20
@@ -62,7 +64,9 @@ probes:
         title: Change a customer's tier
         description: Move one customer to another loyalty tier.
         sql: UPDATE customers SET tier = :tier WHERE id = :customer_id
+        summary: Move customer {customer_id} to the {tier} tier
         min_rows: 1
+        auto_when: params.tier == "standard"
         parameters:
           type: object
           properties:

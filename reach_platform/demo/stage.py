@@ -76,6 +76,14 @@ _REFUNDS = [
 def _make_calls(key: str) -> None:
     session = credentials.authenticate(key, client_ip="127.0.0.1")
     assert isinstance(session, Session)
+    submit(
+        CallRequest(
+            session,
+            "set_customer_tier",
+            {"customer_id": 1, "tier": "standard"},
+            reason="No order this month.",
+        )
+    )
     for order, amount, words, reason in _REFUNDS:
         params = {"order_id": order, "amount": amount}
         submit(CallRequest(session, "refund_order", params, reason=reason, utterance=words))
@@ -88,6 +96,7 @@ def _greeting(home: Home, passwords: dict[str, str], key: str, outbox_url: str) 
     return f"""
 Agent-Reach is running with sample systems. The agent has asked for three refunds:
   15 ran by itself, 200 was denied because less was paid, and 80 is waiting. Sign in as fiona and approve it.
+It also took a good customer's gold tier away. Sign in as sam, open that call, and undo it.
 
 Admin: {url}/admin/
 {sign_ins}

@@ -21,6 +21,8 @@ class Code(StrEnum):
     UNKNOWN_ACTION = "unknown_action"
     STALE_APPROVAL = "stale_approval"
     NOT_CANCELLABLE = "not_cancellable"
+    NOT_UNDOABLE = "not_undoable"
+    CHANGED_SINCE = "changed_since"
     TOO_FEW_ROWS = "too_few_rows"
     INVALID_PARAMS = "invalid_params"
     NEEDS_CLARIFICATION = "needs_clarification"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -10,19 +11,19 @@ from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
+from approvals.models import Absence
 from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
-from audit.timeline import shown
 from probes.models import Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.models import Alert, Call, Notice
+from reach_platform.gateway.summaries import headline_of, leading_params
 
 MOST_RECIPIENTS = 50
 _PREVIEW_WAIT = timedelta(seconds=30)
 _REMIND_AFTER = 0.75  # of the time allowed
-_LONGEST_VALUE, _MOST_VALUES = 40, 6  # so that it fits the smallest channel
 
 
 def _channel(name: str | None) -> Probe | None:
@@ -49,18 +50,47 @@ def _post(
 
 
 def _summary(call: Call) -> str:
-    values = [(name, " ".join(shown(value).split())) for name, value in call.redactor(call.params).items()]
-    lines = [f"{name}: {text[:_LONGEST_VALUE]}{'…' * (len(text) > _LONGEST_VALUE)}" for name, text in values]
     who = _("%(agent)s, for %(user)s") % {"agent": call.agent, "user": call.user}
-    return "\n".join([call.action.title or call.action_name, who, *lines[:_MOST_VALUES]])
+    return "\n".join([headline_of(call), who, *leading_params(call)])
+
+
+def _with_stand_ins(call: Call, people: Iterable[User]) -> list[User]:
+    people = list(people)
+    away = Absence.objects.current().filter(person__in=people).select_related("stand_in")
+    others = [] if call.approval and call.approval.is_confirmation else [absence.stand_in for absence in away]
+    return list(
+        dict.fromkeys(
+            [*people, *(other for other in others if other.pk not in (call.user_id, call.asked_by_id))]
+        )
+    )
+
+
+def notify_escalated(call: Call, people: Iterable[User]) -> None:
+    if call.approval and (via := _channel(call.action.setting("notify_via"))):
+        told = _with_stand_ins(call, people)[:MOST_RECIPIENTS]
+        about: dict[str, Any] = {"call": call, "digest": call.approval.digest}
+        _post(
+            via,
+            told,
+            lambda: _("Still waiting, so you may decide too: %s") % _summary(call),
+            call.approval.url,
+            **about,
+        )
 
 
 def notify_approvers(call: Call, *, after_preview: bool = False) -> None:
-    """`after_preview` holds the notices until `release`, or a while, since the preview may end the call."""
+    """`after_preview` holds the notices until `release`, or a while, since the call may need nobody after all."""
     approval, via = call.approval, _channel(call.action.setting("notify_via"))
     if approval is None or via is None:
         return
-    people, now = list(approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
+    if (
+        call.batch_id
+        and Call.objects.filter(batch=call.batch_id, approval__isnull=False, action=call.action_id)
+        .exclude(pk=call.pk)
+        .exists()
+    ):
+        return  # a batch has one review, so its approvers are told once
+    people, now = _with_stand_ins(call, approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
     post = partial(_post, via, people, link=approval.url, call=call, digest=approval.digest)
     post(
         lambda: _("Approval needed: %s") % _summary(call), due=now + _PREVIEW_WAIT if after_preview else None

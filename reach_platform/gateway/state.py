@@ -1,6 +1,7 @@
 """A call changes state only here, and never without its audit event."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -12,6 +13,7 @@ from audit.models import Event, Kind
 from audit.redaction import Redactor
 from audit.sql.statements import Statement, make, update
 from reach_platform.gateway import notifications
+from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
 from reach_platform.gateway.notifications import raise_alert
@@ -63,7 +65,7 @@ def transition(
     body = {
         name: fields[name] for name in ("result", "headers", "error", "duration_ms") if name in fields
     } | (body or {})
-    if status != Status.UNKNOWN and not call.approval_id:  # nobody is to be told, so one statement does it
+    if status != Status.UNKNOWN and not (call.approval_id or call.undoes_id):  # one statement does it
         try:
             event = record_event(call, kind_of(status), body, actor=actor, changes=[change])
         except Unchanged:
@@ -77,7 +79,11 @@ def transition(
         if status == Status.UNKNOWN:
             said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."
             raise_alert(Alert.Kind.UNKNOWN, call.probe, said, call=call)
-        if call.approval_id and status not in UNFINISHED:
+        if call.undoes_id and status == Status.SUCCEEDED:
+            Call.objects.filter(pk=call.undoes_id).update(undone_by=call.pk, undoable=False)
+        if call.batch_id and status not in UNFINISHED:
+            transaction.on_commit(partial(send_task, "reach.advance_undo_batch", str(call.batch_id)))
+        elif call.approval_id and status not in UNFINISHED:
             notifications.notify_requester(call)
         return record_event(call, kind_of(status), body, actor=actor)
 

@@ -2,6 +2,7 @@ from uuid import UUID
 
 from audit import chain
 from reach_platform.celery import app
+from reach_platform.gateway.calls import undo_batches
 from reach_platform.gateway.jobs import recovery, run_call, send_notifications
 from reach_platform.gateway.monitoring import scores
 from reach_platform.gateway.review import previews
@@ -35,3 +36,8 @@ def notify(notice_id: str) -> None:
 @app.task(name="reach.preview")
 def preview(call_id: str) -> None:
     previews.take_on_host(UUID(call_id))
+
+
+@app.task(name="reach.advance_undo_batch")
+def advance_undo_batch(batch_id: str) -> None:
+    undo_batches.advance(UUID(batch_id))

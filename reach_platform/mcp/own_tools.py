@@ -8,8 +8,10 @@ from uuid import UUID
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.calls import queries
+from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.undo import undo_for_agent
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.memory import memories, notes
 from reach_platform.gateway.models import Call, Status
@@ -38,6 +40,10 @@ def _get_call(session: Session, id: str, wait: float = 0) -> Answer:
 
 def _cancel_call(session: Session, id: str) -> Answer:
     return _told(queries.cancel(session, UUID(id)))
+
+
+def _undo_call(session: Session, id: str, reason: str = "") -> Answer:
+    return _told(undo_for_agent(session, UUID(id), reason=reason))
 
 
 def _search_tools(session: Session, query: str, limit: int | None = None) -> Answer:
@@ -79,6 +85,14 @@ OWN_TOOLS = {
     ),
     "reach_cancel_call": OwnTool(
         "Cancel a call that has not started.", object_schema("id", id=_ID), _cancel_call, reads=False
+    ),
+    "reach_undo_call": OwnTool(
+        "Put back a write whose `undoable` is true. This is a new call, and may wait for approval.",
+        object_schema(
+            "id", id=_ID, reason=text_schema("Why, for the person who approves", maxLength=LONGEST["reason"])
+        ),
+        _undo_call,
+        reads=False,
     ),
     "reach_get_notes": OwnTool("Read this session's notes.", object_schema(), notes.read_all),
     "reach_set_note": OwnTool(

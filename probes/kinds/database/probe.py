@@ -7,6 +7,7 @@ from probes.kinds.base import Effect, Kind, network_security, object_schema, out
 from probes.kinds.database import select_schema, statements
 from probes.kinds.database.config import DatabaseAction, DatabaseConfig
 from probes.kinds.database.statements import CALLER_PARAMETERS, Statement
+from probes.kinds.undo import Blocker
 from probes.project import refuse_own_files
 from probes.sandbox.progress import mark_unsent
 from probes.schema import SchemaError, did_you_mean
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
     Config = DatabaseConfig
     Definition = DatabaseAction
+    undo_depends_on_target = True
     most_in_flight = 20  # its connection pool
 
     def describe(self) -> list[dict[str, Any]]:
@@ -112,13 +114,17 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
     def observes(self, definition: DatabaseAction) -> bool:
         return bool(definition.sql) and self._statement(definition).changes_one_table
 
+    def undo_blocker(self, definition: DatabaseAction) -> Blocker | None:
+        statement = self._statement(definition)
+        return None if statement.changes_one_table or statement.only_inserts else Blocker.STATEMENT
+
     def masked_fields(self, definition: DatabaseAction) -> list[str]:
-        table = self._statement(definition).tree.this
+        table = self._statement(definition).written_table
         return sorted(self.config.masked_in(table.db or None, table.name))
 
     def resource(self, definition: DatabaseAction, params: dict[str, Any]) -> str:
         """The whole table, since only the database knows which rows two conditions share."""
-        return f"{self.config.target} {self._statement(definition).tree.this.name.casefold()}"
+        return f"{self.config.target} {self._statement(definition).written_table.name.casefold()}"
 
     def covers(self, wide: DatabaseAction, narrow: DatabaseAction) -> bool:
         if wide.operation != "select" or narrow.sql is None:
@@ -143,11 +149,13 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
 
     def invoke(self, request: Request) -> Any:
         mark_unsent()
-        from probes.kinds.database import structured, writes
+        from probes.kinds.database import structured, undo, writes
 
         definition = self.definition(request.definition)
         self.address(definition, request.params)
         with self._transaction(write=request.write, size=request.max_result_size) as session:
+            if request.restore:
+                return undo.Restorer(session, request.restore).restore()
             if definition.operation == "tables":
                 return structured.list_tables(session, request.params)
             if definition.operation == "select":
@@ -160,6 +168,7 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
                     _values(request),
                     min_rows=definition.min_rows,
                     max_rows=definition.max_rows,
+                    keep_undo=request.keep_undo,
                 )
             result = session.execute(statement.sql, _values(request))
             return session.rows(result, limit=self.config.row_limit, masked=statement.masked(self.config))
@@ -171,19 +180,37 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
         return Affected(session, self._statement(definition), _values(request), max_rows=definition.max_rows)
 
     def observe(self, request: Request, earlier: Any) -> Any:
+        from probes.kinds.database.undo import Restorer
+
         with self._transaction(size=request.max_result_size) as session:
+            if request.restore:
+                return Restorer(session, request.restore).state()
             affected = self._affected(session, request)
             return affected.matching() if earlier is None else affected.again(earlier)
 
     def preview(self, request: Request) -> Any:
+        from probes.kinds.database.undo import Restorer
         from probes.kinds.database.writes import require_rows
 
         with self._transaction(size=request.max_result_size) as session:
+            if request.restore:
+                restorer = Restorer(session, request.restore)
+                restorer.check(lock=False)
+                return {"state": restorer.state(), "after": restorer.predicted()}
             affected = self._affected(session, request)
             state = affected.matching()
             if not state["truncated"]:
                 require_rows(len(state["rows"]), self.definition(request.definition).min_rows)
             return {"state": state, "after": affected.predicted(state)}
+
+    def foresee_undo(self, request: Request) -> str | None:
+        from probes.kinds.database.undo import Recorder
+
+        definition = self.definition(request.definition)
+        with self._transaction(size=request.max_result_size) as session:
+            statement, values = self._statement(definition), _values(request)
+            blocker = Recorder(session, statement, values, max_rows=definition.max_rows, lock=False).blocker
+        return blocker and blocker.value
 
     def check(self) -> Health:
         from probes.kinds.database import structured

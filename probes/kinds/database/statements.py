@@ -63,6 +63,31 @@ class Statement:
         return found
 
     @property
+    def written_table(self) -> Any:
+        named = self.tree.this
+        return named.this if isinstance(named, exp.Schema) else named
+
+    @property
+    def assigned_columns(self) -> list[str]:
+        pairs = self.tree.expressions if self.verb == "update" else ()
+        return [column.name for pair in pairs for column in pair.this.find_all(exp.Column)]
+
+    @property
+    def only_inserts(self) -> bool:
+        """As opposed to an upsert, which also overwrites."""
+        conflict = self.tree.args.get("conflict")
+        replaces = str(self.tree.args.get("alternative")).upper() == "REPLACE"
+        return self.verb == "insert" and not (replaces or (conflict and conflict.expressions))
+
+    def returning(self, columns: str) -> str:
+        """Its text, with these columns last in its RETURNING."""
+        tokens = sqlglot.tokenize(self.sql, dialect=self.dialect)
+        last = next(token for token in reversed(tokens) if token.token_type != TokenType.SEMICOLON)
+        return (
+            f"{self.sql[: last.end + 1]}\n{',' if self.tree.args.get('returning') else 'RETURNING'} {columns}"
+        )
+
+    @property
     def changes_one_table(self) -> bool:
         parts = {name for name, value in self.tree.args.items() if value}
         plain = parts <= {"this", "expressions", "where", "returning"}

@@ -10,16 +10,28 @@ from agent_reach import ProbeError
 from probes.kinds.base import out_of_bounds
 from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import Statement
+from probes.kinds.database.undo import Recorder
+from probes.kinds.undo import hand_over
 
 _MOST_OBSERVED = 500
 
 
 def run(
-    session: Session, statement: Statement, values: dict[str, Any], *, min_rows: int, max_rows: int
+    session: Session,
+    statement: Statement,
+    values: dict[str, Any],
+    *,
+    min_rows: int,
+    max_rows: int,
+    keep_undo: bool,
 ) -> dict[str, Any]:
-    result = session.execute(statement.sql, values, stream=False)
+    recorder = Recorder(session, statement, values, max_rows=max_rows, lock=True) if keep_undo else None
+    result = session.execute(recorder.sql if recorder else statement.sql, values, stream=False)
     count, returned = result.rowcount, {}
-    if result.returns_rows:
+    if recorder and recorder.reads_keys:
+        count, own = recorder.take_keys(result)
+        returned = session.rows(own, limit=max_rows, masked=statement.masked(session.config)) if own else {}
+    elif result.returns_rows:
         returned = session.rows(result, limit=max_rows, masked=statement.masked(session.config))
         count = len(returned["rows"]) + returned["truncated"]
     elif session.config.dialect == "sqlite":  # its driver cannot count after a leading WITH
@@ -32,6 +44,8 @@ def run(
             f"This would change more than {max_rows} row(s), so it was rolled back. Narrow it."
         )
     require_rows(count, min_rows)
+    if recorder:
+        hand_over(recorder.record(count))
     return {"rows_affected": count, **returned}
 
 

@@ -4,9 +4,9 @@ import hashlib
 import mimetypes
 import os
 import stat
-import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,11 +14,12 @@ from pydantic import AfterValidator, Field
 
 from agent_reach import Health, ProbeError, Request, binary
 from probes.kinds.base import Effect, Kind, KindConfig, invalid, object_schema, out_of_bounds, text_schema
-from probes.kinds.filesystem import tables
+from probes.kinds.filesystem import tables, writing
 from probes.kinds.filesystem.paths import folder_at, resolve_in_root
+from probes.kinds.undo import Blocker
 from probes.kinds.values import is_binary_type
 from probes.project import located
-from probes.sandbox.progress import mark_sent, mark_unsent
+from probes.sandbox.progress import mark_unsent
 from probes.schema import OneOrMore, Schema, SchemaError
 from probes.units import FileSize, byte_count
 
@@ -157,6 +158,9 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     def observes(self, definition: FilesystemAction) -> bool:
         return True
 
+    def undo_blocker(self, definition: FilesystemAction) -> Blocker | None:
+        return None
+
     def check(self) -> Health:
         with _as_probe_errors(), folder_at(*resolve_in_root(self.config.root, "")) as folder:
             if not self.config.read_only and not os.access(".", os.W_OK, dir_fd=folder):
@@ -246,26 +250,11 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         )
 
     def _write(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
-        content, draft = self._encoded(request.params["content"]), f".reach-{uuid.uuid4().hex}"
-        with folder_at(base, inner.parent, create=True) as folder:
-            try:
-                with os.fdopen(
-                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb"
-                ) as file:
-                    with contextlib.suppress(FileNotFoundError):
-                        os.fchmod(file.fileno(), os.stat(inner.name, dir_fd=folder).st_mode & 0o777)
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                mark_sent()
-                os.replace(draft, inner.name, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=folder)
-            with contextlib.suppress(
-                OSError
-            ):  # it is in place, whether or not this file system can sync a folder
-                os.fsync(folder)
+        current = partial(self._content, base, inner)
+        if request.restore:
+            return writing.restore(base, inner, request.restore, current)
+        content = self._encoded(request.params["content"])
+        writing.write(base, inner, content, earlier=current if request.keep_undo else None)
         return {"size": len(content)}
 
     def observe(self, request: Request, earlier: Any) -> Any:
@@ -280,7 +269,16 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         return state
 
     def preview(self, request: Request) -> Any:
-        return {"state": self.observe(request, None), "text": request.params["content"][:_LONGEST_OBSERVED]}
+        state = self.observe(request, None)
+        if not request.restore:
+            return {"state": state, "text": request.params["content"][:_LONGEST_OBSERVED]}
+        base, inner = self._place("write", request.params)
+        with _as_probe_errors():
+            before = writing.check(base / inner, request.restore, partial(self._content, base, inner))
+        text = ""
+        with contextlib.suppress(ProbeError):
+            text = self._decoded(before or b"")[0][:_LONGEST_OBSERVED]
+        return {"state": state, "text": text, "deletes": before is None}
 
 
 @contextlib.contextmanager

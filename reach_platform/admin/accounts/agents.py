@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
@@ -13,7 +14,7 @@ from reach_platform.accounts.models import Agent, Session
 from reach_platform.admin.accounts.access import access_view
 from reach_platform.admin.base.config_admin import report_ended_calls
 from reach_platform.admin.base.entry_admin import EntryAdmin
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
@@ -49,7 +50,9 @@ class AgentAdmin(EntryAdmin):
         return [self.route("access/", partial(access_view, self)), *super().get_urls()]
 
     def links(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
-        return {f"../../access/?agent={row.slug}": _("Who can do what")}
+        return {f"../../access/?agent={row.slug}": _("Who can do what")} | _undo_link(
+            request, f"agent={row.slug}"
+        )
 
     def stopped(self, row: Agent) -> str:
         return "" if row.is_active else _("The agent is stopped.")
@@ -68,6 +71,11 @@ class AgentAdmin(EntryAdmin):
         messages.success(request, _("The agent is running again."))
 
 
+def _undo_link(request: HttpRequest, query: str) -> dict[str, Any]:
+    address = f"{reverse('admin:gateway_undobatch_plan')}?{query}"
+    return {address: _("Undo its writes")} if person(request).is_superuser else {}
+
+
 def _switch(request: HttpRequest, agent: Agent, *, on: bool) -> None:
     require_admin(request)
     with changing(actor(request)) as changes:
@@ -83,3 +91,6 @@ class SessionAdmin(RecordAdmin):
     list_display = fields = ["agent", "user", "key", "client_ip", "created_at", "expires_at"]
     list_select_related = ["agent", "user", "key"]
     search_fields = ["agent__slug", "user__username"]
+
+    def links(self, request: HttpRequest, row: Session) -> dict[str, Any]:
+        return _undo_link(request, f"session={row.pk}")

@@ -28,7 +28,10 @@ from reach_platform.gateway.config.users import disable_user, end_access
 from reach_platform.manifest.validation.dependencies import mentions_of
 
 _DETAILS = ("display_name", "email", "addresses", "time_zone", "language")
-_ROLE: Any = (_("Role"), {"fields": ["department", "groups", "is_superuser", "is_auditor", "is_active"]})
+_ROLE: Any = (
+    _("Role"),
+    {"fields": ["department", "manager", "groups", "is_superuser", "is_auditor", "is_active"]},
+)
 
 
 def _left_behind(mentions: Iterable[str]) -> list[str]:
@@ -66,7 +69,7 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
     search_fields = ["username", "display_name", "email"]
     filter_horizontal = ()
     list_before_template = "admin/reach/list_tools.html"
-    autocomplete_fields = ["groups"]
+    autocomplete_fields = ["groups", "manager"]
     fieldsets = [(None, {"fields": ["username", *_DETAILS]}), _ROLE]
     add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]}), _ROLE]
 

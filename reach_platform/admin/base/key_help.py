@@ -11,7 +11,16 @@ HELP = {
     "description": _("What it does. A model reads this to choose its tools."),
     "acts_for": _PEOPLE,
     "allow": _("Who may call. One a line: user:NAME, group:NAME or department:NAME; or the word none."),
-    "approvers": _("Who may approve: the same forms as allow, or department-head."),
+    "approvers": _("Who may approve: the same forms as allow, or department-head, or manager."),
+    "summary": _("One line for inboxes and notices, such as: Refund {amount} on order {order_id}"),
+    "undo": _(
+        'The write that puts this one back, such as {"action": "set_address", "params": {"address": "before.address"}}; or false.'
+    ),
+    "escalate.after": _DURATION,
+    "escalate.to": _("After that time these people are told, and may decide as well."),
+    "standing_approvals.for": _(
+        "The longest that an approver may approve such calls in advance, such as 8h."
+    ),
     "auth_level": _("1 runs at once, 2 waits for the requester, 3 waits for other people."),
     "quorum": _("How many people must approve."),
     "permission_mode": _("delegate acts as the user; override acts as the service account."),

@@ -19,6 +19,7 @@ from audit.actors import Actor
 from audit.fields import JSONText
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.history import versions_on
+from reach_platform.admin.base.wording import for_people
 from reach_platform.gateway.errors import Problem
 
 
@@ -46,7 +47,7 @@ def url_of(row: Model) -> str:
 
 def report(request: HttpRequest, answer: object, success: str) -> None:
     if isinstance(answer, Problem):
-        messages.error(request, answer.message)
+        messages.error(request, for_people(answer.message))
     else:
         messages.success(request, success)
 

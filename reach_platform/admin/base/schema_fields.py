@@ -63,7 +63,7 @@ def _field(name: str, kind: Any, **options: Any) -> forms.Field:
         return forms.MultipleChoiceField(choices=choices, widget=widget, **options)
     if item is str:
         return Lines(widget=area(2), **options)
-    if get_origin(kind) in (dict, list):
+    if get_origin(kind) in (dict, list) or name == "undo":
         return JSONTextInput(widget=area(12 if name in ("parameters", "rules") else 2), **options)
     return forms.CharField(
         widget=area(3) if name in _PROSE else widgets.UnfoldAdminTextInputWidget, **options

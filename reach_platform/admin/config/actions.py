@@ -27,7 +27,7 @@ from reach_platform.manifest.validation.drafts import (
     draft_action,
     validate_notifier,
 )
-from reach_platform.manifest.validation.reads import validate_reads
+from reach_platform.manifest.validation.references import validate_references
 from reach_platform.manifest.validation.schema import ActionEntry, SettingsEntry, action_schema
 
 _LEADING = ("name", "title", "description", "is_active")
@@ -91,7 +91,7 @@ class ActionAdmin(EntryAdmin):
         draft = draft_action(entry, _probe_of(form.request, form.instance))
         if not form.instance.pk and Action.objects.filter(name=draft.row.name).exists():
             raise SchemaError(_("Another action has this name."), "name")
-        validate_reads(draft.row, {draft.row.name: draft.row})
+        validate_references(draft.row, {draft.row.name: draft.row})
         validate_notifier(draft.row, {})
         return draft
 

@@ -4,32 +4,41 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
+from reach_platform.admin.base.record_admin import person
 from reach_platform.admin.layout.sites import site
 
 _SECTIONS = {
     _("Work"): [
-        ("approvals_approval", _("Approvals"), "approval"),
-        ("gateway_call", _("Calls"), "swap_horiz"),
-        ("gateway_alert", _("Alerts"), "notifications"),
-        ("audit_event", _("Audit log"), "receipt_long"),
+        ("approvals_approval_inbox", _("Inbox"), "inbox"),
+        ("approvals_approval_changelist", _("Approvals"), "approval"),
+        ("gateway_standingapproval_changelist", _("Standing approvals"), "fact_check"),
+        ("approvals_absence_changelist", _("Stand-ins"), "luggage"),
+        ("gateway_call_changelist", _("Calls"), "swap_horiz"),
+        ("gateway_undobatch_changelist", _("Bulk undos"), "undo"),
+        ("approvals_approval_report", _("Review report"), "monitoring"),
+        ("gateway_alert_changelist", _("Alerts"), "notifications"),
+        ("audit_event_changelist", _("Audit log"), "receipt_long"),
     ],
     _("Systems"): [
-        ("probes_probe", _("Probes"), "cable"),
-        ("probes_action", _("Actions"), "bolt"),
-        ("gateway_policy", _("Policies"), "policy"),
+        ("probes_probe_changelist", _("Probes"), "cable"),
+        ("probes_action_changelist", _("Actions"), "bolt"),
+        ("gateway_policy_changelist", _("Policies"), "policy"),
     ],
     _("Access"): [
-        ("accounts_agent", _("Agents"), "smart_toy"),
-        ("accounts_key", _("Keys"), "key"),
-        ("probes_credential", _("Credentials"), "password"),
-        ("gateway_memory", _("Memory"), "psychology"),
-        ("accounts_session", _("Sessions"), "schedule"),
-        ("gateway_suspension", _("Suspensions"), "pause_circle"),
-        ("accounts_user", _("Users"), "person"),
-        ("auth_group", _("Groups"), "group"),
-        ("accounts_department", _("Departments"), "apartment"),
+        ("accounts_agent_changelist", _("Agents"), "smart_toy"),
+        ("accounts_agent_access", _("Who can do what"), "rule"),
+        ("accounts_key_changelist", _("Keys"), "key"),
+        ("probes_credential_changelist", _("Credentials"), "password"),
+        ("gateway_memory_changelist", _("Memory"), "psychology"),
+        ("accounts_session_changelist", _("Sessions"), "schedule"),
+        ("gateway_suspension_changelist", _("Suspensions"), "pause_circle"),
+        ("accounts_user_changelist", _("Users"), "person"),
+        ("auth_group_changelist", _("Groups"), "group"),
+        ("accounts_department_changelist", _("Departments"), "apartment"),
     ],
 }
+# Approvers reach their pages from a request, so only those who see everything get these in the menu.
+_FOR_ADMINS = ("gateway_undobatch_changelist", "approvals_approval_report")
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
@@ -38,23 +47,18 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
         for model, admin in site._registry.items()
         if admin.has_view_permission(request)
     }
-    sections = [{"items": [{"title": _("Home"), "icon": "home", "link": reverse("admin:index")}]}]
+    hidden = () if visible and person(request).sees_everything else _FOR_ADMINS
+    home = {"title": _("Home"), "icon": "home", "link": reverse("admin:index")}
+    sections: list[dict[str, Any]] = [{"items": [home]}]
     for heading, entries in _SECTIONS.items():
         items = [
-            {"title": title, "icon": icon, "link": reverse(f"admin:{name}_changelist")}
-            for name, title, icon in entries
-            if name in visible
+            {"title": title, "icon": icon, "link": reverse(f"admin:{page}")}
+            for page, title, icon in entries
+            if page.rpartition("_")[0] in visible and page not in hidden
         ]
-        if entries[0][0] == "accounts_agent" and "accounts_agent" in visible:
-            explaining = request.path == reverse("admin:accounts_agent_access")
-            items[0] |= {"active": False} if explaining else {}
-            items.insert(
-                1,
-                {
-                    "title": _("Who can do what"),
-                    "icon": "rule",
-                    "link": reverse("admin:accounts_agent_access"),
-                },
-            )
-        sections += [{"title": heading, "items": items}] if items else []  # type: ignore[dict-item]
+        sections += [{"title": heading, "items": items}] if items else []
+    every = [item for section in sections for item in section["items"]]
+    here = max((item["link"] for item in every if request.path.startswith(item["link"])), key=len, default="")
+    for item in every:  # one address can begin with another's
+        item["active"] = item["link"] == here
     return sections

@@ -1,83 +1,36 @@
-import hashlib
 import re
-from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from agent_reach import binary, exact_json
 from approvals import voting
 from approvals.models import Approval, Review
-from audit.redaction import MASK, Redactor
 from audit.timeline import shown
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.lists import CappedPaginator
 from reach_platform.admin.base.record_admin import RecordAdmin, person
+from reach_platform.admin.base.wording import error_text, for_people
 from reach_platform.admin.layout.sites import site
-from reach_platform.admin.review.previews import preview_for, rules_for
+from reach_platform.admin.review import inbox
+from reach_platform.admin.review.parameters import param_rows
+from reach_platform.admin.review.previews import preview_for, rules_for, undo_for
+from reach_platform.admin.review.report import report_view
 from reach_platform.admin.review.review_form import EditForm, button_words
+from reach_platform.admin.review.standing import StandingForm
 from reach_platform.gateway.calls import idempotency
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.grounding.sources import origins_of
-from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.models import CANCELLABLE, UNFINISHED, Call, Status
 from reach_platform.gateway.policy import engine
-from reach_platform.gateway.review import previews
-from reach_platform.gateway.review.decisions import LONGEST_COMMENT, expire_overdue, review
-
-
-def param_rows(call: Call, params: dict[str, Any], *, with_origins: bool = False) -> list[dict[str, Any]]:
-    origins = _origins(call) if with_origins else {}
-    edited = {name for name, value in (call.asked_params or {}).items() if value != call.params[name]}
-    asked = Redactor.for_params(call.action.sensitive, call.asked_params)(call.asked_params)
-    declared = call.action.parameters.get("properties", {})
-    return [
-        {
-            "name": name,
-            "label": schema.get("description", "") if isinstance(schema := declared.get(name), dict) else "",
-            "value": _display_value(value),
-            "remembered": name in call.remembered,
-            "origins": origins.get(name, []),
-            "was": name in edited and (MASK if value == MASK else _display_value(asked[name])),
-        }
-        for name, value in params.items()
-    ]
-
-
-def _origins(call: Call) -> dict[str, list[dict[str, str]]]:
-    """For each parameter, where its numbers and dates came from. Values are named only where they differ in that."""
-    words = {
-        "words": _("from the user's words"),
-        "result": _("from an earlier result"),
-        "agent": _("from the agent"),
-    }
-    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for value, origin in origins_of(call):
-        found[value.param][origin].append(shown(value.value)[:40])
-    return {
-        name: [
-            {"kind": origin, "label": words[origin], "values": ", ".join(values) if len(groups) > 1 else ""}
-            for origin, values in groups.items()
-        ]
-        for name, groups in found.items()
-    }
-
-
-def _display_value(value: Any) -> str:
-    """Text whose ends would not show is quoted."""
-    if binary.is_encoded(value) and value.keys() <= {"base64", "media_type", "filename"}:
-        size, digest = (
-            len(value["base64"].rstrip("=")) * 3 // 4,
-            hashlib.sha256(value["base64"].encode()).hexdigest(),
-        )
-        names = [str(value[key]) for key in ("filename", "media_type") if key in value]
-        return shown(", ".join([*names, _("%d bytes") % size, f"#{digest[:12]}"]))
-    plain = isinstance(value, str) and value and value == value.strip()
-    return shown(value if plain else exact_json.dumps(value, indent=2))
+from reach_platform.gateway.review import previews, standing_terms
+from reach_platform.gateway.review.decisions import expire_overdue, review
+from reach_platform.gateway.summaries import headline_of
 
 
 def _others(call: Call, user: User) -> dict[str, Any]:
@@ -110,12 +63,16 @@ def _outcome(call: Call) -> dict[str, Any]:
     error, redact = call.error or {}, call.redactor
     told = error.get("details", {}).get("body") if error else call.result
     return {
-        "error": error and shown(redact(error["message"])),
+        "error": error and shown(error_text(error["code"], redact(error["message"]))),
         "result": told is not None and shown(redact(told), indent=2)[:4000],
     }
 
 
-def _why(hold: str) -> str:
+def _why(hold: str, rules: list[dict[str, Any]]) -> str:
+    """A rule is named with its description. Its condition and total are shown with what it saw."""
+    for match in rules:
+        if hold.startswith(f"rule {match['rule']}: "):
+            return shown(match["description"] or _("The rule %s applies.") % match["rule"])
     words = {
         "auth level 2": _("This action always needs the requester's confirmation."),
         "auth level 3": _("This action needs approval."),
@@ -136,7 +93,7 @@ class ApprovalAdmin(RecordAdmin):
     list_display = ["summary", "requester", "outcome", "created_at", "expires_at"]
     list_filter = ["status"]
     list_select_related = ["requester", "call"]
-    search_fields = ["summary"]
+    search_fields = ["summary", "requester__username"]
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Approval]:
         return rows.concerning(user)
@@ -145,6 +102,17 @@ class ApprovalAdmin(RecordAdmin):
     def outcome(self, approval: Approval) -> str:
         call = getattr(approval, "call", None)
         return str((call or approval).get_status_display())
+
+    def get_urls(self) -> list[Any]:
+        views = {"inbox/": inbox.inbox_view, "report/": report_view}
+        return [
+            *(self.route(address, partial(view, self)) for address, view in views.items()),
+            *super().get_urls(),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        expire_overdue(Call.objects.all())
+        return super().changelist_view(request, extra_context)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         return self._page(request, self.row_or_404(request, object_id))
@@ -160,15 +128,26 @@ class ApprovalAdmin(RecordAdmin):
         deciding = approval.status == Approval.Status.PENDING and (not objection or user == call.user)
         reveal = (lambda value: value) if deciding else call.redactor
         form, is_question = EditForm(call, request.POST), call.question_id == approval.pk
-        if refusal and form.is_valid():
+        standing = StandingForm(call, request.POST) if standing_terms.is_offered(call) else None
+        if refusal and standing and refusal.details.get("params") == ["standing"]:
+            standing.add_error(None, refusal.message)
+        elif refusal and form.is_valid():
             form.refuse(refusal)
+        rules, seat = rules_for(user, call), None if objection else voting.seat_of(approval, user)
         return self.page(
             request,
             "approval",
             approval,
             call=call,
             params=param_rows(call, reveal(call.params), with_origins=deciding),
-            rules=rules_for(user, call),
+            rules=rules,
+            title=_("A question for you") if is_question else headline_of(call),
+            undo=None if is_question else undo_for(user, call),
+            standing=standing,
+            seat=seat if seat != user else None,
+            may_cancel=call.status in CANCELLABLE and user == call.user and not is_question,
+            onward=inbox.onward_query(request.GET) if request.GET.get("next") else "",
+            following=inbox.next_address(user, request.GET, after=approval),
             target=shown(reveal(call.target)),
             reason=shown(reveal(call.reason)),
             utterance=shown(reveal(call.utterance)),
@@ -177,7 +156,7 @@ class ApprovalAdmin(RecordAdmin):
             is_question=is_question,
             message=shown(reveal(call.params).get("text", "")),
             objection=objection,
-            holds=[_why(hold["why"]) for hold in call.holds],
+            holds=[_why(hold["why"], rules) for hold in call.holds],
             form=form,
             comment=request.POST.get("comment", ""),
             button={} if objection else button_words(form, approval, user),
@@ -187,7 +166,7 @@ class ApprovalAdmin(RecordAdmin):
         )
 
     def _call_to_decide(self, request: HttpRequest, approval: Approval) -> Call:
-        if request.user != approval.requester and not approval.eligible().filter(pk=request.user.pk).exists():
+        if request.user != approval.requester and not voting.seats_of(approval, request.user):
             raise PermissionDenied
         return Call.objects.behind(approval.pk).get()
 
@@ -203,29 +182,38 @@ class ApprovalAdmin(RecordAdmin):
         return JsonResponse(button_words(form, approval, person(request)))
 
     def do_review(self, request: HttpRequest, approval: Approval) -> HttpResponse | None:
-        decision, comment = request.POST.get("decision"), request.POST.get("comment", "").strip()
-        if decision not in Review.Decision.values or len(comment) > LONGEST_COMMENT or "\0" in comment:
-            messages.error(request, _("Choose Approve or Deny, with a comment of up to 4000 characters."))
+        if not (given := inbox.read_decision(request)):
             return self._page(request, approval)
-        approving, edits = (
-            decision == "approve",
-            EditForm(Call.objects.behind(approval.pk).get(), request.POST),
-        )
-        if approving and edits.errors:
+        (decision, comment), call = given, Call.objects.behind(approval.pk).get()
+        approving, edits = decision == Review.Decision.APPROVE, EditForm(call, request.POST)
+        standing = StandingForm(call, request.POST) if standing_terms.is_offered(call) else None
+        if approving and (edits.errors or (standing and standing.errors)):
             return self._page(request, approval)
+        terms = standing.terms(edits.changes) if standing and approving else None
         answer = review(
             approval_id=approval.id,
             reviewer=person(request),
-            decision=Review.Decision(decision),
+            decision=decision,
             digest=request.POST.get("digest", "")[:64],
             comment=comment,
             params=edits.changes if approving else {},
+            standing=terms,
         )
         if not isinstance(answer, Problem):
             agreed = _("You confirmed this.") if approval.is_confirmation else _("You approved this.")
-            messages.success(request, agreed if approving else _("You denied this."))
-            return None
-        if approving and edits.changes and answer.code not in (Code.STALE_APPROVAL, Code.PERMISSION_DENIED):
+            if not request.GET.get("next"):
+                messages.success(request, agreed if approving else _("You denied this."))
+                return None
+            approval.refresh_from_db()
+            messages.success(
+                request, (_("You approved: %s") if approving else _("You denied: %s")) % approval
+            )
+            return redirect(inbox.next_address(person(request), request.GET, after=approval))
+        if (
+            approving
+            and (edits.changes or terms)
+            and answer.code not in (Code.STALE_APPROVAL, Code.PERMISSION_DENIED)
+        ):
             return self._page(request, approval, answer)
-        messages.error(request, answer.message)
+        messages.error(request, for_people(answer.message))
         return self._page(request, approval)

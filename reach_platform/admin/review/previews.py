@@ -13,6 +13,7 @@ from reach_platform.accounts.models import User
 from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.outbound.snapshots import BUILT_IN
 from reach_platform.gateway.policy import catalogue
+from reach_platform.gateway.undo import availability
 
 _MOST_SHOWN = 200
 
@@ -45,6 +46,17 @@ def rules_for(user: User, call: Call) -> list[dict[str, Any]]:
     ]
 
 
+def undo_for(user: User, call: Call) -> dict[str, Any] | None:
+    """Whether a write can be undone. For an undo, what the write that it undoes had changed."""
+    if not call.write:
+        return None
+    if call.undoes:
+        return {"original": call.undoes, "snapshot": snapshot_for(user, call.undoes, on_behalf_of=call)}
+    blocker = availability.blocker_of(call)
+    unchecked = bool(call.action.undo) and not call.action.has_snapshot
+    return {"why_not": blocker and availability.REASONS[blocker], "unchecked": unchecked}
+
+
 def _changes(found: list[snapshots.Change]) -> dict[str, Any]:
     rows = [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in found[:_MOST_SHOWN]]
     return {"changes": rows, "more": max(len(found) - _MOST_SHOWN, 0)}
@@ -54,10 +66,11 @@ def _picture(data: Any, source: str) -> str | None:
     return data.get("screenshot") if source == BUILT_IN and isinstance(data, dict) else None
 
 
-def snapshot_for(user: User, call: Call) -> dict[str, Any] | None:
+def snapshot_for(user: User, call: Call, *, on_behalf_of: Call | None = None) -> dict[str, Any] | None:
+    """`on_behalf_of` is an undo of it, whose approvers may see this too."""
     versions = snapshots.versions(str(call.id))
     before, after = versions.get(Snapshot.Stage.BEFORE), versions.get(Snapshot.Stage.AFTER)
-    if before is None or not _may_see(user, call, before.source):
+    if before is None or not _may_see(user, on_behalf_of or call, before.source):
         return None
     compared = snapshots.changes_of(str(call.id))
     sides = [
@@ -73,6 +86,8 @@ def snapshot_for(user: User, call: Call) -> dict[str, Any] | None:
 
 
 def _rows(state: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]:
+    if after and after["rows"] and not state["rows"]:  # an undo that puts deleted rows back
+        return {"table": _rows(after, after)["table"] | {"inserted": True}}
     later = after["rows"] if after else state["rows"]
     pairs = list(zip(state["rows"], later or [None] * len(state["rows"]), strict=False))
     changed = [
@@ -123,7 +138,11 @@ def preview_for(user: User, call: Call) -> dict[str, Any] | None:
     if picture := _picture(state, preview.source):
         return found | {"picture": picture, "url": shown(state["url"])}
     if preview.source == BUILT_IN:
-        return found | (_rows(state, data.get("after")) if "rows" in state else _diff(state, data["text"]))
+        return found | (
+            _rows(state, data.get("after"))
+            if "rows" in state
+            else _diff(state, data["text"]) | {"deletes": data.get("deletes")}
+        )
     fields = state.items() if isinstance(state, dict) else [("", state)]
     return found | {
         "state": [(shown(name), shown(value, indent=2)[:4000]) for name, value in fields][:_MOST_SHOWN]

@@ -7,10 +7,12 @@ from django.db import transaction
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
+from approvals import voting
 from approvals.models import Approval, QuorumRule
 from audit.timeline import shown
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
+from reach_platform.admin.base.wording import for_people
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.review import edits
@@ -21,7 +23,7 @@ _MOST_NAMED = 2
 
 class EditForm(forms.Form):
     def __init__(self, call: Call, posted: QueryDict | None = None) -> None:
-        names = [name for name in call.action.editable if name in call.params and not call.question_id]
+        names = edits.editable_in(call)
         fields = {PREFIX + name: field_for(call.action.parameters, name, call.params[name]) for name in names}
         # A field that was left as it was shown has today's value, which another approver may have edited.
         data = posted and {
@@ -38,7 +40,7 @@ class EditForm(forms.Form):
     def refuse(self, problem: Problem) -> None:
         """At the field that it is about."""
         named = [PREFIX + name for name in problem.details.get("params", ()) or self.changes]
-        message = problem.message.removeprefix("Correct the parameters and call again. ")
+        message = for_people(problem.message)
         self.add_error(next((name for name in named if name in self.fields), None), message)
 
 
@@ -55,9 +57,10 @@ def button_words(form: EditForm, approval: Approval, user: User) -> dict[str, st
         with transaction.atomic():
             checked = edits.check_edit(call, approval, changes)
         if isinstance(checked, Problem):
-            return {"amounts": "", "consequence": checked.message}
+            return {"amounts": "", "consequence": for_people(checked.message)}
         progress = [(need, 0) for need in checked.requirements.needs]
-    missing = max((need.quorum - votes - need.includes(user) for need, votes in progress), default=0)
+    seat = voting.seat_of(approval, user) or user
+    missing = max((need.quorum - votes - need.includes(seat) for need, votes in progress), default=0)
     if missing > 0:
         consequence = _("After yours, it waits for more votes: %d.") % missing
     else:

@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from uuid import UUID
 
 from django.db import DatabaseError
@@ -51,6 +52,12 @@ def exposure_problem(probe: Probe, key: Key) -> Problem | None:
 
 def _identity(decision: Decision) -> str | Problem:
     key, user = decision.key, decision.user
+    if (
+        asker := decision.asked_by
+    ):  # also for an agent that has been stopped, which is when undo is needed most
+        if user.is_active and asker.is_active and (asker == user or asker.is_superuser):
+            return f"{asker.username} asks in the admin, for {user.username}"
+        return Problem(Code.PERMISSION_DENIED, f"{asker.username} may not ask this for {user.username}.")
     basis = "by personal key" if key.user_id else "under acts_for"
     return identity_problem(key, user) or f"{key.agent.slug} acts for {user.username} {basis}"
 
@@ -69,7 +76,7 @@ def _permission(decision: Decision) -> str | Problem:
 
 def _parameters(decision: Decision) -> str | Problem:
     validate_params(decision.action.parameters, decision.params)
-    if decision.action.require_utterance and not decision.utterance.strip():
+    if decision.action.require_utterance and not (decision.utterance.strip() or decision.is_undo):
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
     if (
@@ -147,8 +154,9 @@ def _auth_level(decision: Decision) -> str | Problem:
             else f"auto_when holds: {action.auto_when}"
         )
     requirements = requirements_for(action, decision.user, decision.holds)
+    eventual = requirements_for(action, decision.user, decision.holds, waited=timedelta.max)
     may_skip = decision.policy and decision.policy.open_auto_when and not decision.policy.rule_holds
-    if not may_skip and (need := requirements.unmet(decision.user)):
+    if not may_skip and (need := eventual.unmet(decision.user, decision.asked_by)):
         return Problem(
             Code.POLICY_DENIED,
             f"Nobody is able to approve this: it needs {need.quorum} approver(s) besides the requester, and "

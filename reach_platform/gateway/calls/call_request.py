@@ -11,20 +11,30 @@ from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
 from audit.sql.statements import Statement, insert, make
-from reach_platform.accounts.models import Session
+from reach_platform.accounts.models import Session, User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.calls import execution, idempotency
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import cache
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.models import Call, Status, UndoBatch
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.policy.approvers import ApprovalRequirements
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.digest import approval_deadline, bind
 from reach_platform.gateway.state import kind_of, record_event, redacted
+from reach_platform.gateway.summaries import summary_of
 
 LONGEST = {"reason": 4000, "utterance": 16000, "idempotency_key": 255}
+
+
+@dataclass(frozen=True)
+class Undo:
+    original: Call
+    restores: bool  # from recorded rows or content, as opposed to a declared `undo`
+    sensitive: list[str]
+    asked_by: User | None = None
+    batch: UndoBatch | None = None
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,12 @@ class CallRequest:
     fresh: bool = False  # not from the cache
     remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
     outer: Call | None = None  # the call whose probe is making this one
+    undo: Undo | None = None
 
     @property
     def actor(self) -> str:
-        return f"agent:{self.session.agent.slug}"
+        asker = self.undo and self.undo.asked_by
+        return Actor.person(asker).label if asker else f"agent:{self.session.agent.slug}"
 
 
 def draft(request: CallRequest, decision: Decision, call_id: UUID) -> Call:
@@ -63,7 +75,7 @@ def draft(request: CallRequest, decision: Decision, call_id: UUID) -> Call:
         action_name=action.name,
         write=action.is_write,
         params=request.params,
-        sensitive=action.sensitive,
+        sensitive=[*action.sensitive, *decision.sensitive],
         fingerprint=fingerprint(request.action, request.params),
         target=decision.target,
         reason=request.reason,
@@ -75,6 +87,14 @@ def draft(request: CallRequest, decision: Decision, call_id: UUID) -> Call:
         facts=decision.facts.values if decision.facts else None,
         labels=action.all_labels or None,
     )
+    if undo := request.undo:
+        call.undoes, call.restores, call.asked_by, call.batch = (
+            undo.original,
+            undo.restores,
+            undo.asked_by,
+            undo.batch,
+        )
+        call.fingerprint = fingerprint("undo of", {"call": str(undo.original.id)})
     if decision.facts:
         call.fact_outcomes.update(decision.facts.outcomes)
     call.resource = "" if decision.problem else snapshots.resource_of(call)
@@ -107,18 +127,20 @@ def store(
         call.status, call.result, call.deadline = source.status, source.result, source.deadline
         call.cached, call.cache_key, call.headers, call.labels = True, "", source.headers, source.labels
         body |= {"cached_from": str(source.id), "result": call.result}
-    elif call.action.runs_on_worker:
+    elif decision.runs_on_worker:
         call.status = Status.QUEUED.value
     else:
         call.status = Status.RUNNING.value
-        call.deadline = execution.deadline_for(call.action)
+        call.deadline = execution.deadline_for(call)
     changes = [insert(call, provided=provided), *map(insert, decision.hits)]
     call._state.adding, call._state.db = False, "default"
     idempotency.remember_key(request.session, request.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
         if not make(changes.pop(0)):  # first, since the audit event must be the last lock that is taken
             raise Unchanged
-        notifications.notify_approvers(call, after_preview=call.action.has_snapshot)
+        notifications.notify_approvers(
+            call, after_preview=bool(call.has_preview or call.action.standing_approvals)
+        )
     return record_event(call, kind_of(call.status), body, actor=request.actor, changes=changes)
 
 
@@ -127,12 +149,13 @@ def _ask_people(call: Call, requirements: ApprovalRequirements, *, actor: str) -
     with acting_as(Actor(actor)):
         approval = Approval.objects.create(
             digest=bind(call, action),
-            summary=f"{action.title or action.name} for {call.user.username}",
+            summary=summary_of(call),
+            asked_by=call.asked_by,
             requester=call.user,
             is_confirmation=requirements.is_confirmation,
             expires_at=approval_deadline(action),
         )
-        requirements.address(approval)
+        requirements.address(approval, asked_at=call.created_at)
     return approval
 
 
@@ -147,6 +170,7 @@ def _request_body(request: CallRequest, decision: Decision | None) -> dict[str, 
         "key": request.session.key.prefix,
         "client_ip": request.session.client_ip,
     }
+    body |= {"undoes": str(request.undo.original.id)} if request.undo else {}
     return body | (
         {"reason": request.reason, "utterance": request.utterance} | decision.as_body() if decision else {}
     )
@@ -160,7 +184,9 @@ def refuse(request: CallRequest, problem: Problem, decision: Decision | None) ->
 def record_without_call(
     request: CallRequest, kind: Kind, extra: dict[str, Any], decision: Decision | None
 ) -> None:
-    redact = Redactor.for_params(decision.action.sensitive if decision else (), request.params)
+    redact = Redactor.for_params(
+        [*decision.action.sensitive, *decision.sensitive] if decision else (), request.params
+    )
     record(
         kind,
         redacted(_request_body(request, decision) | extra, redact),

@@ -12,7 +12,6 @@ from django.utils import timezone
 from agent_reach import exact_json
 from audit.models import Event, Kind, Snapshot
 from probes.connections import retry_on_db_error
-from probes.models import Action
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
 from probes.tokens import FETCH_SECONDS
@@ -24,16 +23,21 @@ from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.state import record_event, transition
+from reach_platform.gateway.undo import conflicts, records
 
 logger = logging.getLogger(__name__)
 
 ACTOR = "gateway"
+_CONFLICTS = (Code.CHANGED_SINCE, Code.NOT_UNDOABLE)
 
 
-def deadline_for(action: Action) -> datetime:
+def deadline_for(call: Call) -> datetime:
     """When the sweep may take a call that is still `running` to be abandoned."""
-    reader = snapshots.reader_of(action)
+    action = call.action
+    reader = action if call.restores else snapshots.reader_of(action)
     steps = [action, reader, reader] if reader else [action]
+    if call.undoes and not call.restores and (checked := snapshots.reader_of(call.undoes.action)):
+        steps.append(checked)
     signing_in = sum(
         step.timeout_seconds + FETCH_SECONDS for step in steps if step.probe.kind.config.token_secrets()
     )
@@ -44,7 +48,11 @@ def deadline_for(action: Action) -> datetime:
 
 def run(call: Call, *, recorded: Event) -> Call:
     action = call.action
-    before = snapshots.SnapshotReader.of(call).read(Snapshot.Stage.BEFORE) if action.has_snapshot else None
+    if call.undoes_id and not call.restores and (conflict := conflicts.check(call)):
+        status = Status.DENIED if conflict.code in _CONFLICTS else Status.FAILED
+        transition(call, status, actor=ACTOR, error=conflict.as_json(), leaving=[Status.RUNNING])
+        return call
+    before = snapshots.SnapshotReader.of(call).read(Snapshot.Stage.BEFORE) if call.has_snapshot else None
     if before and not before.error and previews.has_drifted(call, before.result):
         previews.reopen_for_review(call, before)
         return call
@@ -57,7 +65,7 @@ def run(call: Call, *, recorded: Event) -> Call:
         problem = Problem(
             Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
         )
-        told = problem.as_json() if action.snapshot else error
+        told = problem.as_json() if action.snapshot and not call.restores else error
         ours = not action.snapshot or (snapshots.reader_of(action) or action).probe_id == action.probe_id
         transition(
             call,
@@ -77,9 +85,14 @@ def run(call: Call, *, recorded: Event) -> Call:
     try:
         if call.write:
             retry_on_db_error(partial(cache.clear_after, action))
+        after = None
         if before:
             retry_on_db_error(partial(_keep_answer, call, status, fields))
-            retry_on_db_error(partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result))
+            after = retry_on_db_error(
+                partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result)
+            )
+        if call.write and status == Status.SUCCEEDED:
+            fields |= retry_on_db_error(partial(records.keep, call, outcome, before=before, after=after))
         retry_on_db_error(partial(_finish, call, status, fields, outcome.stack))
     except DatabaseError:
         if not call.write:
@@ -106,6 +119,8 @@ def _status_and_fields(call: Call, outcome: Outcome) -> tuple[Status, dict[str, 
         completed = error["details"].pop("completed", False)
         if call.write and completed:
             error["message"] = "The write succeeded, but its answer could not be returned. Do not repeat it."
+        elif call.restores and error["code"] in _CONFLICTS:
+            status = Status.DENIED
         else:
             status = Status.UNKNOWN if call.write and error["code"] == Code.OUTCOME_UNKNOWN else Status.FAILED
     return status, {

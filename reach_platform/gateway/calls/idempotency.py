@@ -8,7 +8,7 @@ from django.utils import timezone
 from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.fingerprints import sha256_of
-from reach_platform.gateway.models import Call, CallQuerySet, IdempotencyKey, Status
+from reach_platform.gateway.models import UNFINISHED, Call, CallQuerySet, IdempotencyKey, Status
 from reach_platform.gateway.review.digest import digest_matches
 
 
@@ -25,6 +25,11 @@ def _key_digest(session: Session, key: str) -> str:
 def by_key(session: Session, key: str) -> Call | None:
     used = IdempotencyKey.objects.filter(pk=_key_digest(session, key)).select_related("call").first()
     return used.call if used else None
+
+
+def undo_of(original: Call) -> Call | None:
+    """The one that has run, or still may. After one that was rejected or failed, another can be asked for."""
+    return original.undos.filter(status__in=(*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)).first()
 
 
 def remember_key(session: Session, key: str, call: Call) -> None:
@@ -44,7 +49,7 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
         same |= Q(status=Status.QUEUED) | Q(status=Status.RUNNING, on_worker=True)
     if action.is_write and action.dedupe_seconds and not keyed:
         since = now - timedelta(seconds=action.dedupe_seconds)
-        same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since)
+        same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since, undone_by=None)
     earlier = Call.objects.of_session(session).with_fingerprint(fingerprint).filter(same)
     earlier = earlier.filter(session_id=session.id) if action.probe.kind.keeps_sessions else earlier
     if action.definition.get("operation") == "send_approval":  # an open question is not put twice

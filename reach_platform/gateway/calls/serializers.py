@@ -23,7 +23,8 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "id": str(call.id),
         "trace_id": call.trace_id,
         "action": call.action_name,
-        "params": call.params,
+        # The gateway worked an undo's out, so the agent has not seen the sensitive ones.
+        "params": call.redactor(call.params) if call.undoes_id else call.params,
         "status": call.status,
         "result": result if finished else None,
         "headers": (finished and call.headers) or {},
@@ -34,14 +35,17 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "message": _PRUNED
         if call.pruned
         else _TO_RELAY.get(call.status, _EDITED if call.edited_by else None),
-        "approval": approval and _approval_as_json(approval),
+        "approval": approval and approval_as_json(approval),
+        "undoable": call.undoable,
+        "undoes": call.undoes_id and str(call.undoes_id),
+        "undone_by": call.undone_by and str(call.undone_by),
         "metadata": call.metadata,
         "created_at": timestamp(call.created_at),
         "updated_at": timestamp(call.updated_at),
     }
 
 
-def _approval_as_json(approval: Approval) -> dict[str, Any]:
+def approval_as_json(approval: Approval) -> dict[str, Any]:
     return {
         "id": str(approval.id),
         "digest": approval.digest,
@@ -53,7 +57,7 @@ def _approval_as_json(approval: Approval) -> dict[str, Any]:
 
 def _answer_to(question: Approval) -> dict[str, Any]:
     review = question.reviews.first()
-    return _approval_as_json(question) | {
+    return approval_as_json(question) | {
         "by": review and review.reviewer.username,
         "comment": review and review.comment,
     }

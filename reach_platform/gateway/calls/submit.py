@@ -14,7 +14,7 @@ from probes.connections import release_connection
 from probes.models import Action
 from probes.parameters import normalize_params
 from reach_platform.accounts.models import Session, User
-from reach_platform.gateway import tracing
+from reach_platform.gateway import locks, notifications, tracing
 from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide, identity_problem
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.calls import execution, idempotency, queries
@@ -31,8 +31,9 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import catalogue, engine, session_history, totals
 from reach_platform.gateway.policy.decision import Decision
-from reach_platform.gateway.review import previews
+from reach_platform.gateway.review import previews, standing
 from reach_platform.gateway.state import record_event
+from reach_platform.gateway.undo import availability, conflicts
 from reach_platform.log_format import traced
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
@@ -52,7 +53,7 @@ def submit(request: CallRequest) -> Call | Problem:
     with traced(request.trace_id):
         earlier = _repeat_of_key(request) if request.idempotency_key else None
         answer = earlier or _submit_new(request)
-        if not earlier and _counts_towards_suspension(answer):
+        if not (earlier or (request.undo and request.undo.asked_by)) and _counts_towards_suspension(answer):
             suspension.count_refusal(request.session.agent, request.session.user)
         tracing.log_call(answer)
     return answer
@@ -65,10 +66,19 @@ def _submit_new(request: CallRequest) -> Call | Problem:
     request = replace(request, params=decision.params)
     if decision.problem and decision.problem.code in _NOT_A_CALL:
         return refuse(request, decision.problem, decision)
-    if decision.action.facts and not decision.problem:
-        admitted = _admit_with_facts(request, decision, uuid4())
-    else:
-        admitted = _admit(request, decision, uuid4())
+    call_id = uuid4()
+    reads_first = not decision.problem and (decision.action.facts or request.undo)
+    if reads_first and (problem := rate_limits.check_limits(_user_limits(decision))):
+        return _refuse_for_limits(
+            request, decision, problem
+        )  # so that an agent over its limit causes no reads
+    checks_now = (
+        reads_first and request.undo and not request.undo.batch
+    )  # in a batch, only when its turn comes
+    if checks_now and (problem := conflicts.check(draft(request, decision, call_id))):
+        return _repeat_of_undo(request) or refuse(request, problem, decision)
+    admit = _admit_with_facts if reads_first and decision.action.facts else _admit
+    admitted = admit(request, decision, call_id)
     return _execute_or_wait(request, admitted) if isinstance(admitted, _Admitted) else admitted
 
 
@@ -86,7 +96,10 @@ def authorize(request: CallRequest) -> Decision | None:
         session.key, session.user, resolved, params, request.utterance, request.depth, session.client_ip
     )
     decision.session_id, decision.remembered = session.id, list(request.remembered)
-    if resolved.suspended_until:
+    if undo := request.undo:
+        decision.is_undo, decision.in_batch = True, bool(undo.batch)
+        decision.asked_by, decision.sensitive = undo.asked_by, undo.sensitive
+    if resolved.suspended_until and not decision.asked_by:
         decision.conclude("limits", suspension.refusal(resolved.suspended_until))
     return decide(decision, ACCESS_CHECKS)
 
@@ -94,9 +107,6 @@ def authorize(request: CallRequest) -> Decision | None:
 def _admit_with_facts(
     request: CallRequest, authorized: Decision, call_id: UUID
 ) -> _Admitted | Call | Problem:
-    """The user's limit is checked first, so that an agent that is over it causes no reads."""
-    if problem := rate_limits.check_limits([capacity.user_limit(authorized.action, authorized.user)]):
-        return _refuse_for_limits(request, authorized, problem)
 
     def attempt() -> _Admitted | Call | Problem:
         decision = replace(authorized, verdicts=[*authorized.verdicts])
@@ -127,7 +137,7 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
                 if decision.facts:
                     turns.confirm(decision.facts)
                 call = draft(request, decide(decision, POLICY_CHECKS), call_id)
-                if decision.facts and decision.outcome == "allow" and not decision.action.runs_on_worker:
+                if decision.facts and decision.outcome == "allow" and not decision.runs_on_worker:
                     turns.take(call, decision.facts)
                 return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
         except Unchanged:
@@ -146,7 +156,7 @@ def _needs_transaction(request: CallRequest, decision: Decision) -> bool:
         connection.vendor == "sqlite"
         or request.idempotency_key
         or _may_wait(decision)
-        or action.runs_on_worker
+        or decision.runs_on_worker
         or totals.covering(policies, action.name)
         or breaker.is_open(action.probe)
     )
@@ -160,7 +170,7 @@ def _store_if_room(
         return store(call, request, decision)
     action, sending = decision.action, not (cached or decision.requirements)
     # While the breaker is open, one call is let through as its trial. A worker's call waits for that.
-    is_trial = sending and breaker.is_open(action.probe) and not action.runs_on_worker
+    is_trial = sending and breaker.is_open(action.probe) and not decision.runs_on_worker
     if (sending and breaker.check_open(action.probe)) or (is_trial and not breaker.claim_trial(action.probe)):
         raise Unchanged
     counted = _limits(decision, sending=sending)
@@ -181,14 +191,25 @@ def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:
         )
     # The call is stored and may run, so the caller must get its id, not an invitation to try again.
     with suppress(DatabaseError):
-        if call.status == Status.QUEUED:
+        if call.status == Status.PENDING_APPROVAL:
+            _prepare_review(call)
+        elif call.status == Status.QUEUED:
             enqueue(call.id)
+        if call.status not in (Status.PENDING_APPROVAL, Status.DENIED) and not call.batch_id:
             return (
                 queries.fetch(request.session, call.id, wait=queries.LONGEST_WAIT, for_answer=False) or call
             )
-        if call.status == Status.PENDING_APPROVAL:
-            previews.prepare(call)
     return call
+
+
+def _prepare_review(call: Call) -> None:
+    """Nobody needs a preview of a call that standing approvals decide. Any other gets their votes after it."""
+    standing.vote(call, only_if_enough=True)
+    if call.status == Status.PENDING_APPROVAL:
+        availability.foresee(call)
+        previews.prepare(call)
+        standing.vote(call)
+    notifications.release(call)
 
 
 def dry_run(request: CallRequest, *, read_facts: bool = False) -> Decision | Problem:
@@ -231,12 +252,17 @@ def submit_nested(outer: Call, action: str, params: dict[str, Any]) -> dict[str,
     return told
 
 
+def _user_limits(decision: Decision) -> list[Limit]:
+    """That limit holds an agent back, and not a person who undoes its work."""
+    return [] if decision.asked_by else [capacity.user_limit(decision.action, decision.user)]
+
+
 def _limits(decision: Decision, *, sending: bool) -> list[Limit]:
     """A call that a worker will send meets its target's limit then, and waits for it."""
     action = decision.action
-    of_target = capacity.target_limits(action) if sending and not action.runs_on_worker else []
+    of_target = capacity.target_limits(action) if sending and not decision.runs_on_worker else []
     return [
-        capacity.user_limit(action, decision.user),
+        *_user_limits(decision),
         *handler_for(action.probe).limits(decision),
         *of_target,
     ]
@@ -270,6 +296,9 @@ def _may_wait(decision: Decision) -> bool:
 
 def _repeat(request: CallRequest, decision: Decision) -> Call | Problem | None:
     """The earlier call that this one repeats, by its idempotency key or by its content."""
+    if request.undo:
+        locks.hold(f"undo:{request.undo.original.id}")
+        return _repeat_of_undo(request)
     by_content = not decision.problem and _may_wait(decision)
     if not (by_content or request.idempotency_key):
         return None
@@ -300,6 +329,11 @@ def _repeat_of_key(request: CallRequest) -> Call | Problem | None:
             request, Problem(Code.IDEMPOTENCY_MISMATCH, message, {"call_id": str(earlier.id)}), None
         )
     return _repeated(request, earlier, "idempotency key")
+
+
+def _repeat_of_undo(request: CallRequest) -> Call | None:
+    earlier = request.undo and idempotency.undo_of(request.undo.original)
+    return _repeated(request, earlier, "the call that it undoes") if earlier else None
 
 
 def _repeated(request: CallRequest, earlier: Call, how: str) -> Call:

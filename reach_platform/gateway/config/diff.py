@@ -29,7 +29,7 @@ _HIDDEN = {
     "withheld",
     *BOOKKEEPING,
 }
-_DERIVED = {"config", "own_allow", "own_approvers", "department_head_approves", "password", "group"}
+_DERIVED = {"config", "own_allow", "own_approvers", *grants.RELATIVE_APPROVERS.values(), "password", "group"}
 
 
 def secret_mark(value: str) -> str:
@@ -69,7 +69,7 @@ def columns_of(row: Model) -> State:
 def state_of(row: Model) -> State:
     state = columns_of(row)
     if isinstance(row, Probe | Action):
-        head = [grants.DEPARTMENT_HEAD] if row.department_head_approves else []
+        head = grants.relative_approvers(row)
         inherits_allow = isinstance(row, Action) and not row.own_allow
         inherits_approvers = isinstance(row, Action) and not row.own_approvers
         state["allow"] = None if inherits_allow else grants.principals(row, "call")
@@ -99,7 +99,8 @@ def set_columns(row: Agent | Probe | Action | Policy, state: State) -> None:
         row.config = config_in(state)
         row.__dict__.pop("kind", None)  # cached from the earlier configuration
     if isinstance(row, Probe | Action) and "approvers" in state:
-        row.department_head_approves = grants.DEPARTMENT_HEAD in (state["approvers"] or ())
+        for name, column in grants.RELATIVE_APPROVERS.items():
+            setattr(row, column, name in (state["approvers"] or ()))
     if isinstance(row, Action):
         row.own_allow, row.own_approvers = state["allow"] is not None, state["approvers"] is not None
 
@@ -108,7 +109,7 @@ def _save_lists(row: Agent | Probe | Action | Policy, state: State) -> None:
 
     for key, verb in {"allow": "call", "approvers": "approve", "acts_for": "use"}.items():
         if key in state and not isinstance(row, Policy):
-            grants.set_principals(row, verb, set(state[key] or ()) - {grants.DEPARTMENT_HEAD})
+            grants.set_principals(row, verb, set(state[key] or ()) - grants.RELATIVE_APPROVERS.keys())
     if isinstance(row, Agent) and "probes" in state:
         row.probes.set(Probe.objects.filter(slug__in=state["probes"]))
 

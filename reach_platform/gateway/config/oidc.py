@@ -18,7 +18,7 @@ from reach_platform.accounts.grants import Spellings
 from reach_platform.accounts.models import Department, User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.config.changes import changing
-from reach_platform.gateway.config.users import plain_name
+from reach_platform.gateway.config.users import find_person, plain_name
 from reach_platform.gateway.models import Alert
 
 PROVIDER = Actor("sign-in provider")
@@ -103,6 +103,8 @@ def admit(claims: dict[str, Any]) -> User:
         if named or settings.REACH_OIDC_DEPARTMENT_CLAIM in claims:
             name = Spellings.of_departments()(named[0]) if named else None
             user.department = Department.objects.get_or_create(name=name)[0] if name else None
+        if settings.REACH_OIDC_MANAGER_CLAIM in claims:
+            user.manager = find_person(str(claims[settings.REACH_OIDC_MANAGER_CLAIM] or "").replace("\0", ""))
         earlier, told = user.provider_groups, settings.REACH_OIDC_GROUPS_CLAIM in claims
         user.provider_groups = _groups(claims) if told else earlier
         user.save()

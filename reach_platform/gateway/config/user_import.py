@@ -1,6 +1,7 @@
 """Adding and updating the people of a spreadsheet. It never sets a role or a password."""
 
 import time
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from audit.actors import Actor, history_columns
 from audit.timeline import shown
-from reach_platform.accounts.grants import Spellings
+from reach_platform.accounts.grants import Spellings, folded
 from reach_platform.accounts.models import Department, User
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.config.diff import State, columns_of, differences
@@ -57,28 +58,69 @@ def import_people(entries: list[Entry], *, actor: Actor, dry_run: bool = False) 
         if changes and changes.made and connection.vendor == "sqlite" and entries[start + _BATCH :]:
             time.sleep(_PAUSE)
     report = planner.report
+    _set_managers(entries, planner, actor=actor, dry_run=dry_run)
     report.notes += [_("New group: %s") % name for name in planner.groups.new]
     report.notes += [_("New department: %s") % name for name in planner.departments.new]
     return report
+
+
+def _set_managers(entries: list[Entry], planner: "_Planner", *, actor: Actor, dry_run: bool) -> None:
+    """After everyone is there, since a manager's own row may come later. One is named by username or email."""
+    stored = {
+        name: (email, manager)
+        for name, email, manager in User.objects.values_list("username", "email", "manager__username")
+    }
+    emails = {name: email for name, (email, _manager) in stored.items()}
+    emails |= {
+        planner.usernames(e["username"]): e.get("email") or emails.get(planner.usernames(e["username"]), "")
+        for e in entries
+    }
+    shared = Counter(map(folded, emails.values()))
+    known = {folded(email): name for name, email in emails.items() if shared[folded(email)] == 1}
+    known |= {folded(name): name for name in emails}
+    wanted, added = {}, set(planner.report.added)
+    for entry in (
+        entry for entry in entries if "manager" in entry and entry["username"] not in planner.left_out
+    ):
+        name, typed = planner.usernames(entry["username"]), entry["manager"]
+        manager, was = typed if typed in emails else known.get(folded(typed)), stored.get(name, ("", None))[1]
+        if manager in (None, name):
+            note = _("%(user)s got no manager: %(manager)s is not another person's username or email.")
+            planner.report.notes.append(note % {"user": name, "manager": typed})
+        elif manager != was:
+            wanted[name] = manager
+            if name not in added:
+                planner.report.updated.setdefault(name, {})["manager"] = {"from": was, "to": manager}
+    names = [] if dry_run else list(wanted)
+    for start in range(0, len(names), _BATCH):
+        batch = names[start : start + _BATCH]
+        with changing(actor) as changes:
+            people = User.objects.in_bulk({*batch, *(wanted[name] for name in batch)}, field_name="username")
+            for name in batch:
+                people[name].manager = people[wanted[name]]
+                changes.add(people[name], {"manager": stored[name][1]}, {"manager": wanted[name]})
+            User.objects.bulk_update([people[name] for name in batch], ["manager"])
 
 
 class _Planner:
     def __init__(self) -> None:
         self.report = Report()
         self.groups, self.departments = Spellings.of_groups(), Spellings.of_departments()
-        self._usernames = Spellings(User.objects.values_list("username", flat=True))
+        self.usernames = Spellings(User.objects.values_list("username", flat=True))
+        self.left_out: set[str] = set()
         self._heads = dict(Department.objects.exclude(head=None).values_list("name", "head"))
 
     def plan(self, entries: list[Entry]) -> list[_Person]:
-        names = [self._usernames(entry["username"]) for entry in entries]
+        names = [self.usernames(entry["username"]) for entry in entries]
         plain_groups = Prefetch(
             "groups", Group.objects.filter(department__isnull=True), to_attr="plain_groups"
         )
-        stored = User.objects.select_related("department").prefetch_related(plain_groups)
+        stored = User.objects.select_related("department", "manager").prefetch_related(plain_groups)
         found, people = stored.in_bulk(names, field_name="username"), []
         for name, entry in zip(names, entries, strict=True):
             user = found.get(name) or User(username=name, password="!")
             if user.sees_everything and name != entry["username"]:
+                self.left_out.add(entry["username"])
                 note = _("%(row)s was left out: it may not be the same person as %(user)s, who has a role.")
                 self.report.notes.append(note % {"row": entry["username"], "user": name})
             elif person := self._person(user, entry):

@@ -6,6 +6,7 @@ from typing import Any
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.utils import timezone
 
 from audit.actors import Actor
@@ -50,6 +51,15 @@ def add_user(
             user.department.head = user
             user.department.save()
     return user
+
+
+def find_person(name: str) -> User | None:
+    """By username, or else by an email address that only one person has."""
+    found = (
+        User.objects.filter(username=name)[:1]
+        or User.objects.filter(Q(username__iexact=name) | Q(email__iexact=name))[:2]
+    )
+    return found[0] if name and len(found) == 1 else None
 
 
 def plain_name(form: str, text: str) -> str:

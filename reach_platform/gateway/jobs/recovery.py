@@ -20,6 +20,7 @@ from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.monitoring import latency, scores
 from reach_platform.gateway.policy import session_history
+from reach_platform.gateway.review import escalation
 from reach_platform.gateway.review.decisions import expire_overdue
 from reach_platform.gateway.state import transition
 
@@ -47,6 +48,7 @@ def sweep() -> None:
         enqueue(call_id)
     for probe_id in scores.claim_due():
         send_task("reach.check_probe", probe_id)
+    escalation.escalate_due()
     send_notifications.send_due()
     latency.measure_recent()
     rate_limits.forget_expired()

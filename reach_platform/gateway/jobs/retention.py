@@ -8,7 +8,16 @@ from django.db.models import QuerySet
 
 from reach_platform.accounts.models import User
 from reach_platform.gateway.memory import memories
-from reach_platform.gateway.models import UNFINISHED, Call, FactUse, Memory, Notice, Preview, Status
+from reach_platform.gateway.models import (
+    UNFINISHED,
+    Call,
+    FactUse,
+    Memory,
+    Notice,
+    Preview,
+    Status,
+    UndoRecord,
+)
 
 _BATCH = 1000
 
@@ -16,6 +25,9 @@ _BATCH = 1000
 def old_results(before: datetime) -> QuerySet[Call]:
     settled = Call.objects.exclude(status__in=[*UNFINISHED, Status.UNKNOWN]).exclude(
         question__status="pending"
+    )
+    settled = settled.exclude(
+        pk__in=Call.objects.filter(undoes__isnull=False, status__in=UNFINISHED).values("undoes")
     )
     return settled.filter(created_at__lt=before, updated_at__lt=before, pruned=False)
 
@@ -26,8 +38,9 @@ def prune_results(before: datetime) -> None:
         since = {"created_at__gte": max(batch.values())}
         with transaction.atomic():
             Call.objects.filter(pk__in=batch).update(
-                result=None, facts=None, headers=None, cache_key="", pruned=True
+                result=None, facts=None, headers=None, cache_key="", pruned=True, undoable=False
             )
+            UndoRecord.objects.filter(call__in=batch).only("pk").delete()
             FactUse.objects.filter(call__in=batch).delete()
             Preview.objects.filter(call__in=batch).delete()
             Notice.objects.filter(call__in=batch).exclude(status=Notice.Status.PENDING).delete()

@@ -12,12 +12,12 @@ from audit.models import Event, Kind
 from reach_platform.gateway import tracing
 from reach_platform.gateway.access.checks import ACCESS_CHECKS
 from reach_platform.gateway.broker import enqueue
-from reach_platform.gateway.calls import execution
+from reach_platform.gateway.calls import execution, undo_batches
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.facts import turns
 from reach_platform.gateway.facts.lookup import look_up
 from reach_platform.gateway.limits import breaker, capacity, rate_limits
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.monitoring.health import check_probe
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.outbound.handlers import browser
@@ -34,6 +34,11 @@ _NOT_YET = Problem(Code.RATE_LIMITED, "Its facts must be read again.", {"retry_a
 
 def run_queued(call_id: UUID) -> None:
     """Safe to deliver any number of times: only one delivery finds the call still `queued`."""
+    batch_id = Call.objects.filter(pk=call_id).values_list("batch", flat=True).first()
+    if batch_id and (following := undo_batches.next_in(batch_id)) and following.pk != call_id:
+        if following.status not in UNFINISHED:
+            undo_batches.advance(batch_id)  # in case the message that says so was lost
+        return
     looked_up = _read_facts(call_id)
     with transaction.atomic(), acting_as(WORKER):
         call = Call.objects.locked().filter(pk=call_id, status=Status.QUEUED).first()
@@ -128,7 +133,7 @@ def _claim(call: Call, looked_up: Decision | None) -> Event | None:
     if facts:
         turns.take(call, facts)
         call.fact_outcomes.update(facts.outcomes)
-    deadline = execution.deadline_for(call.action)
+    deadline = execution.deadline_for(call)
     return transition(
         call,
         Status.RUNNING,

@@ -61,7 +61,7 @@ def too_busy(probe: Probe) -> Problem:
 def rate_condition(action: Action, counted: list[Limit]) -> Statement:
     """SQL that is true if these limits have room. It takes the probe's lock."""
     parts = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
-    return joined(" AND ", parts)._replace(lock=_probe_lock(action))
+    return joined(" AND ", parts or [Statement("true", [])])._replace(lock=_probe_lock(action))
 
 
 def room_condition(call: Call, counted: list[Limit], *, sending: bool, unless_cached: bool) -> Statement:

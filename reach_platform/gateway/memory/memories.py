@@ -81,7 +81,9 @@ def index_recent_calls(user: User) -> None:
     succeeded = Event.objects.filter(user=user.username, kind=Kind.CALL_SUCCEEDED, seq__gt=seen)
     if not (events := dict(succeeded.order_by("-seq").values_list("seq", "call_id")[:_MOST_INDEXED])):
         return
-    calls = Call.objects.filter(pk__in=events.values(), user=user, depth=1).order_by("updated_at")
+    calls = Call.objects.filter(pk__in=events.values(), user=user, depth=1, undoes=None).order_by(
+        "updated_at"
+    )
     found = list(calls.values("user", "action", "params", "sensitive", "utterance", "context", "updated_at"))
     actions = Action.objects.only("name", "title", "sensitive").in_bulk({call["action"] for call in found})
     made = (_from_call(call, actions[call["action"]]) for call in found)

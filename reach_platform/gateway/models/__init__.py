@@ -11,6 +11,8 @@ from reach_platform.gateway.models.calls import (
 from reach_platform.gateway.models.controls import FactUse, Hit, Policy, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
 from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, Seen
+from reach_platform.gateway.models.standing import StandingApproval
+from reach_platform.gateway.models.undo import UndoBatch, UndoRecord
 
 __all__ = [
     "CANCELLABLE",
@@ -32,7 +34,10 @@ __all__ = [
     "Preview",
     "Seen",
     "Standing",
+    "StandingApproval",
     "Status",
     "Suspension",
     "Tally",
+    "UndoBatch",
+    "UndoRecord",
 ]

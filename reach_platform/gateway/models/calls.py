@@ -32,7 +32,7 @@ CANCELLABLE = (Status.PENDING_APPROVAL, Status.QUEUED)
 # For each state, those it can be reached from.
 REACHED_FROM = {
     Status.PENDING_APPROVAL: (Status.RUNNING,),  # only before anything is sent, when its preview is stale
-    Status.DENIED: (Status.PENDING_APPROVAL, Status.QUEUED),
+    Status.DENIED: UNFINISHED,  # from `running` only for an undo that finds a later change
     Status.REJECTED: (Status.PENDING_APPROVAL,),
     Status.EXPIRED: CANCELLABLE,
     Status.CANCELLED: CANCELLABLE,
@@ -145,6 +145,28 @@ class Call(models.Model):
     cache_key = models.CharField(
         max_length=64, blank=True, help_text="Set where others may reuse its result."
     )
+    undoable = models.BooleanField(default=False)
+    undo_blocker = models.CharField(
+        max_length=20, blank=True, default="", help_text="Why it cannot be undone, as foreseen or as found."
+    )
+    undone_by = models.UUIDField(null=True)
+    undoes = models.ForeignKey(
+        "self", null=True, on_delete=models.PROTECT, related_name="undos", db_index=False
+    )
+    restores = models.BooleanField(
+        default=False, help_text="An undo that puts back recorded rows or content."
+    )
+    batch = models.ForeignKey(
+        "UndoBatch", null=True, on_delete=models.PROTECT, related_name="calls", db_index=False
+    )
+    asked_by = models.ForeignKey(
+        User,
+        null=True,
+        on_delete=models.PROTECT,
+        related_name="+",
+        db_index=False,
+        help_text="In the admin, in place of the agent.",
+    )
     created_at = models.DateTimeField(_("asked"), default=timezone.now, db_index=True)
     updated_at = models.DateTimeField(_("updated"), default=timezone.now)
     deadline = models.DateTimeField(null=True)
@@ -167,10 +189,21 @@ class Call(models.Model):
             models.Index(fields=["cache_key"], condition=Q(cache_key__gt=""), name="cacheable"),
             models.Index(fields=["probe"], condition=Q(status="running"), name="in_flight"),
             models.Index(fields=["session_id", "created_at"]),
+            models.Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="undoing"),
+            models.Index(fields=["batch"], condition=Q(batch__isnull=False), name="in_batch"),
         ]
 
     def __str__(self) -> str:
         return f"{self.action_name} {str(self.id)[:8]}"
+
+    @property
+    def has_snapshot(self) -> bool:
+        return self.restores or self.action.has_snapshot
+
+    @property
+    def has_preview(self) -> bool:
+        """In a batch, the data will have changed by the time that its turn comes."""
+        return self.has_snapshot and not self.batch_id
 
     @cached_property
     def fact_outcomes(self) -> dict[str, Outcome]:

@@ -7,10 +7,12 @@ from typing import Any
 from agent_reach import Caller, Request
 from audit.models import Event
 from probes import outbound
+from probes.kinds.undo import Blocker, no_longer_undoable
 from probes.models import Action
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway import tracing
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.models import Call, Status, UndoRecord
 
 NestedCall = Callable[[Call, str, dict[str, Any]], dict[str, Any]]
 _submit_nested: NestedCall
@@ -32,7 +34,10 @@ def send(
     argument: Any = None,
     timeout: float | None = None,
 ) -> outbound.Outcome:
-    user = call.user
+    user, restores = call.user, call.restores and action.pk == call.action_id
+    restore = UndoRecord.content_of(call.undoes_id).get("restore") if restores else None
+    if restores and not restore:  # without its record, this would be the original write again
+        return outbound.Outcome(None, Problem.of(no_longer_undoable(Blocker.NOT_KEPT)).as_json(), "", 0, True)
     caller = Caller(user.username, user.department.name if user.department else None)
     request = Request(
         call_id=str(call.id),
@@ -47,6 +52,8 @@ def send(
         | ({"pin": action.pinned and action.pinned["digest"]} if action.probe.kind.pins_actions else {}),
         depth=call.depth,
         session_id=str(call.session_id),
+        keep_undo=action.derives_undo and not call.undoes_id,
+        restore=restore,
     )
 
     return outbound.run(

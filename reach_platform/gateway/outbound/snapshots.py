@@ -40,7 +40,7 @@ class SnapshotReader:
 
     @classmethod
     def of(cls, call: Call, *, built_in: bool = False) -> "SnapshotReader":
-        if built_in or not (wanted := call.action.snapshot):
+        if built_in or call.restores or not (wanted := call.action.snapshot):
             return cls(call, BUILT_IN, call.action, call.params)
         given = {
             theirs: call.params[ours] for theirs, ours in wanted["params"].items() if ours in call.params
@@ -49,12 +49,16 @@ class SnapshotReader:
 
     @property
     def masked_columns(self) -> list[str]:
-        action = self.call.action
-        return action.probe.kind.masked_fields(action.defined) if self.source == BUILT_IN else []
+        action = self.read_action
+        return action.probe.kind.masked_fields(action.defined) if action and self.source == BUILT_IN else []
 
     @property
     def redactor(self) -> Redactor:
-        fields = [*self.call.action.sensitive, *(self.read_action.sensitive if self.read_action else ())]
+        fields = [
+            *self.call.action.sensitive,
+            *self.call.sensitive,
+            *(self.read_action.sensitive if self.read_action else ()),
+        ]
         return Redactor.for_params([*fields, *self.masked_columns], [self.call.params, self.params])
 
     def read(self, stage: str, *, built_in: Operation = "observe", earlier: Any = None) -> Outcome:
@@ -74,7 +78,9 @@ class SnapshotReader:
         body = redacted({"stage": stage, "target": target, **asked}, self.redactor)
         requested = record_event(self.call, Kind.SNAPSHOT_REQUESTED, body, actor=ACTOR)
         operation = built_in if self.source == BUILT_IN else "invoke"
-        hurried = min(self.read_action.timeout_seconds, _PREVIEW_SECONDS) if stage == "preview" else None
+        hurried = (
+            min(self.read_action.timeout_seconds, _PREVIEW_SECONDS) if stage in ("preview", "undo") else None
+        )
         outcome = send(
             self.call,
             self.read_action,
@@ -101,6 +107,8 @@ def is_absent(reader: Action, outcome: Outcome) -> bool:
 def resource_of(call: Call) -> str:
     """The same for writes that are seen to change the same record, and empty where that is not known."""
     action = call.action
+    if call.undoes and call.undoes.resource:
+        return call.undoes.resource
     if not action.has_snapshot:
         return ""
     if action.snapshot:
@@ -118,9 +126,11 @@ def reader_of(action: Action) -> Action | None:
     return catalogue.find_reader(action.snapshot["action"])
 
 
-def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> None:
+def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> Outcome:
     """`earlier` is what the first side read."""
-    keep(call, stage, SnapshotReader.of(call).read(stage, earlier=earlier), earlier=earlier)
+    outcome = SnapshotReader.of(call).read(stage, earlier=earlier)
+    keep(call, stage, outcome, earlier=earlier)
+    return outcome
 
 
 def keep(call: Call, stage: Snapshot.Stage, outcome: Outcome, *, earlier: Any = None) -> None:

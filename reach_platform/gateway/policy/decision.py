@@ -47,6 +47,11 @@ class Decision:
     session: dict[str, list[str]] | None = None  # what it had seen, where that is already known
     facts: Facts | None = None  # None where they have not been read
 
+    is_undo: bool = False
+    in_batch: bool = False
+    asked_by: User | None = None  # a signed-in person, in place of the agent
+    sensitive: list[str] = field(default_factory=list)  # besides the action's own
+
     verdicts: list[dict[str, Any]] = field(default_factory=list)
     problem: Problem | None = None
     target: str = ""
@@ -62,6 +67,10 @@ class Decision:
         return self.resolved.action
 
     @property
+    def runs_on_worker(self) -> bool:
+        return self.in_batch or self.action.runs_on_worker
+
+    @property
     def outcome(self) -> str:
         if self.problem:
             return "deny"
@@ -73,7 +82,7 @@ class Decision:
     def matched_rules(self) -> list[dict[str, Any]]:
         if not (self.policy and self.context and self.policy.matches):
             return []
-        hidden = [*self.action.sensitive, *(self.facts.sensitive if self.facts else ())]
+        hidden = [*self.action.sensitive, *self.sensitive, *(self.facts.sensitive if self.facts else ())]
         redact, variables = (
             Redactor.for_params(hidden, [self.params, self.context.facts]),
             self.context.variables(),

@@ -101,7 +101,10 @@ def _apply_rule(decision: PolicyDecision, policy: PolicyEntry, rule: Rule, conte
     else:
         why = f"rule {rule.id}: {rule.description or rule.when}"
         why += "" if total is None or uses_facts else f" (the total is {total})"
-        decision.rule_holds.append(ApprovalReason(why, then == "confirm", rule.quorum, rule.approvers))
+        escalate = rule.escalate.model_dump() if rule.escalate else None
+        decision.rule_holds.append(
+            ApprovalReason(why, then == "confirm", rule.quorum, rule.approvers, escalate)
+        )
 
 
 def _apply_level(decision: PolicyDecision, context: PolicyContext) -> None:

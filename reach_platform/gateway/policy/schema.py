@@ -65,6 +65,11 @@ class Window(Schema):
         return (today and clock >= self.start) or (yesterday and clock < self.end)
 
 
+class Escalation(Schema):
+    after: Lifetime
+    to: Annotated[Approvers, Field(min_length=1)]
+
+
 class Total(Schema):
     sum: str = "1"
     by: str = "0"
@@ -81,10 +86,13 @@ class Rule(Schema):
     mode: Literal["enforce", "watch"] = "enforce"
     quorum: Quorum | None = None
     approvers: Approvers | None = None
+    escalate: Escalation | None = None
 
     @model_validator(mode="after")
     def _only_approval_has_approvers(self) -> Self:
-        for name in self.model_fields_set & {"quorum", "approvers"} if self.then != "approve" else ():
+        for name in (
+            self.model_fields_set & {"quorum", "approvers", "escalate"} if self.then != "approve" else ()
+        ):
             raise SchemaError("applies only with `then: approve`", name)
         return self
 

@@ -18,10 +18,11 @@ from reach_platform.accounts.models import User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, StandingApproval, Status
 from reach_platform.gateway.outbound import questions
-from reach_platform.gateway.review import edits, previews
+from reach_platform.gateway.review import edits, previews, standing_terms
 from reach_platform.gateway.review.digest import recheck, refresh_approvers
+from reach_platform.gateway.review.standing_terms import StandingTerms
 from reach_platform.gateway.state import end_unsent, record_event, transition
 
 LONGEST_COMMENT = 4000
@@ -35,6 +36,7 @@ def review(
     digest: str,
     comment: str = "",
     params: dict[str, Any] | None = None,
+    standing: StandingTerms | None = None,
 ) -> Call | Problem:
     expire_overdue(Call.objects.behind(approval_id))
     actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
@@ -52,17 +54,51 @@ def review(
         changes = edits.changes_in(call, params or {}) if approving and not is_question else {}
         if approving and not (problem or is_question):
             problem = _deny_if_void(call, actor=actor.label)
+        given = (
+            standing_terms.draft(call, call.params | changes, standing, reviewer)
+            if standing and approving
+            else None
+        )
+        if isinstance(given, Problem):
+            problem, given = problem or given, None
         if changes and not problem:
             problem = edits.edit(call, approval, changes, editor=reviewer, actor=actor.label)
         if problem:
             record_event(call, Kind.REVIEW_REFUSED, body | {"error": problem.as_json()}, actor=actor.label)
             return problem
-        voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
+        vote = voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
+        if given:
+            _give_standing(given, actor=actor.label)
         if is_question:
             questions.record_change(call, {"status": approval.status, "comment": comment}, actor=actor.label)
         else:
-            _follow_vote(call, approval, body, reviewer=reviewer, edited=bool(changes))
+            follow_vote(call, approval, vote, edited=bool(changes))
     return call
+
+
+def review_many(
+    chosen: dict[UUID, str], *, reviewer: User, decision: Review.Decision, comment: str
+) -> dict[UUID, Problem]:
+    """Each vote is on its own, and binds the digest that is given for it. Returns those that were left out."""
+    answers = {
+        approval_id: review(
+            approval_id=approval_id, reviewer=reviewer, decision=decision, digest=digest, comment=comment
+        )
+        for approval_id, digest in chosen.items()
+    }
+    return {approval_id: answer for approval_id, answer in answers.items() if isinstance(answer, Problem)}
+
+
+def _give_standing(standing: StandingApproval, *, actor: str) -> None:
+    standing_terms.seal(standing)
+    standing.save()
+    body: dict[str, Any] = {
+        "standing_approval": str(standing.pk),
+        "params": standing.fixed,
+        "caps": standing.call.redactor(standing.caps),
+    }
+    body |= {"free": standing.free, "calls": standing.most_calls, "expires": standing.expires_at.isoformat()}
+    record_event(standing.call, Kind.STANDING_GIVEN, body, actor=actor)
 
 
 def _objection(call: Call, approval: Approval, *, reviewer: User, digest: str) -> Problem | None:
@@ -87,12 +123,21 @@ def _deny_if_void(call: Call, *, actor: str) -> Problem | None:
     return _will_not_run(call)
 
 
-def _follow_vote(
-    call: Call, approval: Approval, body: dict[str, Any], *, reviewer: User, edited: bool
-) -> None:
-    actor, comment = Actor.person(reviewer).label, body["comment"]
-    body = body | {"digest": approval.digest, "votes": approval.tally()}
-    if call.action.has_snapshot:
+def follow_vote(call: Call, approval: Approval, vote: Review, *, edited: bool = False) -> None:
+    """Records a vote, and moves its call on. The caller holds the call's lock."""
+    reviewer, comment = vote.reviewer, vote.comment
+    actor = Actor.person(reviewer).label
+    body = {
+        "decision": vote.decision,
+        "comment": comment,
+        "digest": approval.digest,
+        "votes": approval.tally(),
+    }
+    if vote.on_behalf_of:
+        body["on_behalf_of"] = vote.on_behalf_of.username
+    if vote.standing:
+        body["standing_approval"] = str(vote.standing)
+    if call.has_preview:
         body["preview"] = "shown" if Preview.objects.filter(call=call).exclude(seal="").exists() else "none"
     record_event(call, Kind.CALL_REVIEWED, body, actor=actor)
     if approval.status == Approval.Status.REJECTED:

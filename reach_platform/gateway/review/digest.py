@@ -31,13 +31,11 @@ def _requester(call: Call) -> list[Any]:
     return [call.user.username, call.user.department and call.user.department.name]
 
 
-def _terms(call: Call, action: Action, digest: str) -> str:
-    """What is sent, where, with which credential, and how many must agree. Access tokens are not in it."""
+def configuration_terms(call: Call, action: Action) -> dict[str, Any]:
+    """How it is sent, where, with which credential, and how many must agree. Access tokens are not in it."""
     probe, config = action.probe, action.probe.kind.config
     personal = config.personal_keys() and not action.overrides
-    terms = {
-        "digest": digest,
-        "request": _request(call, action),
+    return {
         "requester": _requester(call),
         "action": {key: value for key, value in action.definition.items() if key not in _UNBOUND_ACTION_KEYS},
         "pin": action.pinned and action.pinned["digest"],
@@ -46,7 +44,13 @@ def _terms(call: Call, action: Action, digest: str) -> str:
         "secrets": probe.secrets | (personal_credential(probe, call.user) if personal else {}),
         "settings": [action.effect, action.overrides, action.level, action.setting("quorum")],
     }
-    return exact_json.canonical(terms)
+
+
+def _terms(call: Call, action: Action, digest: str) -> str:
+    undo = {"undoes": [str(call.undoes_id), call.restores]} if call.undoes_id else {}
+    return exact_json.canonical(
+        {"digest": digest, "request": _request(call, action)} | undo | configuration_terms(call, action)
+    )
 
 
 def _terms_of_release_0_1(call: Call, action: Action) -> str:
@@ -98,7 +102,10 @@ def refresh_approvers(call: Call, action: Action, further: list[ApprovalReason])
     holds = [ApprovalReason(**hold) for hold in call.holds]
     holds += [hold for hold in further if replace(hold, why="") not in [replace(h, why="") for h in holds]]
     if call.approval and not call.approval.is_confirmation:
-        requirements_for(action, call.user, holds).address(call.approval)
+        waited = timezone.now() - call.created_at
+        requirements_for(action, call.user, holds, waited=waited).address(
+            call.approval, asked_at=call.created_at
+        )
         if len(holds) > len(call.holds):
             call.holds = [asdict(hold) for hold in holds]
             call.save(update_fields=["holds"])
@@ -123,6 +130,11 @@ def recheck(
     asked = call.context or {}
     decision.session_id, decision.session = call.session_id, asked.get("session")
     decision.facts = facts or Facts(call.facts or {}, asked.get("sensitive", []))
+    decision.is_undo, decision.asked_by, decision.sensitive = (
+        bool(call.undoes_id),
+        call.asked_by,
+        call.sensitive,
+    )
     if resolved is None:
         message = f"{call.action_name} is no longer available to the agent {call.agent.slug}."
         decision.conclude("permission", Problem(Code.PERMISSION_DENIED, message))

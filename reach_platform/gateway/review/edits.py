@@ -4,6 +4,7 @@ from copy import copy
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
@@ -20,6 +21,13 @@ from reach_platform.gateway.policy.schema import Fact
 from reach_platform.gateway.review.amounts import only_lowers
 from reach_platform.gateway.review.digest import recheck, start_new_round
 from reach_platform.gateway.state import record_event
+from reach_platform.gateway.summaries import summary_of
+
+
+def editable_in(call: Call) -> list[str]:
+    """An undo puts back exactly what was there, and a question has no parameters to run."""
+    fixed = call.undoes_id or call.question_id
+    return [] if fixed else [name for name in call.action.editable if name in call.params]
 
 
 def changes_in(call: Call, params: dict[str, Any]) -> dict[str, Any]:
@@ -34,7 +42,7 @@ def changes_in(call: Call, params: dict[str, Any]) -> dict[str, Any]:
 
 def _objection(call: Call, changes: dict[str, Any]) -> Problem | None:
     for name, value in changes.items():
-        if name not in call.action.editable or name not in call.params:
+        if name not in editable_in(call):
             return Problem(
                 Code.INVALID_PARAMS, _("%s cannot be edited.") % name[:64], {"params": [name[:64]]}
             )
@@ -77,7 +85,8 @@ def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> Check
         )
     if all(hold.confirm for hold in holds):  # an edit never takes a call from its approvers
         holds = [replace(ApprovalReason(**hold), quorum=None) for hold in call.holds]
-    return CheckedEdit(decision, holds, requirements_for(decision.action, call.user, holds))
+    waited = timezone.now() - call.created_at
+    return CheckedEdit(decision, holds, requirements_for(decision.action, call.user, holds, waited=waited))
 
 
 def edit(
@@ -97,7 +106,9 @@ def edit(
     call.save()
     call.tallies.all().delete()
     start_new_round(call, decision.action)
-    checked.requirements.address(approval)
+    checked.requirements.address(approval, asked_at=call.created_at)
+    approval.summary = summary_of(call)
+    approval.save(update_fields=["summary"])
     body = {"params": call.params, "params_before": before, "digest": approval.digest}
     record_event(call, Kind.CALL_EDITED, decision.as_body() | body, actor=actor)
     return None

@@ -28,22 +28,23 @@ from reach_platform.gateway.state import end_unsent, record_event, redacted, tra
 ACTOR = "gateway"
 _HOST_SECONDS = 20
 _MOST_CHANGES = 50
+_POINTLESS = (Code.TOO_FEW_ROWS, Code.CHANGED_SINCE, Code.NOT_UNDOABLE)  # no approval could make it run
 
 
 def prepare(call: Call) -> None:
     """For a call that has just begun to wait. It only reads."""
-    if not call.action.has_snapshot:
+    if not call.has_preview:
         return
     if not call.probe.kind.keeps_sessions:
         refresh(call)
     elif not breaker.is_open(call.probe):
         _wait_for_host(call)
-    notifications.release(call)
+
     call.refresh_from_db()
 
 
 def can_refresh(call: Call) -> bool:
-    return call.action.has_snapshot and not call.probe.kind.keeps_sessions
+    return call.has_preview and not call.probe.kind.keeps_sessions
 
 
 def refresh(call: Call) -> Problem | None:
@@ -54,7 +55,7 @@ def refresh(call: Call) -> Problem | None:
         return breaker.refusal(call.probe)
     reader = SnapshotReader.of(call)
     outcome = reader.read("preview", built_in="preview")
-    _publish(reader, outcome, ends_call=bool(outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS))
+    _publish(reader, outcome, ends_call=bool(outcome.error and outcome.error["code"] in _POINTLESS))
     return Problem(**outcome.error) if outcome.error else None
 
 
@@ -107,8 +108,8 @@ def _publish(reader: SnapshotReader, outcome: Outcome, *, ends_call: bool) -> No
 
 
 def has_drifted(call: Call, state: Any) -> bool:
-    """Whether the data is no longer what the approvers saw. A browser step checks its own page."""
-    preview = None if call.probe.kind.keeps_sessions else _sealed_preview(call)
+    """Whether the data is no longer what the approvers saw. A browser step and a derived undo check for themselves."""
+    preview = None if call.probe.kind.keeps_sessions or call.restores else _sealed_preview(call)
     return preview is not None and not _is_same(preview, SnapshotReader.of(call), state)
 
 

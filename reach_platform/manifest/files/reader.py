@@ -21,7 +21,7 @@ from reach_platform.manifest.validation.drafts import (
     errors_under,
     validate_notifier,
 )
-from reach_platform.manifest.validation.reads import validate_reads
+from reach_platform.manifest.validation.references import validate_references
 from reach_platform.manifest.validation.schema import ManifestEntry, secret_variable
 
 
@@ -74,7 +74,7 @@ class _Reader:
         drafted = {name: draft.row for name, draft in manifest.actions.items()}
         for name, action in drafted.items():
             with self._collecting(*manifest.places[Action, name]):
-                validate_reads(action, drafted)
+                validate_references(action, drafted)
                 validate_notifier(action, probes)
         for slug, probe in probes.items():
             with self._collecting(*manifest.places[Probe, slug]):

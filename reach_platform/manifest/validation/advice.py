@@ -50,7 +50,7 @@ def warnings(agent: Agent) -> list[str]:
     for action in _actions(agent):
         if not callers(action if action.own_allow else action.probe, "call"):
             found.append(f"Nobody may call {action.name}. Name people or groups under `allow`.")
-        fixed = action.level == Level.APPROVE and not approvers_source(action).department_head_approves
+        fixed = action.level == Level.APPROVE and not grants.relative_approvers(approvers_source(action))
         needs = (approvers_source(action), action.setting("quorum"))
         if fixed and needs not in approvable:
             approvable[needs] = requirements_for(action, None, [ApprovalReason("")]).unmet(None)

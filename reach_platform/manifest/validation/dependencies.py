@@ -14,7 +14,7 @@ from reach_platform.manifest.validation.drafts import (
     validate_notifier,
 )
 from reach_platform.manifest.validation.policies import policy_faults
-from reach_platform.manifest.validation.reads import validate_reads
+from reach_platform.manifest.validation.references import validate_references
 
 
 def live_actions() -> QuerySet[Action]:
@@ -23,7 +23,7 @@ def live_actions() -> QuerySet[Action]:
 
 def faults(probes: Iterable[int]) -> list[str]:
     """Of these probes' actions, and of everything that refers to an action or a probe by name."""
-    referring = Q(snapshot__isnull=False) | Q(facts__isnull=False) | ~Q(notify_via="")
+    referring = Q(snapshot__isnull=False) | Q(facts__isnull=False) | Q(undo__isnull=False) | ~Q(notify_via="")
     actions = live_actions().filter(Q(probe__in=probes) | referring)
     return [fault for action in actions for fault in action_faults(action)] + policy_faults()
 
@@ -32,7 +32,7 @@ def action_faults(action: Action) -> list[str]:
     try:
         with errors_under():
             action.probe.kind.validate_action(action.defined, action.parameters)
-            validate_reads(action, {})
+            validate_references(action, {})
             validate_notifier(action, {})
     except (SchemaErrors, SchemaError) as error:
         [fault, *_] = getattr(error, "faults", [error])
@@ -52,11 +52,18 @@ def mentions_of(principal: str) -> Iterator[str]:
 
     for policy in stored_policies():
         for rule in policy.rules:
-            if principal in (rule.approvers or ()) or any(map(names_it, rule.expressions)):
+            if principal in (*(rule.approvers or ()), *(rule.escalate.to if rule.escalate else ())) or any(
+                map(names_it, rule.expressions)
+            ):
                 yield f"the rule {rule.id} of the policy {policy.id}"
     for action in live_actions().exclude(auto_when=""):
         if names_it(action.auto_when):
             yield f"auto_when of the action {action}"
+    escalating: list[Action | Probe] = [
+        *live_actions().filter(escalate__isnull=False),
+        *Probe.objects.filter(escalate__isnull=False),
+    ]
+    yield from (f"escalate of {row}" for row in escalating if principal in row.escalate["to"])
     for probe in Probe.objects.filter(type="message").exclude(state=Probe.State.RETIRED):
         if principal in probe.config.get("recipients", ()):
             yield f"recipients of the probe {probe}"

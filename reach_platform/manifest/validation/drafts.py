@@ -21,10 +21,12 @@ from reach_platform.gateway.config.diff import State, columns_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
 from reach_platform.gateway.policy.validation import validate_expression
+from reach_platform.gateway.summaries import PLACEHOLDER
 from reach_platform.manifest.validation.schema import (
     ActionEntry,
     AgentEntry,
     ProbeEntry,
+    UndoEntry,
     action_schema,
     probe_schema,
 )
@@ -68,7 +70,7 @@ class Draft(Generic[Row]):
 
 def _columns(entry: BaseModel, shape: type[BaseModel], *skipped: str) -> dict[str, Any]:
     return entry.model_dump(
-        include=set(shape.model_fields) - {"allow", "approvers", *skipped}, exclude_none=True
+        include=set(shape.model_fields) - {"allow", "approvers", *skipped}, exclude_none=True, by_alias=True
     )
 
 
@@ -108,6 +110,9 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         action.facts = {
             name: fact.model_dump(exclude_defaults=True) for name, fact in (entry.facts or {}).items()
         } or None
+        if entry.undo is not None and entry.undo is not False:
+            with errors_under("undo"):
+                action.undo = UndoEntry.model_validate(entry.undo).model_dump()
         action.definition = definition.model_dump(exclude_unset=True, exclude_none=True)
         default = kind.default_parameters(raw["operation"]) if "operation" in raw else None
         if kind.pins_actions and (pin := _pin_of(action)):
@@ -138,6 +143,12 @@ def _validate_settings(action: Action) -> None:
         raise SchemaError("an action with a `risk` cannot be set below 2", "auth_level")
     if action.snapshot and not action.is_write:
         raise SchemaError("only a write has a snapshot", "snapshot")
+    if action.undo and not action.is_write:
+        raise SchemaError("only a write can be undone", "undo")
+    if action.standing_approvals and action.probe.kind.keeps_sessions:
+        raise SchemaError(
+            "a browser step depends on its page, so each needs its own look", "standing_approvals"
+        )
     if action.absent_when:
         if action.is_write:
             raise SchemaError("only a read can find something absent", "absent_when")
@@ -147,6 +158,9 @@ def _validate_settings(action: Action) -> None:
         with located("auto_when"):
             validate_expression(action.auto_when, [action])
     declared = action.parameters["properties"]
+    for name in PLACEHOLDER.findall(action.summary or ""):
+        if not {name, name.partition(".")[0]} & declared.keys() and action.parameters_are_known:
+            raise SchemaError(f"'{name}' is not a parameter.{did_you_mean(name, declared)}", "summary")
     computed = [re.split(r"[.\[]", path)[0] for path in action.computed or ()]
     for key, names in {"editable": action.editable, "computed": computed}.items():
         for index, name in enumerate(names):

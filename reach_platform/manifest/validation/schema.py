@@ -11,7 +11,7 @@ from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
 from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
 from reach_platform.accounts.grants import Approvers, Principals
 from reach_platform.gateway.policy.catalogue import ACTION_NAME
-from reach_platform.gateway.policy.schema import Fact, Quorum
+from reach_platform.gateway.policy.schema import Escalation, Expression, Fact, Quorum
 
 
 def secret_variable(probe_id: str) -> str:
@@ -57,6 +57,7 @@ class SettingsEntry(Schema):
     cache_ttl: Duration | None = None
     dedupe_window: Duration | None = None
     notify_via: Identifier | None = None
+    escalate: Escalation | None = None
     labels: Labels | None = None
 
     @field_validator("auth_level", "quorum", mode="before")
@@ -78,6 +79,16 @@ class SnapshotEntry(Schema):
     params: dict[str, str] = {}
 
 
+class UndoEntry(Schema):
+    action: Identifier
+    params: dict[str, Expression] = {}
+
+
+class StandingApprovalsEntry(Schema):
+    span: Annotated[Lifetime, Field(alias="for")]
+    calls: Annotated[int, Field(ge=1, le=100_000)]
+
+
 class ActionEntry(SettingsEntry):
     name: Annotated[str, AfterValidator(action_name)]
     title: Annotated[str, Field(max_length=200)] | None = None
@@ -91,6 +102,11 @@ class ActionEntry(SettingsEntry):
         Annotated[dict[Annotated[str, AfterValidator(fact_name)], Fact], Field(max_length=MOST_FACTS)] | None
     ) = None
     computed: FieldNames | None = None
+    undo: Any = (
+        None  # an UndoEntry or false. As a union, its errors would name the alternatives in their paths.
+    )
+    summary: Annotated[str, Field(max_length=300)] | None = None
+    standing_approvals: StandingApprovalsEntry | None = None
     examples: Names = []
     sensitive: FieldNames = []
     editable: FieldNames = []

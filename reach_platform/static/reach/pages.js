@@ -38,3 +38,33 @@ review?.querySelector("#edit")?.addEventListener("input", async () => {
 
 // The theme keeps the page hidden until its own scripts have run.
 addEventListener("load", () => setTimeout(() => document.querySelector("#review [aria-invalid]")?.focus(), 50));
+
+for (const select of document.querySelectorAll("[data-submits]")) select.addEventListener("change", () => select.form.submit());
+
+// Choosing several rows: one box for all, and the number on the buttons.
+for (const form of document.querySelectorAll("form:has([data-counts])")) {
+  const name = form.querySelector("[data-counts]").dataset.counts;
+  const count = (event) => {
+    const boxes = [...form.querySelectorAll(`input[name="${name}"]`)];
+    if (event?.target.dataset.selects) for (const box of boxes) box.checked = event.target.checked;
+    const chosen = boxes.filter((box) => box.checked || box.type === "hidden").length;
+    for (const counter of form.querySelectorAll("[data-counts]")) {
+      counter.textContent = chosen || "";
+      counter.closest("button").disabled = !chosen;
+    }
+  };
+  form.addEventListener("change", count);
+  count();
+}
+
+// Deciding needs Shift, and a key that is held down decides once, so that the next request is not decided unseen.
+addEventListener("keydown", (event) => {
+  const typing = event.target.matches("textarea, select, input:not([type=checkbox])");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || !/^Key/.test(event.code)) return;
+  const key = event.shiftKey ? event.key.toUpperCase() : event.key.toLowerCase();
+  const rows = [...document.querySelectorAll("[data-row]")];
+  const at = rows.indexOf(document.activeElement.closest("[data-row]"));
+  if (rows.length && (key === "j" || key === "k")) rows[Math.max(at + (key === "j" ? 1 : -1), 0)]?.querySelector("a").focus();
+  else if (key === "x") rows[at]?.querySelector("input").click();
+  else if (!event.repeat) [...document.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key)?.click();
+});

@@ -1,26 +1,31 @@
-"""Validating the reads that an action names: its snapshot and its facts."""
+"""Validating the other actions that an action names: in its snapshot, its facts and its undo."""
 
 from collections.abc import Iterable
 
+from probes import expressions
 from probes.models import Action, Probe
 from probes.schema import SchemaError, did_you_mean
 from reach_platform.gateway.policy.expression_text import fields_in, reads
 from reach_platform.gateway.policy.schema import Fact
 from reach_platform.gateway.policy.validation import validate_expression
+from reach_platform.gateway.undo import records
 from reach_platform.manifest.validation.drafts import errors_under, located
 
 
-def validate_reads(action: Action, drafted: dict[str, Action]) -> None:
+def validate_references(action: Action, drafted: dict[str, Action]) -> None:
     """`drafted` holds actions that are about to be saved; any other is looked up."""
     if action.snapshot:
         with errors_under("snapshot"):
             _validate_snapshot(action, drafted)
+    if action.undo:
+        with errors_under("undo"):
+            _validate_undo(action, drafted)
     for name, entry in (action.facts or {}).items():
         with errors_under("facts", name):
             _validate_fact(action, name, Fact.model_validate(entry), drafted)
 
 
-def find_action(name: str, drafted: dict[str, Action]) -> Action:
+def _find_action(name: str, drafted: dict[str, Action]) -> Action:
     stored = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
     if found := drafted.get(name) or stored.filter(name=name).first():
         return found
@@ -28,7 +33,7 @@ def find_action(name: str, drafted: dict[str, Action]) -> Action:
     raise SchemaError(f"there is no action '{name}'.{did_you_mean(name, known)}", "action")
 
 
-def validate_param_names(action: Action, given: Iterable[str]) -> None:
+def _validate_param_names(action: Action, given: Iterable[str]) -> None:
     declared = action.parameters["properties"]
     for name in given:
         if name not in declared and action.parameters_are_known:
@@ -40,14 +45,14 @@ def validate_param_names(action: Action, given: Iterable[str]) -> None:
 
 
 def _reader(name: str, drafted: dict[str, Action], *, use: str) -> Action:
-    if (reader := find_action(name, drafted)).is_write:
+    if (reader := _find_action(name, drafted)).is_write:
         raise SchemaError(f"'{name}' is a write, and a {use} only reads", "action")
     return reader
 
 
 def _validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
     mapping, ours = action.snapshot["params"], action.parameters["properties"]
-    validate_param_names(_reader(action.snapshot["action"], drafted, use="snapshot"), mapping)
+    _validate_param_names(_reader(action.snapshot["action"], drafted, use="snapshot"), mapping)
     for their_name, our_name in mapping.items():
         if our_name not in ours and action.parameters_are_known:
             hint = did_you_mean(our_name, ours)
@@ -56,13 +61,30 @@ def _validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
             )
 
 
+def _validate_undo(action: Action, drafted: dict[str, Action]) -> None:
+    inverse, declared = _find_action(action.undo["action"], drafted), action.parameters["properties"]
+    if not inverse.is_write:
+        raise SchemaError(f"'{inverse}' only reads, so it cannot undo anything", "action")
+    _validate_param_names(inverse, action.undo["params"])
+    for name, text in action.undo["params"].items():
+        with located("params", name):
+            expressions.compiled(text, records.VARIABLES)
+        if not action.has_snapshot and any(
+            expressions.paths_from(side, text) for side in ("before", "after")
+        ):
+            raise SchemaError("`before` and `after` need a `snapshot` on this action", "params", name)
+        for used, *_ in filter(None, expressions.paths_from("params", text)):
+            if used not in declared and action.parameters_are_known:
+                raise SchemaError(f"there is no params.{used}.{did_you_mean(used, declared)}", "params", name)
+
+
 def _validate_fact(action: Action, name: str, fact: Fact, drafted: dict[str, Action]) -> None:
     reader = _reader(fact.action, drafted, use="fact")
     if reader.probe.kind.keeps_sessions:
         raise SchemaError("a browser step reads the agent's own page, so it cannot be a fact", "action")
     if cycle := _path_to(action.name, reader, drafted, seen=set()):
         raise SchemaError(f"these facts form a cycle: {' → '.join([action.name, *cycle])}", "action")
-    validate_param_names(reader, fact.params)
+    _validate_param_names(reader, fact.params)
     names = list(action.facts)
     places = {("params", key): text for key, text in fact.params.items()}
     for place, text in [*places.items(), *([(("each",), fact.each)] if fact.each else [])]:

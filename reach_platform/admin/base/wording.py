@@ -1,0 +1,26 @@
+"""Turning what the gateway tells a model into what a person should read."""
+
+import re
+
+from django.utils.translation import gettext as _
+
+from reach_platform.gateway.errors import Code
+
+_ADVICE_FOR_MODELS = re.compile(
+    r"(?:^|(?<=[.!?] ))(?:Tell the user|Correct the parameters|Do not (?:repeat|guess|ask)|Ask again|Use only the actions)"
+    r"[^.]*\. ?"
+)
+
+
+def for_people(message: str) -> str:
+    return _ADVICE_FOR_MODELS.sub("", message).strip() or message
+
+
+def error_text(code: str, message: str) -> str:
+    """In the reader's language where the code says it all. Other errors quote a rule or a target, in English."""
+    translated = {
+        Code.CHANGED_SINCE: _("What this write changed has changed again since, so nothing was put back."),
+        Code.EXPIRED: _("It was not decided or started in time, so it did not run."),
+        Code.OUTCOME_UNKNOWN: f"{_('Nobody knows whether it took effect. Check the target.')} ({for_people(message)})",
+    }
+    return {str(known): text for known, text in translated.items()}.get(code) or for_people(message)

@@ -1,0 +1,63 @@
+"""Asking to undo a write. The undo is a new call, through the same pipeline."""
+
+from typing import Any
+from uuid import UUID
+
+from audit.actors import Actor
+from audit.models import Kind
+from probes.kinds.undo import Blocker
+from reach_platform.accounts.models import Session, User
+from reach_platform.gateway.access.checks import identity_problem
+from reach_platform.gateway.calls import idempotency, queries
+from reach_platform.gateway.calls.call_request import CallRequest, Undo
+from reach_platform.gateway.calls.submit import submit
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.models import Call, Status, UndoBatch, UndoRecord
+from reach_platform.gateway.policy import session_history
+from reach_platform.gateway.state import record_event
+from reach_platform.gateway.undo import availability
+
+
+def undo_for_agent(session: Session, call_id: UUID, *, reason: str = "", **tracing: Any) -> Call | Problem:
+    original = Call.objects.of_session(session).filter(pk=call_id).first()
+    if original is None:
+        return queries.NO_SUCH_CALL
+    return identity_problem(session.key, session.user) or _undo(
+        session, original, reason, None, None, tracing
+    )
+
+
+def undo_for_person(
+    person: User, original: Call, *, reason: str, batch: UndoBatch | None = None
+) -> Call | Problem:
+    """It runs as the write did: for the same user, under their grant and with their credential."""
+    session = Session.objects.select_related("key__agent", "agent", "user__department").get(
+        pk=original.session_id
+    )
+    session.client_ip = original.client_ip
+    return _undo(session, original, reason, person, batch, {})
+
+
+def _undo(
+    session: Session,
+    original: Call,
+    reason: str,
+    person: User | None,
+    batch: UndoBatch | None,
+    tracing: dict[str, Any],
+) -> Call | Problem:
+    actor = Actor.person(person).label if person else f"agent:{session.agent.slug}"
+    if earlier := idempotency.undo_of(original):
+        session_history.mark_calls(session, [earlier])
+        record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": "the call that it undoes"}, actor=actor)
+        return earlier
+    if not (record := original.undoable and UndoRecord.content_of(original.pk)):
+        ran = original.status == Status.SUCCEEDED or not original.write
+        problem = availability.refusal(
+            (availability.blocker_of(original) or Blocker.NOT_KEPT) if ran else Blocker.NOT_SUCCEEDED
+        )
+        record_event(original, Kind.UNDO_REFUSED, {"reason": reason, "error": problem.as_json()}, actor=actor)
+        return problem
+    undo = Undo(original, "restore" in record, record.get("sensitive", original.sensitive), person, batch)
+    action, params = record.get("action", original.action_name), record.get("params", original.params)
+    return submit(CallRequest(session, action, params, reason=reason, undo=undo, **tracing))

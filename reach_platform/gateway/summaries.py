@@ -1,0 +1,50 @@
+"""One line that says what a call will do, for inboxes and notices. Sensitive values are masked."""
+
+import re
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from audit.timeline import shown
+from reach_platform.gateway.models import Call
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_LONGEST_VALUE, _MOST_VALUES = 40, 6  # so that it fits the smallest channel
+
+
+def _short(value: Any) -> str:
+    text = " ".join(shown(value[: 10 * _LONGEST_VALUE] if isinstance(value, str) else value).split())
+    return text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE)
+
+
+def _at(params: dict[str, Any], name: str) -> Any:
+    value: Any = params
+    for step in [name] if name in params else name.split("."):
+        value = value.get(step, "—") if isinstance(value, dict) else value
+    return value
+
+
+def leading_params(call: Call) -> list[str]:
+    """In the schema's order, so that the agent cannot push one out of sight."""
+    params = call.redactor(call.params)
+    names = [
+        name
+        for name in dict.fromkeys([*call.action.parameters.get("properties", {}), *params])
+        if name in params
+    ]
+    return [f"{_short(name)}: {_short(params[name])}" for name in names[:_MOST_VALUES]]
+
+
+def headline_of(call: Call) -> str:
+    action, params = call.action, call.redactor(call.params)
+    line = (
+        PLACEHOLDER.sub(lambda found: _short(_at(params, found[1])), action.summary or "")
+        or action.title
+        or action.name
+    )
+    return _("Undo: %s") % line if call.undoes_id else line
+
+
+def summary_of(call: Call) -> str:
+    listed = "" if call.action.summary else ", ".join(leading_params(call))
+    return f"{headline_of(call)} ({listed})" if listed else headline_of(call)

@@ -1,0 +1,81 @@
+"""Keeping what it takes to undo a write. Stored snapshots are masked, so they cannot serve."""
+
+from typing import Any
+
+from agent_reach import ProbeError, exact_json
+from audit.field_paths import FieldPaths
+from audit.redaction import MASK, Redactor
+from probes import expressions, vault
+from probes.expressions import ExpressionError
+from probes.kinds.undo import LARGEST_RECORD, Blocker
+from probes.models import Action
+from probes.outbound import Outcome
+from probes.parameters import fit_params, validate_params
+from reach_platform.gateway.models import Call, UndoRecord
+from reach_platform.gateway.outbound.snapshots import SnapshotReader
+from reach_platform.gateway.undo import conflicts
+
+VARIABLES = ("after", "before", "params", "result")
+
+
+def keep(call: Call, outcome: Outcome, *, before: Outcome | None, after: Outcome | None) -> dict[str, Any]:
+    """For a write that has succeeded. Returns the fields to store with its outcome."""
+    if call.undoes_id or call.action.undo_blocker:
+        return {}
+    if call.action.undo:
+        record = _declared(call, outcome, before, after)
+    else:
+        record = (
+            {"restore": outcome.undo}
+            if isinstance(outcome.undo, dict)
+            else Blocker(outcome.undo or Blocker.NOT_KEPT)
+        )
+    if isinstance(record, Blocker):
+        return {"undo_blocker": record.value}
+    UndoRecord(call=call, sealed_secrets=vault.seal(record)).save()
+    return {"undoable": True, "undo_blocker": ""}
+
+
+def _declared(
+    call: Call, outcome: Outcome, before: Outcome | None, after: Outcome | None
+) -> dict[str, Any] | Blocker:
+    if after and after.error:
+        return Blocker.UNREADABLE
+    undo, inverse = call.action.undo, Action.objects.filter(name=call.action.undo["action"]).first()
+    values = {
+        "params": call.params,
+        "result": outcome.result,
+        "before": before and before.result,
+        "after": after and after.result,
+    }
+    if inverse is None:
+        return Blocker.NOT_DECLARED
+    try:
+        given = {name: expressions.evaluate_exactly(text, values) for name, text in undo["params"].items()}
+        validate_params(inverse.parameters, params := fit_params(inverse.parameters, given))
+        text = exact_json.dumps(params)
+    except (ExpressionError, ProbeError, TypeError, ValueError):
+        return Blocker.NO_VALUES
+    if f'"{MASK}"' in text:  # such as a masked column, which the snapshot's read never saw
+        return Blocker.NO_VALUES
+    record: dict[str, Any] = {"action": inverse.name, "params": params}
+    hidden = list(call.sensitive)
+    if before and after:
+        reader = SnapshotReader.of(call)
+        hidden += [*(reader.read_action.sensitive if reader.read_action else ()), *reader.masked_columns]
+        record["expected"] = conflicts.expectation(reader, before.result, after.result)
+    # A sensitive value stays masked under whatever name the undo gives it.
+    redact = Redactor.for_params(hidden, [*values.values()])
+    record["sensitive"] = [
+        name
+        for name, value in params.items()
+        if redact({name: value}) != {name: value} or _names_any(undo["params"].get(name, ""), hidden)
+    ]
+    return record if len(exact_json.dumps(record).encode()) <= LARGEST_RECORD else Blocker.TOO_LARGE
+
+
+def _names_any(expression: str, fields: list[str]) -> bool:
+    steps = {
+        str(step) for name in VARIABLES for path in expressions.paths_from(name, expression) for step in path
+    }
+    return any(map(FieldPaths.by_last_name(fields).matches, steps))

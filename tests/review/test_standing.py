@@ -1,0 +1,120 @@
+"""Standing approvals."""
+
+from collections import Counter
+from datetime import timedelta
+from functools import partial
+
+import pytest
+from django.db.models import F
+
+from harness.clients import together
+from harness.shop import REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
+from reach_platform.gateway.models import StandingApproval
+
+LISTED = "/admin/gateway/standingapproval/"
+
+
+def probe(target, **keys):
+    action = refund_order(standing_approvals={"for": "8h", "calls": 50}, snapshot=SNAPSHOT, dedupe_window=0)
+    return shop(target, get_order(), action | keys)
+
+
+@pytest.fixture
+def given(reach, target):
+    def give(terms, **keys):
+        keep_accounts(target)
+        reach.apply(probe(target, **keys))
+        agent = reach.agent()
+        first = agent.call("refund_order", REFUND)
+        assert reach.person("fiona").review(first, standing=terms).http == 200
+        if "quorum" not in keys:
+            agent.wait(first)
+        return agent
+
+    return give
+
+
+def refund(agent, **params):
+    return agent.call("refund_order", REFUND | params)
+
+
+def test_it_covers_only_what_was_agreed(reach, given):
+    agent = given({"fixed": ["order_id"], "caps": {"amount": 150}})
+    covered = refund(agent, amount=150)
+    assert covered.http == 200
+    [vote] = [event for event in reach.events_of(covered) if event["kind"] == "call.reviewed"]
+    assert vote["actor"] == "user:fiona" and "standing_approval" in str(vote)
+    others = [
+        refund(agent, amount=150.01),
+        refund(agent, order_id="8"),
+        refund(agent, note="x"),
+        refund(reach.agent("sue")),
+    ]
+    assert [call.http for call in others] == [202] * 4
+
+
+def test_its_count_holds_when_calls_arrive_together(given, target):
+    agent = given({"calls": 3})
+    calls = together(*[partial(refund, agent, amount=amount) for amount in range(1, 9)])
+    assert (Counter(call.http for call in calls), len(target.writes)) == ({200: 3, 202: 5}, 4)
+
+
+def test_it_is_one_vote_of_a_quorum(reach, given):
+    agent = given({}, quorum=2)
+    waiting = refund(agent, amount=5)
+    assert (
+        waiting.http,
+        reach.person("fiona").review(waiting).http,
+        reach.person("frank").review(waiting).http,
+    ) == (202, 409, 200)
+    assert agent.wait(waiting)["status"] == "succeeded"
+
+
+def test_it_ends_with_a_withdrawal_its_time_or_a_change_of_terms(reach, given, target):
+    agent = given({"for": "1h"})
+    reach.write_policy(
+        {"id": "odd", "actions": ["refund_order"], "when": "params.amount == 13", "then": "approve"}
+    )
+    reach.apply(probe(target))
+    assert [refund(agent, amount=amount).http for amount in (13, 1)] == [
+        202,
+        200,
+    ]  # 13 waits for a reason that she never saw
+    reach.apply(probe(target, path="/orders/{order_id}/payouts"))
+    assert refund(agent, amount=2).http == 202
+    reach.apply(probe(target))
+
+    mine = StandingApproval.objects.filter(action__name="refund_order")
+    mine.update(expires_at=F("expires_at") - timedelta(hours=1))
+    assert refund(agent, amount=3).http == 202
+    mine.update(expires_at=F("expires_at") + timedelta(hours=1))
+    address = f"{LISTED}{mine.get().pk}/do/withdraw/"
+    assert [reach.person(name).post(address).status_code for name in ("sam", "frank")] == [403, 404]
+    assert refund(agent, amount=4).http == 200
+    assert "Withdrawn" in reach.person("fiona").post(address).text
+    assert refund(agent, amount=5).http == 202
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"for": "9h"},
+        {"calls": 51},
+        {"caps": {"order_id": 9}},
+        {"fixed": ["order"]},
+        {"fxed": []},
+        {"for": "soon"},
+    ],
+)
+def test_terms_that_are_not_allowed_cast_no_vote(reach, target, terms):
+    reach.apply(probe(target))
+    call = refund(agent := reach.agent())
+    assert (reach.person("fiona").review(call, standing=terms).http in (400, 422), agent.status(call)) == (
+        True,
+        "pending_approval",
+    )
+
+
+def test_an_action_allows_none_by_default(reach, target):
+    reach.apply(shop(target))
+    assert reach.person("fiona").review(refund(reach.agent()), standing={}).refusal == (422, "invalid_params")
