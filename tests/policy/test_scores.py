@@ -47,6 +47,9 @@ def test_a_probe_that_was_open_stays_open_in_an_outage_and_raises_an_alert(reach
     assert "-0.27" in reach.run("scan")
     assert reach.agent().call("good", ORDER).http == 200
     assert "The score of good fell from 1.0 to 0.73" in reach.person("admin").read("/admin/")
+    target.routes.clear()
+    scan(reach)
+    assert "The score of good fell" not in reach.person("admin").read("/admin/")
 
 
 def test_the_server_scores_new_and_changed_probes(installation, target):

@@ -73,6 +73,10 @@ def _weighted(values: dict[str, float]) -> float:
 
 def score_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
     checked = check_probe(probe, timeout=CHECK_SECONDS, actor=actor)
+    if checked.health.ok and (checked.latency_ms or 0) > _LATENCY_GRADES[0][0]:
+        checked = check_probe(
+            probe, timeout=CHECK_SECONDS, actor=actor
+        )  # the first may have started the sandbox
     health, latency = _health_and_latency(probe, checked)
     security = probe.kind.security(probe.secrets)
     parts = dict(zip(WEIGHTS, (health, security, _documentation(probe), latency), strict=True))
@@ -125,6 +129,8 @@ def _store(check: Check, *, as_is: float, if_well: float, actor: str) -> None:
                 "advice": check.advice,
             }
             record(Kind.PROBE_SCORED, body, actor=actor, probe=probe.slug)
+        if was is not None and score > was and score >= OPEN_FROM and check.ok:
+            probe.alerts.filter(kind=Alert.Kind.SCORE, is_open=True).update(is_open=False)
         fell = (
             was is not None
             and score < was
