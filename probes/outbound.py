@@ -113,7 +113,8 @@ def _attempts(
 ) -> Reply:
     """A write gets one attempt. A read is repeated within its timeout, each time after an event of its own."""
     until, pauses, rejected = time.monotonic() + job.timeout, iter(RETRY_PAUSES), ""
-    connections.watch(identity.probe)
+    if identity.probe.pk:
+        connections.watch(identity.probe)
     while True:
         if job.seconds_left() <= 0:
             raise past_deadline()

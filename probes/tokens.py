@@ -38,6 +38,9 @@ def _too_slow() -> ProbeError:
 
 def access_token(identity: Identity, *, rejected: str, timeout: float, announce: Callable[[], object]) -> str:
     """`rejected` is a token that the target has just refused. `announce` commits the audit event."""
+    if not identity.probe.pk:  # values that an admin is testing before saving them
+        announce()
+        return asyncio.run(_fetch(identity, None)).token
     row = _row(identity)
     rows, until = Token.objects.filter(pk=row.pk), time.monotonic() + timeout
     while True:
@@ -73,8 +76,8 @@ def access_token(identity: Identity, *, rejected: str, timeout: float, announce:
 
 def discard(identity: Identity, token: str) -> None:
     """So that the next call does not try a token that the target has refused."""
-    row = _row(identity)
-    if row.secrets.get("access") == token:
+    row = _row(identity) if identity.probe.pk else None
+    if row and row.secrets.get("access") == token:
         Token.objects.filter(pk=row.pk, sealed_secrets=row.sealed_secrets).update(fresh_until=timezone.now())
 
 

@@ -49,7 +49,7 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     path, query = scope["path"], scope["query_string"]
     if "\0" in path or b"%00" in query or not query.isascii():
         return await send_refusal(send, 400, "bad_request", "The address holds NUL or unescaped characters.")
-    limit = MAX_UPLOAD if path.startswith("/admin/") and path.endswith("/import/") else MAX_BODY
+    limit = MAX_UPLOAD if path.startswith("/admin/") and path.endswith(("/import/", "/pick/")) else MAX_BODY
     try:
         body = await read_body(scope, receive, limit)
     except ConnectionError:

@@ -46,6 +46,11 @@ class KindConfig(Schema):
     unbound_keys: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
+    def conditions(cls) -> dict[str, tuple[str, list[str]]]:
+        """For each key that applies only sometimes: the key that decides, and the values with which it does."""
+        return {}
+
+    @classmethod
     def restore(cls, public: dict[str, Any], secrets: dict[str, str]) -> Self:
         bare = cls.model_validate(public)
         merged = copy.deepcopy(public)
@@ -199,6 +204,10 @@ class Kind(Probe, Generic[C, D]):
     def foresee_undo(self, request: Request) -> str | None:
         """Where `undo_depends_on_target`: the Blocker that this write would meet now. It only reads."""
         raise NotImplementedError
+
+    def survey(self) -> Any:
+        """What the target holds, for an admin who is choosing actions. It only reads."""
+        return None
 
     def discover(self) -> Any:
         """Learn the probe's actions from its code or its target."""

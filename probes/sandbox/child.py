@@ -75,8 +75,8 @@ class Runner:
                 await call_either(self._instances.pop(key).revoke)
             return None
         probe = await self._instance(job)
-        if job.operation == "discover":
-            return plain(await call_either(probe.discover))
+        if job.operation in ("discover", "survey"):
+            return plain(await call_either(getattr(probe, job.operation)))
         if job.request is None:
             return asdict(await call_either(probe.check))
         caller = job.request["caller"]

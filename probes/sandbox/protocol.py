@@ -11,7 +11,16 @@ LONGEST_LINE = 256 * 1024 * 1024
 
 # `nested` is the answer to a child's call back into the gateway.
 Operation = Literal[
-    "invoke", "observe", "preview", "foresee_undo", "check", "revoke", "discover", "end_session", "nested"
+    "invoke",
+    "observe",
+    "preview",
+    "foresee_undo",
+    "check",
+    "revoke",
+    "discover",
+    "survey",
+    "end_session",
+    "nested",
 ]
 
 

@@ -1,4 +1,4 @@
-"""What to paste into an MCP client."""
+"""What to paste into an agent."""
 
 import json
 
@@ -12,3 +12,12 @@ def mcp_configurations(token: str) -> dict[str, str]:
         "stdio": {"command": "reach", "args": ["mcp", "--url", url], "env": {"REACH_KEY": token}},
     }
     return {way: json.dumps({"mcpServers": {"reach": server}}, indent=2) for way, server in servers.items()}
+
+
+def snippets(token: str) -> dict[str, str]:
+    """For a personal key."""
+    url = settings.REACH_PUBLIC_URL
+    return {
+        "Python": f'from agent_reach import Client\n\nreach = Client("{url}", "{token}")\nprint(reach.tools())',
+        "curl": f"curl {url}/api/v1/tools -H 'Authorization: Bearer {token}'",
+    }

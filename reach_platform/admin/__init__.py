@@ -5,6 +5,7 @@ from reach_platform.admin.config import actions, controls, probes
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.records import calls, events, undo_batches
 from reach_platform.admin.review import approvals, stand_ins, standing
+from reach_platform.admin.rules import policies
 
 __all__ = [
     "actions",
@@ -16,6 +17,7 @@ __all__ = [
     "events",
     "keys",
     "memories",
+    "policies",
     "probes",
     "site",
     "stand_ins",

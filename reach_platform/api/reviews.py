@@ -40,7 +40,7 @@ def _as_json(row: inbox.Row) -> dict[str, Any]:
         "summary": row.summary,
         "call_id": str(call.id),
         "action": call.action_name,
-        "params": call.params,
+        "params": call.for_those_involved(call.params),
         "risk": call.action.risks,
         "requester": call.user.username,
         "agent": call.agent.slug,

@@ -11,6 +11,7 @@ from reach_platform.cli.commands import (
     accounts,
     ask,
     audit,
+    calls,
     maintenance,
     manifest,
     mcp_bridge,
@@ -28,7 +29,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode=None,
 )
-for module in (serve, project, manifest, policy, accounts, probes, audit, maintenance, ask, mcp_bridge):
+for module in (
+    serve,
+    project,
+    manifest,
+    policy,
+    accounts,
+    probes,
+    audit,
+    calls,
+    maintenance,
+    ask,
+    mcp_bridge,
+):
     app.add_typer(module.commands)
 
 

@@ -42,10 +42,14 @@ def _exported_action(action: Action) -> dict[str, Any]:
     return {key: value for key, value in action_entry(action).items() if served.get(key, ...) != value}
 
 
-def _exported_probe(probe: Probe) -> dict[str, Any] | str:
+def _listed_probe(probe: Probe) -> dict[str, Any] | str:
+    entry = exported_probe(probe)
+    # A manifest can say neither that it is not active nor that it has no actions, so it only refers to it.
+    return entry if probe.state == Probe.State.ACTIVE and entry["actions"] else probe.slug
+
+
+def exported_probe(probe: Probe) -> dict[str, Any]:
     actions = [_exported_action(action) for action in probe.actions.filter(is_active=True)]
-    if probe.state != Probe.State.ACTIVE or not actions:
-        return probe.slug  # a manifest cannot say either, so it only refers to the stored probe
     derived = probe.kind.config.manifest_only if probe.type == "custom" else ()
     return {key: value for key, value in probe_entry(probe).items() if key not in derived} | {
         "actions": actions
@@ -57,5 +61,5 @@ def manifest_of(agent: Agent) -> dict[str, Any]:
     return {
         "version": "v1",
         "agent": agent_entry(agent),
-        "probes": [_exported_probe(probe) for probe in probes],
+        "probes": [_listed_probe(probe) for probe in probes],
     }

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from harness.browser import save, sign_in
+from harness.browser import editor, pick, save, sign_in
 from harness.shop import ORDER, REFUND, SNAPSHOT, get_order, refund_order, shop
 from harness.vendors import Vendors
 
@@ -15,6 +15,9 @@ DENY = {"id": "no-temps", "when": "'seasonal' in user.groups", "then": "deny"}
 @pytest.fixture
 def visit(reach, page):
     sign_in(page, f"{reach.url}/admin/", "admin")
+    page.add_init_script(
+        "addEventListener('DOMContentLoaded', () => document.querySelectorAll('fieldset details').forEach((part) => (part.open = true)))"
+    )
     return lambda model, name, then="": page.goto(reach.url + reach.page_of(model, name) + then)
 
 
@@ -23,9 +26,9 @@ def test_an_old_form_undoes_nobody_s_change(reach, target, page, visit):
     colleague, someone = reach.person("admin"), reach.new_user()
     for model, name, field, theirs, said in [
         ("agent", "bot", "display_name", {"is_active": ""}, "Active (No)"),
-        ("probe", "shop", "description", {"allow": "user:sue"}, "allow (user:sue)"),
+        ("probe", "shop", "description", {"allow": "user:sue"}, "Who may call (user:sue)"),
         ("probe", "shop", "version", {"auth__token": "set-by-another"}, "auth.token"),
-        ("action", "get_order", "title", {"auth_level": "3"}, "auth_level (3)"),
+        ("action", "get_order", "title", {"auth_level": "3"}, "Before a call runs (3)"),
         ("policy", "policy", "suspend_for", {"rules": '[{"id": "stop", "then": "deny"}]'}, "stop"),
         ("user", someone, "display_name", {"is_active": ""}, "Active (No)"),
     ]:
@@ -62,9 +65,9 @@ def test_no_action_is_made_unasked_and_one_that_undercuts_another_is_named(reach
         "id": "crm",
         "base_url": target.url,
         "allowed_paths": "/orders",
-        "allow": "group:support",
     }.items():
         page.fill(f"[name={name}]", value)
+    pick(editor(page, "allow"), "support")
     save(page)
     expect(page.locator("#warnings")).to_contain_text("no actions yet")
     reach.person("admin").save(
@@ -96,7 +99,7 @@ def test_a_change_is_checked_against_all_that_depends_on_it(reach, target, page,
     page.fill("[name=name]", "temporary")
     refused("the rule no-temps", "recipients of the probe chat")
     visit("action", "refund_order")
-    page.fill("[name=parameters]", page.input_value("[name=parameters]").replace('"amount"', '"sum"'))
+    editor(page, "parameters").get_by_label("Name").nth(1).fill("sum")
     refused("there is no params.amount")
     visit("probe", "shop")
     page.fill("[name=allowed_paths]", "/customers")
@@ -115,7 +118,7 @@ def test_a_change_is_checked_against_all_that_depends_on_it(reach, target, page,
 def test_history_says_that_access_widened(reach, target, page, visit):
     reach.apply(shop(target, get_order(allow=["user:sue"])))
     visit("action", "get_order")
-    page.fill("[name=allow]", "")
+    editor(page, "allow").locator(".chip").click()
     save(page)
     visit("action", "get_order", "../history/")
     expect(page.locator(".reach section").first).to_contain_text("Access widened to group:support")

@@ -111,14 +111,14 @@ def test_an_auditor_reads_everything_and_is_offered_no_change(reach, target, pag
 
 
 def test_an_admin_connects_tests_and_revokes_a_system(reach, target, page):
-    sign_in(page, f"{reach.url}/admin/probes/probe/add/", "admin")
-    page.get_by_role("link", name="http", exact=True).click()
+    sign_in(page, f"{reach.url}/admin/probes/probe/add/?type=http", "admin")
     page.fill("[name=id]", "crm")
     page.fill("[name=base_url]", "nonsense")
     page.click("[name=_continue]")
-    expect(page.locator(".field-base_url")).to_contain_text("http")
+    expect(page.locator(".field-base_url")).to_contain_text("expected a URL")
     page.fill("[name=base_url]", target.url)
     page.click("[name=_continue]")
+    expect(page.locator("#warnings")).to_contain_text("No agent lists this probe")
     page.get_by_role("button", name="Test").click()
     expect(page.get_by_text("The target answers.")).to_be_visible()
     page.get_by_role("button", name="Revoke").click()

@@ -185,17 +185,3 @@ def test_people_get_plain_words_zones_and_a_way_to_cancel(reach, ask):
     reach.person("fiona").review(call, "deny", comment="No.")
     assert "Tell the user" not in reach.person("sam").read(call_page(call)).partition('id="timeline"')[0]
     assert 'value="zh-hans"' in http(reach.url).get("/admin/login/").text
-
-
-def test_calls_are_listed_found_and_exported_with_their_parameters_and_approvers(reach, ask):
-    [call], [tip] = ask(4321.5, order_id="find-me"), ask(1, action="tip", note="hush")
-    reach.person("fiona").review(call)
-    admin, found = reach.person("admin"), "/admin/gateway/call/?q="
-    for query in ("order_id=find-me", "amount=4321.5+refund_o"):
-        assert all(said in admin.read(found + query) for said in (call["id"], "amount: 4321.5", "fiona"))
-    assert call["id"] not in admin.read(found + "order_id=find") and tip["id"] not in admin.read(
-        found + "note=hush"
-    )
-    assert '"decided_by":"fiona"' in admin.read(
-        "/admin/gateway/call/jsonl/export/?q=order_id=find-me"
-    ).replace(": ", ":")

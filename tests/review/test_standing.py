@@ -8,7 +8,7 @@ import pytest
 from django.db.models import F
 
 from harness.clients import together
-from harness.shop import REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
+from harness.shop import ORDER_FACT, REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
 from reach_platform.gateway.models import StandingApproval
 
 LISTED = "/admin/gateway/standingapproval/"
@@ -57,6 +57,32 @@ def test_its_count_holds_when_calls_arrive_together(given, target):
     agent = given({"calls": 3})
     calls = together(*[partial(refund, agent, amount=amount) for amount in range(1, 9)])
     assert (Counter(call.http for call in calls), len(target.writes)) == ({200: 3, 202: 5}, 4)
+
+
+def test_a_rule_that_fresh_facts_bring_up_sends_the_call_to_a_person(reach, given, target):
+    reach.write_policy(
+        {
+            "id": "much",
+            "actions": ["refund_order"],
+            "when": "facts.order.refunded + params.amount > 250",
+            "then": "approve",
+        }
+    )
+    agent = given({}, facts={"order": ORDER_FACT})
+    calls = together(*[partial(refund, agent, amount=amount) for amount in range(95, 100)])
+    assert (Counter(call["status"] for call in calls), len(target.writes)) == (
+        {"succeeded": 1, "pending_approval": 4},
+        2,
+    )
+
+
+def test_a_withdrawn_vote_no_longer_counts_on_a_waiting_call(reach, given):
+    agent = given({}, quorum=2)
+    waiting = refund(agent, amount=5)
+    reach.person("fiona").post(
+        f"{LISTED}{StandingApproval.objects.get(action__name='refund_order').pk}/do/withdraw/"
+    )
+    assert reach.person("frank").review(agent.get(f"/calls/{waiting['id']}"))["status"] == "pending_approval"
 
 
 def test_it_is_one_vote_of_a_quorum(reach, given):

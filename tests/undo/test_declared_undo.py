@@ -8,7 +8,7 @@ import pytest
 from agent_reach import Client, ReachError
 from harness.clients import together
 from harness.shared import call_page
-from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, schema, shop
+from harness.shop import ORDER, REFUND, SNAPSHOT, TOKEN, direct_write, get_order, schema, shop
 
 UNDO = {"action": "set_address", "params": {"order_id": "params.order_id", "address": "before.address"}}
 
@@ -109,8 +109,23 @@ def test_an_undo_needs_the_grant_of_its_action_and_can_be_asked_again_after_a_re
 
 def test_a_sensitive_old_value_is_restored_but_shown_nowhere(reach, target, order):
     order["address"] = "9 Secret Square"
-    agent = moving(reach, target, reader={"sensitive": ["address"], "allow": []})
-    done = undo(agent, move(agent))
+    reach.write_policy(
+        {"id": "private", "actions": ["refund_order"], "when": "'private' in session.labels", "then": "deny"}
+    )
+    reader = {"sensitive": ["address"], "allow": [], "labels": ["private"]}
+    agent = moving(reach, target, reader, auth_level=3, auto_when="params.address.startsWith('2')")
+    write, fiona = move(agent), reach.person("fiona")
+    target.routes["POST"] = lambda request: (
+        order.update(request.seen.json),
+        request.reply(200, {"now": order["address"]}),
+    )
+    waiting = undo(agent, write)
+    pages = (waiting["approval"]["url"], "/admin/approvals/approval/inbox/", "/api/v1/approvals")
+    assert "Secret" not in "".join(map(fiona.read, pages)) + reach.person("sam").read(pages[0])
+    assert agent.call("refund_order", REFUND).http == 403
+    fiona.review(waiting)
+    done = agent.wait(waiting)
+    assert done["result"] == {"now": "***"}
     assert (order["address"], done["params"]["address"]) == ("9 Secret Square", "***")
     stored = reach.sql("SELECT sealed_secrets FROM gateway_undorecord")
     assert "Secret" not in json.dumps([reach.events(), stored]) + reach.person("admin").read(call_page(done))
@@ -118,7 +133,7 @@ def test_a_sensitive_old_value_is_restored_but_shown_nowhere(reach, target, orde
 
 def test_what_cannot_be_undone_says_why(reach, target, order):
     agent = moving(reach, target)
-    order["address"] = "***"
+    order["address"] = f"https://127.0.0.1/?t={TOKEN}"  # which the snapshot does not get
     calls = [agent.call("get_order", ORDER), agent.call("refund_order", REFUND | {"note": "x"}), move(agent)]
     refusals = [undo(agent, call) for call in calls]
     assert {refusal.refusal for refusal in refusals} == {(409, "not_undoable")}
@@ -127,6 +142,12 @@ def test_what_cannot_be_undone_says_why(reach, target, order):
         "not_declared",
         "no_values",
     ]
+
+
+def test_switching_undo_off_covers_earlier_writes(reach, target, order):
+    write = move(agent := moving(reach, target))
+    moving(reach, target, undo=False)
+    assert undo(agent, write)["error"]["details"] == {"reason": "switched_off"}
 
 
 def test_pruning_removes_what_was_kept(reach, target, order):

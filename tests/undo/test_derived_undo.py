@@ -1,7 +1,9 @@
 """Undoing database and file writes, with no configuration."""
 
 import random
+import uuid
 
+import psycopg
 import pytest
 
 from harness.clients import Agent
@@ -114,10 +116,10 @@ def test_an_insert_keeps_its_own_result_and_is_not_undone_from_under_a_new_child
     db.run(
         "CREATE TABLE notes (id INT PRIMARY KEY, o INT, FOREIGN KEY (o) REFERENCES orders (id) ON DELETE CASCADE)"
     )
-    add = statement("INSERT INTO orders (id, owner, phone) VALUES (9, 'sam', '137') RETURNING owner, phone")
+    add = statement("INSERT INTO orders (id, owner, phone) VALUES (9, 'sam', '137') RETURNING id, phone")
     agent, before = deployed(reach, db, add, permissions=["insert"]), orders(db)
     write = agent.call("run")
-    assert write["result"]["rows"] == [{"owner": "sam", "phone": "***"}]
+    assert write["result"]["rows"] == [{"id": 9, "phone": "***"}]
     db.run("INSERT INTO notes VALUES (1, 9)")
     assert undo(agent, write).refusal == (409, "changed_since")
     db.run("DELETE FROM notes")
@@ -169,6 +171,83 @@ CREATE TABLE heap (n INT);
             {"reason": name},
         )
     assert undo(agent, agent.call("childless")).http == 200
+
+
+def test_an_undo_is_not_judged_as_the_same_write_again(reach, db):
+    left = {"left": {"action": "left", "params": {}}}
+    pay = statement(
+        "UPDATE orders SET amount = amount - :n WHERE id = 2", "pay", {"facts": left}, n="integer"
+    )
+    capped = {
+        "id": "cap",
+        "actions": ["pay"],
+        "total": {"sum": "params.n", "window": "1h"},
+        "when": "total > 20",
+        "then": "deny",
+    }
+    reach.write_policy(
+        capped,
+        {"id": "covered", "actions": ["pay"], "when": "params.n > facts.left.rows[0].amount", "then": "deny"},
+    )
+    agent = deployed(reach, db, pay, statement("SELECT amount FROM orders WHERE id = 2", "left"))
+    waiting = undo(agent, agent.call("pay", {"n": 15}))
+    reach.person("fiona").review(waiting)
+    assert (agent.wait(waiting)["status"], agent.call("pay", {"n": 5}).http) == ("succeeded", 200)
+
+
+def test_more_rows_than_an_answer_holds_are_undone(reach, db):
+    db.run("CREATE TABLE wide (id INT PRIMARY KEY, note TEXT)")
+    add = statement("INSERT INTO wide SELECT id, :note FROM orders", settings={"max_rows": 3}, note="string")
+    agent = deployed(reach, db, add, max_result_size="20KB")
+    assert (undo(agent, agent.call("run", {"note": "x" * 9000})).http, db.run("SELECT * FROM wide")) == (
+        200,
+        [],
+    )
+
+
+def test_postgresql_rows_that_security_hides_and_locks_that_others_hold(reach, postgres):
+    db, role = made("postgres", postgres.new_database()), f"r{uuid.uuid4().hex}"
+    db.run(
+        f"""CREATE TABLE notes (id INT PRIMARY KEY, o INT REFERENCES orders ON DELETE CASCADE);
+ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+CREATE ROLE {role} LOGIN;
+GRANT ALL ON orders, notes TO {role}"""
+    )
+    add, edit = (
+        statement("INSERT INTO orders (id) VALUES (9)", "add"),
+        statement("UPDATE orders SET status = 'x' WHERE id = 1", "edit"),
+    )
+    agent = deployed(reach, db, add, edit, username=role, timeout="3s")
+    assert undo(agent, agent.call("add"))["error"]["details"] == {"reason": "cascade"}
+    with psycopg.connect(db.url) as other:
+        other.execute("INSERT INTO notes VALUES (1, 1)")
+        assert undo(agent, agent.call("edit")).http == 200
+
+
+def test_mariadb_foreign_keys_that_an_account_half_sees_and_tables_without_savepoints(reach, mariadb):
+    db, user = made("mariadb", mariadb.new_database()), f"u{uuid.uuid4().hex[:12]}"
+    db.run(
+        f"""CREATE TABLE notes (id INT PRIMARY KEY, o INT, FOREIGN KEY (o) REFERENCES orders (id) ON DELETE CASCADE);
+CREATE TABLE incoming ENGINE = Aria SELECT 9 AS id;
+CREATE USER {user} IDENTIFIED BY 'a password';
+GRANT SELECT, INSERT, UPDATE, DELETE ON orders TO {user};
+GRANT SELECT ON notes TO {user};
+GRANT SELECT ON incoming TO {user}"""
+    )
+    agent = deployed(
+        reach,
+        db,
+        statement("INSERT INTO orders (id) SELECT id FROM incoming"),
+        username=user,
+        password="a password",
+    )
+    write = agent.call("run")
+    db.run("INSERT INTO notes VALUES (1, 9)")
+    assert (write["status"], undo(agent, write).http, db.run("SELECT id FROM notes")) == (
+        "succeeded",
+        409,
+        [(1,)],
+    )
 
 
 def test_rows_are_not_put_back_into_another_database(reach, db, tmp_path):

@@ -224,6 +224,12 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
         fault = f"These match nothing, so protect nothing: {', '.join(idle)}." if idle else ""
         return Health(True, "The database answers.", "valid" if self.config.password else "not needed", fault)
 
+    def survey(self) -> dict[str, Any]:
+        from probes.kinds.database import structured
+
+        with self._transaction(size=1024) as session:
+            return structured.survey(session)
+
     def revoke(self) -> None:
         if "_engine" in self.__dict__:
             self._engine.dispose()

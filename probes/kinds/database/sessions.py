@@ -71,7 +71,7 @@ class Session:
     def __init__(self, connection: sa.Connection, config: DatabaseConfig, *, size: int) -> None:
         self.connection = connection
         self.config = config
-        self._size = size
+        self.size = size
 
     def value(self, given: Any) -> Any:
         """As the driver should get it, so that 0.1 is not sent as a binary fraction."""
@@ -96,7 +96,7 @@ class Session:
 
         finished = False
         try:
-            found = table(names, map(shown, result), limit=limit, size=self._size)
+            found = table(names, map(shown, result), limit=limit, size=self.size)
             finished = not found["truncated"]
             return found
         finally:

@@ -12,6 +12,8 @@ from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import split_at_placeholders
 from probes.schema import did_you_mean
 
+_MOST_SURVEYED = 200
+_JSON_TYPES = ((sa.Boolean, "boolean"), (sa.Integer, "integer"), (sa.Numeric, "number"), (sa.Float, "number"))
 _COMPARISONS = {
     "=": lambda column, value: column == value,
     "!=": lambda column, value: column != value,
@@ -56,6 +58,31 @@ def list_tables(session: Session, params: dict[str, Any]) -> dict[str, Any]:
         ]
         tables.append({"name": label, "columns": columns})
     return {"tables": tables, "truncated": len(matching) > limit}
+
+
+def survey(session: Session) -> dict[str, Any]:
+    """Each table with its key, and its columns with their JSON types."""
+    inspector, places, tables = sa.inspect(session.connection), _catalogue(session), []
+    for label, (schema, name) in list(places.items())[:_MOST_SURVEYED]:
+        masked = session.config.masked_in(schema, name)
+        columns = [
+            {
+                "name": column["name"],
+                "type": next(
+                    (kind for base, kind in _JSON_TYPES if isinstance(column["type"], base)), "string"
+                ),
+                "is_set_by_database": bool(
+                    column.get("computed") or column.get("identity") or column.get("autoincrement") is True
+                ),
+                "required": not column["nullable"] and column.get("default") is None,
+                "has_default": column.get("default") is not None,
+            }
+            for column in inspector.get_columns(name, schema)
+            if column["name"].casefold() not in masked
+        ]
+        key = inspector.get_pk_constraint(name, schema)["constrained_columns"]
+        tables.append({"label": label, "schema": schema, "name": name, "key": key, "columns": columns})
+    return {"tables": tables, "all": list(places)}
 
 
 def unmatched_bounds(session: Session) -> list[str]:

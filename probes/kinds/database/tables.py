@@ -37,6 +37,7 @@ class Reference:
     columns: list[str]
     to: list[str]
     cascades: set[str]  # the verbs that change its rows too
+    hides_rows: bool = False  # by row-level security, which a cascade ignores
 
 
 @dataclass
@@ -49,14 +50,17 @@ class Table:
     triggers: set[str] = field(default_factory=set)  # by verb
     references: list[Reference] = field(default_factory=list)
     returns_inserted: bool = True
+    can_lock: bool = True
+    keeps_keys: bool = (
+        False  # so PostgreSQL can take the weaker lock, which lets other tables refer to a row meanwhile
+    )
 
     @classmethod
     def describe(cls, session: Session, schema: str | None, name: str) -> "Table":
         """Raises CannotUndo."""
         table = cls(session, schema, name)
-        ordinary = {"postgres": _describe_postgres, "mysql": _describe_mysql, "sqlite": _describe_sqlite}[
-            table.dialect
-        ](table)
+        describers = {"postgres": _describe_postgres, "mysql": _describe_mysql, "sqlite": _describe_sqlite}
+        ordinary = describers[table.dialect](table)
         if not (ordinary and table.key):
             raise CannotUndo(Blocker.TABLE)
         return table
@@ -80,22 +84,19 @@ class Table:
         return self.session.connection.exec_driver_sql(text, tuple(values))
 
     def exact(self, names: Iterable[str]) -> str:
-        """A select list, to be read with `row_from`."""
+        """A select list, to be read with `row_from`. Its aliases keep it from hiding a statement's own columns."""
         types = {column.name: column.type for column in self.columns}
-        return ", ".join(self._exact(self.quoted(name), types[name]) for name in names)
+        listed = (part for name in names for part in self._exact(self.quoted(name), types[name]))
+        return ", ".join(f"{part} AS reach_{place}" for place, part in enumerate(listed))
 
-    def _exact(self, column: str, kind: str) -> str:
+    def _exact(self, column: str, kind: str) -> list[str]:
         if self.dialect == "postgres":
-            return f"CAST({column} AS text)"
+            return [f"CAST({column} AS text)"]
         if self.dialect == "sqlite":  # its text need not be UTF-8, and then looks like a blob
-            return f"{column}, typeof({column})"
-        return (
-            column
-            if _MYSQL_EXACT.fullmatch(kind)
-            else f"{column} + 0e0"
-            if kind == "float"
-            else f"CAST({column} AS CHAR)"
-        )
+            return [column, f"typeof({column})"]
+        if kind == "float":
+            return [f"{column} + 0e0"]
+        return [column if _MYSQL_EXACT.fullmatch(kind) else f"CAST({column} AS CHAR)"]
 
     def width(self, names: Sequence[str]) -> int:
         return len(names) * (2 if self.dialect == "sqlite" else 1)
@@ -124,7 +125,19 @@ class Table:
         return [row[name] for name in self.key]
 
     def lock_clause(self, lock: bool) -> str:
-        return " FOR UPDATE" if lock and self.dialect != "sqlite" else ""
+        if not lock or self.dialect == "sqlite":
+            return ""
+        return " FOR NO KEY UPDATE" if self.keeps_keys and self.dialect == "postgres" else " FOR UPDATE"
+
+    def narrow_to(self, names: Iterable[str]) -> None:
+        """For an UPDATE, so that a large column which it leaves alone is never read."""
+        changed = {name.casefold() for name in names}
+        referred_to = {name.casefold() for reference in self.references for name in reference.to}
+        wanted = changed | referred_to | {name.casefold() for name in self.key}
+        self.columns = [
+            column for column in self.columns if column.name.casefold() in wanted or column.sets_itself
+        ]
+        self.keeps_keys = not changed & (referred_to - {name.casefold() for name in self.key})
 
     def read(self, rows: Sequence[Row], *, lock: bool) -> list[Row | None]:
         """Each of these rows as it is now, found by its key."""
@@ -144,6 +157,8 @@ class Table:
     def is_referred_to(self, rows: Sequence[Row], references: Iterable[Reference], *, lock: bool) -> bool:
         """By any row but these themselves."""
         for reference in references:
+            if rows and reference.hides_rows and reference.cascades:
+                return True
             for start in range(0, len(rows), _KEYS_AT_ONCE):
                 wanted = [[row[name] for name in reference.to] for row in rows[start : start + _KEYS_AT_ONCE]]
                 condition, values = self.matching(reference.columns, wanted)
@@ -175,13 +190,15 @@ def from_json(value: Any) -> Any:
 
 
 def _cascades(on_update: str, on_delete: str) -> set[str]:
+    """A rule that the account may not see is taken to cascade."""
     inert = ("a", "r", "NO ACTION", "RESTRICT")
     return {verb for verb, rule in (("update", on_update), ("delete", on_delete)) if rule not in inert}
 
 
 def _describe_postgres(table: Table) -> bool:
-    [(oid, table.schema, ordinary, secured)] = table.run(
-        """SELECT c.oid, nspname, (relkind = 'p' OR relkind = 'r' AND NOT relhassubclass) AND NOT relhasrules, relrowsecurity
+    [(oid, table.schema, ordinary, secured, table.can_lock)] = table.run(
+        """SELECT c.oid, nspname, (relkind = 'p' OR relkind = 'r' AND NOT relhassubclass) AND NOT relhasrules,
+            relrowsecurity, has_any_column_privilege(c.oid, 'UPDATE')
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = CAST(\0 AS regclass)""",
         [table.sql],
     )
@@ -195,14 +212,16 @@ def _describe_postgres(table: Table) -> bool:
             JOIN pg_attribute ON attrelid = {of} AND attnum = number ORDER BY place)"""
 
     constraints = f"""SELECT contype = 'p', nspname, relname, {names("conkey", "conrelid")}, {names("confkey", "confrelid")},
-            confupdtype, confdeltype
+            row_security_active(conrelid), confupdtype, confdeltype
         FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
         WHERE contype = 'p' AND conrelid = \0 OR contype = 'f' AND confrelid = \0"""
-    for is_key, schema, name, columns, to, *rules in table.run(constraints, [oid, oid]):
+    for is_key, schema, name, columns, to, hides, *rules in table.run(constraints, [oid, oid]):
         if is_key:
             table.key = columns
         else:
-            table.references.append(Reference(table.quoted(schema, name), columns, to, _cascades(*rules)))
+            table.references.append(
+                Reference(table.quoted(schema, name), columns, to, _cascades(*rules), hides)
+            )
     triggers = """SELECT tgtype FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D'
         AND (tgrelid = \0 OR tgrelid IN (SELECT relid FROM pg_partition_tree(CAST(\0 AS regclass))))"""
     bits = {"insert": 4, "delete": 8, "update": 16}
@@ -232,7 +251,7 @@ def _describe_mysql(table: Table) -> bool:
     table.triggers = {verb for (verb,) in table.run(triggers, [table.schema, table.name])}
     links = listed(
         "k.table_schema, k.table_name, k.constraint_name, update_rule, delete_rule, column_name, referenced_column_name",
-        """key_column_usage k JOIN information_schema.referential_constraints r
+        """key_column_usage k LEFT JOIN information_schema.referential_constraints r
             ON r.constraint_schema = k.constraint_schema AND r.constraint_name = k.constraint_name""",
         "k.referenced_table",
         "ORDER BY ordinal_position",
@@ -263,9 +282,12 @@ def _describe_sqlite(table: Table) -> bool:
         WHERE m.type = 'table' AND "table" = \0 COLLATE NOCASE ORDER BY seq"""
     spelt = {column.name.casefold(): column.name for column in table.columns}
     found = table.run(links, [table.name]).all() if table.key else []
-    _add_references(
-        table, [(*link, spelt[to.casefold()] if to else table.key[place]) for *link, to, place in found]
-    )
+    try:
+        _add_references(
+            table, [(*link, spelt[to.casefold()] if to else table.key[place]) for *link, to, place in found]
+        )
+    except LookupError:  # SQLite accepts a foreign key to columns that do not exist
+        return False
     return ordinary
 
 

@@ -1,13 +1,13 @@
 """Recording the rows that a write changes, in its own transaction, and putting them back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import zip_longest
+from contextlib import contextmanager, nullcontext
+from itertools import accumulate, zip_longest
 from typing import Any
 
 import sqlalchemy as sa
 
-from agent_reach import ProbeError
+from agent_reach import ProbeError, exact_json
 from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import Statement
 from probes.kinds.database.tables import Row, Table, from_json
@@ -16,6 +16,14 @@ from probes.kinds.values import plain
 
 MOST_ROWS, _MOST_SHOWN = 10_000, 200
 _INVERSE = {"insert": "delete", "update": "update", "delete": "insert"}
+_MYSQL_DEADLOCK = 1213
+
+
+@contextmanager
+def _savepoint(session: Session) -> Iterator[None]:
+    """Only in PostgreSQL does a statement that fails spoil its transaction."""
+    with session.connection.begin_nested() if session.config.dialect == "postgres" else nullcontext():
+        yield
 
 
 class Recorder:
@@ -37,16 +45,20 @@ class Recorder:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        run = self._session.connection.exec_driver_sql
-        run("SAVEPOINT reach_undo")
         try:
-            yield
+            with _savepoint(self._session):
+                yield
         except CannotUndo as error:
             self.blocker = error.blocker
         except sa.exc.DBAPIError as error:
-            if error.connection_invalidated:
-                raise
-            run("ROLLBACK TO SAVEPOINT reach_undo")  # which fails if the whole transaction is lost
+            raw: Any = (
+                None
+                if error.connection_invalidated
+                else self._session.connection.connection.driver_connection
+            )
+            deadlocked = error.orig and error.orig.args[:1] == (_MYSQL_DEADLOCK,)
+            if raw is None or deadlocked or not getattr(raw, "in_transaction", True):
+                raise  # the whole transaction is lost
             self.blocker = Blocker.UNREADABLE
 
     def _describe(self) -> Table:
@@ -63,6 +75,12 @@ class Recorder:
             raise CannotUndo(Blocker.TRIGGER)
         if verb == "insert" and not table.returns_inserted:
             raise CannotUndo(Blocker.TABLE)
+        if verb == "insert" and any(one.hides_rows and "delete" in one.cascades for one in table.references):
+            raise CannotUndo(Blocker.CASCADE)
+        if not table.can_lock:
+            raise CannotUndo(Blocker.UNREADABLE)
+        if verb == "update":
+            table.narrow_to(self._statement.assigned_columns)
         return table
 
     def _read_before(self, values: dict[str, Any], limit: int, lock: bool) -> None:
@@ -160,6 +178,8 @@ class Restorer:
             raise no_longer_undoable(Blocker.TABLE)
         if self._verb in table.triggers:
             raise no_longer_undoable(Blocker.TRIGGER)
+        if self._verb == "update":
+            table.narrow_to({name for row in self._keyed for name in row})
 
     def _holds(self, side: int, now: list[Row | None]) -> bool:
         pairs = zip((change[side] for change in self._changes), now, strict=True)
@@ -187,10 +207,12 @@ class Restorer:
         self.check(lock=True)
         waiting = self._changes[::-1]
         while waiting:  # a row can need another first, by a foreign key or a unique value
-            blocked = [change for change in waiting if not self._put_back(*change)]
+            blocked = [change for change in waiting if not self._attempt(*self._statement_for(*change))]
             if len(blocked) == len(waiting):
                 raise changed_since()
             waiting = blocked[::-1]
+        if self._table.dialect == "postgres" and not self._attempt("SET CONSTRAINTS ALL IMMEDIATE", []):
+            raise changed_since()
         if not self._holds(0, self._table.read(self._keyed, lock=True)):
             raise ProbeError(
                 "The database did not store the old values exactly, so nothing was changed.",
@@ -198,15 +220,12 @@ class Restorer:
             )
         return {"rows_affected": len(self._changes)}
 
-    def _put_back(self, old: Row | None, new: Row | None) -> bool:
-        table = self._table
-        table.run("SAVEPOINT reach_undo")
+    def _attempt(self, sql: str, values: list[Any]) -> bool:
         try:
-            table.run(*self._statement_for(old, new))
+            with _savepoint(self._session):
+                self._table.run(sql, values)
         except sa.exc.IntegrityError:
-            table.run("ROLLBACK TO SAVEPOINT reach_undo")
             return False
-        table.run("RELEASE SAVEPOINT reach_undo")
         return True
 
     def _statement_for(self, old: Row | None, new: Row | None) -> tuple[str, list[Any]]:
@@ -234,14 +253,24 @@ class Restorer:
 
     def state(self) -> dict[str, Any]:
         """The rows as they are, shaped like the snapshot of any write."""
-        return self._shown(self._table.read(self._keyed[:_MOST_SHOWN], lock=False))
+        return self._shown(self._table.read(self._keyed[: self._shown_count()], lock=False))
 
     def predicted(self) -> dict[str, Any]:
-        now = self._table.read(self._keyed[:_MOST_SHOWN], lock=False)
+        now = self._table.read(self._keyed[: self._shown_count()], lock=False)
         return self._shown(
             [old and (row or {}) | old for (old, _), row in zip(self._changes, now, strict=False)]
         )
 
+    def _shown_count(self) -> int:
+        """As many as fit in one answer, with room to spare."""
+        sizes = accumulate(len(exact_json.dumps(change).encode()) for change in self._changes[:_MOST_SHOWN])
+        return sum(size < self._session.size // 3 for size in sizes)
+
     def _shown(self, rows: list[Row | None]) -> dict[str, Any]:
         shown = [{name: plain(from_json(value)) for name, value in row.items()} for row in rows if row]
-        return {"columns": [column.name for column in self._table.columns], "rows": shown, "truncated": False}
+        return {
+            "columns": [column.name for column in self._table.columns],
+            "rows": shown,
+            "truncated": False,
+            "more": len(self._changes) - len(rows),
+        }

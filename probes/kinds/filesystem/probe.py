@@ -167,6 +167,11 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
                 return Health(False, "The root is not writable.", "not needed")
         return Health(True, "The root is readable.", "not needed")
 
+    def survey(self) -> list[str]:
+        with _as_probe_errors():
+            listed = self._list(*self._place("list", {}), Request("", "", {"limit": 20}, False, 0, 0))
+        return [entry["name"] for entry in listed["entries"]]
+
     def invoke(self, request: Request) -> Any:
         mark_unsent()
         operation = self.definition(request.definition).operation

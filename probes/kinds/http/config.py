@@ -192,6 +192,14 @@ class AuthenticatedConfig(KindConfig):
     personal_credentials: bool = False
     tls: Tls = Tls()
 
+    @classmethod
+    def conditions(cls) -> dict[str, tuple[str, list[str]]]:
+        keys = {kind: (*secrets, *others) for kind, (secrets, others) in _AUTH_KEYS.items()}
+        return {
+            f"auth.{name}": ("auth.type", [kind for kind in keys if name in keys[kind]])
+            for name in Auth.model_fields.keys() - {"type"}
+        }
+
     @model_validator(mode="after")
     def _has_someone_to_sign_in(self) -> Self:
         if self.personal_credentials and self.auth.type == "none":

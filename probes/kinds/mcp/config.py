@@ -24,7 +24,7 @@ class McpConfig(AuthenticatedConfig):
     command: Command = []
     env: dict[Variable, str] = {}
     secret_env: dict[Variable, SecretStr | None] = {}
-    allowed_tools: Annotated[Names, Field(min_length=1)]
+    allowed_tools: Names
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:

@@ -157,16 +157,21 @@ class McpConnection:
         reason = str(_cause(error)).rstrip(".") or type(error).__name__
         return interrupted(f"The connection to the MCP server failed: {reason}.")
 
-    async def tools(self, wanted: Collection[str]) -> dict[str, Any]:
+    async def tools(self, wanted: Collection[str] | None) -> dict[str, Any]:
+        """None wants them all."""
         found: dict[str, Any] = {}
         try:
             client, cursor = await asyncio.shield(self._client), None
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 found |= {
-                    t.name: t.model_dump(by_alias=True, mode="json") for t in page.tools if t.name in wanted
+                    t.name: t.model_dump(by_alias=True, mode="json")
+                    for t in page.tools
+                    if wanted is None or t.name in wanted
                 }
-                if (cursor := page.next_cursor) is None or found.keys() >= set(wanted):
+                if (cursor := page.next_cursor) is None or (
+                    wanted is not None and found.keys() >= set(wanted)
+                ):
                     break
         except asyncio.CancelledError:
             self.close()  # it hangs, so the next call starts afresh
@@ -178,7 +183,7 @@ class McpConnection:
             raise failure from error
         return found
 
-    async def tools_if_alive(self, wanted: Collection[str]) -> dict[str, Any] | None:
+    async def tools_if_alive(self, wanted: Collection[str] | None) -> dict[str, Any] | None:
         try:
             return None if self._closing.is_set() or self._holder.done() else await self.tools(wanted)
         except ProbeError as error:

@@ -94,7 +94,7 @@ class McpProbe(Kind[McpConfig, McpAction]):
 
     @asynccontextmanager
     async def _connected(
-        self, wanted: Collection[str]
+        self, wanted: Collection[str] | None
     ) -> AsyncIterator[tuple["McpConnection", dict[str, Any]]]:
         """Listing comes first, so a crashed server or a forgotten session is found before a call is sent."""
         connection_class = await asyncio.to_thread(
@@ -128,12 +128,18 @@ class McpProbe(Kind[McpConfig, McpAction]):
         async with self._connected(self.config.allowed_tools) as (_, tools):
             return {name: pin_of(tool) for name, tool in tools.items()}
 
+    async def survey(self) -> dict[str, str]:
+        async with self._connected(None) as (_, tools):
+            return {name: tool.get("description") or "" for name, tool in tools.items()}
+
     async def check(self) -> Health:
         found = await self.discover()
         absent = [name for name in self.config.allowed_tools if name not in found]
         detail = f"It offers {len(found)} of the allowed tools."
         detail += f" Warning: the server has no tool named {', '.join(absent)}." if absent else ""
-        return Health(bool(found), detail, "not needed" if self.config.auth.type == "none" else "valid")
+        return Health(
+            bool(found or not absent), detail, "not needed" if self.config.auth.type == "none" else "valid"
+        )
 
     async def invoke(self, request: Request) -> Any:
         progress.mark_unsent()

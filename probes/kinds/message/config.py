@@ -71,6 +71,14 @@ class MessageConfig(KindConfig):
     ehlo_name: Annotated[str, Field(pattern=r"^[A-Za-z0-9.:\[\]-]+$")] | None = None
     auth: MailOAuth | None = None
 
+    @classmethod
+    def conditions(cls) -> dict[str, tuple[str, list[str]]]:
+        keys = {adapter: (*needed, *others) for adapter, (needed, others) in _KEYS.items()}
+        return {
+            name: ("channel", [adapter.partition("_")[0] for adapter in keys if name in keys[adapter]])
+            for name in MessageConfig.model_fields.keys() - _COMMON
+        }
+
     @model_validator(mode="after")
     def _fits_its_channel(self) -> Self:
         if self.token and not self.app_id:

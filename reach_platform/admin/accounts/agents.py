@@ -18,14 +18,14 @@ from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, r
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
-from reach_platform.manifest.export import agent_entry
+from reach_platform.manifest.export import agent_entry, manifest_of
 from reach_platform.manifest.validation.drafts import Draft, draft_agent
 from reach_platform.manifest.validation.schema import AgentEntry
 
 
 @admin.register(Agent, site=site)
 class AgentAdmin(EntryAdmin):
-    list_display = ["slug", "display_name", "session_ttl", "is_active"]
+    list_display = ["slug", "display_name", "session_ttl", "is_active", "owner"]
     search_fields = ["slug", "display_name"]
     row_fields = ["probes", "is_active"]
     autocomplete_fields = ["probes"]
@@ -35,6 +35,9 @@ class AgentAdmin(EntryAdmin):
 
     def entry_of(self, row: Agent) -> dict[str, Any]:
         return agent_entry(row) | {"probes": [probe.slug for probe in row.probes.all()]}
+
+    def as_file(self, row: Agent) -> dict[str, Any]:
+        return manifest_of(row)
 
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Agent]:
         draft = draft_agent(AgentEntry.model_validate(entry), [p.slug for p in form.cleaned_data["probes"]])
@@ -50,8 +53,10 @@ class AgentAdmin(EntryAdmin):
         return [self.route("access/", partial(access_view, self)), *super().get_urls()]
 
     def links(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
-        return {f"../../access/?agent={row.slug}": _("Who can do what")} | _undo_link(
-            request, f"agent={row.slug}"
+        return (
+            {f"../../access/?agent={row.slug}": _("Who can do what")}
+            | super().links(request, row)
+            | _undo_link(request, f"agent={row.slug}")
         )
 
     def stopped(self, row: Agent) -> str:

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from reach_platform.accounts import credentials, grants
-from reach_platform.accounts.client_setup import mcp_configurations
+from reach_platform.accounts.client_setup import mcp_configurations, snippets
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
@@ -137,7 +137,14 @@ class KeyAdmin(ConfigAdmin):
 
     def _shown_once(self, request: HttpRequest, key: Key, token: str) -> HttpResponse:
         # In this response only: a message would pass through the session or a cookie.
-        return self.page(request, "new_key", key, token=token, mcp=key.user and mcp_configurations(token))
+        return self.page(
+            request,
+            "new_key",
+            key,
+            token=token,
+            mcp=key.user and mcp_configurations(token),
+            snippets=key.user and snippets(token),
+        )
 
     def buttons(self, request: HttpRequest, row: Key) -> dict[str, Any]:
         may = person(request).is_superuser or row.user == request.user

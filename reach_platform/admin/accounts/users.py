@@ -11,6 +11,7 @@ from django.contrib.auth.models import Group
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
@@ -21,8 +22,9 @@ from reach_platform.accounts.models import Department, User
 from reach_platform.admin.accounts.user_import import import_view
 from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
-from reach_platform.admin.base.record_admin import actor, person, require_admin
+from reach_platform.admin.base.record_admin import actor, person, require_admin, url_of
 from reach_platform.admin.layout.sites import site
+from reach_platform.gateway.config import groups
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.users import disable_user, end_access
 from reach_platform.manifest.validation.dependencies import mentions_of
@@ -161,6 +163,21 @@ class GroupAdmin(ConfigAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
         return super().get_queryset(request) & _plain_groups()
+
+    def buttons(self, request: HttpRequest, row: Group) -> dict[str, Any]:
+        alike = groups.look_alikes(row) if person(request).is_superuser else []
+        return {"merge": _("Merge into %s") % alike[0].name} if alike else {}
+
+    def do_merge(self, request: HttpRequest, group: Group) -> HttpResponse | None:
+        require_admin(request)
+        alike, mentions = groups.look_alikes(group), _left_behind(mentions_of(grants.label(group)))
+        for mention in mentions:
+            messages.error(request, mention)
+        if mentions or not alike:
+            return None
+        groups.merge(group, into=alike[0], actor=actor(request))
+        messages.success(request, _("Its members and grants have moved to this group."))
+        return redirect(url_of(alike[0]))
 
     @admin.display(description=_("members"))
     def members(self, group: Group) -> str:

@@ -65,7 +65,7 @@ class ConfigAdmin(RecordAdmin):
             request.broken_dependents = refusal.args
             return super().changeform_view(request, *args, **kwargs)  # the form now shows them as errors
         report_ended_calls(request, request.changes.ended_calls)
-        for change in request.changes.made[:1]:
+        for change in request.changes.made[: "connect" not in request.GET]:  # its next steps see to those
             for warning in self.warnings(change.row) if isinstance(change.row, self.model) else ():
                 messages.warning(request, warning)
         return response

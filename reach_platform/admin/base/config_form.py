@@ -79,7 +79,7 @@ class ConfigForm(forms.ModelForm):
         secrets = (
             name for name, field in self.fields.items() if isinstance(field.widget, forms.PasswordInput)
         )
-        return [name for name in secrets if self.data.get(name) or name in owed]
+        return [name for name in secrets if self.data.get(name) or (name in owed and name in self.data)]
 
     def full_clean(self) -> None:
         conflicts = self._changed_by_others() if self.is_bound else []

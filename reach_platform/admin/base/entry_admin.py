@@ -1,18 +1,33 @@
 """Editing a row as its manifest entry, so that the admin and the manifest accept the same things."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from django import forms
+from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.utils.http import content_disposition_header
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
 
 from agent_reach import exact_json
 from audit.timeline import visible
+from reach_platform.admin.base import ownership
 from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
-from reach_platform.admin.base.record_admin import person
-from reach_platform.admin.base.schema_fields import NESTING, Lines, fields_of, nested, value_at
+from reach_platform.admin.base.pickers import Lines, Picker
+from reach_platform.admin.base.record_admin import person, require_reader
+from reach_platform.admin.base.schema_fields import NESTING, fields_of, nested, show_default, value_at
+from reach_platform.manifest.files.yaml_writer import as_yaml
 from reach_platform.manifest.validation.drafts import Draft, SchemaErrors, errors_under
+
+
+@dataclass(frozen=True)
+class Section:
+    title: Any
+    keys: tuple[str, ...]
+    folded: bool = False
 
 
 class EntryForm(ConfigForm):
@@ -24,6 +39,18 @@ class EntryForm(ConfigForm):
         super().__init__(*args, **kwargs)
         if self.instance.pk:
             self.fields[self.admin.identifier].disabled = True
+        for path, field in self.fields.items():
+            if isinstance(field, Picker):
+                field.initial = self.initial.get(path)
+        for path, value in self.admin.inherited(self.request, self.instance).items():
+            if path in self.fields:
+                show_default(self.fields[path], value, _("From the probe: %s"))
+        for key, (deciding, values) in self.admin.conditions(self.request, self.instance).items():
+            prefix = key.replace(".", NESTING)
+            for path in (path for path in self.fields if f"{path}{NESTING}".startswith(prefix + NESTING)):
+                self.fields[path].widget.attrs["data-when"] = " ".join(
+                    [deciding.replace(".", NESTING), *values]
+                )
 
     def stored_values(self) -> dict[str, Any]:
         entry = self.admin.entry_of(self.instance) if self.instance.pk else self.admin.new_entry
@@ -53,12 +80,24 @@ class EntryForm(ConfigForm):
 
 
 class EntryAdmin(ConfigAdmin):
+    change_form_after_template = "admin/reach/entry_footer.html"
     identifier = "id"
     new_entry: dict[str, Any] = {}  # what the form for a new row starts with
     row_fields: list[str] = []  # columns that are no manifest key
 
     def shape(self, request: HttpRequest, row: Any) -> type[BaseModel]:
         raise NotImplementedError
+
+    def inherited(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """The values that apply while their fields are blank, where those are not the defaults."""
+        return {}
+
+    def conditions(self, request: HttpRequest, row: Any) -> dict[str, tuple[str, list[str]]]:
+        """As `KindConfig.conditions`."""
+        return {}
+
+    def as_file(self, row: Any) -> dict[str, Any]:
+        return self.entry_of(row)
 
     def without(self, request: HttpRequest, row: Any) -> tuple[str, ...]:
         """Keys of the shape that the form does not offer."""
@@ -88,13 +127,62 @@ class EntryAdmin(ConfigAdmin):
             formfield_callback=lambda field: self.formfield_for_dbfield(field, request),
         )
 
-    def sections(self, paths: list[str]) -> dict[Any, list[str]]:
-        return {None: paths}
+    def sections(self) -> list["Section"]:
+        """A key belongs to the first section that names it or its parent. The last takes all the rest."""
+        return [Section(None, ())]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        sections = self.sections([*self._fields(request, obj), *self.row_fields])
-        sections[None] = [*sections[None], *self.extra_fields(request, obj)]
-        return [(title, {"fields": paths}) for title, paths in sections.items() if paths]
+        left, fieldsets = (
+            [*self._fields(request, obj), *self.row_fields, *self.extra_fields(request, obj)],
+            [],
+        )
+        entry, sections = self.entry_of(obj) if obj else {}, self.sections()
+        for section in sections:
+            prefixes = [key.replace(".", NESTING) + NESTING for key in section.keys]
+            paths = list(
+                dict.fromkeys(
+                    path for prefix in prefixes for path in left if f"{path}{NESTING}".startswith(prefix)
+                )
+            )
+            paths += [path for path in left if path not in paths and section is sections[-1]]
+            left = [path for path in left if path not in paths]
+            used = sum(value_at(entry, path) is not None for path in paths) if section.folded else 0
+            title = (
+                _("%(section)s (%(count)d set)") % {"section": section.title, "count": used}
+                if used
+                else section.title
+            )
+            fieldsets += (
+                [(title, {"fields": paths, "classes": ["collapse"] * section.folded})] if paths else []
+            )
+        return fieldsets
+
+    @admin.display(description=gettext_lazy("Owned by"))
+    def owner(self, row: Any) -> str:
+        return ownership.owner_of(row)
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("<object_id>/yaml/", self._yaml), *super().get_urls()]
+
+    def links(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        return {"../yaml/": _("Show as YAML")}
+
+    def _yaml(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        require_reader(request)
+        row = self.row_or_404(request, object_id)
+        text = as_yaml(self.as_file(row))
+        if "download" not in request.GET:
+            return self.page(request, "yaml", row, text=text)
+        disposition = content_disposition_header(True, f"{getattr(row, 'slug', row)}.yaml") or ""
+        return HttpResponse(
+            text, "application/yaml; charset=utf-8", headers={"Content-Disposition": disposition}
+        )
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if row := context.get("original"):
+            context |= self.more_context(row)
+            context["ownership"] = {"by_file": bool(row.applied), "edits": ownership.edits_since_apply(row)}
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         if person(request).is_superuser:
@@ -104,4 +192,17 @@ class EntryAdmin(ConfigAdmin):
         facts = [
             (key, visible(v if isinstance(v, str) else exact_json.dumps(v, indent=2))) for key, v in entry
         ]
-        return self.page(request, "facts", row, facts=facts, has_history=True, stopped=self.stopped(row))
+        return self.page(
+            request,
+            "facts",
+            row,
+            facts=facts,
+            has_history=True,
+            stopped=self.stopped(row),
+            links={"../yaml/": _("Show as YAML")},
+            **self.more_context(row),
+        )
+
+    def more_context(self, row: Any) -> dict[str, Any]:
+        """For the row's page, whoever reads it."""
+        return {}

@@ -36,6 +36,10 @@ def _csv(columns: tuple[str, ...], rows: Iterable[Row]) -> Iterator[str]:
     yield from (line(_cell(row.get(column)) for column in columns) for row in rows)
 
 
+def lines_of(rows: Iterable[Row], columns: tuple[str, ...], form: str) -> Iterator[str]:
+    return _csv(columns, rows) if form == "csv" else (f"{exact_json.dumps(row)}\n" for row in rows)
+
+
 def _in_chunks(lines: Iterator[str]) -> Iterator[str]:
     chunk = list[str]()
     for line in lines:
@@ -66,11 +70,7 @@ class ExportingAdmin(RecordAdmin):
             raise Http404 from None
         name = f"{self.opts.model_name}s.{form}"
         record(Kind.EXPORTED, {"object": name, "filters": request.GET.dict()}, actor=actor(request).label)
-        lines = (
-            _csv(self.exported_columns, rows)
-            if form == "csv"
-            else (f"{exact_json.dumps(row)}\n" for row in rows)
-        )
+        lines = lines_of(rows, self.exported_columns, form)
         media = "text/csv; charset=utf-8" if form == "csv" else "application/jsonl"
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return StreamingHttpResponse(_in_chunks(lines), content_type=media, headers=headers)

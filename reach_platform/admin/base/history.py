@@ -8,6 +8,7 @@ from django.core.paginator import Page
 from django.utils.translation import gettext as _
 
 from audit.models import Event, Kind
+from audit.snapshots import differences
 from audit.timeline import shown
 from probes.models import Probe
 
@@ -43,7 +44,16 @@ def versions_on(page: Page, row: Any) -> list[Version]:
 def _edits(version: Any) -> list[tuple[str, str, str]]:
     earlier = version.prev_record
     changes = version.diff_against(earlier, foreign_keys_are_objs=True).changes if earlier else []
-    return [(change.field, _text(change.old), _text(change.new)) for change in changes]
+    return [edit for change in changes for edit in _field_edits(change.field, change.old, change.new)]
+
+
+def _field_edits(name: str, old: Any, new: Any) -> list[tuple[str, str, str]]:
+    """Within a schema or a list of rules, only the parts that differ."""
+    if name == "rules":
+        old, new = ({rule["id"]: rule for rule in side or ()} for side in (old, new))
+    if isinstance(old, dict) and isinstance(new, dict) and (found := list(differences(old, new, name))):
+        return [(shown(part.path), part.text_of(part.before), part.text_of(part.after)) for part in found]
+    return [(name, _text(old), _text(new))]
 
 
 def _text(value: Any) -> str:

@@ -2,28 +2,34 @@
 
 from django.utils.translation import gettext_lazy as _
 
-_PEOPLE = _("One a line: user:NAME, group:NAME or department:NAME.")
 _DURATION = _("A duration, such as 10s, 30m or 24h.")
 
 HELP = {
     "id": _("Letters, digits, - and _. It cannot be changed later."),
     "name": _("What a model calls it: letters, digits, - and _."),
     "description": _("What it does. A model reads this to choose its tools."),
-    "acts_for": _PEOPLE,
-    "allow": _("Who may call. One a line: user:NAME, group:NAME or department:NAME; or the word none."),
-    "approvers": _("Who may approve: the same forms as allow, or department-head, or manager."),
-    "summary": _("One line for inboxes and notices, such as: Refund {amount} on order {order_id}"),
-    "undo": _(
-        'The write that puts this one back, such as {"action": "set_address", "params": {"address": "before.address"}}; or false.'
+    "acts_for": _("With its agent key, it can open sessions for these people."),
+    "allow": _("Agents may call it for these people, and for nobody else."),
+    "approvers": _("Nobody approves their own call."),
+    "target": _("Such as postgresql://HOST/NAME, mysql://HOST/NAME or sqlite:///PATH."),
+    "root": _("A folder on the gateway's machine. Nothing outside it can be reached."),
+    "url": _("The server's MCP address, such as https://HOST/mcp."),
+    "entry_url": _("The browser starts here, and stays on this host."),
+    "tls.ca_file": _(
+        "A PEM file on the gateway's machine, if the target's certificate comes from your own authority."
     ),
+    "path": _("Such as /orders/{order_id}. Each name in braces becomes a parameter."),
+    "sql": _("One statement. Each :name in it becomes a parameter."),
+    "risk": _("An action with a risk waits for a person, unless a condition lets it through."),
+    "summary": _("One line for inboxes and notices, such as: Refund {amount} on order {order_id}"),
+    "undo": _("A value can come from params, result, or the snapshot before or after the write."),
     "escalate.after": _DURATION,
     "escalate.to": _("After that time these people are told, and may decide as well."),
     "standing_approvals.for": _(
         "The longest that an approver may approve such calls in advance, such as 8h."
     ),
-    "auth_level": _("1 runs at once, 2 waits for the requester, 3 waits for other people."),
+    "auth_level": _("Unless you choose, reads run at once and writes wait for approval."),
     "quorum": _("How many people must approve."),
-    "permission_mode": _("delegate acts as the user; override acts as the service account."),
     "session_ttl": _DURATION,
     "approval_ttl": _DURATION,
     "timeout": _DURATION,
@@ -35,9 +41,7 @@ HELP = {
     "auto_when": _(
         "A CEL condition, such as params.amount <= 50. Where it holds, the auth level is skipped."
     ),
-    "facts": _(
-        'Reads that rules may use, such as {"order": {"action": "get_order", "params": {"order_id": "params.order_id"}}}.'
-    ),
+    "facts": _("Reads whose results the rules can use, such as the order that is being refunded."),
     "labels": _(
         "One a line, such as untrusted or private. Rules find them in session.labels once a session has had a result."
     ),
@@ -57,7 +61,6 @@ HELP = {
     "suspend_for": _("For this long. Default 5m."),
     "base_url": _("Changing the target or the way of signing in clears the stored secrets."),
     "allowed_paths": _("One a line. Whole segments: /orders admits /orders/7, never /orders-old."),
-    "parameters": _("A JSON Schema of type object."),
     "sensitive": _("Parameter and result fields to mask in logs, one a line."),
     "absent_when": _(
         "For a read: a CEL condition over status, body and message that means the record does not exist."
@@ -71,5 +74,4 @@ HELP = {
     ),
     "min_rows": _("A write that matches fewer rows changes nothing, and the agent is told at once."),
     "snapshot.action": _("A read that shows what this write changes."),
-    "snapshot.params": _("JSON that maps each parameter of that read to one of ours."),
 }

@@ -56,7 +56,7 @@ class RecordAdmin(ModelAdmin):
     """Read-only. A method `do_VERB(request, row)` answers a button that posts to `ID/do/VERB/`."""
 
     open_to_everyone = False
-    actions = None
+    actions: Any = None
     formfield_overrides: ClassVar[Any] = {JSONText: {"widget": UnfoldAdminTextareaWidget({"rows": 2})}}
     show_full_result_count = False
     list_per_page = 50

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from django import forms
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from pydantic import BaseModel, SecretStr
 from unfold import widgets
@@ -12,22 +13,26 @@ from unfold import widgets
 from audit.fields import JSONTextInput
 from probes.models import DEFAULTS
 from reach_platform.admin.base.key_help import HELP
-from reach_platform.admin.base.key_names import label_for
+from reach_platform.admin.base.key_names import CHOICES, label_for
+from reach_platform.admin.base.pickers import Lines, Picker
 
 NESTING = "__"
-_NONE = "none"
 _PROSE = {"description", "override_reason", "auto_when", "sql"}
-
-
-class Lines(forms.CharField):
-    """A list. Blank leaves the key out, which is not the same as an empty list."""
-
-    def prepare_value(self, value: Any) -> Any:
-        return ("\n".join(map(str, value)) or _NONE) if isinstance(value, list) else value
-
-    def to_python(self, value: Any) -> Any:
-        lines = [line.strip() for line in (super().to_python(value) or "").splitlines() if line.strip()]
-        return [] if lines == [_NONE] else lines or None
+_PICKED = {
+    "allow": "people",
+    "acts_for": "people",
+    "recipients": "people",
+    "approvers": "approvers",
+    "escalate.to": "approvers",
+}
+_EDITED = {
+    "parameters": {"data-editor": "parameters"},
+    "snapshot.action": {"data-editor": "picker", "data-source": "reads"},
+    "snapshot.params": {"data-editor": "snapshot"},
+    "facts": {"data-editor": "facts"},
+    "undo": {"data-editor": "undo"},
+    "notify_via": {"data-editor": "picker", "data-source": "channels"},
+}
 
 
 def _bare(annotation: Any) -> Any:
@@ -44,21 +49,25 @@ def _choice(choices: list[tuple[Any, Any]], **options: Any) -> forms.Field:
     return forms.TypedChoiceField(choices=[("", "—"), *choices], empty_value=None, widget=widget, **options)
 
 
-def _field(name: str, kind: Any, **options: Any) -> forms.Field:
+def _field(key: str, kind: Any, **options: Any) -> forms.Field:
     def area(rows: int) -> forms.Widget:
         return widgets.UnfoldAdminTextareaWidget({"rows": rows})
 
     item = _bare(get_args(kind)[0]) if get_origin(kind) is list else None
+    name, words = key.rpartition(".")[2], CHOICES.get(key, {})
+    if key in _PICKED:
+        return Picker(_PICKED[key], **options)
+    if key == "auth_level":
+        return _choice(list(words.items()), coerce=int, **options)
     if kind is SecretStr:
-        options["help_text"] = _("Never shown. Leave it blank to keep the stored value.")
         widget = widgets.UnfoldAdminPasswordWidget({"autocomplete": "new-password"})
         return forms.CharField(widget=widget, **options)
     if kind is bool:
         return _choice([(True, _("Yes")), (False, _("No"))], coerce=lambda text: text == "True", **options)
     if get_origin(kind) is Literal:
-        return _choice([(value, value) for value in get_args(kind)], **options)
+        return _choice([(value, words.get(value, value)) for value in get_args(kind)], **options)
     if get_origin(item) is Literal:
-        choices = [(value, value) for value in get_args(item)]
+        choices = [(value, words.get(value, value)) for value in get_args(item)]
         widget = widgets.UnfoldAdminCheckboxSelectMultipleWidget
         return forms.MultipleChoiceField(choices=choices, widget=widget, **options)
     if item is str:
@@ -77,10 +86,33 @@ def fields_of(shape: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, f
             yield from fields_of(kind, path + NESTING)
         else:
             key = path.replace(NESTING, ".")
-            field = _field(name, kind, label=label_for(key), required=False, help_text=HELP.get(key, ""))
-            if type(default := DEFAULTS.get(key, declared.default)) in (str, int):
-                field.widget.attrs["placeholder"] = default
+            said = (
+                _("Never shown. Leave it blank to keep the stored value.")
+                if kind is SecretStr
+                else HELP.get(key, "")
+            )
+            field = _field(
+                key,
+                kind,
+                label=label_for(key),
+                required=False,
+                help_text=format_html("{} <code>{}</code>", said, key),
+            )
+            field.widget.attrs |= _EDITED.get(key, {})
+            show_default(field, DEFAULTS.get(key, declared.default), _("Default: %s"))
             yield path, field
+
+
+def show_default(field: Any, value: Any, wording: Any) -> None:
+    """What applies while the field is left blank."""
+    if isinstance(field, forms.TypedChoiceField):
+        choices: Any = field.choices
+        if (label := dict(choices).get(value)) and value != "":
+            field.choices = [("", wording % label), *choices[1:]]
+    elif type(value) in (str, int, list) and value not in ("", []):
+        field.widget.attrs["placeholder"] = wording % (
+            ", ".join(map(str, value)) if isinstance(value, list) else value
+        )
 
 
 def value_at(entry: dict[str, Any], path: str) -> Any:

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
@@ -12,15 +12,16 @@ from audit.snapshots import differences
 from audit.timeline import shown
 from probes.models import Action, Probe
 from probes.schema import SchemaError
-from reach_platform.admin.base.entry_admin import EntryAdmin
+from reach_platform.admin.base.entry_admin import EntryAdmin, Section
 from reach_platform.admin.base.record_admin import actor, require_admin
 from reach_platform.admin.base.schema_fields import NESTING
-from reach_platform.admin.config.probes import settings_sections
+from reach_platform.admin.config import bulk_edit, sections
 from reach_platform.admin.config.try_action import try_view
+from reach_platform.admin.connect import steps
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.diff import save_state
-from reach_platform.manifest.export import action_entry
+from reach_platform.manifest.export import action_entry, probe_entry
 from reach_platform.manifest.validation import advice, dependencies
 from reach_platform.manifest.validation.drafts import (
     Draft,
@@ -28,9 +29,7 @@ from reach_platform.manifest.validation.drafts import (
     validate_notifier,
 )
 from reach_platform.manifest.validation.references import validate_references
-from reach_platform.manifest.validation.schema import ActionEntry, SettingsEntry, action_schema
-
-_LEADING = ("name", "title", "description", "is_active")
+from reach_platform.manifest.validation.schema import SettingsEntry, action_schema
 
 
 def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
@@ -39,7 +38,17 @@ def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
 
 @admin.register(Action, site=site)
 class ActionAdmin(EntryAdmin):
-    list_display = ["name", "probe", "effect", "effective_level", "measured_cost", "withheld", "is_active"]
+    list_display = [
+        "name",
+        "probe",
+        "effect",
+        "effective_level",
+        "measured_cost",
+        "withheld",
+        "is_active",
+        "owner",
+    ]
+    actions = [bulk_edit.change_access]
     list_filter = ["probe", "effect", "withheld", "is_active"]
     change_form_outer_before_template = "admin/reach/action_pin.html"
     list_select_related = ["probe"]
@@ -78,14 +87,18 @@ class ActionAdmin(EntryAdmin):
     def entry_of(self, row: Action) -> dict[str, Any]:
         return action_entry(row)
 
-    def sections(self, paths: list[str]) -> dict[Any, list[str]]:
-        rest = [path for path in paths if path not in (*_LEADING, *SettingsEntry.model_fields)]
-        common = [path for path in rest if path.partition(NESTING)[0] in ActionEntry.model_fields]
-        return {
-            None: list(_LEADING),
-            _("Request"): [path for path in rest if path not in common],
-            _("Parameters and risk"): common,
-        } | settings_sections(paths)
+    def sections(self) -> list[Section]:
+        return sections.ACTION
+
+    def inherited(self, request: HttpRequest, row: Action) -> dict[str, Any]:
+        entry = probe_entry(_probe_of(request, row))
+        nested = {f"escalate{NESTING}{key}": value for key, value in entry.get("escalate", {}).items()}
+        return nested | {key: value for key, value in entry.items() if key in SettingsEntry.model_fields}
+
+    def response_add(self, request: HttpRequest, obj: Action, *args: Any, **kwargs: Any) -> HttpResponse:
+        if steps.is_connecting(request):
+            return redirect(steps.address("pick", obj.probe))
+        return super().response_add(request, obj, *args, **kwargs)
 
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Action]:
         draft = draft_action(entry, _probe_of(form.request, form.instance))
@@ -108,6 +121,9 @@ class ActionAdmin(EntryAdmin):
         save_state(obj, form.draft.state | {"is_active": obj.is_active})
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if steps.is_connecting(request):
+            context |= steps.frame("pick", _probe_of(request, context.get("original")))
+            context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
         action, context["drift"] = context.get("original"), None
         if action and action.withheld == Action.Withheld.CHANGED:
             found = (
@@ -120,7 +136,7 @@ class ActionAdmin(EntryAdmin):
         return [self.route("<object_id>/try/", partial(try_view, self)), *super().get_urls()]
 
     def links(self, request: HttpRequest, row: Action) -> dict[str, Any]:
-        return {"../try/": _("Try it")}
+        return {"../try/": _("Try it")} | super().links(request, row)
 
     def do_accept(self, request: HttpRequest, action: Action) -> None:
         require_admin(request)

@@ -1,7 +1,5 @@
 """Making a probe from an uploaded OpenAPI document."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from django import forms
@@ -10,12 +8,12 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.actors import Actor
 from probes.models import Action, Probe
+from reach_platform.admin.base.pickers import Lines
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin, url_of
-from reach_platform.admin.base.schema_fields import Lines
+from reach_platform.admin.base.uploads import read_openapi
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.home import UserError
-from reach_platform.manifest.openapi.importer import Imported, Selection, import_openapi
 from reach_platform.manifest.validation.drafts import draft_action, draft_probe
 
 
@@ -38,18 +36,6 @@ class ImportForm(forms.Form):
     )
 
 
-def _read(file: Any, probe_id: str, base_url: str, **chosen: Any) -> Imported:
-    selection = Selection(**{name: value for name, value in chosen.items() if value})
-    with tempfile.TemporaryDirectory() as folder:
-        (
-            path := Path(folder, "document.json" if file.name.lower().endswith(".json") else "document.yaml")
-        ).write_bytes(file.read())
-        try:
-            return import_openapi(path, probe_id=probe_id, base_url=base_url, selection=selection)
-        except UserError as error:
-            raise UserError(str(error).replace(str(path), file.name).replace(path.name, file.name)) from None
-
-
 def _store(entry: dict[str, Any], *, actor: Actor) -> Probe:
     probe = draft_probe(entry)
     drafts: list[Any] = [probe, *(draft_action(action, probe.row) for action in entry["actions"])]
@@ -69,7 +55,7 @@ def import_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
     title, form = _("Import an OpenAPI document"), ImportForm(request.POST or None, request.FILES or None)
     if form.is_valid():
         try:
-            imported = _read(**form.cleaned_data)
+            imported = read_openapi(**form.cleaned_data)
             probe = _store(imported.probe, actor=actor(request))
         except UserError as error:
             form.add_error(None, str(error))

@@ -3,27 +3,33 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
+from django.views.decorators.http import require_POST
 from pydantic import BaseModel
 from unfold.widgets import UnfoldBooleanWidget
 
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
 from probes.schema import SchemaError
-from reach_platform.admin.base.entry_admin import EntryAdmin
+from reach_platform.admin import connect
+from reach_platform.admin.base.entry_admin import EntryAdmin, Section
 from reach_platform.admin.base.record_admin import actor, require_admin
-from reach_platform.admin.config import openapi
+from reach_platform.admin.base.wording import for_people
+from reach_platform.admin.config import openapi, sections
+from reach_platform.admin.connect import steps
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.config.probes import restore_probe, revoke_probe
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Alert
-from reach_platform.gateway.monitoring.scores import score_probe
-from reach_platform.manifest.export import probe_entry
+from reach_platform.gateway.monitoring.health import check_unsaved
+from reach_platform.gateway.monitoring.scores import CHECK_SECONDS, score_probe
+from reach_platform.manifest.export import exported_probe, probe_entry
 from reach_platform.manifest.validation import advice, dependencies
 from reach_platform.manifest.validation.drafts import (
     Draft,
@@ -32,16 +38,7 @@ from reach_platform.manifest.validation.drafts import (
     draft_probe,
     validate_notifier,
 )
-from reach_platform.manifest.validation.schema import ProbeEntry, SettingsEntry, probe_schema
-
-_ACCESS = ("allow", "approvers", "auth_level", "quorum", "approval_ttl", "permission_mode", "override_reason")
-
-
-def settings_sections(paths: list[str]) -> dict[Any, list[str]]:
-    return {
-        _("Who may call and approve"): [path for path in paths if path in _ACCESS],
-        _("Limits"): [path for path in paths if path in SettingsEntry.model_fields and path not in _ACCESS],
-    }
+from reach_platform.manifest.validation.schema import probe_schema
 
 
 def _type_of(request: HttpRequest, probe: Probe | None) -> str:
@@ -67,9 +64,21 @@ def _add_default_actions(probe: Probe, changes: Changes) -> None:
         save_state(draft.row, draft.state)
 
 
+def _secrets_after(stored: Probe, wanted: Probe) -> dict[str, str]:
+    """The stored ones go when the target changes, or editing a probe would be a way to send them elsewhere."""
+    moved = any(stored.config.get(key) != wanted.config.get(key) for key in wanted.kind.config.target_keys)
+    return ({} if moved else stored.secrets) | wanted.secrets
+
+
+def _test_stored(probe: Probe, by: str) -> dict[str, Any]:
+    check = score_probe(probe, actor=by)
+    passed = check.ok and not probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).exists()
+    return {"ok": passed, "message": _("The target answers.") if passed else for_people(check.detail)}
+
+
 @admin.register(Probe, site=site)
 class ProbeAdmin(EntryAdmin):
-    list_display = ["slug", "type", "state", "score", "effective_exposure", "circuit", "credential"]
+    list_display = ["slug", "type", "state", "score", "effective_exposure", "circuit", "credential", "owner"]
     list_select_related = ["standing"]
     change_form_outer_before_template = "admin/reach/probe_standing.html"
     list_filter = ["type", "state"]
@@ -103,11 +112,15 @@ class ProbeAdmin(EntryAdmin):
         guards = row.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).values_list("message", flat=True)
         empty = [] if actions else [_("This probe has no actions yet.")]
         empty += [_("This probe lacks a credential. Enter it before use.")] if row.missing_secrets() else []
+        if not row.agents.exists():
+            empty.append(_("No agent lists this probe, so nothing can call it. Add it on an agent's page."))
+        if any(draft.row.is_write for draft in _missing_default_actions(row)) and row.type == "filesystem":
+            empty.append(_("This folder is writable, but has no action that writes. A button below adds it."))
         return [*guards, *empty, *broken, *advice.pointless_grants(row)][:20]
 
     def extra_fields(self, request: HttpRequest, row: Probe | None) -> dict[str, forms.Field]:
         kind = kind_named(_type_of(request, row))
-        if row or kind.pins_actions:
+        if row or kind.pins_actions or steps.is_connecting(request):
             return {}
         field = forms.BooleanField(
             label=_("Add the ready-made actions"),
@@ -128,21 +141,26 @@ class ProbeAdmin(EntryAdmin):
         return probe_schema(_type_of(request, row))
 
     def without(self, request: HttpRequest, row: Probe | None) -> tuple[str, ...]:
-        return "type", "actions", *kind_named(_type_of(request, row)).Config.manifest_only
+        later = steps.SET_LATER if steps.is_connecting(request) and not row else ()
+        return "type", "actions", *later, *kind_named(_type_of(request, row)).Config.manifest_only
 
     def entry_of(self, row: Probe) -> dict[str, Any]:
         return probe_entry(row)
 
-    def sections(self, paths: list[str]) -> dict[Any, list[str]]:
-        return {
-            None: [p for p in paths if p in ProbeEntry.model_fields and p not in SettingsEntry.model_fields],
-            _("Target"): [path for path in paths if path not in ProbeEntry.model_fields],
-        } | settings_sections(paths)
+    def sections(self) -> list[Section]:
+        return sections.PROBE
+
+    def conditions(self, request: HttpRequest, row: Probe) -> dict[str, tuple[str, list[str]]]:
+        return kind_named(_type_of(request, row)).Config.conditions()
+
+    def as_file(self, row: Probe) -> dict[str, Any]:
+        return {"probes": [exported_probe(row)]}
 
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Probe]:
         kind = _type_of(form.request, form.instance)
         kept = {k: v for k, v in form.instance.config.items() if k in kind_named(kind).Config.manifest_only}
-        draft = draft_probe(entry | kept | {"type": kind})
+        none_yet: dict[str, Any] = {"allowed_tools": []} if kind_named(kind).pins_actions else {}
+        draft = draft_probe(none_yet | entry | kept | {"type": kind})
         if not form.instance.pk and Probe.objects.filter(slug=draft.row.slug).exists():
             raise SchemaError(_("Another probe has this id."), "id")
         validate_notifier(draft.row, {})
@@ -150,21 +168,64 @@ class ProbeAdmin(EntryAdmin):
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         require_admin(request)
-        if request.GET.get("type", "custom") != "custom":  # code is declared in the project folder
-            return super().add_view(request, *args, **kwargs)
-        choices = [(f"?type={kind}", kind) for kind in KINDS if kind != "custom"]
-        choices.append(("../import/", _("http, from an OpenAPI document")))
-        return self.page(request, "choose", None, question=_("What kind of system is it?"), choices=choices)
+        if request.GET.get("type", "custom") == "custom":  # code is declared in the project folder
+            return redirect("admin:probes_probe_connect")
+        return super().add_view(request, *args, **kwargs)
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if steps.is_connecting(request):
+            context |= steps.frame("connection", context.get("original"))
+            context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def response_add(self, request: HttpRequest, obj: Probe, *args: Any, **kwargs: Any) -> HttpResponse:
+        connecting = steps.is_connecting(request)
+        return (
+            redirect(steps.address("pick", obj))
+            if connecting
+            else super().response_add(request, obj, *args, **kwargs)
+        )
+
+    def response_change(self, request: HttpRequest, obj: Probe) -> HttpResponse:
+        connecting = steps.is_connecting(request)
+        return redirect(steps.address("pick", obj)) if connecting else super().response_change(request, obj)
 
     def get_urls(self) -> list[Any]:
-        return [self.route("import/", partial(openapi.import_view, self)), *super().get_urls()]
+        views = {"import/": openapi.import_view, **connect.VIEWS}
+        own = [self.route(address, partial(view, self)) for address, view in views.items()]
+        return [*own, self.route("test/", require_POST(self._test_form)), *super().get_urls()]
+
+    def _test_form(self, request: HttpRequest) -> HttpResponse:
+        """Tests what is typed in the form, without saving it."""
+        require_admin(request)
+        stored = self.row_or_404(request, request.GET["id"]) if "id" in request.GET else None
+        form = self.get_form(request, stored)(request.POST, instance=stored)
+        if not form.is_valid():
+            faults = [
+                f"{form[name].label}: {said[0]}" if name in form.fields else said[0]
+                for name, said in form.errors.items()
+            ]
+            return JsonResponse({"ok": False, "message": " ".join(faults)})
+        wanted, label = form.draft.row, actor(request).label
+        wanted.secrets = _secrets_after(stored or Probe(), wanted)
+        if stored and (stored.config, stored.secrets) == (wanted.config, wanted.secrets):
+            return JsonResponse(_test_stored(stored, label))
+        if "auth.refresh_token" in wanted.secrets:
+            return JsonResponse(
+                {"ok": False, "message": _("Save first: a test could use the refresh token up.")}
+            )
+        checked = check_unsaved(wanted, timeout=CHECK_SECONDS, actor=label)
+        return JsonResponse(
+            {
+                "ok": checked.passed,
+                "message": _("The target answers.") if checked.passed else for_people(checked.detail),
+            }
+        )
 
     def save_model(self, request: HttpRequest, obj: Probe, form: Any, change: bool) -> None:
         wanted: Probe = form.draft.row
         self.changes(request).watch(obj)
-        # Otherwise editing a probe would be a way to send its secrets elsewhere.
-        moved = any(obj.config.get(key) != wanted.config.get(key) for key in wanted.kind.config.target_keys)
-        obj.secrets = ({} if moved else obj.secrets) | wanted.secrets
+        obj.secrets = _secrets_after(obj, wanted)
         save_state(obj, form.draft.state | {"state": obj.state})
         if obj.kind.pins_actions:
             self._follow_allowed_tools(request, obj)
@@ -184,14 +245,15 @@ class ProbeAdmin(EntryAdmin):
         return {
             f"{actions}?probe__id__exact={row.pk}": _("Actions"),
             f"{actions}add/?on={row}": _("Add an action"),
-        }
+            steps.address("pick", row): _("Pick from what it offers"),
+        } | super().links(request, row)
 
     def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
         if row.state == Probe.State.ACTIVE:
             switch = {"reset": _("Reset the breaker")} if breaker.is_open(row) else {"trip": _("Stop now")}
             missing = ", ".join(draft.row.name for draft in _missing_default_actions(row))
             adding = {"add_defaults": _("Add %s") % missing} if missing else {}
-            return {**adding, "test": _("Test"), **switch, "revoke": _("Revoke")}
+            return {**adding, **switch, "revoke": _("Revoke")}
         return {"restore": _("Restore")}
 
     def do_add_defaults(self, request: HttpRequest, probe: Probe) -> None:
@@ -222,8 +284,5 @@ class ProbeAdmin(EntryAdmin):
 
     def do_test(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)
-        check = score_probe(probe, actor=actor(request).label)
-        if check.ok and not probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).exists():
-            messages.success(request, _("The target answers."))
-        else:
-            messages.error(request, check.detail)
+        tested = _test_stored(probe, actor(request).label)
+        (messages.success if tested["ok"] else messages.error)(request, tested["message"])

@@ -1,6 +1,7 @@
 """Trying an action. It is a real call through the one pipeline, with the administrator as its user."""
 
 from datetime import timedelta
+from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
@@ -14,6 +15,7 @@ from reach_platform.accounts.models import Agent, Key, Session
 from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.base.wording import for_people
+from reach_platform.admin.connect import steps
 from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.config.changes import issue_key
@@ -52,7 +54,7 @@ def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
     }
     if action.require_utterance:
         form.fields["utterance"] = forms.CharField(label=_("The request, in your words"), max_length=2000)
-    outcome = {}
+    outcome: dict[str, Any] = {}
     if form.is_valid():
         session, words = _session(request, form.cleaned_data["agent"]), form.cleaned_data.get("utterance", "")
         call_request = CallRequest(
@@ -67,5 +69,6 @@ def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
             waits = not isinstance(answer, Problem) and answer.requirements
             would = _("It would wait for people.") if waits else _("It would run at once.")
             outcome = {"told": shown(for_people(problem.message)) if problem else would}
+    outcome |= steps.frame("try", action.probe) if steps.is_connecting(request) else {}
     intro = _("This is a real call, made as you. You need a grant for it like anyone else.")
     return admin.page(request, "try", action, title=_("Try %s") % action, intro=intro, form=form, **outcome)

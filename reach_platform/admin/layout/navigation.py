@@ -20,6 +20,7 @@ _SECTIONS = {
         ("audit_event_changelist", _("Audit log"), "receipt_long"),
     ],
     _("Systems"): [
+        ("probes_probe_connect", _("Connect a system"), "add_circle"),
         ("probes_probe_changelist", _("Probes"), "cable"),
         ("probes_action_changelist", _("Actions"), "bolt"),
         ("gateway_policy_changelist", _("Policies"), "policy"),
@@ -47,7 +48,8 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
         for model, admin in site._registry.items()
         if admin.has_view_permission(request)
     }
-    hidden = () if visible and person(request).sees_everything else _FOR_ADMINS
+    hidden = [] if visible and person(request).sees_everything else [*_FOR_ADMINS]
+    hidden += [] if request.user.is_superuser else ["probes_probe_connect"]
     home = {"title": _("Home"), "icon": "home", "link": reverse("admin:index")}
     sections: list[dict[str, Any]] = [{"items": [home]}]
     for heading, entries in _SECTIONS.items():

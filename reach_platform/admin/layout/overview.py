@@ -11,9 +11,12 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
-from reach_platform.gateway.models import Alert, Call, Standing, Status
+from probes.models import Action, Probe
+from reach_platform.accounts.models import Key, User
+from reach_platform.gateway.models import Alert, Call, Policy, RuleHit, Standing, Status
 
 _HOUR = timedelta(hours=1)
+_IN_USE = 100  # calls
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,44 @@ class Chart:
     @property
     def highest(self) -> int:
         return max(value for _start, value in self.bars)
+
+
+def first_steps() -> list[dict[str, Any]]:
+    """Empty once they are all done, or the installation is plainly in use."""
+    steps = [
+        (
+            _("Connect a system"),
+            "probes_probe_connect",
+            Action.objects.filter(probe__state=Probe.State.ACTIVE, probe__agents__isnull=False),
+        ),
+        (
+            _("Add the people who ask and approve"),
+            "accounts_user_changelist",
+            User.objects.filter(is_active=True)[1:],
+        ),
+        (_("Give an agent its key"), "accounts_key_add", Key.objects.filter(pilot=False)),
+        (_("Write a rule"), "gateway_policy_rule", Policy.objects.filter(is_active=True)),
+    ]
+    found = [
+        {"label": label, "link": reverse(f"admin:{page}"), "done": rows.exists()}
+        for label, page, rows in steps
+    ]
+    return [] if all(step["done"] for step in found) or Call.objects.order_by()[_IN_USE:].exists() else found
+
+
+def writes() -> dict[str, int] | None:
+    """Of the last 24 hours: how many there were, and how many ran or were denied without a person."""
+    hours = _hours().values()
+    total = sum(found["writes"] for found in hours)
+    return {"total": total, "automatic": total - sum(found["reviewed"] for found in hours)} if total else None
+
+
+def denying_rules() -> list[dict[str, Any]]:
+    denials = RuleHit.objects.filter(at__gt=timezone.now() - timedelta(days=7), then="deny", watch=False)
+    return [
+        dict(row)
+        for row in denials.values("policy", "rule").annotate(count=Count("pk")).order_by("-count")[:5]
+    ]
 
 
 def attention() -> list[dict[str, Any]]:
@@ -52,6 +93,8 @@ def _hour(start: datetime) -> dict[str, Any]:
     return Call.objects.filter(created_at__gte=start, created_at__lt=start + _HOUR).aggregate(
         calls=Count("pk"),
         denials=Count("pk", filter=Q(status__in=(Status.DENIED, Status.REJECTED))),
+        writes=Count("pk", filter=Q(write=True)),
+        reviewed=Count("pk", filter=Q(write=True, approval__isnull=False)),
         sent=Count("duration_ms"),
         latency=Avg("duration_ms", default=0.0),
     )
@@ -62,11 +105,15 @@ def _past_hour(start: datetime, as_of: datetime) -> dict[str, Any]:
     return _hour(start)
 
 
-def charts() -> list[Chart]:
+def _hours() -> dict[datetime, dict[str, Any]]:
     """By the hour, over a day. Past hours are counted again only once an hour."""
     latest = timezone.now().replace(minute=0, second=0, microsecond=0)
     hours = {start: _past_hour(start, latest) for start in (latest - n * _HOUR for n in range(23, 0, -1))}
-    hours[latest] = _hour(latest)
+    return hours | {latest: _hour(latest)}
+
+
+def charts() -> list[Chart]:
+    hours = _hours()
 
     def chart(title: str, figure: str, headline: float | None = None) -> Chart:
         bars = [(start, round(found[figure])) for start, found in hours.items()]

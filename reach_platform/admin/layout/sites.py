@@ -3,11 +3,12 @@ from typing import Any
 from django.contrib.auth.views import PasswordChangeView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
+from django.urls import path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 from unfold.sites import UnfoldAdminSite
 
+from reach_platform.admin.base import pickers
 from reach_platform.admin.base.record_admin import person
 from reach_platform.admin.layout import overview
 from reach_platform.admin.sign_in.passwords import OwnPasswordForm, SignInForm
@@ -25,6 +26,12 @@ class Site(UnfoldAdminSite):
         super().__init__()
         self.login_form = SignInForm
 
+    def get_urls(self) -> list[Any]:
+        return [path("choices/", self.admin_view(pickers.choices_view), name="choices"), *super().get_urls()]
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        return dict(super().each_context(request), editor_settings=pickers.editor_settings)
+
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         user = person(request)
         rows = inbox.rows_of(inbox.waiting_for(user)[: _IN_INBOX + 1])
@@ -33,6 +40,8 @@ class Site(UnfoldAdminSite):
         if user.sees_everything:
             context["alerts"] = Alert.objects.filter(is_open=True)[:_SHOWN]
             context |= {"attention": overview.attention(), "charts": overview.charts()}
+            context |= {"writes": overview.writes(), "denying": overview.denying_rules()}
+            context["first_steps"] = overview.first_steps() if user.is_superuser else []
         return super().index(request, context)
 
     def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:

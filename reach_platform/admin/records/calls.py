@@ -2,13 +2,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
+from unfold.contrib.filters.admin import AutocompleteSelectFilter
 
-from audit import snapshots, timeline
+from audit import timeline
 from audit.models import Event, Kind
 from audit.reading import in_order
 from reach_platform.accounts.models import User
@@ -17,42 +19,21 @@ from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter
 from reach_platform.admin.base.record_admin import actor, person, report, require_admin, url_of
 from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.layout.sites import site
-from reach_platform.admin.records.call_search import search
+from reach_platform.admin.records import call_export
+from reach_platform.admin.records.call_search import ApproverFilter, EffectFilter, ParameterFilter, search
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import rules_for, snapshot_for, undo_for
-from reach_platform.gateway.calls import idempotency
+from reach_platform.gateway.calls import idempotency, search_index
 from reach_platform.gateway.calls.call_request import LONGEST
-from reach_platform.gateway.calls.serializers import timestamp
 from reach_platform.gateway.calls.undo import undo_for_person
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.jobs import recovery
 from reach_platform.gateway.models import CANCELLABLE, Call, Status
 from reach_platform.gateway.review import decisions
-from reach_platform.gateway.summaries import headline_of, leading_params
+from reach_platform.gateway.summaries import headline_of, summary_of
+from reach_platform.gateway.undo import availability
 
 _NOTICES = (Kind.NOTICE_REQUESTED, Kind.NOTICE_SENT, Kind.NOTICE_FAILED)
-
-
-def _approvers(call: Call) -> str:
-    """Those whose vote decided it, or counts so far."""
-    votes = call.approval.reviews.all() if call.approval else ()
-    return ", ".join(
-        vote.reviewer.username for vote in votes if call.approval and vote.digest == call.approval.digest
-    )
-
-
-def _changes(call: Call) -> list[dict[str, str]]:
-    found = snapshots.changes_of(str(call.id)) if call.write else None
-    return [{"field": c.path, "from": c.text_of(c.before), "to": c.text_of(c.after)} for c in found or ()]
-
-
-def _newest_first(calls: QuerySet[Call]) -> Iterable[Call]:
-    """By key, since a server-side cursor does not survive a connection pooler."""
-    calls, older = calls.order_by("-created_at", "-id"), Q()
-    while batch := list(calls.filter(older)[:200]):
-        yield from batch
-        last = batch[-1]
-        older = Q(created_at__lte=last.created_at) & ~Q(created_at=last.created_at, id__gte=last.id)
 
 
 @admin.register(Call, site=site)
@@ -60,8 +41,7 @@ class CallAdmin(ExportingAdmin):
     open_to_everyone = True
     list_display = [
         "created_at",
-        "action_name",
-        "parameters",
+        "what",
         "user",
         "agent",
         "status",
@@ -72,63 +52,35 @@ class CallAdmin(ExportingAdmin):
     list_select_related = ["user", "agent"]
     search_fields = ["trace_id"]
     search_help_text = gettext_lazy(
-        "A user, agent, probe or action, a parameter such as order_id=7, or the start of an id"
+        "An order number or a name, amount>100, a user or an action, or the start of an id"
     )
     sortable_by, paginator = ["created_at"], CappedPaginator
-    exported_columns = (
-        "id",
-        "trace_id",
-        "asked",
-        "user",
-        "agent",
-        "probe",
-        "action",
-        "params",
-        "status",
-        "error",
-        "duration_ms",
-        "decided_by",
-        "changes",
-    )
+    exported_columns = call_export.COLUMNS
 
-    @admin.display(description=gettext_lazy("Parameters"))
-    def parameters(self, call: Call) -> str:
-        return ", ".join(leading_params(call)[:3])
+    @admin.display(description=gettext_lazy("What it did"))
+    def what(self, call: Call) -> str:
+        return Truncator(summary_of(call)).chars(110)
 
     @admin.display(description=gettext_lazy("Decided by"))
     def decided_by(self, call: Call) -> str:
-        return _approvers(call)
+        return call_export.approvers_of(call)
 
     def get_list_filter(self, request: HttpRequest) -> list[Any]:
-        return [
-            ("created_at", DayRangeFilter),
-            "status",
-            *(["agent", "probe"] if person(request).sees_everything else []),
-        ]
+        pickers = [(name, AutocompleteSelectFilter) for name in ("action", "user", "agent", "probe")]
+        general = [ParameterFilter, ApproverFilter, ("created_at", DayRangeFilter), EffectFilter, "status"]
+        return [*(pickers if person(request).sees_everything else ()), *general]
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        if (request.GET.get("q") or request.GET.get("parameter")) and not search_index.catch_up(seconds=0.3):
+            messages.warning(request, _("Some calls are not in the search index yet, so this may miss them."))
+        return super().get_changelist_instance(request)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         found = search(queryset, search_term).prefetch_related("action", "approval__reviews__reviewer")
         return found.defer("result", "facts", "context"), False
 
     def exported(self, rows: QuerySet[Call]) -> Iterable[dict[str, Any]]:
-        for call in _newest_first(rows.select_related("action", "probe")):
-            names = (call.user.username, call.agent.slug, call.probe.slug, call.action_name)
-            outcome = (
-                call.status,
-                call.error and call.error["code"],
-                call.duration_ms,
-                _approvers(call),
-                _changes(call),
-            )
-            values = (
-                str(call.id),
-                call.trace_id,
-                timestamp(call.created_at),
-                *names,
-                call.redactor(call.params),
-                *outcome,
-            )
-            yield dict(zip(self.exported_columns, values, strict=True))
+        return call_export.exported(rows)
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Call]:
         return rows.visible_to(user)
@@ -165,7 +117,9 @@ class CallAdmin(ExportingAdmin):
             notices=[step for step in steps if step.event.kind in _NOTICES],
             undo=undo_for(user, call),
             undo_call=undo_call,
-            may_undo=call.undoable and not undo_call and (user == call.user or user.is_superuser),
+            may_undo=call.undoable
+            and not (undo_call or availability.blocker_of(call))
+            and (user == call.user or user.is_superuser),
             rules=rules_for(user, call),
             related=related[:20],
             snapshot=snapshot_for(user, call),

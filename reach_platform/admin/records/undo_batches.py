@@ -1,6 +1,6 @@
 """Undoing all that an agent or a session wrote in a span of time: the plan, one review, and the report."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -34,9 +34,14 @@ from reach_platform.gateway.undo.availability import REASONS
 _MOMENT = forms.DateTimeInput({"type": "datetime-local", "step": 1}, format="%Y-%m-%dT%H:%M:%S")
 
 
+def _plausible(moment: datetime) -> None:
+    if not 1900 < moment.year < 9000:  # the extremes overflow in another time zone
+        raise ValidationError(forms.DateTimeField.default_error_messages["invalid"])
+
+
 class SpanForm(forms.Form):
-    since = forms.DateTimeField(label=gettext_lazy("From"), widget=_MOMENT)
-    until = forms.DateTimeField(label=gettext_lazy("Until"), widget=_MOMENT)
+    since = forms.DateTimeField(label=gettext_lazy("From"), widget=_MOMENT, validators=[_plausible])
+    until = forms.DateTimeField(label=gettext_lazy("Until"), widget=_MOMENT, validators=[_plausible])
 
 
 def _owner(request: HttpRequest) -> Agent | Session:
@@ -169,7 +174,9 @@ def _step(
         "summary": summary_of(write),
         "undo": undo,
         "deciding": deciding,
-        "params": param_rows(undo, undo.params) if undo and deciding and not undo.restores else None,
+        "params": param_rows(undo, undo.for_those_involved(undo.params))
+        if undo and deciding and not undo.restores
+        else None,
         "snapshot": snapshot_for(user, write, on_behalf_of=undo) if deciding else None,
         "left_out": entry["blocker"] and REASONS[Blocker(entry["blocker"])],
         "problem": shown(error or write.redactor(for_people(entry.get("refusal", "")))),

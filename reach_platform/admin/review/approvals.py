@@ -126,7 +126,7 @@ class ApprovalAdmin(RecordAdmin):
         objection = voting.objection_to(approval, reviewer=user, digest=approval.digest)
         # Those who decide must see what will really be sent. To anyone else this page is a log.
         deciding = approval.status == Approval.Status.PENDING and (not objection or user == call.user)
-        reveal = (lambda value: value) if deciding else call.redactor
+        reveal = call.for_those_involved if deciding else call.redactor
         form, is_question = EditForm(call, request.POST), call.question_id == approval.pk
         standing = StandingForm(call, request.POST) if standing_terms.is_offered(call) else None
         if refusal and standing and refusal.details.get("params") == ["standing"]:

@@ -57,7 +57,10 @@ def inbox_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
         None,
         title=_("Inbox"),
         page=page,
-        rows=[(row, param_rows(row.call, row.call.params)) for row in inbox.rows_of(page.object_list)],
+        rows=[
+            (row, param_rows(row.call, row.call.for_those_involved(row.call.params)))
+            for row in inbox.rows_of(page.object_list)
+        ],
         filters=filters,
         actions=inbox.actions_in(inbox.waiting_for(user)),
         risks=[

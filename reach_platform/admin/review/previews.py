@@ -102,7 +102,12 @@ def _rows(state: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]
         ]
         for row, new in pairs
     ]
-    table = {"columns": columns, "rows": rows[:_MOST_SHOWN], "too_many": state["truncated"]}
+    table = {
+        "columns": columns,
+        "rows": rows[:_MOST_SHOWN],
+        "too_many": state["truncated"],
+        "more": state.get("more"),
+    }
     return {"table": table | {"deleted": bool(rows and not later), "unpredicted": after is None}}
 
 

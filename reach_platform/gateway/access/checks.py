@@ -137,7 +137,9 @@ def _risk(decision: Decision) -> str | Problem:
         )
     sums = totals.read(policies, context, before=decision.asked_at, excluding=decision.call_id)
     follows_unknown = bool(decision.facts and decision.facts.follows_unknown)
-    decision.context = replace(context, totals=sums, follows_unknown=follows_unknown)
+    decision.context = replace(
+        context, totals=sums, follows_unknown=follows_unknown, restores=decision.restores
+    )
     decision.policy = found = engine.evaluate(decision.context, policies)
     decision.holds += found.rule_holds
     return found.denial or "; ".join(hold.why for hold in found.rule_holds) or "no rule applies"

@@ -17,7 +17,7 @@ from reach_platform.gateway.calls import execution, idempotency
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import cache
-from reach_platform.gateway.models import Call, Status, UndoBatch
+from reach_platform.gateway.models import Call, RuleHit, Status, UndoBatch
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.policy.approvers import ApprovalRequirements
 from reach_platform.gateway.policy.decision import Decision
@@ -33,6 +33,7 @@ class Undo:
     original: Call
     restores: bool  # from recorded rows or content, as opposed to a declared `undo`
     sensitive: list[str]
+    labels: list[str]  # of the read that its parameters came from
     asked_by: User | None = None
     batch: UndoBatch | None = None
 
@@ -94,6 +95,7 @@ def draft(request: CallRequest, decision: Decision, call_id: UUID) -> Call:
             undo.asked_by,
             undo.batch,
         )
+        call.labels = sorted({*action.all_labels, *undo.labels}) or None
         call.fingerprint = fingerprint("undo of", {"call": str(undo.original.id)})
     if decision.facts:
         call.fact_outcomes.update(decision.facts.outcomes)
@@ -132,7 +134,7 @@ def store(
     else:
         call.status = Status.RUNNING.value
         call.deadline = execution.deadline_for(call)
-    changes = [insert(call, provided=provided), *map(insert, decision.hits)]
+    changes = [insert(call, provided=provided), *map(insert, [*decision.hits, *_rule_hits(call, decision)])]
     call._state.adding, call._state.db = False, "default"
     idempotency.remember_key(request.session, request.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
@@ -142,6 +144,21 @@ def store(
             call, after_preview=bool(call.has_preview or call.action.standing_approvals)
         )
     return record_event(call, kind_of(call.status), body, actor=request.actor, changes=changes)
+
+
+def _rule_hits(call: Call, decision: Decision) -> list[RuleHit]:
+    return [
+        RuleHit(
+            policy=match.policy,
+            rule=match.rule,
+            then=match.then,
+            watch=match.watch,
+            call_id=call.pk,
+            at=call.created_at,
+        )
+        for match in (decision.policy.matches if decision.policy else ())
+        if match.policy
+    ]
 
 
 def _ask_people(call: Call, requirements: ApprovalRequirements, *, actor: str) -> Approval:

@@ -13,7 +13,7 @@ from probes.connections import release_connection
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import UNFINISHED, Call
+from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.review.decisions import expire_overdue
@@ -61,9 +61,10 @@ _INTERVAL = 0.05
 stopping = threading.Event()
 
 
-def fetch(session: Session, call_id: UUID, *, wait: float = 0, for_answer: bool = True) -> Call | None:
-    """`for_answer` also waits for the answer to a question that the call has put."""
-    unsettled = Q(status__in=UNFINISHED) | (Q(question__status="pending") if for_answer else Q())
+def fetch(session: Session, call_id: UUID, *, wait: float = 0, for_people: bool = True) -> Call | None:
+    """`for_people` also waits for an approval, or for the answer to a question that the call has put."""
+    under_way = Q(status__in=(Status.QUEUED, Status.RUNNING))
+    unsettled = Q(status__in=UNFINISHED) | Q(question__status="pending") if for_people else under_way
     calls = Call.objects.of_session(session).filter(pk=call_id)
     until = time.monotonic() + min(wait, LONGEST_WAIT)
     while time.monotonic() < until and calls.filter(unsettled).exists():

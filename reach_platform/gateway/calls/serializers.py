@@ -19,16 +19,16 @@ _TO_RELAY: dict[str, str] = {
 def call_as_json(call: Call) -> dict[str, Any]:
     approval, finished = call.approval or call.question, call.status not in UNFINISHED
     result = (call.result or {}) | {"approval": _answer_to(call.question)} if call.question else call.result
+    shown, error = call.for_those_involved, call.error if finished else None
     return {
         "id": str(call.id),
         "trace_id": call.trace_id,
         "action": call.action_name,
-        # The gateway worked an undo's out, so the agent has not seen the sensitive ones.
-        "params": call.redactor(call.params) if call.undoes_id else call.params,
+        "params": shown(call.params),
         "status": call.status,
-        "result": result if finished else None,
-        "headers": (finished and call.headers) or {},
-        "error": call.error if finished else None,
+        "result": shown(result) if finished else None,
+        "headers": shown((finished and call.headers) or {}),
+        "error": error and error | {"message": shown(error["message"]), "details": shown(error["details"])},
         "cached": call.cached,
         "remembered": call.remembered,
         "edited": {"by": call.edited_by, "asked": call.asked_params} if call.edited_by else None,

@@ -97,7 +97,7 @@ def authorize(request: CallRequest) -> Decision | None:
     )
     decision.session_id, decision.remembered = session.id, list(request.remembered)
     if undo := request.undo:
-        decision.is_undo, decision.in_batch = True, bool(undo.batch)
+        decision.is_undo, decision.restores, decision.in_batch = True, undo.restores, bool(undo.batch)
         decision.asked_by, decision.sensitive = undo.asked_by, undo.sensitive
     if resolved.suspended_until and not decision.asked_by:
         decision.conclude("limits", suspension.refusal(resolved.suspended_until))
@@ -197,7 +197,7 @@ def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:
             enqueue(call.id)
         if call.status not in (Status.PENDING_APPROVAL, Status.DENIED) and not call.batch_id:
             return (
-                queries.fetch(request.session, call.id, wait=queries.LONGEST_WAIT, for_answer=False) or call
+                queries.fetch(request.session, call.id, wait=queries.LONGEST_WAIT, for_people=False) or call
             )
     return call
 

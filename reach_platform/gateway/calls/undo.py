@@ -51,13 +51,25 @@ def _undo(
         session_history.mark_calls(session, [earlier])
         record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": "the call that it undoes"}, actor=actor)
         return earlier
-    if not (record := original.undoable and UndoRecord.content_of(original.pk)):
-        ran = original.status == Status.SUCCEEDED or not original.write
-        problem = availability.refusal(
-            (availability.blocker_of(original) or Blocker.NOT_KEPT) if ran else Blocker.NOT_SUCCEEDED
-        )
+    ran = original.status == Status.SUCCEEDED or not original.write
+    blocker = availability.blocker_of(original) if ran else Blocker.NOT_SUCCEEDED
+    record = {} if blocker else UndoRecord.content_of(original.pk)
+    if "restore" in record and original.action.probe.kind.undo_blocker(original.action.defined):
+        record, blocker = {}, Blocker.OTHER_TARGET  # its action is no longer a write of that kind
+    if not record:
+        problem = availability.refusal(blocker or Blocker.NOT_KEPT)
         record_event(original, Kind.UNDO_REFUSED, {"reason": reason, "error": problem.as_json()}, actor=actor)
         return problem
-    undo = Undo(original, "restore" in record, record.get("sensitive", original.sensitive), person, batch)
+    undo = Undo(
+        original,
+        "restore" in record,
+        record.get("sensitive", original.sensitive),
+        record.get("labels", []),
+        person,
+        batch,
+    )
     action, params = record.get("action", original.action_name), record.get("params", original.params)
-    return submit(CallRequest(session, action, params, reason=reason, undo=undo, **tracing))
+    answer = submit(CallRequest(session, action, params, reason=reason, undo=undo, **tracing))
+    if isinstance(answer, Call) and not person:
+        session_history.mark_calls(session, [answer])
+    return answer

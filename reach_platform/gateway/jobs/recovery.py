@@ -12,6 +12,7 @@ from audit.chain import record
 from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
 from reach_platform.gateway.broker import enqueue, send_task
+from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.calls.execution import outcome_lost
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
 from reach_platform.gateway.jobs import send_notifications
@@ -54,6 +55,7 @@ def sweep() -> None:
     rate_limits.forget_expired()
     notes.forget_ended()
     session_history.forget_old()
+    search_index.catch_up(seconds=1)
 
 
 def _settle_abandoned(call_id: UUID) -> None:

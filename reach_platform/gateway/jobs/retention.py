@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from reach_platform.accounts.models import User
+from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import (
     UNFINISHED,
@@ -44,6 +45,7 @@ def prune_results(before: datetime) -> None:
             FactUse.objects.filter(call__in=batch).delete()
             Preview.objects.filter(call__in=batch).delete()
             Notice.objects.filter(call__in=batch).exclude(status=Notice.Status.PENDING).delete()
+        search_index.index(Call.objects.filter(pk__in=batch))
 
 
 def old_memories(before: datetime) -> QuerySet[Memory]:

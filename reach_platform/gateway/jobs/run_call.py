@@ -22,6 +22,7 @@ from reach_platform.gateway.monitoring.health import check_probe
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.outbound.handlers import browser
 from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.review import standing
 from reach_platform.gateway.review.decisions import expire_if_overdue
 from reach_platform.gateway.review.digest import recheck
 from reach_platform.gateway.state import record_event, transition
@@ -111,6 +112,8 @@ def _claim(call: Call, looked_up: Decision | None) -> Event | None:
         looked_up.action.facts if looked_up else call.action.facts
     )
     if not decision.problem and in_turn:
+        if standing.reopen_if_uncovered(call, decision, actor=WORKER.label):
+            return None
         _count_votes(call, decision)
     if decision.problem:
         context = call.context and call.context | {"rules": decision.matched_rules}

@@ -8,9 +8,10 @@ from reach_platform.gateway.models.calls import (
     IdempotencyKey,
     Status,
 )
-from reach_platform.gateway.models.controls import FactUse, Hit, Policy, Suspension, Tally
+from reach_platform.gateway.models.controls import FactUse, Hit, Policy, RuleHit, Suspension, Tally
 from reach_platform.gateway.models.health import Alert, Check, Standing
 from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, Seen
+from reach_platform.gateway.models.search import CallNumber, CallWords, SearchMark
 from reach_platform.gateway.models.standing import StandingApproval
 from reach_platform.gateway.models.undo import UndoBatch, UndoRecord
 
@@ -20,7 +21,9 @@ __all__ = [
     "UNFINISHED",
     "Alert",
     "Call",
+    "CallNumber",
     "CallQuerySet",
+    "CallWords",
     "Check",
     "FactUse",
     "Hit",
@@ -32,6 +35,8 @@ __all__ = [
     "Page",
     "Policy",
     "Preview",
+    "RuleHit",
+    "SearchMark",
     "Seen",
     "Standing",
     "StandingApproval",

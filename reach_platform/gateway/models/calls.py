@@ -1,5 +1,6 @@
 import uuid
 from functools import cached_property
+from typing import Any
 
 from django.db import models
 from django.db.models import Q
@@ -100,7 +101,12 @@ class Call(models.Model):
         db_constraint=False,
     )
     action = models.ForeignKey(
-        Action, on_delete=models.PROTECT, related_name="calls", db_index=False, db_constraint=False
+        Action,
+        verbose_name=_("action"),
+        on_delete=models.PROTECT,
+        related_name="calls",
+        db_index=False,
+        db_constraint=False,
     )
     action_name = models.CharField(_("action"), max_length=64)
     write = models.BooleanField()
@@ -215,6 +221,10 @@ class Call(models.Model):
         return Redactor.for_params(
             [*self.action.sensitive, *self.sensitive], [self.params, self.asked_params]
         )
+
+    def for_those_involved(self, value: Any) -> Any:
+        """Its agent and approvers get real values, except of an undo: the gateway worked those out, unseen."""
+        return self.redactor(value) if self.undoes_id else value
 
 
 class IdempotencyKey(models.Model):

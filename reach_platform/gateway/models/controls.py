@@ -48,6 +48,20 @@ class Tally(models.Model):
         return self.amount
 
 
+class RuleHit(models.Model):
+    """A rule applied to a call when that was asked. The call's `context` says the same, but cannot be searched."""
+
+    policy = models.CharField(max_length=200)
+    rule = models.CharField(max_length=100)
+    then = models.CharField(max_length=7)
+    watch = models.BooleanField()
+    call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="+", db_index=False)
+    at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.policy}/{self.rule}"
+
+
 class FactUse(models.Model):
     """A write that started on the strength of a fact. For each fact, the latest stays, and any that is unknown."""
 

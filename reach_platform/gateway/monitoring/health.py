@@ -7,6 +7,8 @@ from audit.chain import record
 from audit.models import Kind
 from probes import outbound
 from probes.models import Probe
+from probes.outbound import Outcome
+from probes.sandbox import pool
 from reach_platform.gateway import notifications
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.models import Alert
@@ -16,6 +18,7 @@ from reach_platform.gateway.models import Alert
 class HealthResult:
     health: Health
     latency_ms: int | None = None
+    answered: bool = False
 
     @property
     def passed(self) -> bool:
@@ -27,6 +30,37 @@ class HealthResult:
 
 
 def check_probe(probe: Probe, *, timeout: float, actor: str) -> HealthResult:
+    result = _check(probe, probe.slug, timeout=timeout, actor=actor)
+    if guard := result.health.ineffective_guard:
+        notifications.raise_once(Alert.Kind.GUARD, probe, f"{probe}: {guard}")
+    elif result.health.ok and result.latency_ms is not None:
+        probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).update(is_open=False)
+    if probe.kind.pins_actions and result.answered:
+        tool_pins.compare(probe, timeout=timeout)
+    return result
+
+
+def check_unsaved(draft: Probe, *, timeout: float, actor: str) -> HealthResult:
+    """Under a name of its own in the sandbox, so that its connections can be dropped afterwards."""
+    unsaved = Probe(
+        slug=f"{draft.slug} (unsaved)",
+        type=draft.type,
+        config=draft.config,
+        sealed_secrets=draft.sealed_secrets,
+    )
+    try:
+        return _check(unsaved, draft.slug, timeout=timeout, actor=actor)
+    finally:
+        pool.revoke(unsaved.slug)
+
+
+def survey(probe: Probe, *, timeout: float, actor: str) -> Outcome:
+    target = probe.kind.boundary().get("Target", "")
+    requested = record(Kind.TOOLS_REQUESTED, {"target": target}, actor=actor, probe=probe.slug)
+    return outbound.run("survey", probe, timeout=timeout, recorded=requested)
+
+
+def _check(probe: Probe, name: str, *, timeout: float, actor: str) -> HealthResult:
     if probe.state != Probe.State.ACTIVE:
         return HealthResult(Health(False, f"The probe is {probe.state}."))
     if missing := probe.missing_secrets():
@@ -34,17 +68,11 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> HealthResult:
     if probe.kind.config.personal_keys() and not probe.secrets.keys() & probe.kind.config.personal_keys():
         return HealthResult(Health(True, "Not contacted: it has only personal credentials."))
     target = probe.kind.boundary().get("Target", "")
-    requested = record(Kind.CHECK_REQUESTED, {"target": target}, actor=actor, probe=probe.slug)
+    requested = record(Kind.CHECK_REQUESTED, {"target": target}, actor=actor, probe=name)
     outcome = outbound.run("check", probe, timeout=timeout, recorded=requested)
     health = Health(False, outcome.error["message"]) if outcome.error else Health(**outcome.result)
     if outcome.error and outcome.error["details"].get("credential") == "rejected":
         health = replace(health, credential="rejected")
     body = asdict(health) | {"duration_ms": outcome.duration_ms, "stack": outcome.stack}
-    record(Kind.CHECK_FINISHED, body, actor=actor, probe=probe.slug)
-    if health.ineffective_guard:
-        notifications.raise_once(Alert.Kind.GUARD, probe, f"{probe}: {health.ineffective_guard}")
-    elif health.ok:
-        probe.alerts.filter(kind=Alert.Kind.GUARD, is_open=True).update(is_open=False)
-    if probe.kind.pins_actions and not outcome.error:
-        tool_pins.compare(probe, timeout=timeout)
-    return HealthResult(health, outcome.duration_ms)
+    record(Kind.CHECK_FINISHED, body, actor=actor, probe=name)
+    return HealthResult(health, outcome.duration_ms, answered=not outcome.error)

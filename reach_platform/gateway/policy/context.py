@@ -11,7 +11,18 @@ from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.policy.expression_text import reads, runnable
 
-_STORED = ("user", "agent", "action", "auth_level", "auto_when", "ip", "totals", "session", "follows_unknown")
+_STORED = (
+    "user",
+    "agent",
+    "action",
+    "auth_level",
+    "auto_when",
+    "ip",
+    "totals",
+    "session",
+    "follows_unknown",
+    "restores",
+)
 
 
 def typed(value: Any, schema: Any) -> Any:
@@ -46,6 +57,7 @@ class PolicyContext:
     facts: dict[str, Any] = field(default_factory=dict)
     session: dict[str, list[str]] | None = None  # read only where an expression uses it
     follows_unknown: bool = False  # an earlier write that shares a fact may or may not have happened
+    restores: bool = False  # it puts back what a write with these parameters changed
     totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `totals.name_of`
     unknown: tuple[str, ...] = ()  # variables and paths that have no value here
 

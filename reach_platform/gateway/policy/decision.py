@@ -48,6 +48,7 @@ class Decision:
     facts: Facts | None = None  # None where they have not been read
 
     is_undo: bool = False
+    restores: bool = False
     in_batch: bool = False
     asked_by: User | None = None  # a signed-in person, in place of the agent
     sensitive: list[str] = field(default_factory=list)  # besides the action's own

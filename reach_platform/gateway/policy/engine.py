@@ -73,6 +73,8 @@ def evaluate(context: PolicyContext, policies: list[PolicyEntry]) -> PolicyDecis
 
 
 def _apply_rule(decision: PolicyDecision, policy: PolicyEntry, rule: Rule, context: PolicyContext) -> None:
+    if context.restores and rule.total:
+        return  # putting a write back adds nothing to a total
     then, total, fault, watch = rule.then, None, "", rule.mode == "watch"
     try:
         total = _total(rule, context)
@@ -83,13 +85,15 @@ def _apply_rule(decision: PolicyDecision, policy: PolicyEntry, rule: Rule, conte
             decision.open_rules += [] if watch else [rule]
             return
         then, fault = "deny", str(error)
+    uses_facts = any(reads(text, "facts") for text in rule.expressions)
+    if context.restores and uses_facts and then == "deny":
+        then = "approve"  # the rule asks whether the write could be made now, so a person judges its undo
     decision.matches.append(
         RuleMatch(policy.id, rule.id, rule.when, then, rule.description or "", watch, total, fault)
     )
     if watch:
         return
-    uses_facts = any(reads(text, "facts") for text in rule.expressions)
-    if fault:  # CEL's message can quote a value, and no fact may reach the agent
+    if fault and then == "deny":  # CEL's message can quote a value, and no fact may reach the agent
         cause = f". {rule.description or ''}".rstrip() if uses_facts else f": {fault}."
         decision.denial = _denial(
             f"The rule {rule.id} cannot be evaluated for this call{cause}", rule=rule.id

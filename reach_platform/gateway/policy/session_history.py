@@ -44,7 +44,8 @@ def labels_of(session: Session) -> list[str]:
 
 def mark_calls(session: Session, calls: Iterable[Call]) -> None:
     """Call this before the session gets their results."""
-    answered = [call for call in calls if call.status in ANSWERED]
+    # An undo's parameters hold data that was read for it, whatever its state.
+    answered = [call for call in calls if call.status in ANSWERED or call.undoes_id]
     if answered:
         stored = Call.objects.filter(pk__in=[call.pk for call in answered]).order_by()
         rows = stored.values_list("labels", "action__labels", "probe__labels").distinct()

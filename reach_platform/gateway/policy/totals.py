@@ -71,7 +71,7 @@ def read(
         except ExpressionError:
             continue  # `evaluate` meets the same error, and denies
         since = (before or context.now) - timedelta(seconds=seconds(total.window))
-        calls = Call.objects.filter(status__in=COUNTED, created_at__gt=since)
+        calls = Call.objects.filter(status__in=COUNTED, restores=False, created_at__gt=since)
         calls = calls.filter(created_at__lt=before) if before else calls
         calls = calls.exclude(pk=excluding) if excluding else calls
         sums[name] = _sum(

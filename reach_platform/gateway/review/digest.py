@@ -135,6 +135,7 @@ def recheck(
         call.asked_by,
         call.sensitive,
     )
+    decision.restores = call.restores
     if resolved is None:
         message = f"{call.action_name} is no longer available to the agent {call.agent.slug}."
         decision.conclude("permission", Problem(Code.PERMISSION_DENIED, message))

@@ -15,6 +15,7 @@ from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.models import Call, StandingApproval
+from reach_platform.gateway.policy.approvers import ApprovalReason
 from reach_platform.gateway.policy.engine import UNKNOWN_WRITE
 from reach_platform.gateway.review.digest import configuration_terms
 
@@ -82,6 +83,13 @@ def draft(
 
 def _reasons(call: Call) -> set[str]:
     return {hold["why"].partition(": ")[0] for hold in call.holds}
+
+
+def still_covers(standing: StandingApproval, holds: list[ApprovalReason]) -> bool:
+    """For a call that it has voted on, just before that runs."""
+    return standing.withdrawn_at is None and {hold.why.partition(": ")[0] for hold in holds} <= set(
+        standing.reasons
+    )
 
 
 def _signed_text(call: Call) -> str:

@@ -31,8 +31,12 @@ REASONS = {
 
 def blocker_of(call: Call) -> Blocker | None:
     """For a call that has not ended, this is what is expected once it has."""
-    if call.undoable or call.undone_by:
-        return None if call.undoable else Blocker.UNDONE
+    if call.undone_by:
+        return Blocker.UNDONE
+    if call.undoable:
+        if call.action.probe_id != call.probe_id:
+            return Blocker.OTHER_TARGET
+        return Blocker.SWITCHED_OFF if call.action.undo is False else None
     if call.undoes_id or not call.write:
         return Blocker.IS_UNDO if call.write else Blocker.NOT_A_WRITE
     if call.status not in (*UNFINISHED, Status.SUCCEEDED):

@@ -56,17 +56,20 @@ def _declared(
         text = exact_json.dumps(params)
     except (ExpressionError, ProbeError, TypeError, ValueError):
         return Blocker.NO_VALUES
-    if f'"{MASK}"' in text:  # such as a masked column, which the snapshot's read never saw
+    if (
+        MASK in text
+    ):  # a masked column that the snapshot's read never saw, or a secret that was taken out of it
         return Blocker.NO_VALUES
     record: dict[str, Any] = {"action": inverse.name, "params": params}
     hidden = list(call.sensitive)
     if before and after:
         reader = SnapshotReader.of(call)
         hidden += [*(reader.read_action.sensitive if reader.read_action else ()), *reader.masked_columns]
+        record["labels"] = reader.read_action.all_labels if reader.read_action else []
         record["expected"] = conflicts.expectation(reader, before.result, after.result)
     # A sensitive value stays masked under whatever name the undo gives it.
     redact = Redactor.for_params(hidden, [*values.values()])
-    record["sensitive"] = [
+    record["sensitive"] = hidden + [
         name
         for name, value in params.items()
         if redact({name: value}) != {name: value} or _names_any(undo["params"].get(name, ""), hidden)

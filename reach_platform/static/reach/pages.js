@@ -68,3 +68,12 @@ addEventListener("keydown", (event) => {
   else if (key === "x") rows[at]?.querySelector("input").click();
   else if (!event.repeat) [...document.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key)?.click();
 });
+
+for (const search of document.querySelectorAll("[data-narrows]")) {
+  search.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
+  search.addEventListener("input", () => {
+    const wanted = search.value.toLowerCase();
+    for (const row of document.querySelectorAll(search.dataset.narrows)) row.hidden = !row.textContent.toLowerCase().includes(wanted);
+    for (const heading of search.form.querySelectorAll("h3")) heading.hidden = Boolean(wanted);
+  });
+}

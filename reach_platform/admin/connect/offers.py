@@ -1,0 +1,132 @@
+"""The actions that a system offers, made from what was found there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.utils.translation import gettext as _
+from sqlglot import exp
+
+from probes.kinds.base import object_schema
+from probes.models import Probe
+from probes.naming import name_from
+
+Entry = dict[str, Any]
+_WIDEST = {"filesystem": {"read_only": False}, "browser": {"operations": ["read", "click", "type", "wait"]}}
+
+
+@dataclass(frozen=True)
+class Offer:
+    entry: Entry  # as in a manifest
+    group: str = ""
+    writes: bool | None = False  # None where only the admin can tell
+    needs: Entry = field(default_factory=dict)  # keys of the probe. A list is added to.
+    table: str = ""
+    detail: str = ""
+
+
+def offers_of(probe: Probe, found: Any) -> list[Offer]:
+    """`found` is what its kind's `survey` gave."""
+    if probe.type == "mcp":
+        return [
+            Offer(
+                {"name": name_from(f"{probe.slug}_{tool}"), "operation": tool},
+                writes=None,
+                needs={"allowed_tools": [tool]},
+                detail=said,
+            )
+            for tool, said in found.items()
+        ]
+    if probe.type == "http" and not probe.config.get("allowed_paths"):
+        return []
+    widest = Probe(slug=probe.slug, type=probe.type, config=probe.config | _WIDEST.get(probe.type, {})).kind
+    ready_made = [_ready_made(probe, widest, entry) for entry in widest.describe()]
+    tables = found["tables"] if probe.type == "database" else ()
+    return [*(offer for table in tables for offer in _table_offers(probe, table)), *ready_made]
+
+
+def from_openapi(actions: list[Entry]) -> list[Offer]:
+    return [
+        Offer(
+            entry,
+            entry["path"].split("/")[1],
+            entry.get("method", "GET") not in ("GET", "HEAD", "QUERY"),
+            detail=f"{entry.get('method', 'GET')} {entry['path']}",
+        )
+        for entry in actions
+    ]
+
+
+def _ready_made(probe: Probe, kind: Any, entry: Entry) -> Offer:
+    operation = entry.get("operation")
+    definition = kind.definition({"operation": operation} if operation else {})
+    writes = kind.effect(definition, entry.get("effect")) == "write"
+    needs: dict[str, Entry] = {
+        "filesystem": {"read_only": False} if writes else {},
+        "browser": {"operations": [operation]},
+        "database": {"permissions": ["select"]},
+    }
+    group = (
+        _("Free reading: of the tables picked above, or of all if none is")
+        if probe.type == "database"
+        else ""
+    )
+    return Offer(entry, group, writes, needs.get(probe.type, {}), detail=entry.get("description", ""))
+
+
+def _table_offers(probe: Probe, table: Entry) -> Iterator[Offer]:
+    """One row at a time, by its primary key. Columns that a parameter cannot be named after are left out."""
+    dialect, label = probe.kind.config.dialect, table["label"]
+    usable = {
+        c["name"]: c
+        for c in table["columns"]
+        if c["name"].isidentifier() and not c["name"].startswith("reach_")
+    }
+    key = table["key"]
+    if not key or set(key) - usable.keys():
+        return
+
+    def quoted(name: str) -> str:
+        return str(exp.to_identifier(name, quoted=True).sql(dialect))
+
+    target = ".".join(map(quoted, [table["schema"], table["name"]] if "." in label else [table["name"]]))
+    where = " AND ".join(f"{quoted(name)} = :{name}" for name in key)
+    settable = [name for name, column in usable.items() if not column["is_set_by_database"]]
+    # A parameter that is left out is NULL, which would replace a column's default.
+    inserted = [name for name in settable if not usable[name]["has_default"]]
+    changed = [name for name in settable if name not in key]
+    sets = ", ".join(f"{quoted(name)} = COALESCE(:{name}, {quoted(name)})" for name in changed)
+    values = f"({', '.join(map(quoted, inserted))}) VALUES ({', '.join(f':{name}' for name in inserted)})"
+    statements = {
+        "select": ("get", _("Look up a row of %s"), f"SELECT * FROM {target} WHERE {where}", key, key),
+        "update": (
+            "update",
+            _("Change a row of %s"),
+            f"UPDATE {target} SET {sets} WHERE {where}",
+            changed and [*key, *changed],
+            key,
+        ),
+        "insert": (
+            "add",
+            _("Add a row to %s"),
+            f"INSERT INTO {target} {values}",
+            inserted,
+            [n for n in inserted if usable[n]["required"]],
+        ),
+        "delete": ("delete", _("Delete a row of %s"), f"DELETE FROM {target} WHERE {where}", key, key),
+    }
+    for verb, (word, title, sql, names, required) in statements.items():
+        properties = {
+            name: {"type": usable[name]["type"], "description": name.replace("_", " ")} for name in names
+        }
+        entry = {
+            "name": name_from(f"{probe.slug}_{word}_{label}"),
+            "title": (title % label)[:200],
+            "description": title % label,
+            "sql": sql,
+            "parameters": object_schema(*required) | {"properties": properties},
+        }
+        entry |= {"min_rows": 1} if verb in ("update", "delete") else {}
+        entry |= {"risk": ["delete"]} if verb == "delete" else {}
+        if names:
+            yield Offer(entry, label, verb != "select", {"permissions": [verb]}, label)

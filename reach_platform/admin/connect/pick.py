@@ -1,0 +1,144 @@
+"""Testing the connection, and picking actions from what was found."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from agent_reach import exact_json
+from audit.actors import Actor
+from probes.models import Action, Probe
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.admin.base.uploads import read_openapi
+from reach_platform.admin.base.wording import for_people
+from reach_platform.admin.connect import steps
+from reach_platform.admin.connect.offers import Offer, from_openapi, offers_of
+from reach_platform.gateway.config import tool_pins
+from reach_platform.gateway.config.changes import changing
+from reach_platform.gateway.config.diff import CONFIG, save_state, state_of
+from reach_platform.gateway.monitoring import health
+from reach_platform.gateway.monitoring.scores import CHECK_SECONDS
+from reach_platform.home import UserError
+from reach_platform.manifest.export import probe_entry
+from reach_platform.manifest.validation.drafts import SchemaErrors, draft_action, draft_probe
+
+_SURVEY_SECONDS = 30
+
+
+class DocumentForm(forms.Form):
+    file = forms.FileField(
+        label=gettext_lazy("OpenAPI document"),
+        help_text=gettext_lazy("Swagger 2.0 or OpenAPI 3, as JSON or YAML, up to 10 MB."),
+    )
+
+
+def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
+    """What the page offered is kept in the admin's session, so that just that is saved."""
+    require_admin(request)
+    probe: Probe = admin.row_or_404(request, object_id)
+    slot, context = f"offers:{probe.pk}", dict[str, Any]()
+    upload = DocumentForm(request.POST, request.FILES) if "upload" in request.POST else DocumentForm()
+    if request.method != "POST" or slot not in request.session:
+        context = _look(probe, actor(request).label)
+        request.session[slot] = exact_json.dumps(
+            {"offers": [*map(asdict, context.pop("offers"))], "tables": context.pop("tables")}
+        )
+    kept = exact_json.loads(request.session[slot])
+    if upload.is_valid():
+        try:
+            imported = read_openapi(upload.cleaned_data["file"], probe.slug, probe.config["base_url"])
+            kept["offers"], context["skipped"] = (
+                [*map(asdict, from_openapi(imported.probe["actions"]))],
+                imported.skipped,
+            )
+            request.session[slot] = exact_json.dumps(kept)
+        except UserError as error:
+            upload.add_error("file", str(error))
+    present = dict(
+        Action.objects.filter(name__in=[one["entry"]["name"] for one in kept["offers"]]).values_list(
+            "name", "probe"
+        )
+    )
+    offers = [Offer(**one) for one in kept["offers"] if one["entry"]["name"] not in present]
+    chosen, reading = set(request.POST.getlist("chosen")), set(request.POST.getlist("reads"))
+    if "save" in request.POST:
+        picked = [offer for offer in offers if offer.entry["name"] in chosen]
+        if not (fault := _add(probe, picked, reading, kept["tables"], actor(request))):
+            del request.session[slot]
+            return redirect(steps.address("access", probe))
+        messages.error(request, fault)
+    context |= {
+        "offers": offers,
+        "chosen": chosen,
+        "reading": reading,
+        "actions": probe.actions.filter(is_active=True),
+    }
+    context |= {"upload": upload if probe.type == "http" else None} | steps.frame("pick", probe)
+    return admin.page(request, "connect_pick", probe, **context)
+
+
+def _look(probe: Probe, by: str) -> dict[str, Any]:
+    checked = health.check_probe(probe, timeout=CHECK_SECONDS, actor=by)
+    outcome = health.survey(probe, timeout=_SURVEY_SECONDS, actor=by) if checked.health.ok else None
+    fault = for_people(
+        outcome.error["message"] if outcome and outcome.error else "" if checked.passed else checked.detail
+    )
+    found = outcome.result if outcome else None
+    needs_survey = probe.type in ("mcp", "database")
+    return {
+        "fault": fault,
+        "answers": not fault,
+        "files": found if probe.type == "filesystem" else None,
+        "tables": found["all"] if found and probe.type == "database" else [],
+        "offers": []
+        if probe.type == "custom" or (needs_survey and found is None)
+        else offers_of(probe, found),
+    }
+
+
+def _add(probe: Probe, picked: list[Offer], reading: set[str], tables: list[str], by: Actor) -> str:
+    """All or nothing. Returns what is wrong, if anything is."""
+    if not (picked or probe.actions.filter(is_active=True).exists()):
+        return _("Pick at least one action.")
+    name = probe.slug
+    try:
+        with changing(by) as changes, transaction.atomic():
+            probe.refresh_from_db()
+            changes.watch(probe)
+            widened = draft_probe(probe_entry(probe) | _needs(probe, picked, tables)).state
+            save_state(
+                probe,
+                state_of(probe) | {key: value for key, value in widened.items() if key.startswith(CONFIG)},
+            )
+            for offer in picked:
+                name = offer.entry["name"]
+                draft = draft_action(
+                    offer.entry | ({"effect": "read"} if offer.writes is None and name in reading else {}),
+                    probe,
+                )
+                changes.watch(draft.row)
+                save_state(draft.row, draft.state)
+    except SchemaErrors as error:
+        return f"{name}: {error.faults[0].message}"
+    if probe.kind.pins_actions:
+        tool_pins.compare(probe)
+    return ""
+
+
+def _needs(probe: Probe, picked: list[Offer], tables: list[str]) -> dict[str, Any]:
+    config, needs = probe.kind.config.model_dump(), dict[str, Any]()
+    for key, value in (pair for offer in picked for pair in offer.needs.items()):
+        needs[key] = (
+            list(dict.fromkeys([*needs.get(key, config[key]), *value])) if isinstance(value, list) else value
+        )
+    used = {offer.table for offer in picked} - {""}
+    # The general select reaches every table that is not denied, so it is kept to those that are in use.
+    if used and any(offer.entry.get("operation") for offer in picked) and not probe.actions.exists():
+        needs["denied_tables"] = [*config["denied_tables"], *(table for table in tables if table not in used)]
+    return needs

@@ -1,0 +1,151 @@
+"""The page for one rule: build it, see what it would change on recent calls, and save it."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from probes.models import Action
+from reach_platform.admin.base.config_admin import report_ended_calls
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.admin.rules.form import RuleForm
+from reach_platform.admin.rules.sentences import RECENT, sentence_of
+from reach_platform.gateway.config.changes import changing
+from reach_platform.gateway.config.diff import save_state
+from reach_platform.gateway.fingerprints import sha256_of
+from reach_platform.gateway.models import Call, Policy, RuleHit
+from reach_platform.gateway.policy import engine, replay
+from reach_platform.gateway.policy.schema import Rule
+from reach_platform.gateway.summaries import summary_of
+from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
+from reach_platform.manifest.validation.policies import draft_policy, validate_policy
+
+DEFAULT_POLICY = "rules"
+_MOST_REPLAYED, _MOST_LISTED = 5000, 20
+
+
+def _find(request: HttpRequest) -> tuple[Policy, dict[str, Any]]:
+    """The policy, which is unsaved if this is its first rule, and the rule, which is empty if it is new."""
+    slug, wanted = request.GET.get("policy", DEFAULT_POLICY), request.GET.get("rule")
+    policy = Policy.objects.filter(slug=slug).first() or Policy(slug=slug)
+    rule: dict[str, Any] = next((rule for rule in policy.rules if rule["id"] == wanted), {})
+    if (wanted and not rule) or not (policy.pk or slug == DEFAULT_POLICY):
+        raise Http404
+    return policy, rule
+
+
+def _draft(policy: Policy, stored: dict[str, Any], rule: dict[str, Any] | None) -> Draft[Policy]:
+    """With `rule` in the place of `stored`. Raises SchemaErrors."""
+    rules = [rule if other == stored else other for other in policy.rules] + [rule] * (not stored)
+    draft = draft_policy(engine.entry_of(policy) | {"rules": [one for one in rules if one]})
+    if rule:
+        validate_policy(draft.row)
+    return draft
+
+
+def rule_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
+    require_admin(request)
+    (policy, stored), step = _find(request), request.POST.get("step")
+    form = RuleForm(stored, request.POST or None, validate=step in ("try", "enforce", "watch"))
+    context: dict[str, Any] = {}
+    if step == "remove" and _save(request, None):
+        return redirect("admin:gateway_policy_changelist")
+    if form.is_valid():
+        entry = form.entry()
+        try:
+            draft = _draft(policy, stored, entry)
+            # A rule is saved only as it was tried, so that nobody enforces one unseen.
+            as_tried = step != "try" and request.POST.get("tried") == sha256_of(entry)
+            if as_tried and _save(request, entry | ({"mode": "watch"} if step == "watch" else {})):
+                return redirect("admin:gateway_policy_changelist")
+            titles = dict(
+                Action.objects.filter(name__in=entry.get("actions", ())).values_list("name", "title")
+            )
+            context = {
+                "tried": sha256_of(entry),
+                "sentence": sentence_of(Rule.model_validate(entry), titles),
+                **_replay(draft.row),
+            }
+        except SchemaErrors as error:
+            for fault in error.faults:
+                form.add_error(form.field_for(fault.path[2:]), fault.message)
+    hits = RuleHit.objects.filter(
+        policy=policy.slug, rule=stored.get("id", ""), at__gt=timezone.now() - RECENT
+    ).order_by("-at")
+    context["hits"] = [
+        (hit, summary_of(hit.call)) for hit in hits.select_related("call__action")[:_MOST_LISTED]
+    ]
+    title = _("Change a rule") if stored else _("Write a rule")
+    return admin.page(
+        request,
+        "rule",
+        None,
+        title=title,
+        form=form,
+        stored=stored,
+        policy=policy,
+        hidden={"version": sha256_of(stored)},
+        **context,
+    )
+
+
+def _save(request: HttpRequest, rule: dict[str, Any] | None) -> bool:
+    with changing(actor(request)) as changes:
+        policy, stored = _find(request)
+        if request.POST.get("version") != sha256_of(stored):
+            messages.error(
+                request,
+                _(
+                    "Nothing was saved, because someone else has changed this rule. Saving again replaces their version."
+                ),
+            )
+            return False
+        changes.watch(policy)
+        save_state(policy, _draft(policy, stored, rule).state | {"is_active": policy.is_active})
+    messages.success(request, _("The rule is saved.") if rule else _("The rule is removed."))
+    report_ended_calls(request, changes.ended_calls)
+    return True
+
+
+def _replay(draft: Policy) -> dict[str, Any]:
+    """What differs from today's policies, since earlier changes to those are not this rule's doing."""
+    oldest = Call.objects.values_list("created_at", flat=True)[_MOST_REPLAYED - 1 : _MOST_REPLAYED].first()
+    since = max(filter(None, [oldest, timezone.now() - RECENT]))
+    today = {result.id: result.would_be for result in replay.replay(engine.stored_policies(), since=since)}
+    results = [
+        result for result in replay.replay(engine.policies_with(draft), since=since) if result.id in today
+    ]
+    changed = [
+        result
+        for result in results
+        if result.would_be and result.would_be != (today[result.id] or result.was)
+    ]
+    calls = {
+        str(call.pk): call
+        for call in Call.objects.filter(pk__in=[one.id for one in changed[-_MOST_LISTED:]]).select_related(
+            "action"
+        )
+    }
+    words = {
+        "allow": _("runs at once"),
+        "confirm": _("needs confirmation"),
+        "approve": _("needs approval"),
+        "deny": _("is denied"),
+    }
+    return {
+        "replayed": len(results),
+        "undecided": sum(result.would_be is None for result in results),
+        "changing": len(changed),
+        "changes": [
+            (
+                calls[one.id],
+                summary_of(calls[one.id]),
+                words[today[one.id] or one.was],
+                words[str(one.would_be)],
+            )
+            for one in reversed(changed[-_MOST_LISTED:])
+        ],
+    }
