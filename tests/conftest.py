@@ -143,5 +143,7 @@ def page(chromium):
             executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )
         expect.set_options(timeout=15_000)  # three gateways may share two cores
-        yield browser.new_context().new_page()
+        context = browser.new_context()
+        context.set_default_timeout(20_000)
+        yield context.new_page()
         browser.close()

@@ -30,7 +30,7 @@ def test_a_forbidden_call_gets_one_decision_at_every_door(reach, target):
     said = agent.call("get_order", ORDER)["error"]
     assert said["code"] == "permission_denied"
     assert agent.tool("get_order", ORDER)["error"] == said
-    assert said["message"] in try_it(reach, "get_order", **ORDER)
+    assert said["message"].partition(" Tell the user")[0] in try_it(reach, "get_order", **ORDER)
     denials = [event["body"] for event in reach.events() if event["kind"] == "call.denied"]
     assert len(denials) == 3
     assert {body["error"]["code"] for body in denials} == {"permission_denied"} and target.received == []

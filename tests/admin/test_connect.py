@@ -19,7 +19,7 @@ from harness.wrapped import Wrapped
 
 def click(page, name, role="button"):
     with page.expect_navigation():
-        page.locator("#content").get_by_role(role, name=name).first.click()
+        page.locator("#main").get_by_role(role, name=name).first.click()
 
 
 def enter(page, **fields):
@@ -66,7 +66,8 @@ def approved(reach, agent, action, params):
     call = agent.call(action, params)
     assert call.http == 202, call
     reach.person("fiona").review(call)
-    assert (ended := agent.wait(call))["status"] == "succeeded", ended
+    ended = agent.wait(call)
+    assert ended["status"] == "succeeded", ended
     return ended
 
 

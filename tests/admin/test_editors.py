@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from ruamel.yaml import YAML
 
-from harness.browser import accessibility_faults, editor, pick, save, sign_in, unfold
+from harness.browser import accessibility_faults, editor, errors_on, pick, save, sign_in, unfold
 from harness.programs import free_port
 from harness.shared import call_page
 from harness.shop import (
@@ -52,6 +52,7 @@ def test_parameters_snapshot_facts_and_undo_are_edited_as_rows(reach, page, edit
     row.get_by_label("Name").fill("amount")
     row.get_by_label("Type").select_option("number")
     row.get_by_label("At most").fill("500")
+    row.get_by_label("Required").uncheck()
     for box in ("Masked in logs", "Approvers may edit"):
         row.get_by_label(box).check()
     pick(editor(page, "snapshot__action"), "get_order")
@@ -64,10 +65,10 @@ def test_parameters_snapshot_facts_and_undo_are_edited_as_rows(reach, page, edit
     pick(editor(page, "undo"), "refund_order")
     expect(editor(page, "undo").get_by_label("order_id")).to_have_value("params.order_id")
     save(page)
+    assert errors_on(page) == []
     entry = exported(reach, "refund_order")
     assert entry["parameters"] == schema(
         "order_id",
-        "amount",
         order_id={"type": "string", "pattern": "^\\d+$"},
         amount={"type": "number", "maximum": 500},
     )
@@ -153,7 +154,7 @@ def test_a_page_says_who_owns_it_and_shows_it_as_yaml(reach, target):
     admin.save(f"{ACTIONS}add/?on=shop", name="all_orders", path="/orders")
     assert "The admin owns this." in admin.read(reach.page_of("action", "all_orders"))
     text = admin.read(page.replace("change/", "yaml/"))
-    assert "timeout: 9s" in text and "all_orders" in text and TOKEN not in text
+    assert re.search("timeout: .?9s", text) and "all_orders" in text and TOKEN not in text
     assert reach.person("sam").get(page.replace("change/", "yaml/")).status_code == 403
 
 

@@ -21,6 +21,10 @@ def save(page):
         page.click("[name=_continue]")
 
 
+def errors_on(page):
+    return page.locator(".errorlist, .errornote, .text-red-600").all_inner_texts()
+
+
 def unfold(page):
     page.evaluate("document.querySelectorAll('form details').forEach((part) => (part.open = true))")
 
@@ -34,7 +38,7 @@ def pick(within, words):
     search = within.locator(".picker input").first
     search.fill(words)
     search.press("Enter")
-    within.locator(f".chip[aria-label*='{words}']").wait_for()
+    within.locator(f".chip[value*='{words}']").wait_for()
 
 
 def accessibility_faults(page):

@@ -25,7 +25,7 @@ export function picker({ source, label, placeholder, chosen, single, onchange, o
 
   function draw() {
     const chip = (value) =>
-      element("button", { type: "button", className: "chip", ariaLabel: `${words.remove} ${value}`, onclick: () => set(chosen.filter((other) => other !== value)) }, ...described(value), " ×");
+      element("button", { type: "button", className: "chip", value, onclick: () => set(chosen.filter((other) => other !== value)) }, element("span", { className: "sr-only" }, `${words.remove} `), ...described(value), element("span", { ariaHidden: "true" }, " ×"));
     chips.replaceChildren(...chosen.map(chip));
   }
 
