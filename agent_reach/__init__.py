@@ -3,6 +3,7 @@
 from agent_reach.answers import Call, ReachError
 from agent_reach.app import ReachApp, declare, http_probe
 from agent_reach.client import AsyncClient, Client
+from agent_reach.events import Event, verify_event
 from agent_reach.probe import Caller, Health, Probe, ProbeError, Request
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Call",
     "Caller",
     "Client",
+    "Event",
     "Health",
     "Probe",
     "ProbeError",
@@ -18,4 +20,5 @@ __all__ = [
     "Request",
     "declare",
     "http_probe",
+    "verify_event",
 ]

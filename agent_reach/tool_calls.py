@@ -8,6 +8,20 @@ from agent_reach import exact_json
 from agent_reach.answers import ReachError
 
 
+def for_model(answer: dict[str, Any]) -> dict[str, Any]:
+    """Without what the model already knows, or has no use for."""
+    kept = {
+        key: answer[key]
+        for key in ("id", "status", "result", "error", "message")
+        if answer.get(key) is not None
+    }
+    if answer.get("headers"):
+        kept["headers"] = answer["headers"]
+    if answer.get("status") == "pending_approval":
+        kept["approval"] = {"url": answer["approval"]["url"]}
+    return kept
+
+
 @dataclass(frozen=True)
 class ToolCall:
     vendor: Literal["openai", "responses", "anthropic", "gemini"]
@@ -47,16 +61,7 @@ class ToolCall:
             ) from None
 
     def reply(self, answer: dict[str, Any]) -> dict[str, Any]:
-        """Without what the model already knows, or has no use for."""
-        kept = {
-            key: answer[key]
-            for key in ("id", "status", "result", "error", "message")
-            if answer.get(key) is not None
-        }
-        if answer.get("headers"):
-            kept["headers"] = answer["headers"]
-        if answer.get("status") == "pending_approval":
-            kept["approval"] = {"url": answer["approval"]["url"]}
+        kept = for_model(answer)
         text = exact_json.dumps(kept)
         if self.vendor == "openai":
             return {"role": "tool", "tool_call_id": self.id, "content": text}

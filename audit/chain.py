@@ -8,7 +8,7 @@ from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
 
 from agent_reach import exact_json
-from audit import mirror
+from audit import mirror, telemetry
 from audit.models import Body, Checkpoint, Event, Head, Kind
 from audit.signing import sign
 from audit.sql.statements import Statement, insert, insert_many, make, run
@@ -37,6 +37,11 @@ class Unchanged(Exception):
 
 def link(previous_hash: str, digest: str) -> str:
     return hashlib.sha256((previous_hash + digest).encode()).hexdigest()
+
+
+def _publish(entries: list[dict[str, Any]]) -> None:
+    mirror.append(*entries)
+    telemetry.export_events(entries)
 
 
 def record(
@@ -72,7 +77,7 @@ def record(
     append = _append_postgresql if connection.vendor == "postgresql" else _append_sqlite
     if not append(event, text, changes):
         raise Unchanged
-    transaction.on_commit(lambda: mirror.append(event.as_json(body)))
+    transaction.on_commit(lambda: _publish([event.as_json(body)]))
     return event
 
 
@@ -93,7 +98,7 @@ def record_many(kind: Kind, entries: Sequence[tuple[dict[str, Any], dict[str, st
         insert_many(events)
         insert_many([Body(event_id=event.seq, text=text) for event, text in zip(events, texts, strict=True)])
     transaction.on_commit(
-        lambda: mirror.append(*(e.as_json(body) for e, (body, _) in zip(events, entries, strict=True)))
+        lambda: _publish([e.as_json(body) for e, (body, _) in zip(events, entries, strict=True)])
     )
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from django.conf import settings
+
 from agent_reach import ProbeError, exact_json
 from probes.kinds.base import KindConfig
 from probes.models import Credential, Probe
@@ -43,10 +45,13 @@ def identity_for(probe: Probe, user: Any | None) -> Identity:
     if user is not None and (keys := config.personal_keys()):
         own = personal_credential(probe, user)
         if not all(own.get(key) for key in keys):
+            url = f"{settings.REACH_PUBLIC_URL}/admin/probes/credential/#{probe.slug}"
+            step = "connect their account" if config.connects_accounts else "enter it"
             raise ProbeError(
                 f"{probe.slug} acts with each person's own credential, and {user.get_username()} has none "
-                "stored. Tell the user to enter it in the admin, under Credentials.",
+                f"stored. Tell the user to {step} in the admin, under Credentials: {url}",
                 code="missing_credential",
+                details={"url": url},
             )
         secrets, holder = secrets | own, user.pk
     if config.missing(secrets):

@@ -62,6 +62,8 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     scope = scope | {"headers": [*headers, (b"content-length", b"%d" % len(body))]}
     if path in ("/mcp", "/mcp/"):
         return await (await asyncio.shield(_mcp()))(scope, body, send)
+    if path.startswith(("/oauth/", "/.well-known/oauth-")):
+        return await (await asyncio.shield(_mcp())).oauth(scope, replaying(body), send)
     if path in MONITORING or (path.startswith("/api/v1/") and not path.startswith("/api/v1/approvals")):
         return await _agents(scope, body, send)
     return await _django(scope, replaying(body), send)

@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
+from django.conf import settings
+
 from agent_reach import exact_json
+from reach_platform.accounts.oauth_urls import RESOURCE_METADATA
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -41,7 +44,9 @@ def replaying(body: bytes) -> Receive:
 async def send_json(send: Send, status: int, value: Any) -> None:
     body = exact_json.dumps(value).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    headers += [(b"www-authenticate", b"Bearer")] if status == 401 else []
+    if status == 401:
+        challenge = f'Bearer resource_metadata="{settings.REACH_PUBLIC_URL}{RESOURCE_METADATA}/mcp"'
+        headers.append((b"www-authenticate", challenge.encode()))
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 

@@ -66,6 +66,7 @@ REACH_METRICS_TOKEN = _variables.get("REACH_METRICS_TOKEN", "")
 REACH_TRUSTED_PROXIES = _listed("REACH_TRUSTED_PROXIES")
 REACH_PUBLIC_URL = (_variables.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
 
+REACH_OAUTH_CLIENTS = [name.lower() for name in _listed("REACH_OAUTH_CLIENTS")]
 REACH_CHECK_SECONDS = _seconds("REACH_CHECK_INTERVAL", "5m")
 REACH_LLM_TIMEOUT = _seconds("REACH_LLM_TIMEOUT", "30s")
 REACH_LLM_URL, REACH_LLM_MODEL, REACH_LLM_KEY = (
@@ -105,6 +106,26 @@ os.environ |= {
     name: _variables[name] for name in ("REACH_CHROMIUM", *proxy.VARIABLES) if _variables.get(name)
 }
 os.environ |= proxy.standard_variables()
+
+os.environ |= {name: value for name, value in _variables.items() if name.startswith("OTEL_")}
+if {_variables.get(f"OTEL_EXPORTER_OTLP_{s}PROTOCOL") for s in ("", "TRACES_", "LOGS_")} - {
+    None,
+    "",
+    "http/protobuf",
+}:
+    raise UserError(
+        "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which a collector takes on port 4318."
+    )
+REACH_OTLP_SIGNALS = [
+    signal
+    for signal in ("TRACES", "LOGS")
+    if (
+        _variables.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+        or _variables.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")
+    )
+    and _variables.get(f"OTEL_{signal}_EXPORTER") != "none"
+    and _variables.get("OTEL_SDK_DISABLED", "").lower() != "true"
+]
 
 DEBUG = False
 ROOT_URLCONF = "reach_platform.urls"

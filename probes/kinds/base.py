@@ -79,6 +79,11 @@ class KindConfig(Schema):
         """What each user supplies in place of the service account's values, if the probe asks them to."""
         return []
 
+    @property
+    def connects_accounts(self) -> bool:
+        """Whether a user supplies those by signing in at the target."""
+        return False
+
     def token_secrets(self) -> list[str]:
         """Secrets that the server trades for an access token. The sandbox gets only the token."""
         return []

@@ -14,16 +14,19 @@ from audit.models import Kind
 from audit.sql.prepared import Prepared, Slot
 from probes.units import seconds
 from reach_platform.accounts import grants
-from reach_platform.accounts.models import Key, Session, User
+from reach_platform.accounts.models import Key, OAuthToken, Session, User
 
 _PERSONAL, _AGENT, _SESSION = "reach_pk_", "reach_ak_", "reach_st_"
+
+
+OAUTH = "reach_ot_"
 
 
 class Refused(Exception):
     """The message says why, in words that the caller may see."""
 
 
-def _hashed(token: str) -> str:
+def hashed(token: str) -> str:
     # A fast hash is enough: a token has 256 random bits.
     return hashlib.sha256(token.encode()).hexdigest()
 
@@ -47,7 +50,7 @@ def mint(key: Key, key_id: str = "") -> str:
     """Give an unsaved key its token, which is returned this once."""
     key.prefix = (_PERSONAL if key.user_id else _AGENT) + (key_id or new_key_id())
     token = f"{key.prefix}_{secrets.token_urlsafe(32)}"
-    key.token_hash = _hashed(token)
+    key.token_hash = hashed(token)
     return token
 
 
@@ -78,12 +81,23 @@ _by_key = Prepared(
 )
 
 
+def _key_behind(token_hash: str) -> str:
+    """The hash of the connection that an OAuth access token stands for."""
+    live = OAuthToken.objects.filter(
+        pk=token_hash, kind=OAuthToken.Kind.ACCESS, expires_at__gt=timezone.now()
+    )
+    if (found := live.values_list("key__token_hash", flat=True).first()) is None:
+        raise Refused("This access token is not known, or has expired.")
+    return found
+
+
 def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     """A session for a personal key or a session token; the key itself for an agent key."""
-    token_hash, now, client_ip = _hashed(token), timezone.now(), _address(client_ip)
+    token_hash, now, client_ip = hashed(token), timezone.now(), _address(client_ip)
     if token.startswith(_SESSION):
         session = _by_token.first(hash=token_hash)
-    elif token.startswith(_PERSONAL):
+    elif token.startswith((_PERSONAL, OAUTH)):
+        token_hash = _key_behind(token_hash) if token.startswith(OAUTH) else token_hash
         session = _by_key.first(hash=token_hash, now=now)
     else:
         session = None
@@ -115,7 +129,7 @@ def open_session(*, key: Key, username: str, client_ip: str | None) -> tuple[Ses
         _record_refusal(key, username, fault)
         raise Refused(fault)
     token = _SESSION + secrets.token_urlsafe(32)
-    return _open(key, user, client_ip=_address(client_ip), token_hash=_hashed(token)), token
+    return _open(key, user, client_ip=_address(client_ip), token_hash=hashed(token)), token
 
 
 def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None) -> Session:

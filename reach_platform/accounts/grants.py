@@ -187,3 +187,7 @@ class Spellings:
 
 def callers(action: Action) -> list[str]:
     return principals(action if action.own_allow else action.probe, "call")
+
+
+def agents_for(user: User) -> QuerySet[Agent]:
+    return Agent.objects.filter(held_by(user, Agent, "use"), is_active=True)

@@ -15,7 +15,7 @@ from audit.actors import Attributed, history
 from audit.fields import JSONText
 from audit.signing import sign
 from probes.configured import Configured, GroupGrant, UserGrant
-from probes.models import Probe
+from probes.models import Probe, Sealed
 
 # A department is a group under this prefix, so `group:sales` never admits the sales department.
 DEPARTMENT_PREFIX = "department:"
@@ -153,14 +153,16 @@ class User(AbstractUser):
         return self.is_superuser or self.is_auditor
 
 
-class Agent(Configured):
+class Agent(Configured, Sealed):
     slug = models.CharField(_("id"), max_length=64, unique=True)
     display_name = models.CharField(_("name"), max_length=200, blank=True)
     runtime = models.CharField(max_length=32, blank=True, help_text="The default tool dialect.")
     session_ttl = models.CharField(_("session length"), max_length=32, default="30m")
     is_active = models.BooleanField(_("active"), default=True)
     probes = models.ManyToManyField(Probe, verbose_name=_("probes"), blank=True, related_name="agents")
-    history = history(excluded_fields=["applied"], m2m_fields=[probes])
+    events = JSONText(null=True, blank=True, help_text="Where `call.ended` is posted.")
+
+    history = history(excluded_fields=["applied", "sealed_secrets"], m2m_fields=[probes])
 
     class Meta:
         verbose_name, verbose_name_plural = _("agent"), _("agents")
@@ -179,8 +181,28 @@ class AgentGroupGrant(GroupGrant):
     content_object = models.ForeignKey(Agent, on_delete=models.CASCADE, related_name="group_grants")
 
 
+class OAuthClient(Sealed):
+    """A program that has registered itself. Its name is its own claim; only its redirect addresses are certain."""
+
+    id = models.CharField(_("id"), max_length=64, primary_key=True)
+    name = models.CharField(_("name"), max_length=100)
+    metadata = JSONText()
+    is_blocked = models.BooleanField(_("blocked"), default=False)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+
+    class Meta:
+        verbose_name, verbose_name_plural = _("MCP client"), _("MCP clients")
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Key(models.Model):
-    """A personal key has a user. An agent key has none, and can only open sessions."""
+    """A personal key has a user. An agent key has none, and can only open sessions.
+
+    A connection is a personal key with a client. Nobody is shown its token: OAuth tokens stand for it.
+    """
 
     prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
     name = models.CharField(
@@ -196,6 +218,14 @@ class Key(models.Model):
     )
     self_made = models.BooleanField(
         default=False, editable=False, help_text="It lasts only while `acts_for` does."
+    )
+    client = models.ForeignKey(
+        OAuthClient,
+        verbose_name=_("MCP client"),
+        null=True,
+        editable=False,
+        on_delete=models.PROTECT,
+        related_name="keys",
     )
     created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
     expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
@@ -214,6 +244,24 @@ class Key(models.Model):
         if self.revoked_at:
             return "revoked"
         return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+
+
+class OAuthToken(models.Model):
+    class Kind(models.TextChoices):
+        CODE = "code"
+        ACCESS = "access"
+        REFRESH = "refresh"
+
+    token_hash = models.CharField(max_length=64, primary_key=True)
+    kind = models.CharField(max_length=7, choices=Kind)
+    client = models.ForeignKey(OAuthClient, on_delete=models.CASCADE, related_name="tokens")
+    key = models.ForeignKey(Key, null=True, on_delete=models.CASCADE, related_name="oauth_tokens")
+    request = JSONText(default=dict, help_text="What was asked for, and for a code, who agreed.")
+    is_used = models.BooleanField(default=False)
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.kind} token of {self.client}"
 
 
 class Session(models.Model):

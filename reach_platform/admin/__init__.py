@@ -1,6 +1,6 @@
 """The admin door: where people approve calls, and where administrators configure the gateway."""
 
-from reach_platform.admin.accounts import agents, credentials, keys, memories, users
+from reach_platform.admin.accounts import agents, credentials, deliveries, keys, memories, users
 from reach_platform.admin.config import actions, controls, probes
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.records import calls, events, undo_batches
@@ -14,6 +14,7 @@ __all__ = [
     "calls",
     "controls",
     "credentials",
+    "deliveries",
     "events",
     "keys",
     "memories",

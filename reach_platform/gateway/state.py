@@ -12,7 +12,7 @@ from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
 from audit.sql.statements import Statement, make, update
-from reach_platform.gateway import notifications
+from reach_platform.gateway import deliveries, notifications
 from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
@@ -65,7 +65,10 @@ def transition(
     body = {
         name: fields[name] for name in ("result", "headers", "error", "duration_ms") if name in fields
     } | (body or {})
-    if status != Status.UNKNOWN and not (call.approval_id or call.undoes_id):  # one statement does it
+    owes_event = status not in UNFINISHED and call.agent.events
+    if status != Status.UNKNOWN and not (
+        call.approval_id or call.undoes_id or owes_event
+    ):  # one statement does it
         try:
             event = record_event(call, kind_of(status), body, actor=actor, changes=[change])
         except Unchanged:
@@ -76,6 +79,8 @@ def transition(
         if not make(change):
             return None
         vars(call).update(fields)
+        if owes_event:
+            deliveries.call_ended(call)
         if status == Status.UNKNOWN:
             said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."
             raise_alert(Alert.Kind.UNKNOWN, call.probe, said, call=call)

@@ -3,7 +3,7 @@ from uuid import UUID
 from audit import chain
 from reach_platform.celery import app
 from reach_platform.gateway.calls import undo_batches
-from reach_platform.gateway.jobs import recovery, run_call, send_notifications
+from reach_platform.gateway.jobs import recovery, run_call, send_events, send_notifications
 from reach_platform.gateway.monitoring import scores
 from reach_platform.gateway.review import previews
 
@@ -31,6 +31,11 @@ def check_probe(probe_id: int) -> None:
 @app.task(name="reach.notify")
 def notify(notice_id: str) -> None:
     send_notifications.deliver(notice_id)
+
+
+@app.task(name="reach.send_event")
+def send_event(delivery_id: str) -> None:
+    send_events.deliver(delivery_id)
 
 
 @app.task(name="reach.preview")

@@ -54,7 +54,7 @@ def run_intent(
     intent = _claim(session, text.strip(), continues, tracing.get("trace_id") or secrets.token_hex(16))
     if isinstance(intent, Problem):
         return intent
-    run = _IntentRun(intent, session, execute, tracing.get("depth", 1))
+    run = _IntentRun(intent, session, execute, tracing)
     try:
         return run.answer(text.strip())
     finally:
@@ -90,7 +90,7 @@ class _IntentRun:
     intent: Intent
     session: Session
     execute: bool
-    depth: int
+    tracing: dict[str, Any]
     calls: list[dict[str, Any]] = field(default_factory=list)
     told: dict[str, Any] = field(default_factory=dict)
 
@@ -194,9 +194,8 @@ class _IntentRun:
             utterance=intent.words,
             metadata={"intent": str(intent.id)},
             idempotency_key=f"reach-intent:{intent.id}:{number}",
-            trace_id=intent.trace_id,
-            depth=self.depth,
             remembered=tuple(filled.remembered),
+            **self.tracing | {"trace_id": intent.trace_id},
         )
         answer = submit(call_request) if self.execute else dry_run(call_request)
         if isinstance(answer, Problem):

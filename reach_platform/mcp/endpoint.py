@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -20,8 +21,10 @@ from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
 from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
-from reach_platform.mcp import tools
+from reach_platform.gateway.models import UNFINISHED
+from reach_platform.mcp import oauth, tasks, tools
 from reach_platform.mcp.media import split_media
+from reach_platform.mcp.own_tools import OWN_TOOLS
 from reach_platform.mcp.plain_calls import PlainCalls
 
 logger = logging.getLogger(__name__)
@@ -31,7 +34,9 @@ _INSTRUCTIONS = (
     "Every tool runs under the user's own permissions, and is recorded. A result with the status "
     "pending_approval has not run: tell the user, and fetch it later with reach_get_call. Do not ask again."
 )
-_HOW_TO_AUTHENTICATE = "Send a personal key or a session token in the header `Authorization: Bearer ...`."
+_HOW_TO_AUTHENTICATE = (
+    "Sign in with OAuth, or send a personal key or a session token in the header `Authorization: Bearer ...`."
+)
 
 
 def _security() -> TransportSecuritySettings:
@@ -59,6 +64,10 @@ def _protocol_error(problem: Problem) -> MCPError:
     return MCPError(code, problem.message, {"error": problem.as_json()})
 
 
+class _TaskParams(types.RequestParams):
+    task_id: str
+
+
 class Endpoint:
     def __init__(self, threads: Executor) -> None:
         self._threads, self._plain_calls = threads, PlainCalls(_security())
@@ -70,6 +79,10 @@ class Endpoint:
             on_call_tool=self._call_tool,
             get_tool_input_schema=lambda name: None,  # else the SDK lists every tool before each call
         )
+        server.extensions[tasks.EXTENSION] = {}
+        for verb in ("get", "cancel", "update"):
+            server.add_request_handler(f"tasks/{verb}", _TaskParams, partial(self._task, verb))
+        self.oauth = oauth.application(self._on_thread)
         self._manager = StreamableHTTPSessionManager(
             server, json_response=True, stateless=True, security_settings=_security()
         )
@@ -85,14 +98,17 @@ class Endpoint:
         self._running = asyncio.create_task(keep_running())
         await started.wait()
 
-    async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
-        def run() -> T | Problem:
+    async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
+        def run() -> T:
             try:
-                return _catching_outage(work, *arguments)
+                return work(*arguments)
             finally:
                 close_old_connections()
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
+        return await self._on_thread(partial(_catching_outage, work, *arguments))
 
     async def __call__(self, scope: Message, body: bytes, send: Send) -> None:
         try:
@@ -120,10 +136,31 @@ class Endpoint:
         # Grants can change at any moment, and differ by caller.
         return types.ListToolsResult.model_validate(page | {"ttlMs": 0, "cacheScope": "private"})
 
-    async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> Any:
         session, exact = context.request.scope["reach"]
-        answer = await self._in_django(_call, session, context.request.scope, exact["params"])
+        as_task = tasks.is_declared(exact["params"].get("_meta")) and context.protocol_version >= "2026-07-28"
+        call = partial(_call, session, context.request.scope, exact["params"], waits=not as_task)
+        answer = await self._in_django(call)
+        makes_a_call = params.name not in OWN_TOOLS or params.name == "reach_undo_call"
+        if as_task and makes_a_call and isinstance(answer, dict) and answer["status"] in UNFINISHED:
+            return tasks.as_task(answer, finished=False) | {"resultType": "task"}
         return types.CallToolResult.model_validate(_result(params.name, answer))
+
+    async def _task(self, verb: str, context: Any, params: _TaskParams) -> dict[str, Any]:
+        session, exact = context.request.scope["reach"]
+        if not tasks.is_declared(exact["params"].get("_meta")):
+            needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {tasks.EXTENSION: {}}}}
+            raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, "Declare the tasks extension.", needed)
+        call = await self._in_django(partial(tasks.find, session, params.task_id, cancel=verb == "cancel"))
+        if isinstance(call, Problem):
+            raise _protocol_error(call)
+        if verb != "get":  # no task here asks the client for input, so an update has nothing to change
+            return {"resultType": "complete"}
+        task = tasks.as_task(call, finished=call["status"] not in UNFINISHED)
+        if task["status"] == "completed":
+            result = types.CallToolResult.model_validate(_result(call["action"], call))
+            task["result"] = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return task | {"resultType": "complete"}
 
 
 def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any]:
@@ -138,11 +175,12 @@ def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any
         return envelope | {"error": refused.error.model_dump()}
 
 
-def _call(session: Session, scope: Message, params: dict[str, Any]) -> dict[str, Any] | Problem:
+def _call(
+    session: Session, scope: Message, params: dict[str, Any], *, waits: bool = True
+) -> dict[str, Any] | Problem:
     meta = {"traceparent": dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1")}
-    return tools.call(
-        session, params["name"], params.get("arguments") or {}, meta | (params.get("_meta") or {})
-    )
+    meta |= params.get("_meta") or {}
+    return tools.call(session, params["name"], params.get("arguments") or {}, meta, waits=waits)
 
 
 def _result(name: str, answer: dict[str, Any] | Problem) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def list_page(session: Session, cursor: str | None) -> dict[str, Any] | Problem:
 
 
 def call(
-    session: Session, name: str, arguments: dict[str, Any], meta: dict[str, Any]
+    session: Session, name: str, arguments: dict[str, Any], meta: dict[str, Any], *, waits: bool = True
 ) -> dict[str, Any] | Problem:
     if own := OWN_TOOLS.get(name):
         arguments = normalize_params(own.schema, arguments)
@@ -95,7 +95,7 @@ def call(
         if text is not None and not (isinstance(text, str) and len(text) <= LONGEST[field]):
             return Problem(Code.BAD_REQUEST, f"{label} must be text of at most {LONGEST[field]} characters.")
     fields: dict[str, Any] = {field: text or "" for field, (_, text) in given.items()}
-    fields["fresh"] = meta.get("reach/fresh") is True
+    fields |= {"fresh": meta.get("reach/fresh") is True, "waits": waits, "via_mcp": True}
     params = {key: value for key, value in arguments.items() if key != REASON}
     answer = submit(
         CallRequest(session, name[:1000], params, **fields | tracing.continuing(str(meta["traceparent"])))

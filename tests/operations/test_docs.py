@@ -11,6 +11,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from harness.clients import Agent, Person
+from harness.manual import ROOT, blocks
 from harness.shop import (
     OPEN_TO_SUPPORT,
     ORDER,
@@ -21,12 +22,6 @@ from harness.shop import (
     refund_order,
     shop,
 )
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.S | re.M)
 
 
 @pytest.mark.parametrize("page", ["first-system.md", "quick-start.zh.md"])

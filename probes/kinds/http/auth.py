@@ -63,7 +63,12 @@ def _signature(planned: Plan, auth: Auth) -> dict[str, str]:
 
 
 async def fetch_token(
-    auth: OAuthClient, refresh: str | None, *, tls: Tls | None = None, personal: bool = False
+    auth: OAuthClient,
+    refresh: str | None,
+    *,
+    tls: Tls | None = None,
+    personal: bool = False,
+    extra: dict[str, str] | None = None,
 ) -> Grant:
     if auth.refresh_token:
         form = {
@@ -72,6 +77,10 @@ async def fetch_token(
         }
     else:
         form = {"grant_type": "client_credentials", "scope": " ".join(auth.scope)}
+    return await request_token(auth, (extra or {}) | form, tls=tls, personal=personal)
+
+
+async def request_token(auth: OAuthClient, form: dict[str, str], *, tls: Tls | None, personal: bool) -> Grant:
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     if auth.client_auth == "basic" and auth.client_secret:
         headers["Authorization"] = f"Basic {auth.client_basic}"

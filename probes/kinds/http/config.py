@@ -24,7 +24,15 @@ _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "hmac": (("secret",), ("key_id", "header", "signs", "encoding")),
     "oauth2": (
         ("client_secret", "refresh_token"),
-        ("token_endpoint", "client_id", "scope", "client_auth", "token_params"),
+        (
+            "token_endpoint",
+            "client_id",
+            "scope",
+            "client_auth",
+            "token_params",
+            "authorization_endpoint",
+            "authorization_params",
+        ),
     ),
 }
 _PERSONAL = {"basic": ("username", "password"), "oauth2": ("refresh_token",)}
@@ -130,6 +138,8 @@ class _AuthType(Schema):
 
 
 class Auth(OAuthClient, _AuthType):  # in this order, `type` is the form's first field
+    authorization_endpoint: Url | None = None
+    authorization_params: Annotated[dict[str, str], AfterValidator(without_secrets)] = {}
     token: SecretStr | None = None
     username: str | None = None
     password: SecretStr | None = None
@@ -209,6 +219,15 @@ class AuthenticatedConfig(KindConfig):
         if self.auth.type == "basic" and self.auth.username is None and not self.personal_credentials:
             raise SchemaError("this key is required", "auth", "username")
         return self
+
+    @property
+    def oauth_resource(self) -> dict[str, str]:
+        """The `resource` parameter, for a target that binds tokens to itself."""
+        return {}
+
+    @property
+    def connects_accounts(self) -> bool:
+        return bool(self.personal_credentials and self.auth.authorization_endpoint)
 
     def secret_names(self) -> list[str]:
         return [f"auth.{name}" for name in _AUTH_KEYS[self.auth.type][0]]

@@ -45,6 +45,10 @@ class McpConfig(AuthenticatedConfig):
             )
         return self
 
+    @property
+    def oauth_resource(self) -> dict[str, str]:
+        return {"resource": self.url} if self.url and self.connects_accounts else {}
+
     def public(self) -> dict[str, Any]:
         return super().public() | ({"secret_env": dict.fromkeys(self.secret_env)} if self.secret_env else {})
 

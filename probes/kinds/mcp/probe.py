@@ -166,5 +166,9 @@ class McpProbe(Kind[McpConfig, McpAction]):
 
     async def fetch_token(self, refresh: str | None) -> Grant:
         return await auth.fetch_token(
-            self.config.auth, refresh, tls=self.config.tls, personal=self.config.personal_credentials
+            self.config.auth,
+            refresh,
+            tls=self.config.tls,
+            personal=self.config.personal_credentials,
+            extra=self.config.oauth_resource,
         )

@@ -43,10 +43,13 @@ class AgentAdmin(EntryAdmin):
         draft = draft_agent(AgentEntry.model_validate(entry), [p.slug for p in form.cleaned_data["probes"]])
         if not form.instance.pk and Agent.objects.filter(slug=draft.row.slug).exists():
             raise SchemaError(_("Another agent has this id."), "id")
+        if draft.row.events and not (draft.row.secrets or form.instance.secrets):
+            raise SchemaError(_("Events need a secret to be signed with."), "events", "secret")
         return draft
 
     def save_model(self, request: HttpRequest, obj: Agent, form: Any, change: bool) -> None:
         self.changes(request).watch(obj)
+        obj.secrets |= form.draft.row.secrets
         save_state(obj, form.draft.state | {"is_active": obj.is_active})
 
     def get_urls(self) -> list[Any]:
@@ -61,6 +64,9 @@ class AgentAdmin(EntryAdmin):
 
     def stopped(self, row: Agent) -> str:
         return "" if row.is_active else _("The agent is stopped.")
+
+    def more_context(self, row: Agent) -> dict[str, Any]:
+        return {"deliveries": row.deliveries.select_related("call")[:10]}
 
     def buttons(self, request: HttpRequest, row: Agent) -> dict[str, Any]:
         return {"stop": _("Stop now")} if row.is_active else {"start": _("Start again")}

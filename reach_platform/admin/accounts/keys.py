@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -15,7 +16,8 @@ from django.utils.translation import gettext_lazy
 
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.client_setup import mcp_configurations, snippets
-from reach_platform.accounts.models import Agent, Key, User
+from reach_platform.accounts.models import Key, User
+from reach_platform.admin.accounts.connections import consent_view
 from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
 from reach_platform.admin.base.record_admin import actor, person, require_admin, url_of
@@ -42,16 +44,35 @@ def _key_id(request: HttpRequest) -> str:
 class KeyAdmin(ConfigAdmin):
     open_to_everyone = True
     form = KeyForm
-    list_display = ["prefix", "name", "agent", "user", "state", "created_at", "expires_at"]
+    list_display = ["prefix", "name", "kind", "agent", "user", "state", "created_at", "expires_at"]
     list_select_related = ["agent", "user"]
     search_fields = ["prefix", "name", "agent__slug", "user__username"]
     add_fieldsets = [(None, {"fields": ["name", "agent", "user", "pilot", "expires_at"]})]
-    fields = ["prefix", "name", "agent_name", "user_name", "pilot", "created_at", "expires_at", "revoked_at"]
+    fields = [
+        "prefix",
+        "name",
+        "kind",
+        "agent_name",
+        "user_name",
+        "pilot",
+        "created_at",
+        "expires_at",
+        "revoked_at",
+    ]
     autocomplete_fields = ["user"]
 
     @admin.display(description=gettext_lazy("status"))
     def state(self, key: Key) -> str:
         return {"active": _("Active"), "expired": _("Expired"), "revoked": _("Revoked")}[key.status]
+
+    @admin.display(description=gettext_lazy("type"))
+    def kind(self, key: Key) -> str:
+        if key.client_id:
+            return _("Connection")
+        return _("Personal key") if key.user_id else _("Agent key")
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("authorize/", partial(consent_view, self)), *super().get_urls()]
 
     # As text, since a key's owner may not open the pages of agents and users.
     @admin.display(description=gettext_lazy("agent"))
@@ -76,7 +97,7 @@ class KeyAdmin(ConfigAdmin):
         return rows.filter(user=user)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return person(request).is_superuser or _agents_for(person(request)).exists()
+        return person(request).is_superuser or grants.agents_for(person(request)).exists()
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -92,11 +113,14 @@ class KeyAdmin(ConfigAdmin):
             return super().add_view(request, *args, **kwargs)
         form = forms.Form(request.POST or None, initial={"days": 30})
         form.fields["name"] = forms.CharField(label=_("Name"), max_length=100, required=False)
-        form.fields["agent"] = forms.ModelChoiceField(_agents_for(user), label=_("Agent"), empty_label=None)
+        form.fields["agent"] = forms.ModelChoiceField(
+            grants.agents_for(user), label=_("Agent"), empty_label=None
+        )
         form.fields["days"] = forms.IntegerField(label=_("Days until it expires"), min_value=1, max_value=90)
         if (
             form.is_valid()
-            and user.keys.filter(revoked_at=None, expires_at__gt=timezone.now()).count() >= _MOST_OWN
+            and user.keys.filter(client=None, revoked_at=None, expires_at__gt=timezone.now()).count()
+            >= _MOST_OWN
         ):
             form.add_error(None, _("You have too many keys. Revoke one first."))
         if not form.is_valid():
@@ -155,7 +179,3 @@ class KeyAdmin(ConfigAdmin):
             require_admin(request)
         revoke_key(key, actor=actor(request))
         messages.success(request, _("The key is revoked, and its sessions have ended."))
-
-
-def _agents_for(user: User) -> QuerySet[Agent]:
-    return Agent.objects.filter(grants.held_by(user, Agent, "use"), is_active=True)

@@ -10,6 +10,10 @@ HELP = {
     "description": _("What it does. A model reads this to choose its tools."),
     "acts_for": _("With its agent key, it can open sessions for these people."),
     "allow": _("Agents may call it for these people, and for nobody else."),
+    "events.url": _("When a call that had to wait ends, the gateway posts it here."),
+    "auth.authorization_endpoint": _(
+        "With personal credentials, people connect their account by signing in here."
+    ),
     "approvers": _("Nobody approves their own call."),
     "target": _("Such as postgresql://HOST/NAME, mysql://HOST/NAME or sqlite:///PATH."),
     "root": _("A folder on the gateway's machine. Nothing outside it can be reached."),

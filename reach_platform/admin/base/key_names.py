@@ -23,6 +23,10 @@ LABELS = {
     "approval_ttl": _("Time to decide"),
     "approvers": _("Who approves"),
     "auth_level": _("Before a call runs"),
+    "authorization_endpoint": _("Sign-in address"),
+    "authorization_params": _("More parameters for signing in"),
+    "events.secret": _("Secret that signs events"),
+    "events.url": _("Where events are posted"),
     "auto_when": _("Needs nobody when"),
     "base_url": _("Address of the API"),
     "body": _("Body format"),
@@ -177,4 +181,4 @@ CHOICES: dict[str, dict[Any, Any]] = {
 
 
 def label_for(key: str) -> str:
-    return str(LABELS.get(key.rpartition(".")[2], key))
+    return str(LABELS.get(key) or LABELS.get(key.rpartition(".")[2], key))

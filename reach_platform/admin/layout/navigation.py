@@ -28,7 +28,8 @@ _SECTIONS = {
     _("Access"): [
         ("accounts_agent_changelist", _("Agents"), "smart_toy"),
         ("accounts_agent_access", _("Who can do what"), "rule"),
-        ("accounts_key_changelist", _("Keys"), "key"),
+        ("accounts_key_changelist", _("Keys and connections"), "key"),
+        ("accounts_oauthclient_changelist", _("MCP clients"), "devices"),
         ("probes_credential_changelist", _("Credentials"), "password"),
         ("gateway_memory_changelist", _("Memory"), "psychology"),
         ("accounts_session_changelist", _("Sessions"), "schedule"),

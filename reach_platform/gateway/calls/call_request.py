@@ -53,6 +53,10 @@ class CallRequest:
     remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
     outer: Call | None = None  # the call whose probe is making this one
     undo: Undo | None = None
+    waits: bool = True  # for a worker, for a while, before answering that the call is under way
+    via_mcp: bool = False
+    parent_span: str = ""
+    sampled: bool = True
 
     @property
     def actor(self) -> str:

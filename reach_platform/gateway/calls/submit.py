@@ -8,13 +8,14 @@ from uuid import UUID, uuid4
 
 from django.db import DatabaseError, connection, transaction
 
+from audit import telemetry
 from audit.chain import Unchanged
 from audit.models import Event, Kind
 from probes.connections import release_connection
 from probes.models import Action
 from probes.parameters import normalize_params
 from reach_platform.accounts.models import Session, User
-from reach_platform.gateway import locks, notifications, tracing
+from reach_platform.gateway import deliveries, locks, notifications, tracing
 from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide, identity_problem
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.calls import execution, idempotency, queries
@@ -50,23 +51,39 @@ class _Admitted:
 
 def submit(request: CallRequest) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
-    with traced(request.trace_id):
+    call_id = uuid4()
+    with traced(request.trace_id), _span(request, call_id) as span:
         earlier = _repeat_of_key(request) if request.idempotency_key else None
-        answer = earlier or _submit_new(request)
-        if not (earlier or (request.undo and request.undo.asked_by)) and _counts_towards_suspension(answer):
+        answer = earlier or _submit_new(request, call_id)
+        by_person = request.undo and request.undo.asked_by
+        if not (earlier or by_person) and _counts_towards_suspension(answer):
             suspension.count_refusal(request.session.agent, request.session.user)
+        if isinstance(answer, Call) and not (by_person or request.outer):
+            deliveries.expect(answer)
         tracing.log_call(answer)
+        tracing.describe_call(span, answer, request.action, via_mcp=request.via_mcp)
     return answer
 
 
-def _submit_new(request: CallRequest) -> Call | Problem:
+def _span(request: CallRequest, call_id: UUID) -> Any:
+    parent = tracing.span_id_of(request.outer.id) if request.outer else request.parent_span
+    return telemetry.span(
+        "execute_tool",
+        kind="SERVER",
+        trace_id=request.trace_id,
+        span_id=tracing.span_id_of(call_id),
+        parent_span=parent,
+        sampled=request.sampled,
+    )
+
+
+def _submit_new(request: CallRequest, call_id: UUID) -> Call | Problem:
     decision = authorize(request)
     if decision is None:
         return refuse(request, UNKNOWN_ACTION, None)
     request = replace(request, params=decision.params)
     if decision.problem and decision.problem.code in _NOT_A_CALL:
         return refuse(request, decision.problem, decision)
-    call_id = uuid4()
     reads_first = not decision.problem and (decision.action.facts or request.undo)
     if reads_first and (problem := rate_limits.check_limits(_user_limits(decision))):
         return _refuse_for_limits(
@@ -136,7 +153,9 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
                     return earlier
                 if decision.facts:
                     turns.confirm(decision.facts)
-                call = draft(request, decide(decision, POLICY_CHECKS), call_id)
+                with telemetry.child_span("decision") as span:
+                    telemetry.describe(span, {"reach.decision": decide(decision, POLICY_CHECKS).outcome})
+                call = draft(request, decision, call_id)
                 if decision.facts and decision.outcome == "allow" and not decision.runs_on_worker:
                     turns.take(call, decision.facts)
                 return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
@@ -195,7 +214,11 @@ def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:
             _prepare_review(call)
         elif call.status == Status.QUEUED:
             enqueue(call.id)
-        if call.status not in (Status.PENDING_APPROVAL, Status.DENIED) and not call.batch_id:
+        if (
+            call.status not in (Status.PENDING_APPROVAL, Status.DENIED)
+            and request.waits
+            and not call.batch_id
+        ):
             return (
                 queries.fetch(request.session, call.id, wait=queries.LONGEST_WAIT, for_people=False) or call
             )

@@ -7,7 +7,7 @@ from django.db.models import Model
 
 from audit.signing import is_signed, sign
 from probes.configured import BOOKKEEPING
-from probes.models import Action, Probe
+from probes.models import Action, Probe, Sealed
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.models import Policy
@@ -39,7 +39,7 @@ def secret_mark(value: str) -> str:
 
 def last_applied(row: Agent | Probe | Action | Policy) -> State:
     """With its marks renewed, or a new secret key would look like an admin's edit of every secret."""
-    applied, secrets = row.applied or {}, row.secrets if isinstance(row, Probe) else {}
+    applied, secrets = row.applied or {}, row.secrets if isinstance(row, Sealed) else {}
     return applied | {
         SECRET + name: secret_mark(value)
         for name, value in secrets.items()
@@ -62,6 +62,7 @@ def columns_of(row: Model) -> State:
     state = {name: _plain(getattr(row, name)) for name in _columns(type(row))}
     if isinstance(row, Probe):
         state |= {CONFIG + key: value for key, value in row.config.items()}
+    if isinstance(row, Sealed):
         state |= {SECRET + name: secret_mark(value) for name, value in row.secrets.items()}
     return state
 

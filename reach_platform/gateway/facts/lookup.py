@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from django.db import connection
 
+from audit import telemetry
 from audit.redaction import Redactor
 from probes.connections import release_connection
 from probes.expressions import ExpressionError
@@ -37,7 +38,8 @@ def look_up(call: Call, decision: Decision, *, outer: Call | None = None) -> Non
     """
     lookup = _Lookup(call, context_of(decision), Facts(), outer)
     try:
-        lookup.read_all(decision.action)
+        with telemetry.child_span("facts"):
+            lookup.read_all(decision.action)
     except FactUnavailable as error:
         decision.fact_error = lookup.redactor(f"{error.fact}: {error.message}")
         message = f"Nothing ran, because the fact {error.fact}, which the rules need, could not be read. Ask again later."

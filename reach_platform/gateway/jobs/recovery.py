@@ -14,8 +14,9 @@ from reach_platform.celery import SWEEP_SECONDS
 from reach_platform.gateway.broker import enqueue, send_task
 from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.calls.execution import outcome_lost
+from reach_platform.gateway.config import oauth
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
-from reach_platform.gateway.jobs import send_notifications
+from reach_platform.gateway.jobs import send_events, send_notifications
 from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
@@ -51,6 +52,8 @@ def sweep() -> None:
         send_task("reach.check_probe", probe_id)
     escalation.escalate_due()
     send_notifications.send_due()
+    send_events.send_due()
+    oauth.prune()
     latency.measure_recent()
     rate_limits.forget_expired()
     notes.forget_ended()

@@ -12,6 +12,7 @@ from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import (
     UNFINISHED,
     Call,
+    Delivery,
     FactUse,
     Memory,
     Notice,
@@ -44,6 +45,7 @@ def prune_results(before: datetime) -> None:
             UndoRecord.objects.filter(call__in=batch).only("pk").delete()
             FactUse.objects.filter(call__in=batch).delete()
             Preview.objects.filter(call__in=batch).delete()
+            Delivery.objects.filter(call__in=batch).delete()
             Notice.objects.filter(call__in=batch).exclude(status=Notice.Status.PENDING).delete()
         search_index.index(Call.objects.filter(pk__in=batch))
 

@@ -7,6 +7,7 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
+from audit import telemetry
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
 from reach_platform.gateway import tracing
@@ -52,8 +53,10 @@ def run_queued(call_id: UUID) -> None:
             return
         claimed = _claim(call, looked_up)
     if claimed:
-        with traced(call.trace_id):
+        parent = {"trace_id": call.trace_id, "parent_span": tracing.span_id_of(call.id)}
+        with traced(call.trace_id), telemetry.span("execute_tool", kind="CONSUMER", **parent) as span:
             tracing.log_call(execution.run(call, recorded=claimed))
+            tracing.describe_call(span, call, call.action_name)
     elif call.status == Status.QUEUED and breaker.is_open(call.probe) and breaker.claim_trial(call.probe):
         # A health check is the trial: an approved write is too dear to spend on one.
         breaker.end_trial(

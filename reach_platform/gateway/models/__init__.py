@@ -9,6 +9,7 @@ from reach_platform.gateway.models.calls import (
     Status,
 )
 from reach_platform.gateway.models.controls import FactUse, Hit, Policy, RuleHit, Suspension, Tally
+from reach_platform.gateway.models.deliveries import Delivery
 from reach_platform.gateway.models.health import Alert, Check, Standing
 from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, Seen
 from reach_platform.gateway.models.search import CallNumber, CallWords, SearchMark
@@ -25,6 +26,7 @@ __all__ = [
     "CallQuerySet",
     "CallWords",
     "Check",
+    "Delivery",
     "FactUse",
     "Hit",
     "IdempotencyKey",

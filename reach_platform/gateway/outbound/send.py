@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from agent_reach import Caller, Request
+from audit import telemetry
 from audit.models import Event
 from probes import outbound
 from probes.kinds.undo import Blocker, no_longer_undoable
@@ -39,6 +40,7 @@ def send(
     if restores and not restore:  # without its record, this would be the original write again
         return outbound.Outcome(None, Problem.of(no_longer_undoable(Blocker.NOT_KEPT)).as_json(), "", 0, True)
     caller = Caller(user.username, user.department.name if user.department else None)
+    span_id = tracing.target_span_id(call.depth)
     request = Request(
         call_id=str(call.id),
         action=action.name,
@@ -47,7 +49,7 @@ def send(
         timeout=timeout or action.timeout_seconds,
         max_result_size=action.result_limit,
         caller=None if action.overrides else caller,
-        traceparent=tracing.traceparent(call.trace_id, call.depth),
+        traceparent=f"00-{call.trace_id}-{span_id}-01",
         definition=action.definition
         | ({"pin": action.pinned and action.pinned["digest"]} if action.probe.kind.pins_actions else {}),
         depth=call.depth,
@@ -56,14 +58,18 @@ def send(
         restore=restore,
     )
 
-    return outbound.run(
-        operation,
-        action.probe,
-        recorded=recorded,
-        timeout=request.timeout,
-        user=None if action.overrides else user,
-        request=request,
-        argument=argument,
-        nested=partial(_submit_nested, call),
-        not_after=call.deadline if call.status == Status.RUNNING else None,
-    )
+    with telemetry.child_span(f"target {action.name}", kind="CLIENT", span_id=span_id) as span:
+        outcome = outbound.run(
+            operation,
+            action.probe,
+            recorded=recorded,
+            timeout=request.timeout,
+            user=None if action.overrides else user,
+            request=request,
+            argument=argument,
+            nested=partial(_submit_nested, call),
+            not_after=call.deadline if call.status == Status.RUNNING else None,
+        )
+        attributes = {"reach.probe": action.probe.slug, "http.response.status_code": outcome.status}
+        telemetry.describe(span, attributes, error=outcome.error and outcome.error["code"])
+    return outcome

@@ -118,9 +118,7 @@ class _Writer:
             probe = probes[draft.row.probe.slug]
             self._write_action(draft, stored.get(name) or Action(probe=probe), probe)
         self._rows.flush()
-        agent = Agent.objects.filter(slug=self._owner).first() or Agent()
-        wanted = self._manifest.agent.state
-        self._rows.save(agent, wanted, self._rows.merge(agent, wanted))
+        agent = self._write_agent(self._manifest.agent)
 
         dropped = Action.objects.filter(probe__in=probes.values(), applied__isnull=False, is_active=True)
         for name in sorted({*dropped.values_list("name", flat=True)} - self._manifest.actions.keys()):
@@ -128,6 +126,21 @@ class _Writer:
         for probe in Probe.objects.filter(defined_by=self._owner, state=Probe.State.ACTIVE, agents=None):
             if probe.slug not in probes:
                 self._rows.withdraw(probe, state=Probe.State.RETIRED.value)
+        return agent
+
+    def _write_agent(self, draft: Draft[Agent]) -> Agent:
+        agent = Agent.objects.filter(slug=self._owner).first() or Agent()
+        merged = self._rows.merge(agent, draft.state)
+        secrets = agent.secrets | {
+            name: v for name, v in draft.row.secrets.items() if SECRET + name not in merged.kept
+        }
+        if merged.state["events"] and not secrets:
+            raise self._manifest.document.error(
+                [SchemaError("needs a `secret` to sign with", "agent", "events")]
+            )
+        kept = [key for key in merged.kept if not key.startswith(SECRET) or _differs(key, secrets, draft.row)]
+        rekeyed, agent.secrets = secrets != agent.secrets, secrets
+        self._rows.save(agent, draft.state, replace(merged, kept=kept), changed=rekeyed)
         return agent
 
     def _write_probe(self, draft: Draft[Probe]) -> Probe:
@@ -177,6 +190,6 @@ class _Writer:
         self._rows.save(action, draft.state, merged)
 
 
-def _differs(key: str, secrets: dict[str, str], wanted: Probe) -> bool:
+def _differs(key: str, secrets: dict[str, str], wanted: Probe | Agent) -> bool:
     name = key.removeprefix(SECRET)
     return name in wanted.secrets and secrets.get(name) != wanted.secrets[name]

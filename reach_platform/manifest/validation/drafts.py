@@ -75,7 +75,10 @@ def _columns(entry: BaseModel, shape: type[BaseModel], *skipped: str) -> dict[st
 
 
 def draft_agent(entry: AgentEntry, probes: list[str]) -> Draft[Agent]:
-    agent = Agent(slug=entry.id, **_columns(entry, AgentEntry, "id", "acts_for"))
+    agent = Agent(slug=entry.id, **_columns(entry, AgentEntry, "id", "acts_for", "events"))
+    if events := entry.events:
+        agent.events = {"url": events.url}
+        agent.secrets = {"events.secret": events.secret.get_secret_value()} if events.secret else {}
     return Draft(agent, {"acts_for": entry.acts_for, "probes": probes})
 
 

@@ -1,12 +1,14 @@
 """The manifest's keys. A probe type adds its own to those of a probe and of an action."""
 
+import base64
 import re
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, create_model, field_validator
+from pydantic import AfterValidator, Field, SecretStr, create_model, field_validator
 
 from probes.kinds import kind_named
+from probes.kinds.http.config import Url
 from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
 from probes.units import Duration, Lifetime, Rate, ResultSize, Timeout
 from reach_platform.accounts.grants import Approvers, Principals
@@ -127,12 +129,30 @@ class ProbeEntry(SettingsEntry):
     actions: list[Any] = []
 
 
+def _webhook_secret(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value().strip()
+    try:
+        if len(base64.b64decode(text.removeprefix("whsec_"), validate=True)) >= 16:
+            return SecretStr(text)
+    except ValueError:
+        pass
+    raise ValueError(
+        "expected whsec_ and at least 16 bytes in Base64, such as `openssl rand -base64 32` prints"
+    )
+
+
+class EventsEntry(Schema):
+    url: Url
+    secret: Annotated[SecretStr, AfterValidator(_webhook_secret)] | None = None
+
+
 class AgentEntry(Schema):
     id: Identifier
     display_name: Annotated[str, Field(max_length=200)] = ""
     runtime: Literal["reach", "openai", "anthropic", "gemini"] | None = None
     session_ttl: Lifetime = "30m"
     acts_for: Principals = []
+    events: EventsEntry | None = None
 
 
 class ManifestEntry(Schema):

@@ -1,0 +1,31 @@
+"""The events that were posted to agents."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from reach_platform.admin.base.record_admin import RecordAdmin, person, require_admin, url_of
+from reach_platform.admin.layout.sites import site
+from reach_platform.gateway import deliveries
+from reach_platform.gateway.models import Delivery
+
+
+@admin.register(Delivery, site=site)
+class DeliveryAdmin(RecordAdmin):
+    list_display = ["created_at", "agent", "call", "status", "attempts", "answer"]
+    fields = [*list_display, "due_at"]
+    list_filter = ["status", "agent"]
+    list_select_related = ["agent", "call"]
+
+    def buttons(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
+        may = person(request).is_superuser and row.status != Delivery.Status.WAITING
+        return {"resend": _("Send again")} if may else {}
+
+    def do_resend(self, request: HttpRequest, delivery: Delivery) -> HttpResponse:
+        require_admin(request)
+        deliveries.send_now(Delivery.objects.filter(pk=delivery.pk).exclude(status=Delivery.Status.WAITING))
+        messages.success(request, _("The event will be sent again."))
+        return redirect(url_of(delivery.agent))

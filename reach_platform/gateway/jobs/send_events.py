@@ -1,0 +1,90 @@
+"""Posting `call.ended` to an agent's receiver, until it accepts or a day has passed."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from datetime import timedelta
+
+import httpx
+from django.db import transaction
+from django.utils import timezone
+
+from agent_reach import ProbeError, exact_json
+from agent_reach.events import signed_headers
+from audit.models import Kind
+from probes.connections import release_connection
+from probes.kinds.http.plan import Plan
+from probes.kinds.http.transport import exchange_once
+from reach_platform.accounts.models import Session
+from reach_platform.gateway import deliveries
+from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.models import UNFINISHED, Delivery
+from reach_platform.gateway.policy import session_history
+from reach_platform.gateway.state import record_event
+
+RETRY_SECONDS = (2, 10, 60, 300, 1800, 3600, 7200, 14400, 28800, 32400)
+ACTOR = "gateway"
+_TIMEOUT, _LEASE = 10, timedelta(seconds=30)
+_MOST_DUE = 200
+
+# Of a worker's 64 threads, so that receivers that hang cannot hold up approved calls, or one another.
+_in_all = threading.BoundedSemaphore(16)
+_by_agent: dict[int, threading.BoundedSemaphore] = defaultdict(lambda: threading.BoundedSemaphore(4))
+
+
+def send_due() -> None:
+    # Those of calls that ended while their agent had no `events`.
+    deliveries.send_now(
+        Delivery.objects.filter(status=Delivery.Status.WAITING).exclude(call__status__in=UNFINISHED)
+    )
+    due = Delivery.objects.filter(status=Delivery.Status.PENDING, due_at__lte=timezone.now()).order_by(
+        "attempts", "due_at"
+    )
+    for delivery_id in due.values_list("pk", flat=True)[:_MOST_DUE]:
+        send_task("reach.send_event", str(delivery_id))
+
+
+def deliver(delivery_id: str) -> None:
+    """Without a free thread it does nothing, and the sweep comes back to it."""
+    due = Delivery.objects.filter(pk=delivery_id, status=Delivery.Status.PENDING, due_at__lte=timezone.now())
+    if (delivery := due.select_related("agent", "call").first()) is None:
+        return
+    held = [threads for threads in (_by_agent[delivery.agent_id], _in_all) if threads.acquire(blocking=False)]
+    try:
+        if len(held) == 2 and due.update(due_at=timezone.now() + _LEASE):
+            _attempt(delivery)
+    finally:
+        for threads in held:
+            threads.release()
+
+
+def _attempt(delivery: Delivery) -> None:
+    agent, call, secret = delivery.agent, delivery.call, delivery.agent.secrets.get("events.secret")
+    delivery.attempts += 1
+    if not (agent.is_active and agent.events and secret):
+        return _settle(delivery, "the agent is stopped, or has no `events`", accepted=False)
+    session_history.mark_calls(Session(pk=call.session_id), [call])
+    content = exact_json.dumps({"type": "call.ended", "data": call_as_json(call)})
+    body = {"delivery": str(delivery.id), "to": agent.events["url"], "attempt": delivery.attempts}
+    record_event(call, Kind.EVENT_REQUESTED, body, actor=ACTOR)
+    release_connection()
+    headers = signed_headers(secret, str(delivery.id), content) | {"Content-Type": "application/json"}
+    plan = Plan("POST", httpx.URL(agent.events["url"]), headers, content.encode())
+    try:
+        status = asyncio.run(asyncio.wait_for(exchange_once(plan), _TIMEOUT)).status
+    except (ProbeError, TimeoutError):
+        return _settle(delivery, "no answer", accepted=False)
+    return _settle(delivery, f"HTTP {status}", accepted=200 <= status < 300)
+
+
+def _settle(delivery: Delivery, answer: str, *, accepted: bool) -> None:
+    delivery.answer = answer
+    if accepted or delivery.attempts > len(RETRY_SECONDS):
+        delivery.status = Delivery.Status.DELIVERED if accepted else Delivery.Status.FAILED
+    else:
+        delivery.due_at = timezone.now() + timedelta(seconds=RETRY_SECONDS[delivery.attempts - 1])
+    with transaction.atomic():
+        delivery.save(update_fields=["status", "attempts", "answer", "due_at"])
+        kind = Kind.EVENT_DELIVERED if accepted else Kind.EVENT_FAILED
+        record_event(delivery.call, kind, {"delivery": str(delivery.id), "answer": answer}, actor=ACTOR)

@@ -1,0 +1,50 @@
+"""The tasks extension. A task is a call under another name, so it survives whatever the call does."""
+
+from typing import Any
+from uuid import UUID
+
+from reach_platform.accounts.models import Session
+from reach_platform.gateway.access.checks import identity_problem
+from reach_platform.gateway.calls import queries
+from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.models import Status
+
+EXTENSION = "io.modelcontextprotocol/tasks"
+_POLL_MS = {Status.PENDING_APPROVAL.value: 5000}
+
+
+def is_declared(meta: Any) -> bool:
+    match meta:
+        case {"io.modelcontextprotocol/clientCapabilities": {"extensions": dict(extensions)}}:
+            return EXTENSION in extensions
+    return False
+
+
+def as_task(call: dict[str, Any], *, finished: bool) -> dict[str, Any]:
+    """A call that is denied or fails is a completed task whose result is an error, as for any tool."""
+    status = "cancelled" if call["status"] == Status.CANCELLED else "completed" if finished else "working"
+    waiting = call["status"] == Status.PENDING_APPROVAL
+    return {
+        "taskId": call["id"],
+        "status": status,
+        "statusMessage": f"Waiting for approval at {call['approval']['url']}" if waiting else call["status"],
+        "createdAt": call["created_at"],
+        "lastUpdatedAt": call["updated_at"],
+        "ttlMs": None,
+        "pollIntervalMs": _POLL_MS.get(call["status"], 1000),
+    }
+
+
+def find(session: Session, task_id: str, *, cancel: bool) -> dict[str, Any] | Problem:
+    """Cancelling is a wish: a call that has started goes on, and the task shows how it ended."""
+    try:
+        call_id = UUID(task_id)
+    except ValueError:
+        return queries.NO_SUCH_CALL
+    if problem := identity_problem(session.key, session.user):
+        return problem
+    if cancel:
+        queries.cancel(session, call_id)
+    call = queries.fetch(session, call_id)
+    return call_as_json(call) if call else queries.NO_SUCH_CALL

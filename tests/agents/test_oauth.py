@@ -1,0 +1,210 @@
+import asyncio
+import base64
+import hashlib
+import queue
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.oauth import BrowserAuth
+from mcp.client.streamable_http import streamable_http_client
+
+from harness.browser import accessibility_faults, sign_in
+from harness.clients import Agent, Person, http, together
+from harness.programs import TOOLS, eventually, missing, program
+from harness.shop import ORDER, REFUND, shop
+
+REDIRECT, VERIFIER = "http://127.0.0.1:1/back", "v" * 50
+CHALLENGE = base64.urlsafe_b64encode(hashlib.sha256(VERIFIER.encode()).digest()).decode().rstrip("=")
+
+
+class App:
+    """An OAuth client by hand, for what an official one would not send."""
+
+    def __init__(self, reach, **metadata):
+        self.reach, self.http = reach, http(reach.url)
+        given = {
+            "client_name": "<b>Helper</b>",
+            "redirect_uris": [REDIRECT],
+            "token_endpoint_auth_method": "none",
+        }
+        self.registered = self.http.post("/oauth/register", json=given | metadata)
+        self.id = self.registered.json().get("client_id")
+
+    def authorize(self, **changes):
+        query = {
+            "client_id": self.id,
+            "response_type": "code",
+            "code_challenge": CHALLENGE,
+            "state": "s",
+            "redirect_uri": REDIRECT,
+        }
+        return self.http.get("/oauth/authorize", params=query | changes)
+
+    def consent(self, person, **fields):
+        [(agent,)] = self.reach.sql("SELECT id FROM accounts_agent WHERE slug = 'bot'")
+        form = {"agent": agent, "csrfmiddlewaretoken": person.client.cookies["csrftoken"]} | fields
+        answer = person.client.post(self.authorize().headers["location"], data=form, follow_redirects=False)
+        return dict(parse_qsl(urlsplit(answer.headers.get("location", "")).query))
+
+    def exchange(self, code, **changes):
+        form = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "code_verifier": VERIFIER,
+            "redirect_uri": REDIRECT,
+        }
+        return self.http.post("/oauth/token", data=form | {"client_id": self.id} | changes).json()
+
+    def refresh(self, tokens):
+        form = {"grant_type": "refresh_token", "refresh_token": tokens["refresh_token"], "client_id": self.id}
+        return self.http.post("/oauth/token", data=form).json()
+
+    def connect(self, person):
+        return self.exchange(self.consent(person)["code"])
+
+    def works(self, tokens):
+        return Agent(self.reach.url, tokens["access_token"]).rpc("tools/list").status_code == 200
+
+
+@pytest.fixture
+def app(reach, target):
+    reach.apply(shop(target), acts_for=["group:support", "group:finance"])
+    return App(reach)
+
+
+def allow_in_browser(page, address, client_name):
+    sign_in(page, address, "sam")
+    assert client_name in page.inner_text(".reach h2")
+    assert accessibility_faults(page) == []
+    with page.expect_navigation():
+        page.click("[name=allow]")
+
+
+def test_the_official_python_client_needs_only_the_url(reach, target, page):
+    reach.apply(shop(target))
+    addresses = queue.Queue()
+
+    async def talk():
+        auth = BrowserAuth("Python client", open_url=lambda url: asyncio.to_thread(addresses.put, url))
+        async with (
+            asyncio.timeout(60),
+            httpx2.AsyncClient(auth=auth, trust_env=False, timeout=60) as session,
+            Client(streamable_http_client(f"{reach.url}/mcp", http_client=session)) as client,
+        ):
+            return (await client.call_tool("get_order", ORDER)).structured_content
+
+    with ThreadPoolExecutor(1) as thread:
+        talking = thread.submit(asyncio.run, talk())
+        allow_in_browser(page, addresses.get(timeout=30), "Python client")
+        call = talking.result()
+    assert (call["status"], reach.events_of(call)[0]["user"]) == ("succeeded", "sam")
+
+
+def test_the_official_typescript_client_signs_in_and_refreshes(reach, target, page):
+    if not (TOOLS / "node_modules/@modelcontextprotocol/client").exists():
+        missing("@modelcontextprotocol/client")
+    reach.apply(shop(target))
+    script = (Path(__file__).parents[1] / "harness/oauth_client.mjs").read_text()
+    command = [
+        "timeout",
+        "90",
+        program("node"),
+        "--input-type=module",
+        "-e",
+        script,
+        f"{reach.url}/mcp",
+        f"{target.url}/back",
+    ]
+    with subprocess.Popen(
+        command, cwd=TOOLS, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as node:
+        allow_in_browser(page, node.stdout.readline(), "TypeScript client")
+        assert node.communicate(f"{page.url}\n")[0] == "succeeded\n"
+
+
+def test_a_token_acts_as_the_person_and_cannot_vote(reach, app):
+    challenge = app.http.post("/mcp").headers["www-authenticate"]
+    assert app.http.get(challenge.split('"')[1]).json()["resource"] == f"{reach.url}/mcp"
+    assert "&lt;b&gt;Helper" in reach.person("fiona").get(app.authorize().headers["location"]).text
+    tokens = app.connect(reach.person("fiona"))
+    call, hers = reach.agent().call("refund_order", REFUND), Agent(reach.url, tokens["access_token"])
+    assert hers.tool("get_order", ORDER)["error"]["code"] == "permission_denied"
+    vote = {"decision": "approve", "digest": call["approval"]["digest"]}
+    assert hers.post(f"/approvals/{call['approval']['id']}/reviews", vote).http == 403
+    assert not app.works({"access_token": tokens["refresh_token"]})
+    stored = str(reach.events()) + str(reach.sql("SELECT * FROM accounts_oauthtoken"))
+    assert tokens["access_token"] not in stored and tokens["refresh_token"] not in stored
+
+
+def test_what_is_refused_on_the_way(reach, app):
+    sam = reach.person("sam")
+    assert app.authorize(redirect_uri="https://elsewhere.example/back").status_code == 400
+    assert (
+        app.authorize(redirect_uri="http://127.0.0.1:2/back")
+        .headers["location"]
+        .startswith(f"{reach.url}/admin/")
+    )
+    assert "invalid_target" in app.authorize(resource="https://elsewhere.example/mcp").headers["location"]
+    assert "invalid_request" in app.authorize(code_challenge_method="plain").headers["location"]
+    assert app.consent(sam, deny="") == {"error": "access_denied", "state": "s", "iss": reach.url}
+    assert app.consent(reach.person("otto")) == {}
+    assert "has expired" in sam.read("/admin/accounts/key/authorize/?request=forged")
+    code = app.consent(sam)["code"]
+    assert (
+        app.exchange(code, code_verifier="w" * 50)["error"]
+        == App(reach).exchange(code)["error"]
+        == "invalid_grant"
+    )
+    assert app.exchange(code, resource="https://elsewhere.example/mcp")["error"] == "invalid_target"
+    tokens = app.exchange(code)
+    assert app.works(tokens)
+    assert app.exchange(code)["error"] == "invalid_grant" and not app.works(tokens)
+    for address in ("http://elsewhere.example/back", "javascript:alert(1)", "https://a.example/#x"):
+        assert App(reach, redirect_uris=[address]).registered.json()["error"] == "invalid_redirect_uri"
+
+
+def test_a_refresh_token_works_once(reach, app):
+    first = app.connect(reach.person("sam"))
+    reach.sql("UPDATE accounts_oauthtoken SET expires_at = '2020-01-01' WHERE kind = 'access'")
+    second = app.refresh(first)
+    assert not app.works(first) and app.works(second)
+    answers = together(*[lambda: app.refresh(second)] * 4)
+    [third] = [answer for answer in answers if "access_token" in answer]
+    assert not app.works(third) and app.refresh(third)["error"] == "invalid_grant"
+
+
+@pytest.mark.parametrize("how", ["the person", "an admin", "the client", "disabled", "blocked", "acts_for"])
+def test_a_connection_ends(reach, target, app, how):
+    name = reach.new_user("--group", "support")
+    person = Person(reach.url, name)
+    tokens = app.connect(person)
+    assert app.works(tokens) and "Connection" in person.read("/admin/accounts/key/")
+    [(key,)] = reach.sql(f"SELECT id FROM accounts_key WHERE client_id = '{app.id}'")
+    {
+        "the person": lambda: person.post(f"/admin/accounts/key/{key}/do/revoke/"),
+        "an admin": lambda: reach.person("admin").post(f"/admin/accounts/key/{key}/do/revoke/"),
+        "the client": lambda: app.http.post(
+            "/oauth/revoke", data={"token": tokens["refresh_token"], "client_id": app.id}
+        ),
+        "disabled": lambda: reach.run("user", "disable", name),
+        "blocked": lambda: reach.person("admin").post(f"/admin/accounts/oauthclient/{app.id}/do/block/"),
+        "acts_for": lambda: reach.apply(shop(target), acts_for=[]),
+    }[how]()
+    assert Agent(reach.url, tokens["access_token"]).call("get_order", ORDER).http in (401, 403)
+    assert "error" in app.refresh(tokens)
+
+
+def test_registration_is_restricted_limited_and_pruned(installation):
+    installation.variables["REACH_OAUTH_CLIENTS"] = "localhost, cursor:"
+    installation.serve()
+    assert "not allowed" in App(installation, redirect_uris=["https://a.example/back"]).registered.text
+    assert App(installation, redirect_uris=["cursor://app/back"]).id
+    statuses = [App(installation).registered.status_code for _ in range(30)]
+    assert statuses == [201] * 28 + [429] * 2
+    installation.sql("UPDATE accounts_oauthclient SET created_at = '2020-01-01'")
+    eventually(lambda: not installation.sql("SELECT id FROM accounts_oauthclient"))
