@@ -32,8 +32,9 @@ class Span:
     sha256: str
 
 
-def header_line(event: Event) -> bytes:
-    return f"{event.seq} {event.digest} {exact_json.canonical(event.header())}\n".encode()
+def header_line(seq: int, digest: str, signed_text: str) -> bytes:
+    header = signed_text.partition("\n")[0]
+    return f"{seq} {digest} {header}\n".encode()
 
 
 def spans() -> list[Span]:
@@ -74,7 +75,7 @@ def _write(path: Path, first: int, last: int) -> Span:
                 line = f"{exact_json.dumps(exported(event))}\n".encode()
                 file.write(line)
                 content.update(line)
-                headers.update(header_line(event))
+                headers.update(header_line(event.seq, event.digest, event.signed_text("")))
             file.flush()
             os.fsync(file.fileno())
     except BaseException:

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agent_reach import exact_json
 from audit import mirror, telemetry
-from audit.models import Body, Checkpoint, Event, Head, Kind
+from audit.models import Body, Event, Head, Kind
 from audit.signing import sign
 from audit.sql.statements import Statement, insert, insert_many, make, run
 
@@ -132,13 +132,3 @@ def _append_sqlite(event: Event, text: str, changes: Sequence[Statement]) -> boo
         make(insert(event))
         make(insert(Body(event=event, text=text)))
     return True
-
-
-def sign_head() -> None:
-    head = Head.objects.get()
-    if head.seq == 0 or Checkpoint.objects.filter(seq=head.seq).exists():
-        return
-    checkpoint = Checkpoint(seq=head.seq, hash=head.hash)
-    checkpoint.signature = sign("checkpoint", checkpoint.signed_text())
-    Checkpoint.objects.bulk_create([checkpoint], ignore_conflicts=True)
-    mirror.append({"seq": checkpoint.seq, "hash": checkpoint.hash, "signature": checkpoint.signature})

@@ -9,11 +9,26 @@ from agent_reach import exact_json
 _LIST_STEP = re.compile(r"\[[\d*]*\]|\.\*(?=\.)|^\$\.")
 
 
+def steps_of(entry: str) -> list[str]:
+    return _LIST_STEP.sub("", entry).casefold().split(".")
+
+
+def parse_document(text: str) -> Any:
+    """The JSON object or list that this text is, or None. If it was encoded twice, the text of the inner one."""
+    if not text.lstrip("\ufeff \t\r\n").startswith(("{", "[", '"')):
+        return None
+    try:
+        document = exact_json.loads_untrusted(text)
+    except ValueError:
+        return None
+    return None if isinstance(document, str) and parse_document(document) is None else document
+
+
 class FieldPaths:
     """A bare name matches at any depth, and a dotted path only from the top. Lists are passed through."""
 
     def __init__(self, entries: Iterable[str]) -> None:
-        self._entries = {_LIST_STEP.sub("", entry).casefold() for entry in entries}
+        self._entries = {".".join(steps_of(entry)) for entry in entries}
 
     @classmethod
     def by_last_name(cls, entries: Iterable[str]) -> "FieldPaths":
@@ -35,9 +50,6 @@ class FieldPaths:
             return {key: self.remove_from(item, (*path, key)) for key, item in kept}
         if isinstance(value, list):
             return [self.remove_from(item, path) for item in value]
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-            try:
-                return self.remove_from(exact_json.loads_untrusted(value))
-            except ValueError:
-                return value
+        if isinstance(value, str) and (document := parse_document(value)) is not None:
+            return self.remove_from(document)
         return value

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,9 @@ from django.conf import settings
 from agent_reach import exact_json
 
 logger = logging.getLogger(__name__)
+
+
+_START, _END = re.compile(rb'\{"seq":(\d{1,18}),"at":'), re.compile(rb',"hash":"([0-9a-f]{64})"\}\n')
 
 
 def _opened(path: Path) -> int:
@@ -41,6 +45,10 @@ def entries() -> Iterator[dict[str, Any] | None]:
     """Every line, with None for one that cannot be read."""
     with settings.REACH_AUDIT_MIRROR.open("rb") as lines:
         for line in lines:
+            # An event's body need not be parsed: only its number and hash are compared.
+            if (start := _START.match(line)) and (end := _END.fullmatch(line, max(len(line) - 76, 0))):
+                yield {"seq": int(start[1]), "hash": end[1].decode()}
+                continue
             try:
                 entry = exact_json.loads(line)
                 yield entry | {"seq": int(entry["seq"]), "hash": str(entry["hash"])}

@@ -70,6 +70,8 @@ class Kind(models.TextChoices):
     PRUNED = "records.pruned"
     RESTORED = "records.restored"
     RESEALED = "secrets.resealed"
+    MFA_CHECKED = "mfa.checked"
+    MFA_CHANGED = "mfa.changed"
     CLIENT_REGISTERED = "client.registered"
     EVENT_REQUESTED = "event.requested"
     EVENT_DELIVERED = "event.delivered"
@@ -151,13 +153,26 @@ class Checkpoint(models.Model):
 
     seq = models.BigIntegerField(primary_key=True)
     hash = models.CharField(max_length=64)
-    signature = models.CharField(max_length=64)
+    root = models.CharField(
+        max_length=64, default="", db_default="", help_text="Empty where the signature is an HMAC."
+    )
+    signature = models.CharField(max_length=128)
 
     def __str__(self) -> str:
         return f"checkpoint at #{self.seq}"
 
-    def signed_text(self) -> str:
-        return f"{self.seq}:{self.hash}"
+
+class Tile(models.Model):
+    """Up to 256 hashes of the Merkle tree: of events at level 0, and of the full tiles below at any other."""
+
+    id = models.BigIntegerField(
+        primary_key=True, help_text="Its place in its level, times 8, plus the level."
+    )
+    count = models.PositiveSmallIntegerField()
+    hashes = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"tile {self.id}"
 
 
 class Snapshot(models.Model):

@@ -24,6 +24,10 @@ SHORTEST_SECRET = 4
 class Redactor:
     """Masks `fields` by name at any depth, and `values` wherever they occur, however they are escaped."""
 
+    @staticmethod
+    def mask(value: Any) -> Any:
+        return MASK
+
     def __init__(self, *, fields: Iterable[str] = (), values: Iterable[str] = ()) -> None:
         self._fields = FieldPaths.by_last_name(fields)
         spellings = {form for value in values if len(value) >= SHORTEST_SECRET for form in _spellings(value)}
@@ -39,9 +43,9 @@ class Redactor:
         if not (self._fields or self._values):
             return value
         if isinstance(value, dict):
-            encoded = _base64_key(value)
+            encoded = base64_key(value)
             return {
-                self(key): MASK
+                self(key): self.mask(item)
                 if self._fields.matches(key)
                 else (self._in_base64 if key == encoded else self)(item)
                 for key, item in value.items()
@@ -76,7 +80,9 @@ class Redactor:
             sensitive = self._fields.matches(str(_json_at(key[1], 0)[0]))
             if sensitive or text.startswith('"', start):
                 inner, position = _json_at(text, start)
-                if (masked := MASK if sensitive else self(inner)) != inner:
+                if (
+                    masked := (MASK if inner is None else self.mask(inner)) if sensitive else self(inner)
+                ) != inner:
                     pieces += [text[copied:start], json.dumps(masked, ensure_ascii=False)]
                     copied = position
         return "".join([*pieces, text[copied:]])
@@ -119,7 +125,7 @@ def _json_at(text: str, start: int) -> tuple[Any, int]:
         return None, len(text)
 
 
-def _base64_key(value: dict[str, Any]) -> str | None:
+def base64_key(value: dict[str, Any]) -> str | None:
     """Of our own form of bytes, or of an MCP content block."""
     keys = ("data", "blob") if "mimeType" in value else ("base64",)
     return next((key for key in keys if isinstance(value.get(key), str)), None)

@@ -75,6 +75,8 @@ class Settings(Configured):
     notify_via = models.CharField(max_length=64, blank=True)
     labels = JSONText(null=True, blank=True, help_text="What a session has seen once it gets a result.")
     escalate = JSONText(null=True, blank=True, help_text="Who may also decide, and after how long.")
+    result = JSONText(null=True, blank=True, help_text="What a model may see of a result.")
+    fresh_mfa = models.BooleanField(null=True, blank=True)
     department_head_approves = models.BooleanField(default=False, editable=False)
     manager_approves = models.BooleanField(default=False, editable=False)
 

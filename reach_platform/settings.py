@@ -60,6 +60,12 @@ def _database() -> dict[str, Any]:
 
 SECRET_KEY, *SECRET_KEY_FALLBACKS = _listed("REACH_SECRET_KEY") or [REACH_HOME.generated_key("secret")]
 REACH_ENCRYPTION_KEYS = _listed("REACH_ENCRYPTION_KEYS") or [REACH_HOME.generated_key("encryption")]
+REACH_SIGNING_KEYS = [*_listed("REACH_SIGNING_KEYS"), SECRET_KEY, *SECRET_KEY_FALLBACKS]
+REACH_HEADS_VIA = _variables.get("REACH_HEADS_VIA", "")
+REACH_HEADS_SECONDS = _seconds("REACH_HEADS_INTERVAL", "24h")
+REACH_REQUIRE_MFA = {name.lower() for name in _listed("REACH_REQUIRE_MFA")}
+if not {"admins", "approvers", "everyone"} >= REACH_REQUIRE_MFA:
+    raise UserError("REACH_REQUIRE_MFA must list admins, approvers or everyone, separated by commas.")
 REACH_AUDIT_MIRROR = REACH_HOME.logs / "reach-audit.log"
 REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
 REACH_METRICS_TOKEN = _variables.get("REACH_METRICS_TOKEN", "")
@@ -130,6 +136,9 @@ REACH_OTLP_SIGNALS = [
 DEBUG = False
 ROOT_URLCONF = "reach_platform.urls"
 DATABASES = {"default": _database()}
+os.environ["REACH_SANDBOX"] = _choice("REACH_SANDBOX", "basic", "strict", "off")
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    os.environ["REACH_DATABASE_FILE"] = str(Path(DATABASES["default"]["NAME"]).resolve())
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = _variables.get("REACH_TIME_ZONE") or "UTC"
 try:
@@ -152,6 +161,9 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
     "guardian",
     "simple_history",
     "rest_framework",
@@ -175,6 +187,8 @@ MIDDLEWARE = [
     "reach_platform.admin.layout.middleware.middleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "reach_platform.admin.sign_in.mfa.middleware",
 ]
 TEMPLATES = [
     {
@@ -204,6 +218,8 @@ AUTHENTICATION_BACKENDS = [
     "guardian.backends.ObjectPermissionBackend",
 ]
 AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
+MFA_ADAPTER = "reach_platform.accounts.authenticators.Adapter"
+MFA_TOTP_ISSUER, MFA_TOTP_TOLERANCE = "Agent-Reach", 1
 ANONYMOUS_USER_NAME = None
 CSRF_FAILURE_VIEW = "reach_platform.admin.layout.errors.csrf_failure"
 LOGIN_URL = "admin:login"
@@ -226,12 +242,10 @@ if REACH_OIDC_URL:
         p.rpartition("=")[0].strip() or p: p.rpartition("=")[2].strip() for p in _listed("REACH_OIDC_GROUPS")
     }
     INSTALLED_APPS += [
-        "allauth",
-        "allauth.account",
         "allauth.socialaccount",
         "allauth.socialaccount.providers.openid_connect",
     ]
-    MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
+
     ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme
     SOCIALACCOUNT_ADAPTER = "reach_platform.admin.sign_in.oidc.Adapter"
     _scope = (_variables.get("REACH_OIDC_SCOPE") or "openid profile email").split()

@@ -19,7 +19,8 @@ from harness.target import Target
 from reach_platform.cli.boot import set_up
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
-settings.load_profile("seeded")
+settings.register_profile("long", deadline=None, database=None, max_examples=30_000, derandomize=False)
+settings.load_profile(os.environ.get("REACH_TEST_FUZZ", "seeded"))
 
 _postgres = cache(Postgres)
 # A test that uses one of these starts its own gateway, a browser or an outside program.
@@ -140,7 +141,8 @@ def page(chromium):
     with pytest.MonkeyPatch.context() as environment, sync_playwright() as playwright:
         environment.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
         browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            executable_path=chromium,
+            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"],
         )
         expect.set_options(timeout=15_000)  # three gateways may share two cores
         context = browser.new_context()

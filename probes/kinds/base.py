@@ -128,6 +128,7 @@ class Kind(Probe, Generic[C, D]):
     has_catch_all: ClassVar[bool] = False  # its default action reaches whatever a declared read does
     keeps_sessions: ClassVar[bool] = False  # so its calls must all go to the one worker that holds them
     pins_actions: ClassVar[bool] = False  # its target defines them, and may change them
+    data_paths: ClassVar[tuple[str, ...]] = ()  # where its results hold the target's data, if not at the top
     undo_depends_on_target: ClassVar[bool] = False
     write_level: ClassVar[int] = 3  # of a write without a risk, by default
     collapses_for: ClassVar[str] = ""  # identical writes are one for this long, whatever their keys
@@ -135,6 +136,10 @@ class Kind(Probe, Generic[C, D]):
     def __init__(self, probe_id: str, config: C) -> None:
         self.id = probe_id
         self.config = config
+
+    def launcher(self) -> list[str]:
+        """What to put before the command that starts its process."""
+        return []
 
     def definition(self, raw: dict[str, Any]) -> D:
         return self.Definition.model_validate(raw)  # type: ignore[return-value]

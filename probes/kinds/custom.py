@@ -18,6 +18,8 @@ from agent_reach.app import Declaration, Registration
 from probes.kinds.base import Effect, Kind, KindConfig, call_either
 from probes.kinds.values import plain
 from probes.project import project_root
+from probes.sandbox import confinement
+from probes.sandbox.confinement import SandboxGrant
 from probes.sandbox.progress import mark_sent, mark_unsent
 from probes.schema import PublicValues, Schema, SchemaError, did_you_mean
 
@@ -31,12 +33,13 @@ def digest_of(path: Path) -> str:
 
 class CustomConfig(KindConfig):
     target_keys = ("options",)
-    manifest_only = ("file", "digest", "offers")
+    manifest_only = ("file", "digest", "offers", "sandbox")
 
     unbound_keys = ("offers",)
 
     options: PublicValues = {}
     secret: SecretStr | None = None
+    sandbox: SandboxGrant = SandboxGrant()
     # Filled in when the manifest is applied.
     file: Annotated[str, Field(pattern=r"^[^/.]+\.py$")]
     digest: str
@@ -57,6 +60,9 @@ class CustomProbe(Kind[CustomConfig, CustomAction]):
     Config = CustomConfig
     Definition = CustomAction
     isolated = True
+
+    def launcher(self) -> list[str]:
+        return confinement.launcher(self.id, self.config.sandbox, self.config.options)
 
     def describe(self) -> list[dict[str, Any]]:
         return [{"parameters": {}} | entry | {"operation": entry.get("name")} for entry in self.config.offers]

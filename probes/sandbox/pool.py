@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from agent_reach import ProbeError
 from probes.kinds import kind_named
+from probes.sandbox import confinement
 from probes.sandbox.process import Nested, Process
 from probes.sandbox.protocol import Job, Reply
 
@@ -23,7 +24,7 @@ _REVOKE_SECONDS = 3.0
 
 _lock = threading.Lock()
 _shared: dict[str, Process] = {}  # by the kind that each was started for
-_idle: list[tuple[str, Process]] = []  # least recently used first
+_idle: list[tuple[tuple[str, str], Process]] = []  # by probe and confinement; least recently used first
 _turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(MOST_ISOLATED))
 
 
@@ -54,15 +55,20 @@ def run(job: Job, nested: Nested | None = None) -> Reply:
         turn.release()
 
 
-def _take_idle(probe: str) -> Process | None:
+def _take_idle(probe: str, confined_as: str | None = None) -> Process | None:
     with _lock:
         _idle[:] = [entry for entry in _idle if entry[1].alive]
-        places = [place for place, (owner, _) in enumerate(_idle) if owner == probe]
+        places = [
+            place for place, (key, _) in enumerate(_idle) if key[0] == probe and confined_as in (None, key[1])
+        ]
         return _idle.pop(places[-1])[1] if places else None
 
 
 def _run_alone(job: Job, nested: Nested | None) -> Reply:
-    process = _take_idle(job.probe) or Process(memory=ISOLATED_MEMORY, first_kind=job.type)
+    kind = kind_named(job.type)
+    launcher = kind(job.probe, kind.Config.model_validate(job.config)).launcher()
+    key = (job.probe, f"{launcher} {confinement.own_files_version()}" if launcher else "")
+    process = _take_idle(*key) or Process(memory=ISOLATED_MEMORY, first_kind=job.type, launcher=launcher)
     reusable = False
     try:
         reply = process.run(job, nested)
@@ -70,7 +76,7 @@ def _run_alone(job: Job, nested: Nested | None) -> Reply:
         return reply
     finally:
         with _lock:
-            _idle.extend([(job.probe, process)] if reusable else [])
+            _idle.extend([(key, process)] if reusable else [])
             surplus = _idle.pop(0)[1] if len(_idle) > _MOST_IDLE else None
         for spent in filter(None, [surplus, None if reusable else process]):
             spent.kill()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -33,6 +33,8 @@ _INHERITED = (
     "SSL_CERT_DIR",
     "HOME",
     "REACH_CHROMIUM",
+    "REACH_SANDBOX",
+    "REACH_DATABASE_FILE",
     "PLAYWRIGHT_BROWSERS_PATH",
     *proxy.VARIABLES,
 )
@@ -47,11 +49,11 @@ Nested = Callable[[str, dict[str, Any]], dict[str, Any]]
 
 
 class Process:
-    def __init__(self, *, memory: int, first_kind: str) -> None:
+    def __init__(self, *, memory: int, first_kind: str, launcher: Sequence[str] = ()) -> None:
         arguments = ["probes.sandbox.child", str(memory), first_kind, str(_PACKAGE_ROOT)]
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, *arguments],
+            [*launcher, sys.executable, "-P", "-c", _START, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=inherited | proxy.standard_variables() | {"REACH_HOME": str(project_root())},

@@ -23,6 +23,7 @@ _STATUSES: dict[str, int] = {
             Code.POLICY_DENIED,
             Code.OUT_OF_BOUNDS,
             Code.MISSING_CREDENTIAL,
+            Code.MFA_REQUIRED,
             Code.REJECTED,
             Code.EXPIRED,
             Code.CANCELLED,

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from approvals.models import Approval, Review
+from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.api import serializers
 from reach_platform.api.errors import refusal
@@ -85,5 +86,7 @@ class ReviewsView(PersonView):
         if "standing" in body:
             body["standing"] = StandingTerms(**body["standing"])
         decision = Review.Decision(body.pop("decision"))
-        answer = review(approval_id=id, reviewer=reviewer, decision=decision, **body)
+        answer = review(
+            approval_id=id, reviewer=reviewer, decision=decision, fresh_mfa=mfa.is_fresh(request), **body
+        )
         return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))

@@ -1,6 +1,7 @@
 """What `reach doctor` looks at. It contacts no target, but it fetches the embedding model."""
 
 import ast
+import asyncio
 import os
 import platform
 import tempfile
@@ -84,8 +85,51 @@ def _broker(home: Home) -> Finding:
 
 
 def _browser(home: Home) -> Finding:
-    path = find_chromium(home.variables().get("REACH_CHROMIUM"))
-    return Finding("ok", path) if path else Finding("warn", f"Only browser probes need one. {HOW_TO_INSTALL}")
+    if (path := find_chromium(home.variables().get("REACH_CHROMIUM"))) is None:
+        return Finding("warn", f"Only browser probes need one. {HOW_TO_INSTALL}")
+    from playwright.async_api import Error, async_playwright
+
+    from probes.kinds.browser.tabs import launch
+
+    async def has_sandbox() -> bool:
+        async with async_playwright() as playwright:
+            return (await launch(playwright, path))[1]
+
+    try:
+        if os.geteuid() and asyncio.run(has_sandbox()):
+            return Finding("ok", f"{path}, with its own sandbox")
+    except Error:
+        return Finding("warn", f"{path} does not start.")
+    return Finding(
+        "warn",
+        f"{path} runs without its own sandbox, which needs a user other than root, and user namespaces.",
+    )
+
+
+def _confinement(home: Home) -> Finding:
+    from probes.sandbox import confinement
+
+    found, strict = confinement.in_force(), os.environ["REACH_SANDBOX"] == "strict"
+    if not found["landlock"]:
+        why = (
+            "REACH_SANDBOX is off" if os.environ["REACH_SANDBOX"] == "off" else "this system has no Landlock"
+        )
+        return Finding(
+            "warn", f"None, since {why}. Probe code and stdio MCP servers can read the gateway's keys."
+        )
+    limits_ports = strict and found["landlock"] >= 4
+    lines = [
+        f"Landlock {found['landlock']}: probe code and stdio MCP servers cannot open .env, .reach or logs.",
+        "They write only where granted."
+        if strict
+        else "They may write elsewhere; REACH_SANDBOX=strict stops that.",
+        "They connect only to granted TCP ports." if limits_ports else "They may connect to any port.",
+    ]
+    if not found["mounts"]:
+        lines.append(
+            "Without user namespaces, they cannot make files directly in the project folder or above it."
+        )
+    return Finding("ok" if limits_ports else "warn", "\n".join(lines))
 
 
 def _search(home: Home) -> Finding:
@@ -119,6 +163,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Probe folder": _probe_folder,
     "Log folder": _log_folder,
     "Broker": _broker,
+    "Confinement": _confinement,
     "Browser": _browser,
     "Search": _search,
     "Intents": _intents,
@@ -132,7 +177,7 @@ def run_diagnostics() -> dict[str, Finding]:
     for name, check in _CHECKS.items():
         try:
             if (
-                check in (_manifest, _configuration, _broker, _search, _intents)
+                check in (_manifest, _configuration, _broker, _confinement, _search, _intents)
                 and findings["Database"].state == "FAIL"
             ):
                 findings[name] = Finding("warn", "Not checked until the database is right.")

@@ -4,7 +4,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from django.conf import settings
+from django.utils.translation import gettext as _
+
 from agent_reach import ProbeError
+from reach_platform.accounts import mfa
 
 
 class Code(StrEnum):
@@ -15,6 +19,7 @@ class Code(StrEnum):
     POLICY_DENIED = "policy_denied"
     OUT_OF_BOUNDS = "out_of_bounds"
     MISSING_CREDENTIAL = "missing_credential"
+    MFA_REQUIRED = "mfa_required"
     REJECTED = "rejected"
     EXPIRED = "expired"
     CANCELLED = "cancelled"
@@ -63,3 +68,8 @@ AUDIT_UNAVAILABLE = Problem(
     "The audit log cannot be written, so the request was not served. Try again shortly.",
 )
 INTERRUPTED_READ = Problem(Code.TIMEOUT, "The gateway was interrupted during this read. Try again.")
+
+
+def mfa_required() -> Problem:
+    message = _("This needs your second factor. Use it in the admin, and then vote again.")
+    return Problem(Code.MFA_REQUIRED, message, {"url": settings.REACH_PUBLIC_URL + mfa.PAGE})

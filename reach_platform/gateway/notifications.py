@@ -7,6 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
@@ -129,6 +130,21 @@ def notify_admins(alert: Alert) -> None:
         admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
         link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])
         _post(via, admins, lambda: alert.message, link)
+
+
+def notify_head(channel: str, line: str) -> bool:
+    if via := _channel(channel):
+        people = User.objects.filter(Q(is_superuser=True) | Q(is_auditor=True), is_active=True)[
+            :MOST_RECIPIENTS
+        ]
+        link = settings.REACH_PUBLIC_URL + reverse("admin:audit_event_changelist")
+        _post(
+            via,
+            people,
+            lambda: _("Keep this message. It shows what the audit log held today.") + f"\n{line}",
+            link,
+        )
+    return bool(via)
 
 
 def raise_alert(kind: Alert.Kind, probe: Probe | None, message: str, *, call: Call | None = None) -> None:

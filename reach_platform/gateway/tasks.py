@@ -1,6 +1,6 @@
 from uuid import UUID
 
-from audit import chain
+from audit import heads
 from reach_platform.celery import app
 from reach_platform.gateway.calls import undo_batches
 from reach_platform.gateway.jobs import recovery, run_call, send_events, send_notifications
@@ -20,7 +20,7 @@ def sweep() -> None:
 
 @app.task(name="reach.sign_head")
 def sign_head() -> None:
-    chain.sign_head()
+    heads.sign_head()
 
 
 @app.task(name="reach.check_probe")

@@ -195,7 +195,8 @@ class _IntentRun:
             metadata={"intent": str(intent.id)},
             idempotency_key=f"reach-intent:{intent.id}:{number}",
             remembered=tuple(filled.remembered),
-            **self.tracing | {"trace_id": intent.trace_id},
+            trace_id=intent.trace_id,
+            **{name: value for name, value in self.tracing.items() if name != "trace_id"},
         )
         answer = submit(call_request) if self.execute else dry_run(call_request)
         if isinstance(answer, Problem):

@@ -50,7 +50,7 @@ def _listed_probe(probe: Probe) -> dict[str, Any] | str:
 
 def exported_probe(probe: Probe) -> dict[str, Any]:
     actions = [_exported_action(action) for action in probe.actions.filter(is_active=True)]
-    derived = probe.kind.config.manifest_only if probe.type == "custom" else ()
+    derived = set(probe.kind.config.manifest_only) - {"sandbox"} if probe.type == "custom" else set()
     return {key: value for key, value in probe_entry(probe).items() if key not in derived} | {
         "actions": actions
     }

@@ -63,8 +63,10 @@ class _Provider(
         return client and _Client.model_validate(client.metadata | client.secrets)
 
     async def register_client(self, client_info: OAuthClientInformationFull) -> None:
-        for uri in client_info.redirect_uris or [""]:
-            if fault := oauth.redirect_fault(str(uri)) if uri else "Give `redirect_uris`.":
+        if not client_info.redirect_uris:
+            raise sdk.RegistrationError("invalid_redirect_uri", "Give `redirect_uris`.")
+        for uri in client_info.redirect_uris:
+            if fault := oauth.redirect_fault(str(uri)):
                 raise sdk.RegistrationError("invalid_redirect_uri", fault)
         await self._on_thread(oauth.register, client_info.model_dump(mode="json", exclude_none=True))
 

@@ -16,7 +16,8 @@ DENY = {"id": "no-temps", "when": "'seasonal' in user.groups", "then": "deny"}
 def visit(reach, page):
     sign_in(page, f"{reach.url}/admin/", "admin")
     page.add_init_script(
-        "addEventListener('DOMContentLoaded', () => document.querySelectorAll('fieldset details').forEach((part) => (part.open = true)))"
+        "addEventListener('DOMContentLoaded', () => "
+        "document.querySelectorAll('fieldset details').forEach((part) => (part.open = true)))"
     )
     return lambda model, name, then="": page.goto(reach.url + reach.page_of(model, name) + then)
 

@@ -74,6 +74,17 @@ def standing(company, name):
     return sorted(group for (group,) in groups)
 
 
+def test_the_provider_is_no_way_round_a_second_factor(company):
+    claims = {"sub": "mfa", "preferred_username": "max"}
+    assert sign_in(company, **claims)[1]
+    company.sql(
+        "INSERT INTO mfa_authenticator (type, data, created_at, user_id) "
+        "SELECT 'totp', '{\"secret\": \"\"}', date_joined, id FROM accounts_user WHERE username = 'max'"
+    )
+    page, inside = sign_in(company, **claims)
+    assert not inside and "Show that it is you" in page.text
+
+
 def test_groups_and_department_follow_the_provider(company):
     ada = {"sub": "1", "preferred_username": "ada", "department": "Care"}
     page, inside = sign_in(company, "/admin/gateway/call/", **ada, groups=["/Help Desk", "Accounts", "admin"])

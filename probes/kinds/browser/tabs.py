@@ -7,6 +7,7 @@ import signal
 from typing import Any
 
 from playwright.async_api import Browser, BrowserContext, Dialog, Error, Page, async_playwright
+from playwright.async_api import Error as PlaywrightError
 
 from agent_reach import ProbeError
 from probes.chromium import HOW_TO_INSTALL, find_chromium
@@ -24,6 +25,16 @@ _ARGUMENTS = [
 ]
 
 
+async def launch(playwright: Any, path: str) -> tuple[Browser, bool]:
+    """With whether Chromium's own sandbox is on. It refuses to start as root, and in most containers."""
+    if os.geteuid():
+        with contextlib.suppress(PlaywrightError):
+            return await playwright.chromium.launch(
+                executable_path=path, args=_ARGUMENTS, chromium_sandbox=True
+            ), True
+    return await playwright.chromium.launch(executable_path=path, args=_ARGUMENTS), False
+
+
 class Chromium:
     def __init__(self) -> None:
         self._browser: Browser | None = None
@@ -37,7 +48,7 @@ class Chromium:
                 if (path := find_chromium(os.environ.get("REACH_CHROMIUM"))) is None:
                     raise ProbeError(f"There is no Chromium on the worker's machine. {HOW_TO_INSTALL}")
                 self._playwright = self._playwright or await async_playwright().start()
-                self._browser = await self._playwright.chromium.launch(executable_path=path, args=_ARGUMENTS)
+                self._browser = (await launch(self._playwright, path))[0]
                 assert self._browser
                 report = await (await self._browser.new_browser_cdp_session()).send(
                     "SystemInfo.getProcessInfo"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
     Config = DatabaseConfig
+    data_paths = ("rows",)
     Definition = DatabaseAction
     undo_depends_on_target = True
     most_in_flight = 20  # its connection pool

@@ -59,6 +59,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     Config = FilesystemConfig
     Definition = FilesystemAction
     isolated = True
+    data_paths = ("rows", "entries", "text")
 
     def describe(self) -> list[dict[str, Any]]:
         path = text_schema("The file's path, relative to the root")

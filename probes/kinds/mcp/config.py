@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from probes.kinds.http.config import AuthenticatedConfig, Url
+from probes.sandbox.confinement import SandboxGrant
 from probes.schema import Names, Schema, SchemaError
 
 Command = Annotated[
@@ -17,20 +18,23 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 class McpConfig(AuthenticatedConfig):
     target_keys = ("url", "command", "env", "auth", "tls")
-    manifest_only = ("command", "env", "secret_env")
+    manifest_only = ("command", "env", "secret_env", "sandbox")
     unbound_keys = ("allowed_tools",)
 
     url: Url | None = None
     command: Command = []
     env: dict[Variable, str] = {}
     secret_env: dict[Variable, SecretStr | None] = {}
+    sandbox: SandboxGrant = SandboxGrant()
     allowed_tools: Names
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
         if bool(self.url) == bool(self.command):
             raise SchemaError("give either `url` or `command`", "url")
-        for key in self.model_fields_set & ({"auth", "tls"} if self.command else {"env", "secret_env"}):
+        for key in self.model_fields_set & (
+            {"auth", "tls"} if self.command else {"env", "secret_env", "sandbox"}
+        ):
             raise SchemaError(
                 f"does not apply to a server with a `{'command' if self.command else 'url'}`", key
             )

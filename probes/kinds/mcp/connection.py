@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack
@@ -24,6 +25,7 @@ from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, tls_context
 from probes.kinds.mcp.config import McpConfig
 from probes.project import project_root
+from probes.sandbox import confinement
 from probes.sandbox.progress import interrupted, mark_sent
 
 LARGEST_MESSAGE = 32 * 1024 * 1024
@@ -78,7 +80,8 @@ def _refusal(answer: Answer) -> ProbeError:
 
 
 class McpConnection:
-    def __init__(self, config: McpConfig) -> None:
+    def __init__(self, config: McpConfig, probe_id: str) -> None:
+        self._probe_id = probe_id
         self._config = config
         # HTTP refusals, which the SDK does not pass on, by the traceparent of the call that got each.
         self._refusals: dict[str, Answer] = {}
@@ -102,7 +105,11 @@ class McpConnection:
         config = self._config
         if config.url is None:
             secret = {name: value.get_secret_value() for name, value in config.secret_env.items() if value}
-            program, *arguments = config.command
+            name = config.command[0]
+            if not shutil.which(project_root() / name if "/" in name else name, path=config.env.get("PATH")):
+                raise FileNotFoundError(f"there is no program {name}")
+            launcher = confinement.launcher(self._probe_id, config.sandbox, [config.command, config.env])
+            program, *arguments = [*launcher, *config.command]
             return StdioServerParameters(
                 command=program,
                 args=arguments,

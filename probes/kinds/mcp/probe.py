@@ -14,7 +14,7 @@ from probes.kinds.http import auth
 from probes.kinds.mcp.config import McpAction, McpConfig
 from probes.naming import name_from
 from probes.parameters import validate_schema
-from probes.sandbox import progress
+from probes.sandbox import confinement, progress
 from probes.schema import SchemaError, did_you_mean
 
 if TYPE_CHECKING:
@@ -53,11 +53,12 @@ class McpProbe(Kind[McpConfig, McpAction]):
     Config = McpConfig
     Definition = McpAction
     pins_actions = True
+    data_paths = ("structuredContent", "content.text", "content.resource.text")
 
     def __init__(self, probe_id: str, config: McpConfig) -> None:
         super().__init__(probe_id, config)
         # By user and access token: a server may keep state for each session, and a program for its whole run.
-        self._connections: dict[tuple[str, str], McpConnection] = {}
+        self._connections: dict[tuple[str, ...], McpConnection] = {}
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -100,12 +101,13 @@ class McpProbe(Kind[McpConfig, McpAction]):
         connection_class = await asyncio.to_thread(
             resolve_name, "probes.kinds.mcp.connection:McpConnection"
         )  # slow to import
-        key = (progress.current.get().owner, progress.current.get().token)
+        version = confinement.own_files_version() if self.config.command else ""
+        key = (progress.current.get().owner, progress.current.get().token, version)
         connection = self._connections.get(key)
         tools = await connection.tools_if_alive(wanted) if connection else None
         if connection is None or tools is None:
             if self._connections.get(key) in (connection, None):  # or another call has replaced it meanwhile
-                self._connections[key] = connection_class(self.config)
+                self._connections[key] = connection_class(self.config, self.id)
             connection = self._connections[key]
         connection.in_use += 1
         try:

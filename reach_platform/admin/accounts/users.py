@@ -17,7 +17,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 from unfold.forms import AdminPasswordChangeForm, UserCreationForm
 
-from reach_platform.accounts import grants
+from reach_platform.accounts import grants, mfa
 from reach_platform.accounts.models import Department, User
 from reach_platform.admin.accounts.user_import import import_view
 from reach_platform.admin.base.config_admin import ConfigAdmin
@@ -106,10 +106,17 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
         return "" if row.is_active or row.is_placeholder else str(_("This person is disabled."))
 
     def buttons(self, request: HttpRequest, row: User) -> dict[str, Any]:
-        return (
-            {"stop": _("Disable")}
-            if person(request).is_superuser and row.is_active and row != request.user
-            else {}
+        if not (person(request).is_superuser and row.is_active and row != request.user):
+            return {}
+        return ({"reset_mfa": _("Reset the second factor")} if mfa.has_factor(row) else {}) | {
+            "stop": _("Disable")
+        }
+
+    def do_reset_mfa(self, request: HttpRequest, user: User) -> None:
+        require_admin(request)
+        mfa.reset(user, actor=actor(request))
+        messages.success(
+            request, _("The second factor is removed, and this person is signed out everywhere.")
         )
 
     def do_stop(self, request: HttpRequest, user: User) -> None:

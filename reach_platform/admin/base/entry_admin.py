@@ -115,7 +115,11 @@ class EntryAdmin(ConfigAdmin):
 
     def _fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
         fields = fields_of(self.shape(request, row))
-        return {path: field for path, field in fields if path not in self.without(request, row)}
+        return {
+            path: field
+            for path, field in fields
+            if {path, path.partition(NESTING)[0]}.isdisjoint(self.without(request, row))
+        }
 
     def get_form(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         fields = self._fields(request, obj)

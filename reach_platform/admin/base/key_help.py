@@ -14,6 +14,7 @@ HELP = {
     "auth.authorization_endpoint": _(
         "With personal credentials, people connect their account by signing in here."
     ),
+    "result.keep": _("One path a line, such as orders.id."),
     "approvers": _("Nobody approves their own call."),
     "target": _("Such as postgresql://HOST/NAME, mysql://HOST/NAME or sqlite:///PATH."),
     "root": _("A folder on the gateway's machine. Nothing outside it can be reached."),

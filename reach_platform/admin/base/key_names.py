@@ -27,6 +27,11 @@ LABELS = {
     "authorization_params": _("More parameters for signing in"),
     "events.secret": _("Secret that signs events"),
     "events.url": _("Where events are posted"),
+    "fresh_mfa": _("Check the second factor at the vote"),
+    "result.keep": _("Keep only these fields"),
+    "result.mask": _("Mask these fields"),
+    "result.detect": _("Mask wherever found"),
+    "result.except_for": _("People whose agents get it whole"),
     "auto_when": _("Needs nobody when"),
     "base_url": _("Address of the API"),
     "body": _("Body format"),
@@ -155,6 +160,13 @@ LABELS = {
 }
 # The values of some keys, likewise.
 CHOICES: dict[str, dict[Any, Any]] = {
+    "result.detect": {
+        "email": _("Email addresses"),
+        "phone": _("Phone numbers"),
+        "bank_card": _("Bank cards"),
+        "cn_id": _("Chinese ID numbers"),
+        "iban": "IBAN",
+    },
     "auth_level": {
         1: _("It runs at once"),
         2: _("The person who asked confirms it"),
@@ -181,4 +193,4 @@ CHOICES: dict[str, dict[Any, Any]] = {
 
 
 def label_for(key: str) -> str:
-    return str(LABELS.get(key) or LABELS.get(key.rpartition(".")[2], key))
+    return str(LABELS.get(key) or LABELS.get(key.rpartition(".")[2]) or key)

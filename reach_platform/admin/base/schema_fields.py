@@ -22,6 +22,7 @@ _PICKED = {
     "allow": "people",
     "acts_for": "people",
     "recipients": "people",
+    "result.except_for": "people",
     "approvers": "approvers",
     "escalate.to": "approvers",
 }

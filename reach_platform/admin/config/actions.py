@@ -21,6 +21,8 @@ from reach_platform.admin.connect import steps
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.diff import save_state
+from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.manifest.export import action_entry, probe_entry
 from reach_platform.manifest.validation import advice, dependencies
 from reach_platform.manifest.validation.drafts import (
@@ -86,6 +88,14 @@ class ActionAdmin(EntryAdmin):
 
     def entry_of(self, row: Action) -> dict[str, Any]:
         return action_entry(row)
+
+    def more_context(self, row: Action) -> dict[str, Any]:
+        latest = Call.objects.filter(action=row, status=Status.SUCCEEDED, pruned=False).first()
+        if latest is None:
+            return {}
+        shaping = shaping_for(row, None)
+        result = shaping.result(latest.result) if shaping else latest.result
+        return {"model_view": shown(latest.redactor(result), indent=2)[:4000]}
 
     def sections(self) -> list[Section]:
         return sections.ACTION

@@ -25,7 +25,16 @@ _CREDENTIAL = (
 _ACCESS = Section(_("Who may call and approve"), ("allow", "approvers", "auth_level"))
 _REVIEW = Section(
     _("More on approval"),
-    ("quorum", "auto_when", "approval_ttl", "escalate", "standing_approvals", "editable", "notify_via"),
+    (
+        "quorum",
+        "auto_when",
+        "approval_ttl",
+        "escalate",
+        "standing_approvals",
+        "editable",
+        "fresh_mfa",
+        "notify_via",
+    ),
     folded=True,
 )
 _LIMITS = Section(
@@ -42,6 +51,7 @@ _LIMITS = Section(
     ),
     folded=True,
 )
+_RESULT = Section(_("What the model may see"), ("result",), folded=True)
 _REST = Section(_("Everything else"), (), folded=True)
 
 PROBE = [
@@ -67,6 +77,7 @@ PROBE = [
         ),
         folded=True,
     ),
+    _RESULT,
     _REVIEW,
     _LIMITS,
     _REST,
@@ -79,6 +90,7 @@ ACTION = [
     Section(
         _("Preview, facts and undo"), ("summary", "snapshot", "facts", "undo", "ignore_changes"), folded=True
     ),
+    _RESULT,
     _REVIEW,
     _LIMITS,
     _REST,

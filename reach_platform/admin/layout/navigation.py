@@ -31,6 +31,7 @@ _SECTIONS = {
         ("accounts_key_changelist", _("Keys and connections"), "key"),
         ("accounts_oauthclient_changelist", _("MCP clients"), "devices"),
         ("probes_credential_changelist", _("Credentials"), "password"),
+        ("own_mfa", _("Second factor"), "phonelink_lock"),
         ("gateway_memory_changelist", _("Memory"), "psychology"),
         ("accounts_session_changelist", _("Sessions"), "schedule"),
         ("gateway_suspension_changelist", _("Suspensions"), "pause_circle"),
@@ -57,7 +58,7 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
         items = [
             {"title": title, "icon": icon, "link": reverse(f"admin:{page}")}
             for page, title, icon in entries
-            if page.rpartition("_")[0] in visible and page not in hidden
+            if page.rpartition("_")[0] in {*visible, "own"} and page not in hidden
         ]
         sections += [{"title": heading, "items": items}] if items else []
     every = [item for section in sections for item in section["items"]]

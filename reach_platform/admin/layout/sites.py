@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from django.contrib.auth.views import PasswordChangeView
@@ -11,6 +12,7 @@ from unfold.sites import UnfoldAdminSite
 from reach_platform.admin.base import pickers
 from reach_platform.admin.base.record_admin import person
 from reach_platform.admin.layout import overview
+from reach_platform.admin.sign_in import mfa
 from reach_platform.admin.sign_in.passwords import OwnPasswordForm, SignInForm
 from reach_platform.gateway.models import Alert, Call
 from reach_platform.gateway.review import inbox
@@ -27,7 +29,11 @@ class Site(UnfoldAdminSite):
         self.login_form = SignInForm
 
     def get_urls(self) -> list[Any]:
-        return [path("choices/", self.admin_view(pickers.choices_view), name="choices"), *super().get_urls()]
+        return [
+            path("choices/", self.admin_view(pickers.choices_view), name="choices"),
+            path("second-factor/", self.admin_view(partial(mfa.view, self)), name="own_mfa"),
+            *super().get_urls(),
+        ]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         return dict(super().each_context(request), editor_settings=pickers.editor_settings)

@@ -13,10 +13,18 @@ from unfold.contrib.filters.admin import AutocompleteSelectFilter
 from audit import timeline
 from audit.models import Event, Kind
 from audit.reading import in_order
+from audit.receipts import NoReceipt, receipt_for
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter
-from reach_platform.admin.base.record_admin import actor, person, report, require_admin, url_of
+from reach_platform.admin.base.record_admin import (
+    actor,
+    person,
+    report,
+    require_admin,
+    require_reader,
+    url_of,
+)
 from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.records import call_export
@@ -84,6 +92,18 @@ class CallAdmin(ExportingAdmin):
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Call]:
         return rows.visible_to(user)
+
+    def do_receipt(self, request: HttpRequest, call: Call) -> HttpResponse:
+        require_reader(
+            request
+        )  # events hold what rules and facts saw, which a requester may have no grant for
+        try:
+            text = receipt_for(str(call.pk))
+        except NoReceipt as error:
+            messages.error(request, str(error))
+            return redirect(url_of(call))
+        disposition = f'attachment; filename="receipt-{call.pk}.json"'
+        return HttpResponse(text, "application/json", headers={"Content-Disposition": disposition})
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, call = person(request), self.row_or_404(request, object_id)

@@ -13,9 +13,10 @@ from django.utils.translation import gettext_lazy
 from approvals import voting
 from approvals.models import Approval, Review
 from audit.timeline import shown
+from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.lists import CappedPaginator
-from reach_platform.admin.base.record_admin import RecordAdmin, person
+from reach_platform.admin.base.record_admin import RecordAdmin, person, url_of
 from reach_platform.admin.base.wording import error_text, for_people
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
@@ -24,6 +25,7 @@ from reach_platform.admin.review.previews import preview_for, rules_for, undo_fo
 from reach_platform.admin.review.report import report_view
 from reach_platform.admin.review.review_form import EditForm, button_words
 from reach_platform.admin.review.standing import StandingForm
+from reach_platform.admin.sign_in.mfa import check_address
 from reach_platform.gateway.calls import idempotency
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, UNFINISHED, Call, Status
@@ -156,6 +158,9 @@ class ApprovalAdmin(RecordAdmin):
             is_question=is_question,
             message=shown(reveal(call.params).get("text", "")),
             objection=objection,
+            mfa_check=call.action.setting("fresh_mfa")
+            and not mfa.is_fresh(request)
+            and check_address(url_of(approval)),
             holds=[_why(hold["why"], rules) for hold in call.holds],
             form=form,
             comment=request.POST.get("comment", ""),
@@ -198,6 +203,7 @@ class ApprovalAdmin(RecordAdmin):
             comment=comment,
             params=edits.changes if approving else {},
             standing=terms,
+            fresh_mfa=mfa.is_fresh(request),
         )
         if not isinstance(answer, Problem):
             agreed = _("You confirmed this.") if approval.is_confirmation else _("You approved this.")

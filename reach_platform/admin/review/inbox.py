@@ -12,6 +12,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval, Review
+from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.record_admin import RecordAdmin, person
 from reach_platform.admin.base.wording import for_people
@@ -92,7 +93,9 @@ def decide_chosen(request: HttpRequest) -> None:
         messages.error(request, _("Select from 1 to %d requests.") % _MOST_AT_ONCE)
     elif given := read_decision(request):
         user, (decision, comment) = person(request), given
-        left_out = review_many(chosen, reviewer=user, decision=decision, comment=comment)
+        left_out = review_many(
+            chosen, reviewer=user, decision=decision, comment=comment, fresh_mfa=mfa.is_fresh(request)
+        )
         if done := len(chosen) - len(left_out):
             approved = decision == Review.Decision.APPROVE
             messages.success(request, (_("You approved %d.") if approved else _("You denied %d.")) % done)

@@ -23,7 +23,7 @@ from reach_platform.gateway.limits.rate_limits import Limit
 
 
 @contextmanager
-def _guess(username: str, address: str) -> Iterator[None]:
+def guess(username: str, address: str, *, secret: str = "password") -> Iterator[None]:
     """Counted beforehand, so that guesses sent together are limited too. A right one is given back."""
     who = hashlib.sha256(username.casefold().encode(errors="replace")).hexdigest()[:32]
     # From one address the limit is low; for a name it is higher, so that a stranger cannot easily lock it.
@@ -35,7 +35,7 @@ def _guess(username: str, address: str) -> Iterator[None]:
     with transaction.atomic():
         locks.hold(*(limit.key for limit in counted))
         if rate_limits.check_limits(counted):
-            raise ValidationError(_("Too many wrong passwords. Wait a few minutes, then try again."))
+            raise ValidationError(_("Too many wrong passwords or codes. Wait a few minutes, then try again."))
         hits = rate_limits.use(counted)
     try:
         yield
@@ -44,7 +44,7 @@ def _guess(username: str, address: str) -> Iterator[None]:
         known = username if User.objects.filter(username=username).exists() else ""
         record(
             Kind.ACCESS_REFUSED,
-            {"reason": "wrong password", "client_ip": address},
+            {"reason": f"wrong {secret}", "client_ip": address},
             actor="sign-in",
             user=known,
         )
@@ -54,13 +54,13 @@ def _guess(username: str, address: str) -> Iterator[None]:
 
 class SignInForm(AuthenticationForm):
     def clean(self) -> Any:
-        with _guess(self.cleaned_data.get("username", ""), self.request.META.get("REMOTE_ADDR", "")):
+        with guess(self.cleaned_data.get("username", ""), self.request.META.get("REMOTE_ADDR", "")):
             return super().clean()
 
 
 class OwnPasswordForm(AdminOwnPasswordChangeForm):
     def clean_old_password(self) -> Any:
-        with _guess(self.user.username, "signed-in"):
+        with guess(self.user.username, "signed-in"):
             return super().clean_old_password()
 
 

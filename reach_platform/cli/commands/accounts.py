@@ -70,6 +70,17 @@ def disable(name: str) -> None:
     print(f"Disabled {name}.")
 
 
+@users.command()
+def reset_mfa(name: str) -> None:
+    """Remove a person's second factor, when they have lost it."""
+    boot()
+    from reach_platform.accounts import mfa
+    from reach_platform.accounts.models import User
+
+    mfa.reset(named(User.objects.all(), username=name), actor=operator())
+    print(f"{name} now signs in without a second factor, and can add a new one.")
+
+
 @users.command("import")
 def import_(
     file: Path, dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change.")] = False

@@ -1,6 +1,7 @@
 """`reach trace`, `logs` and `audit`."""
 
 import contextlib
+import sys
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,7 @@ from reach_platform.cli.boot import boot, operator
 from reach_platform.home import UserError
 
 commands = typer.Typer()
-audit = typer.Typer(help="Verify, export or archive the audit log.", no_args_is_help=True)
+audit = typer.Typer(help="Verify, prove, export or archive the audit log.", no_args_is_help=True)
 commands.add_typer(audit, name="audit")
 
 _LONGEST_FACT = 2000
@@ -104,19 +105,40 @@ def logs(
             time.sleep(0.5)
 
 
+def _heads_in(given: str) -> list[dict[str, Any]]:
+    from audit.heads import found_in
+
+    if not (
+        found := found_in(given) or found_in(Path(given).read_text("utf-8", "replace").replace("\0", ""))
+    ):
+        raise UserError(f"{given} holds no signed head.")
+    return found
+
+
 @audit.command()
 def verify(
     archives: Annotated[
         list[Path] | None, typer.Option("--archive", help="Check this archive's file too.")
     ] = None,
+    head: Annotated[
+        list[str] | None,
+        typer.Option(help="A signed head that you kept: its text, or a file with any number."),
+    ] = None,
 ) -> None:
     """Prove that the audit log is whole, or say where it is not."""
     boot(any_keys=True)
+    from rich.console import Console
+    from rich.progress import Progress
+
     from audit.archive import span_of
+    from audit.models import Head
     from audit.verify import verify as verify_chain
     from reach_platform.cli import key_check
 
-    report = verify_chain()
+    kept = [found for given in head or () for found in _heads_in(given)]
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Verifying", total=Head.objects.values_list("seq", flat=True).first())
+        report = verify_chain(kept, progress=lambda seq: bar.update(task, completed=seq))
     report.warnings += filter(None, [key_check.mismatch()])
     report.faults += [
         f"{path} is not an archive of this log as it was written."
@@ -129,6 +151,66 @@ def verify(
         f"FAILED: {report.events} events read." if report.faults else f"OK: {report.events} events verified."
     )
     raise typer.Exit(bool(report.faults))
+
+
+@audit.command()
+def public_key(
+    every: Annotated[
+        bool, typer.Option("--all", help="Also the earlier keys that are still configured.")
+    ] = False,
+) -> None:
+    """Print the Ed25519 key that checks signed heads and receipts."""
+    boot()
+    from audit.heads import public_keys
+
+    print("\n".join(public_keys()[: None if every else 1]))
+
+
+@audit.command("head")
+def print_head() -> None:
+    """Print a signed head, to keep elsewhere."""
+    boot()
+    from audit import heads
+
+    if (head := heads.sign_head()) is None:
+        raise UserError("The audit log is empty.")
+    print(heads.as_line(head))
+
+
+@audit.command()
+def receipt(call_id: Annotated[str, typer.Argument(help="A call id, or a unique prefix.")]) -> None:
+    """Print one call's events, with the proof that they are in the log."""
+    boot()
+    from audit.receipts import NoReceipt, receipt_for
+
+    calls = set(_events_of(call_id).exclude(call_id="").values_list("call_id", flat=True))
+    if len(calls) != 1:
+        raise UserError("Give the id of one call.")
+    try:
+        print(receipt_for(calls.pop()))
+    except NoReceipt as error:
+        raise UserError(str(error)) from None
+
+
+@audit.command()
+def check_receipt(
+    file: Path, key: Annotated[str, typer.Option(help="What `reach audit public-key` printed.")]
+) -> None:
+    """Check a receipt. It needs no project folder, database or secret."""
+    import json
+
+    from agent_reach import receipts
+    from agent_reach.text import visible
+
+    content = file.read_bytes()
+    try:
+        checked = receipts.check_receipt(content.decode(json.detect_encoding(content), "replace"), key)
+    except receipts.InvalidReceipt as error:
+        print(f"FAILED: {error}")
+        raise typer.Exit(1) from None
+    for event in checked["events"]:
+        print(visible(f"{event['at']}  {event['kind']}  {event['actor']}"))
+    print(f"OK: {len(checked['events'])} events of call {checked['call_id']} are in the signed log.")
 
 
 @audit.command()

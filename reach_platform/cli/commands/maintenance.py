@@ -54,11 +54,14 @@ def reseal(
 ) -> None:
     """Encrypt every stored secret under the first of REACH_ENCRYPTION_KEYS."""
     boot(any_keys=lost_keys)
-    from audit.chain import record, sign_head
+    from audit.chain import record
+    from audit.heads import sign_head
     from audit.models import Kind
     from probes import resealing
+    from reach_platform.accounts import mfa
 
-    done, unreadable = resealing.reseal(erase_unreadable=lost_keys)
+    parts = [step(erase_unreadable=lost_keys) for step in (resealing.reseal, mfa.reseal)]
+    done, unreadable = sum(count for count, _ in parts), [name for _, names in parts for name in names]
     told = {"rows": done, "erased" if lost_keys else "unreadable": unreadable}
     record(Kind.RESEALED, told, actor=operator().label)
     sign_head()

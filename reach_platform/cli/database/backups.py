@@ -13,7 +13,8 @@ from django.conf import settings
 from django.db import connection
 from psycopg.conninfo import make_conninfo
 
-from audit.chain import record, sign_head
+from audit.chain import record
+from audit.heads import sign_head
 from audit.models import Event, Kind
 from audit.signing import is_signed, sign
 from probes import vault

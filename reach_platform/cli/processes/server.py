@@ -76,7 +76,7 @@ def serve(home: Home, listener: socket.socket, *, workers: int, greeting: str) -
     from django.conf import settings
     from django.db import DatabaseError
 
-    from audit.chain import sign_head
+    from audit.heads import sign_head
     from reach_platform.gateway.calls import queries
     from reach_platform.manifest.apply import watcher
 

@@ -12,7 +12,7 @@ from celery import beat
 from celery.exceptions import SecurityWarning
 from kombu.exceptions import OperationalError
 
-from audit.chain import sign_head
+from audit.heads import sign_head
 from probes.sandbox import pool
 from reach_platform.celery import app, worker_queue
 from reach_platform.gateway.outbound.handlers import browser

@@ -10,7 +10,8 @@ from uuid import UUID
 from django.db import DatabaseError
 from django.utils import timezone
 
-from agent_reach import ProbeError
+from agent_reach import ProbeError, exact_json
+from audit.redaction import MASK
 from probes.credentials import identity_for
 from probes.models import Level, Probe
 from probes.parameters import validate_params
@@ -23,6 +24,7 @@ from reach_platform.gateway.policy import engine, session_history, totals
 from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.shaping.results import is_shown_masks
 from reach_platform.gateway.tracing import DEEPEST
 
 logger = logging.getLogger(__name__)
@@ -74,7 +76,23 @@ def _permission(decision: Decision) -> str | Problem:
     return exposure_problem(action.probe, decision.key) or allowed
 
 
+def _masked_values(decision: Decision) -> Problem | None:
+    if not decision.action.is_write or decision.is_undo or decision.call_id:
+        return None
+    names = [name for name, value in decision.params.items() if MASK in exact_json.dumps(value)]
+    if names and (
+        decision.action.probe.config.get("masked_columns")
+        or is_shown_masks(decision.key.agent_id, decision.resolved.revision)
+    ):
+        message = f"{names[0]} holds {MASK}, the sign of a masked value, which would overwrite the real one. "
+        message += "Leave it out, or ask the user for it."
+        return Problem(Code.INVALID_PARAMS, message, {"params": names, "reason": "masked_value"})
+    return None
+
+
 def _parameters(decision: Decision) -> str | Problem:
+    if problem := _masked_values(decision):
+        return problem
     validate_params(decision.action.parameters, decision.params)
     if decision.action.require_utterance and not (decision.utterance.strip() or decision.is_undo):
         message = "This action needs the user's own words. Call again with them in `utterance`."

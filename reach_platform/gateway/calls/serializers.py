@@ -4,6 +4,7 @@ from typing import Any
 
 from approvals.models import Approval
 from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.shaping.results import params_for_agent
 
 _UNDER_WAY = "This is still running. Tell the user so, and fetch the result later by this call's id."
 _EDITED = "An approver edited this call, so `params` is not what you asked for. Tell the user."
@@ -24,7 +25,7 @@ def call_as_json(call: Call) -> dict[str, Any]:
         "id": str(call.id),
         "trace_id": call.trace_id,
         "action": call.action_name,
-        "params": shown(call.params),
+        "params": shown(params_for_agent(call)),
         "status": call.status,
         "result": shown(result) if finished else None,
         "headers": shown((finished and call.headers) or {}),

@@ -16,7 +16,7 @@ from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.calls.execution import outcome_lost
 from reach_platform.gateway.config import oauth
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
-from reach_platform.gateway.jobs import send_events, send_notifications
+from reach_platform.gateway.jobs import send_events, send_heads, send_notifications
 from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
@@ -59,6 +59,7 @@ def sweep() -> None:
     notes.forget_ended()
     session_history.forget_old()
     search_index.catch_up(seconds=1)
+    send_heads.send_if_due()
 
 
 def _settle_abandoned(call_id: UUID) -> None:

@@ -14,6 +14,7 @@ from probes.models import Action, Probe
 from probes.units import seconds
 from reach_platform.gateway.errors import INTERRUPTED_READ
 from reach_platform.gateway.models import Call, Standing, Status
+from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.state import transition
 
 _POLL_SECONDS = 0.02
@@ -24,7 +25,7 @@ def key_for(call: Call) -> str:
     action, probe = call.action, call.probe
     if call.write or not probe.kind.cacheable or not seconds(action.setting("cache_ttl")):
         return ""
-    who = (call.user_id, call.user.department_id, call.agent_id, call.depth)
+    who = (call.user_id, call.user.department_id, call.agent_id, call.depth, shaping_for(action, call.user))
     basis = (call.fingerprint, who, action.pk, action.revision, probe.revision, probe.sealed_secrets)
     return hashlib.sha256(repr((basis, probe.standing.cache_epoch)).encode()).hexdigest()
 

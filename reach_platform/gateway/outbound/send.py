@@ -71,5 +71,5 @@ def send(
             not_after=call.deadline if call.status == Status.RUNNING else None,
         )
         attributes = {"reach.probe": action.probe.slug, "http.response.status_code": outcome.status}
-        telemetry.describe(span, attributes, error=outcome.error and outcome.error["code"])
+        telemetry.describe(span, attributes, error=(outcome.error or {}).get("code"))
     return outcome

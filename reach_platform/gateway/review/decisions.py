@@ -17,7 +17,7 @@ from probes.units import seconds
 from reach_platform.accounts.models import User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.broker import enqueue
-from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.errors import Code, Problem, mfa_required
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, StandingApproval, Status
 from reach_platform.gateway.outbound import questions
 from reach_platform.gateway.review import edits, previews, standing_terms
@@ -37,7 +37,9 @@ def review(
     comment: str = "",
     params: dict[str, Any] | None = None,
     standing: StandingTerms | None = None,
+    fresh_mfa: bool = False,
 ) -> Call | Problem:
+    """`fresh_mfa` says that the reviewer has just used their second factor."""
     expire_overdue(Call.objects.behind(approval_id))
     actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
     body = {"decision": decision, "digest": digest, "comment": comment}
@@ -51,6 +53,8 @@ def review(
         if call.status == Status.PENDING_APPROVAL:
             refresh_approvers(call, call.action, [])
         problem = _objection(call, approval, reviewer=reviewer, digest=digest)
+        if approving and not (problem or fresh_mfa) and call.action.setting("fresh_mfa"):
+            problem = mfa_required()
         changes = edits.changes_in(call, params or {}) if approving and not is_question else {}
         if approving and not (problem or is_question):
             problem = _deny_if_void(call, actor=actor.label)
@@ -77,12 +81,22 @@ def review(
 
 
 def review_many(
-    chosen: dict[UUID, str], *, reviewer: User, decision: Review.Decision, comment: str
+    chosen: dict[UUID, str],
+    *,
+    reviewer: User,
+    decision: Review.Decision,
+    comment: str,
+    fresh_mfa: bool = False,
 ) -> dict[UUID, Problem]:
     """Each vote is on its own, and binds the digest that is given for it. Returns those that were left out."""
     answers = {
         approval_id: review(
-            approval_id=approval_id, reviewer=reviewer, decision=decision, digest=digest, comment=comment
+            approval_id=approval_id,
+            reviewer=reviewer,
+            decision=decision,
+            digest=digest,
+            comment=comment,
+            fresh_mfa=fresh_mfa,
         )
         for approval_id, digest in chosen.items()
     }

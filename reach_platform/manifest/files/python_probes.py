@@ -90,7 +90,7 @@ def merge_with_declaration(entry: dict[str, Any], path: Path, secret: str) -> di
     slug, source = str(entry["id"]), {"file": path.name, "digest": digest_of(path)}
     if "." in path.stem:
         raise SchemaError(f"probes/{path.name} cannot be imported, because its name has a second dot", "id")
-    options = {"options": entry["options"]} if isinstance(entry.get("options"), dict) else {}
+    options = {key: entry[key] for key in ("options", "sandbox") if isinstance(entry.get(key), dict)}
     found = _discover(slug, exact_json.dumps(source | options), str(entry.get("secret") or secret))
     if entry.get("type", found["type"]) != found["type"]:
         raise SchemaError(f"probes/{path.name} declares it as {found['type']}", "type")

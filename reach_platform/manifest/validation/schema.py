@@ -43,6 +43,13 @@ def fact_name(text: str) -> str:
     return text
 
 
+class ResultEntry(Schema):
+    keep: FieldNames | None = None
+    mask: FieldNames | None = None
+    detect: Annotated[list[Literal["email", "phone", "bank_card", "cn_id", "iban"]], OneOrMore] | None = None
+    except_for: Principals | None = None
+
+
 class SettingsEntry(Schema):
     allow: Principals | None = None
     approvers: Approvers | None = None
@@ -61,6 +68,8 @@ class SettingsEntry(Schema):
     notify_via: Identifier | None = None
     escalate: Escalation | None = None
     labels: Labels | None = None
+    result: ResultEntry | None = None
+    fresh_mfa: bool | None = None
 
     @field_validator("auth_level", "quorum", mode="before")
     @classmethod

@@ -1,0 +1,1 @@
+"""What a model may see of a result: `keep`, `mask` and `detect`."""

@@ -1,0 +1,165 @@
+import json
+
+import pytest
+
+from harness.shop import (
+    OPEN_TO_SUPPORT,
+    ORDER,
+    ORDER_FACT,
+    REFUND,
+    SNAPSHOT,
+    direct_write,
+    get_order,
+    refund_order,
+    schema,
+    shop,
+)
+from harness.wrapped import Wrapped
+from reach_platform.gateway.shaping.mask import Masker
+
+ALL = ["email", "phone", "bank_card", "cn_id", "iban"]
+CUSTOMER = {
+    "id": 7,
+    "phone": "13812345678",
+    "pin": 1234,
+    "address": "1 Secret Lane",
+    "note": "请联系li.lei@example.com或拨打13912345678",
+    "orders": [{"id": 1, "status": "paid", "card": "4111111111111111"}],
+}
+RESULT = {"keep": ["id", "phone", "pin", "note", "orders.id"], "mask": ["phone", "pin"], "detect": ALL}
+SHAPED = {
+    "id": 7,
+    "phone": "***5678",
+    "pin": "***",
+    "note": "请联系***.com或拨打***5678",
+    "orders": [{"id": 1}],
+}
+HIDDEN = ["13812345678", "Secret Lane", "li.lei", "4111111111111111"]
+
+
+def shows_none(*values):
+    return not any(secret in str(values) for secret in HIDDEN)
+
+
+def test_every_door_gives_the_shaped_result(reach, target):
+    target.answer("GET", 200, CUSTOMER)
+    exempt = reach.new_user("--group", "support", "--group", "privacy")
+    reach.apply(shop(target, get_order(result=RESULT | {"except_for": "group:privacy"}), cache_ttl="5m"))
+    agent = reach.agent()
+    first, again = agent.call("get_order", ORDER), agent.call("get_order", ORDER)
+    assert again["cached"] and reach.agent(exempt).result("get_order", ORDER) == CUSTOMER
+    for call in (
+        first,
+        again,
+        agent.wait(first),
+        agent.tool("get_order", ORDER),
+        *agent.get("/calls")["calls"],
+    ):
+        assert call["result"] == SHAPED
+    assert shows_none(agent.tool("reach_recall", {"query": "order 7"}), reach.events_of(first))
+    page = reach.person("admin").read(reach.page_of("action", "get_order"))
+    assert "as a model would get it" in page and "***5678" in page and shows_none(page)
+
+
+def test_errors_and_headers_are_shaped(reach, target):
+    target.answer("GET /orders/7", 400, CUSTOMER)
+    target.answer("GET /orders/8", 200, {"id": 8}, {"X-Owner": "li.lei@example.com"})
+    reach.apply(shop(target, get_order(result=RESULT, response_headers=["X-Owner"])))
+    agent = reach.agent()
+    assert agent.call("get_order", ORDER)["error"]["details"] == {"status": 400, "body": SHAPED}
+    assert list(agent.call("get_order", {"order_id": "8"})["headers"].values()) == ["***.com"]
+
+
+def test_rows_files_and_json_inside_text(reach, target, db, tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/a.json").write_text(json.dumps(CUSTOMER))
+    (tmp_path / "files/a.csv").write_text("id,phone,address\n7,13812345678,1 Secret Lane\n")
+    target.routes["POST"], shared = Wrapped(), OPEN_TO_SUPPORT | {"result": RESULT, "auth_level": 1}
+    reach.apply(
+        db.probe(masked_columns=[], result=RESULT),
+        {"id": "files", "type": "filesystem", "root": str(tmp_path / "files")} | shared,
+        {"id": "w", "type": "mcp", "url": target.url, "allowed_tools": ["echo", "fail"]} | shared,
+    )
+    agent = reach.agent()
+    rows = agent.result("db_select", {"table": "orders"})
+    assert (rows["rows"][0], rows["truncated"]) == ({"id": 1, "phone": "***"}, False)
+    assert json.loads(agent.result("files_read", {"path": "a.json"})["text"]) == SHAPED
+    table = agent.result("files_read", {"path": "a.csv"})
+    assert "***5678" in str(table) and shows_none(table)
+    [part] = agent.result("w_echo", {"text": json.dumps(CUSTOMER)})["content"]
+    assert (part["type"], json.loads(part["text"])) == ("text", SHAPED)
+    assert shows_none(agent.result("w_echo", {"text": json.dumps(CUSTOMER)[:-9]}))
+    assert shows_none(agent.call("w_fail", {"text": json.dumps(CUSTOMER)})["error"])
+
+
+def test_facts_approvers_and_undo_use_the_real_values(reach, target):
+    target.answer("GET", 200, CUSTOMER)
+    restore = direct_write(name="restore", parameters=schema("order_id", order_id="string", note="string"))
+    undo = {"action": "restore", "params": {"order_id": "params.order_id", "note": "before.address"}}
+    refund = refund_order(facts={"order": ORDER_FACT}, snapshot=SNAPSHOT, undo=undo)
+    reach.write_policy(
+        {"id": "real", "actions": ["refund_order"], "when": "facts.order.pin != 1234", "then": "deny"}
+    )
+    reach.apply(shop(target, get_order(result=RESULT), refund, restore))
+    agent, fiona = reach.agent(), reach.person("fiona")
+    call = agent.call("refund_order", REFUND)
+    assert "13812345678" in reach.person("sam").read(call["approval"]["url"])
+    fiona.review(call)
+    assert agent.wait(call)["status"] == "succeeded"
+    undone = agent.post(f"/calls/{call['id']}/undo", {})
+    assert (undone["params"], target.writes[-1].json) == (ORDER | {"note": "***"}, {"note": "1 Secret Lane"})
+
+
+def test_a_masked_value_is_not_written_back(reach, target):
+    reach.apply(shop(target, get_order(), direct_write()))
+    agent = reach.agent()
+    assert agent.call("refund_order", REFUND | {"note": "***bold***"}).http == 200
+    reach.apply(shop(target, get_order(result={"mask": "phone"}), direct_write()))
+    for note in ("***", "call ***5678 first"):
+        assert agent.call("refund_order", REFUND | {"note": note}).refusal == (422, "invalid_params")
+    assert agent.call("get_order", ORDER | {"note": "***"}).http == 200 and len(target.writes) == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(
+            "a.b+c@mail.example.co.uk",
+            "13812345678",
+            "138-1234-5678",
+            "+86 138 1234 5678",
+            "１３８１２３４５６７８",
+        ),
+        *("010-62345678", "+44 20 7946 0958", "(202) 555-0143", "4111 1111 1111 1111", "6212262201023557228"),
+        *("3782 822463 10005", "11010519491231002X", "GB82 WEST 1234 5698 7654 32", "DE89370400440532013000"),
+    ],
+)
+def test_what_is_detected(value):
+    for before, after in [("", ""), ("号码是", "，谢谢"), ("See ", " AND more."), ("tel:", ". 12 left")]:
+        assert Masker([], ALL)(before + value + after) == f"{before}***{value[-4:]}{after}"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(
+            "20261227123456789",
+            "202612271234567890",
+            "SO-13812345678",
+            "1798372800",
+            1798372800123,
+            "logo@2x.png",
+        ),
+        *(
+            "2026-12-27 10:15:30",
+            "4111111111111112",
+            "110105194912310021",
+            "0.13812345678",
+            "192.168.100.200",
+        ),
+        *("GB82WEST12345698765433", "550e8400-e29b-41d4-a716-446655440000", "12345678901", "1 2 " * 50_000),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_what_is_left_alone(value):
+    assert Masker([], ALL)(value) == value
