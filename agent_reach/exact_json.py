@@ -15,6 +15,9 @@ _LONGEST_NUMBER = 400
 _UNSAFE = re.compile("[\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]")
 
 
+_EMPTY: dict[type, str] = {dict: "{}", list: "[]", str: '""'}
+
+
 def number(text: str) -> float | Decimal:
     """A float where that loses nothing, otherwise a Decimal."""
     try:
@@ -65,11 +68,15 @@ def _encoders(sort_keys: bool, indent: int | None) -> tuple[json.JSONEncoder, si
 
 
 def dumps(value: Any, *, sort_keys: bool = False, indent: int | None = None) -> str:
+    if not value and type(value) in _EMPTY:
+        return _EMPTY[type(value)]
     quick, exact = _encoders(sort_keys, indent)
     try:
         text = quick.encode(value)
     except TypeError:  # it holds a Decimal
         text = exact.encode(value)
+    if text.isascii() and "\x7f" not in text:
+        return text
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.conf import settings
 
+from agent_reach import exact_json
 from agent_reach.receipts import head_text, is_signed_by
 from audit import mirror, tree
 from audit.models import Checkpoint, Head
@@ -40,7 +41,7 @@ def sign_head() -> dict[str, Any] | None:
     head["signature"] = sign_text(head_text(head))
     if not Checkpoint.objects.filter(seq=now.seq).exists():
         Checkpoint.objects.bulk_create([Checkpoint(**head)], ignore_conflicts=True)
-        mirror.append(head)
+        mirror.append(exact_json.dumps(head))
     return head
 
 

@@ -27,18 +27,23 @@ def _opened(path: Path) -> int:
         return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
 
-def append(*entries: dict[str, Any]) -> None:
+def append(*lines: str) -> None:
     """One append-mode write, so lines from several processes never mix, though their order may vary."""
     path = settings.REACH_AUDIT_MIRROR
     try:
         descriptor = _opened(path)
         try:
-            os.write(descriptor, "".join(f"{exact_json.dumps(entry)}\n" for entry in entries).encode())
+            os.write(descriptor, "".join(f"{line}\n" for line in lines).encode())
         finally:
             os.close(descriptor)
     except OSError as error:
         # The event is committed; failing the call now would only hide that it happened.
-        logger.error("Audit event %s was not mirrored to %s: %s", entries[0]["seq"], path, error.strerror)
+        logger.error(
+            "Audit event %s was not mirrored to %s: %s",
+            exact_json.loads(lines[0])["seq"],
+            path,
+            error.strerror,
+        )
 
 
 def entries() -> Iterator[dict[str, Any] | None]:

@@ -118,6 +118,11 @@ class Event(models.Model):
     def as_json(self, data: dict[str, Any]) -> dict[str, Any]:
         return {"seq": self.seq, **self.header(), "body": data, "digest": self.digest, "hash": self.hash}
 
+    def as_line(self, body: str) -> str:
+        """`as_json` as text, without encoding the body again."""
+        start = exact_json.dumps({"seq": self.seq, **self.header()})[:-1]
+        return f'{start},"body":{body},"digest":"{self.digest}","hash":"{self.hash}"}}'
+
     @property
     def data(self) -> dict[str, Any]:
         """The body. A missing or damaged one reads as empty; `verify` is what reports it."""

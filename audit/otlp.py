@@ -91,7 +91,8 @@ def describe(started: trace.Span, attributes: dict[str, Any], error: str | None)
         started.set_status(trace.StatusCode.ERROR)
 
 
-def emit(entry: dict[str, Any]) -> None:
+def emit(line: str) -> None:
+    entry = exact_json.loads(line)
     current = trace.get_current_span().get_span_context()
     in_its_span = f"{current.trace_id:032x}" == entry["trace_id"]
     names = ("seq", "kind", "actor", "call_id", "user", "agent", "probe")
@@ -100,6 +101,6 @@ def emit(entry: dict[str, Any]) -> None:
         context=None if in_its_span else _under(entry["trace_id"], "", True),
         severity_number=SeverityNumber.INFO,
         event_name=f"reach.{entry['kind']}",
-        body=exact_json.dumps(entry),
+        body=line,
         attributes={f"reach.{name}": entry[name] for name in names if entry[name]},
     )

@@ -15,7 +15,7 @@ from audit.field_paths import FieldPaths
 
 MASK = "***"
 CHANGED = "*** (changed)"
-_JSON_KEY = re.compile(r'[{,]\s*("(?:[^"\\]|\\.){1,400}")\s*:\s*')
+_JSON_KEY = re.compile(r'(?:[{,]|^)\s*("(?:[^"\\]|\\.){1,400}")\s*:\s*')
 _JSON = json.JSONDecoder(strict=False)
 # A shorter text would match all over ordinary data.
 SHORTEST_SECRET = 4

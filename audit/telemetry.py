@@ -33,9 +33,9 @@ def describe(started: Any, attributes: dict[str, Any], *, error: str | None = No
         otlp.describe(started, attributes, error)
 
 
-def export_events(entries: list[dict[str, Any]]) -> None:
+def export_events(lines: list[str]) -> None:
     if "LOGS" in settings.REACH_OTLP_SIGNALS:
         from audit import otlp
 
-        for entry in entries:
-            otlp.emit(entry)
+        for line in lines:
+            otlp.emit(line)

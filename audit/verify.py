@@ -8,7 +8,7 @@ from typing import Any
 
 from agent_reach.receipts import leaf_hash
 from audit import archive, heads, mirror, tree
-from audit.chain import link
+from audit.append import link
 from audit.models import GENESIS, Checkpoint, Event, Head, Kind
 from audit.reading import Row, rows_between
 from audit.signing import is_signed

@@ -5,6 +5,7 @@ import uuid
 from datetime import timedelta
 from itertools import cycle, islice
 
+from agent_reach import exact_json
 from reach_platform.cli.boot import boot
 
 DAYS = 30
@@ -25,7 +26,7 @@ def add_history(events: int, names: list[str]) -> None:
     from django.utils import timezone
 
     from audit import mirror
-    from audit.chain import link
+    from audit.append import link
     from audit.models import Body, Event, Head
     from audit.signing import sign
     from probes.models import Action
@@ -56,7 +57,7 @@ def add_history(events: int, names: list[str]) -> None:
                 event.seq, event.hash = head.seq, head.hash = head.seq + 1, link(head.hash, event.digest)
                 keep(event)
                 keep(Body(event_id=event.seq, text=text))
-                mirror.append(event.as_json(data))
+                mirror.append(exact_json.dumps(event.as_json(data)))
         with transaction.atomic(), connection.cursor() as cursor:
             for model, values in rows.items():
                 columns = ", ".join(f'"{field.column}"' for field in model._meta.fields)

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import scale
+from benchmarks import scale, waiting
 from benchmarks.installing import Reach, cpu_ms, pss
 from benchmarks.load import Door, Figures, drive, interleaved, warm
 from benchmarks.peers import Peers
@@ -105,10 +105,30 @@ def memory(bench: Bench) -> None:
     table(["Calls after warming up", "PSS, MB", "Wrong answers"], rows)
 
 
+def writes(bench: Bench) -> None:
+    sites = {
+        "PostgreSQL": bench.reach(),
+        "SQLite": Reach(bench.stack, bench.folder / "sqlite", None, bench.target_url),
+    }
+    for site in sites.values():
+        site.start()
+    doors, rows = [site.rest for site in sites.values()], list[list[object]]()
+    warm(doors)
+    for tool in ("items", "reserve"):
+        alone, busy = (interleaved(doors, clients=n, rounds=4, seconds=2, tool=tool) for n in (1, 16))
+        rows += [
+            [tool, name, one.median, many.rate, len(one.wrong + many.wrong)]
+            for name, one, many in zip(sites, alone, busy, strict=True)
+        ]
+    table(["Action", "Database", "Median ms, 1 client", "Calls a second, 16 clients", "Wrong answers"], rows)
+
+
 PARTS = {
     "speed": speed,
     "cpu": cpu,
     "memory": memory,
+    "writes": writes,
+    "waiting": lambda bench: waiting.measure(bench.reach(), bench.postgres),
     "scale": lambda bench: scale.measure(bench.reach("empty"), bench.reach("full")),
 }
 

@@ -28,8 +28,8 @@ def cpu_ms(pids: Iterable[int]) -> float:
 class Reach(Installation):
     patience = 1800
 
-    def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres, target_url: str) -> None:
-        super().__init__(folder, DATABASE_URL=postgres.new_database())
+    def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres | None, target_url: str) -> None:
+        super().__init__(folder, **{"DATABASE_URL": postgres.new_database()} if postgres else {})
         stack.callback(self.stop)
         common = OPEN_TO_SUPPORT | {
             "type": "http",
@@ -45,14 +45,25 @@ class Reach(Installation):
         item = schema("item_id", item_id="string")
         self.add_user("sam", "--group", "support")
         self.add_user("admin", "--admin")
+        self.add_user("fiona", "--group", "finance")
         self.write_policy(
-            {"id": "secret-items", "actions": ["items"], "when": "params.item_id == 'x'", "then": "deny"}
+            {"id": "secret-items", "actions": ["items"], "when": "params.item_id == 'x'", "then": "deny"},
+            {"id": "in-stock", "actions": ["reserve"], "when": "facts.item.in_stock < 1", "then": "deny"},
         )
         self.target_url = target_url
         self.probes = [
             common
             | {"id": name, "actions": [{"name": name, "path": f"/{name}/{{item_id}}", "parameters": item}]}
             for name in ("items", "slow")
+        ]
+        write = {"method": "POST", "path": "/items/{item_id}", "parameters": item}
+        watched = {
+            "facts": {"item": {"action": "items", "params": {"item_id": "params.item_id"}}},
+            "snapshot": {"action": "items", "params": {"item_id": "item_id"}},
+        }
+        self.probes[0]["actions"] += [
+            write | watched | {"name": "reserve", "auth_level": 1},
+            write | {"name": "held"},
         ]
         self.apply(*self.probes)
         key = self.agent().key

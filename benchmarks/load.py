@@ -99,12 +99,17 @@ def warm(doors: list[Door]) -> None:
         asyncio.run(drive(door, clients=16, seconds=8))
 
 
-def interleaved(doors: list[Door], *, clients: int, rounds: int, seconds: float) -> list[Figures]:
+def interleaved(
+    doors: list[Door], *, clients: int, rounds: int, seconds: float, tool: str = "items"
+) -> list[Figures]:
     """Short turns, each round starting with another door, so that a change in the machine's speed hits all alike."""
     totals = [Figures() for _ in doors]
     for first in range(rounds):
         for place in (n % len(doors) for n in range(first, first + len(doors))):
-            turn, total = asyncio.run(drive(doors[place], clients=clients, seconds=seconds)), totals[place]
+            turn, total = (
+                asyncio.run(drive(doors[place], clients=clients, seconds=seconds, tool=tool)),
+                totals[place],
+            )
             total.latencies += turn.latencies
             total.wrong += turn.wrong
             total.seconds += turn.seconds

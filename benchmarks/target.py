@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from typing import Any
 
@@ -11,7 +12,9 @@ SLOW_SECONDS = 2
 async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while True:
-            path = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
+            request = await reader.readuntil(b"\r\n\r\n")
+            path, length = request.split()[1].decode(), re.search(rb"(?i)content-length: (\d+)", request)
+            await reader.readexactly(int(length[1]) if length else 0)
             if path.startswith("/slow/"):
                 await asyncio.sleep(SLOW_SECONDS)
             body = json.dumps({"name": f"found-{path.rpartition('/')[2]}", "in_stock": 7}).encode()

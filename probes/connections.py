@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from django.db import DatabaseError, connection
+from django.db import DatabaseError, connection, connections
 
 from probes.models import Probe
 from probes.sandbox import pool
@@ -20,8 +20,9 @@ _watcher: threading.Thread | None = None
 
 def release_connection() -> None:
     """Call before any wait, so that slow calls cannot drain the database pool."""
-    if connection.vendor == "postgresql" and not connection.in_atomic_block:
-        connection.close()
+    database = connections["default"]
+    if database.vendor == "postgresql" and database.connection is not None and not database.in_atomic_block:
+        database.close()
 
 
 def retry_on_db_error(step: Callable[[], T]) -> T:

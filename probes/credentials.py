@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -18,14 +18,24 @@ class Identity:
     secrets: dict[str, str]
     holder: int = 0  # the user whose own credential this is; 0 for the service account
 
+    @cached_property
+    def _restored(self) -> tuple[KindConfig, tuple[str, ...]]:
+        return _restore(self.probe.kind.Config, exact_json.dumps([self.probe.config, self.secrets]))
+
     @property
     def config(self) -> KindConfig:
-        return _restored(self.probe.kind.Config, exact_json.dumps([self.probe.config, self.secrets]))
+        return self._restored[0]
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """Every form in which a target could echo the credential."""
+        return self._restored[1]
 
 
 @lru_cache(maxsize=1024)
-def _restored(shape: type[KindConfig], config_and_secrets: str) -> KindConfig:
-    return shape.restore(*exact_json.loads(config_and_secrets))
+def _restore(shape: type[KindConfig], config_and_secrets: str) -> tuple[KindConfig, tuple[str, ...]]:
+    config = shape.restore(*exact_json.loads(config_and_secrets))
+    return config, (*config.secrets().values(), *config.derived_secrets())
 
 
 def target_digest(probe: Probe) -> str:

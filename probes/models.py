@@ -248,8 +248,9 @@ class Action(Settings):
         )
 
     def setting(self, name: str) -> Any:
-        own, inherited = getattr(self, name), getattr(self.probe, name)
-        return next((value for value in (own, inherited) if value not in (None, "")), DEFAULTS.get(name))
+        if (value := getattr(self, name)) in (None, ""):
+            value = getattr(self.probe, name)
+        return DEFAULTS.get(name) if value in (None, "") else value
 
     @property
     def defined(self) -> Any:

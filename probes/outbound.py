@@ -61,7 +61,7 @@ def run(
     try:
         identity = identity_for(probe, user)
         config = identity.config
-        hidden += [*config.secrets().values(), *config.derived_secrets()]
+        hidden += identity.hidden
         secrets = {
             name: value for name, value in identity.secrets.items() if name not in config.token_secrets()
         }

@@ -13,17 +13,21 @@ from django.urls import get_resolver
 
 from probes.sandbox import pool
 from probes.units import format_size
-from reach_platform.api.handler import MONITORING, AgentHandler
 from reach_platform.exchange import Message, Receive, Send, read_body, replaying, send_refusal
 
 MAX_BODY = 1024 * 1024
 MAX_UPLOAD = 11 * MAX_BODY  # a 10 MB file and its form
-THREADS = 400  # a call or a long poll holds one while it waits
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "reach_platform.settings")
 pool.warm()
-_django: Any = WSGIMiddleware(get_wsgi_application(), workers=THREADS)  # type: ignore[arg-type]
-_agents = AgentHandler(_django.executor)
+_pages = get_wsgi_application()
+
+from reach_platform.api.handler import MONITORING, AgentHandler  # noqa: E402  they need the models
+from reach_platform.threads import THREADS, Threads  # noqa: E402
+
+_django: Any = WSGIMiddleware(_pages, workers=THREADS)  # type: ignore[arg-type]
+_threads = Threads(_django.executor)
+_agents = AgentHandler(_threads)
 get_resolver().check()  # loads the views now rather than during the first request
 gc.freeze()  # what is loaded by now stays, so collections need not look at it
 gc.set_threshold(5000)
@@ -34,9 +38,7 @@ def _mcp() -> "asyncio.Future[Any]":
     """Loaded on first use: the SDK would add a second to every start."""
 
     async def load() -> Any:
-        endpoint = (await asyncio.to_thread(resolve_name, "reach_platform.mcp.endpoint:Endpoint"))(
-            _django.executor
-        )
+        endpoint = (await asyncio.to_thread(resolve_name, "reach_platform.mcp.endpoint:Endpoint"))(_threads)
         await endpoint.start()
         return endpoint
 
@@ -46,6 +48,14 @@ def _mcp() -> "asyncio.Future[Any]":
 async def application(scope: Message, receive: Receive, send: Send) -> None:
     if scope["type"] != "http":
         return await _django(scope, receive, send)
+    if not _threads.has_room(for_agent=scope["path"].startswith(("/api/v1/", "/mcp", "/oauth/"))):
+        message = "The gateway is at its capacity. Nothing was sent. Wait 1 s before trying again."
+        return await send_refusal(send, 429, "rate_limited", message, retry_after=1, reason="overloaded")
+    with _threads.counting():
+        return await _route(scope, receive, send)
+
+
+async def _route(scope: Message, receive: Receive, send: Send) -> None:
     path, query = scope["path"], scope["query_string"]
     if "\0" in path or b"%00" in query or not query.isascii():
         return await send_refusal(send, 400, "bad_request", "The address holds NUL or unescaped characters.")

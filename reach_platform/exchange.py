@@ -44,6 +44,8 @@ def replaying(body: bytes) -> Receive:
 async def send_json(send: Send, status: int, value: Any) -> None:
     body = exact_json.dumps(value).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    if status == 429:
+        headers.append((b"retry-after", b"%d" % value["error"]["details"]["retry_after"]))
     if status == 401:
         challenge = f'Bearer resource_metadata="{settings.REACH_PUBLIC_URL}{RESOURCE_METADATA}/mcp"'
         headers.append((b"www-authenticate", challenge.encode()))
@@ -51,5 +53,5 @@ async def send_json(send: Send, status: int, value: Any) -> None:
     await send({"type": "http.response.body", "body": body})
 
 
-async def send_refusal(send: Send, status: int, code: str, message: str) -> None:
-    await send_json(send, status, {"error": {"code": code, "message": message, "details": {}}})
+async def send_refusal(send: Send, status: int, code: str, message: str, **details: Any) -> None:
+    await send_json(send, status, {"error": {"code": code, "message": message, "details": details}})

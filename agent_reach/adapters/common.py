@@ -41,12 +41,17 @@ def run(client: Client, action: str, params: dict[str, Any], *, identity: list[A
     """`identity` names this tool call, and must be the same when the run is resumed."""
     key = hashlib.sha256(exact_json.canonical([identity, action, params]).encode()).hexdigest()
     try:
-        return settled(client, client.call(action, params, idempotency_key=key))
+        call = client.call(action, params, idempotency_key=key)
     except ReachError as error:
-        if error.code in ("unreachable", "unauthenticated"):  # nothing that a model can put right
+        # The call may exist. Told that it failed, a model would ask again under a new key.
+        if (
+            error.code in ("unreachable", "unauthenticated", "audit_unavailable")
+            or error.details.get("reason") == "overloaded"
+        ):
             raise
         return Outcome(
             exact_json.dumps(
                 {"error": {"code": error.code, "message": error.message, "details": error.details}}
             )
         )
+    return settled(client, call)

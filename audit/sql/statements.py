@@ -6,8 +6,20 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from django.db import connections
+from django.db import connections, models
 from django.db.models import Model
+
+from agent_reach import exact_json
+from audit.fields import JSONText
+
+_PLAIN: dict[type, tuple[type, ...]] = {
+    models.CharField: (str,),
+    models.TextField: (str,),
+    models.BooleanField: (bool,),
+    models.FloatField: (float,),
+    models.ForeignKey: (int,),
+    models.PositiveSmallIntegerField: (int,),
+}
 
 
 class Statement(NamedTuple):
@@ -26,9 +38,16 @@ def run(statement: Statement) -> list[tuple[Any, ...]]:
     """For a statement that returns rows."""
     database: Any = connections["default"]
     if database.vendor == "postgresql":
-        return list(database.run_prepared(_numbered(statement.sql), statement.values, statement.lock))
+        return run_together([statement])[0]
     with database.cursor() as cursor:
         return list(cursor.execute(statement.sql, statement.values).fetchall())
+
+
+def run_together(statements: Sequence[Statement], database: Any = None) -> list[list[tuple[Any, ...]]]:
+    """On PostgreSQL, in one round trip and one transaction. Every lock is taken first, in one order."""
+    database = database or connections["default"]
+    locks = sorted({statement.lock for statement in statements} - {""})
+    return database.run_prepared([(_numbered(each.sql), each.values) for each in statements], locks)
 
 
 def joined(separator: str, parts: Sequence[Statement]) -> Statement:
@@ -40,10 +59,19 @@ def make(change: Statement) -> bool:
     return bool(run(change._replace(sql=f"{change.sql} RETURNING 1")))
 
 
+def _stored(field: Any, value: Any, database: Any) -> Any:
+    """Most values are stored as they are, and asking Django about each costs more than the INSERT."""
+    if type(field) is JSONText:
+        return None if value is None and field.null else exact_json.dumps(value)
+    if value is None or type(value) in _PLAIN.get(type(field), ()):
+        return value
+    return field.get_db_prep_save(value, database)
+
+
 def insert(row: Model, *, provided: Statement | None = None) -> Statement:
     """Like `save`, for a model that has no history. `provided` is a condition in SQL."""
-    database, (fields, sql) = connections["default"], _inserting(type(row))
-    values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+    database, (fields, sql), held = connections["default"], _inserting(type(row)), vars(row)
+    values = [_stored(field, held[field.attname], database) for field in fields]
     condition = provided or Statement("true", [])
     return Statement(f"{sql} WHERE {condition.sql}", [*values, *condition.values], condition.lock)
 
@@ -66,9 +94,7 @@ def update(row: Model, changes: dict[str, Any], *, where: str, among: Sequence[A
     """It changes the row only if the column `where` holds one of `among`."""
     database, meta = connections["default"], row._meta
     fields: list[Any] = [*map(meta.get_field, changes), meta.pk]
-    values = [
-        f.get_db_prep_save(v, database) for f, v in zip(fields, [*changes.values(), row.pk], strict=True)
-    ]
+    values = [_stored(f, v, database) for f, v in zip(fields, [*changes.values(), row.pk], strict=True)]
     *assigned, key = (f'"{field.column}" = %s' for field in fields)
     # Written so that the planner takes the key's index, whatever it believes of the other column's.
     condition = f"""{key} AND "{where}" || '' IN ({", ".join(["%s"] * len(among))})"""

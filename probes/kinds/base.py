@@ -164,6 +164,10 @@ class Kind(Probe, Generic[C, D]):
         """Sentences that tell a model what this action will not do."""
         return []
 
+    def renamed_fields(self, definition: D, params: dict[str, Any]) -> dict[str, str]:
+        """Fields that these parameters would return under another name, each with its parameter. `*` is any field."""
+        return {}
+
     def default_actions(self) -> list[dict[str, Any]]:
         """Those of `describe` that a probe has when its entry lists none."""
         return self.describe()

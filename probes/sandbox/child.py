@@ -125,6 +125,12 @@ def main(memory: int, first_kind: str) -> None:
     runner, loop = Runner(replies), uvloop.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(THREADS))
 
+    running: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
+
+    def start(job_id: int, job: Job) -> None:
+        running.add(task := loop.create_task(runner.answer(job_id, job)))
+        task.add_done_callback(running.discard)
+
     def read_jobs() -> None:
         try:
             for line in jobs:
@@ -132,7 +138,7 @@ def main(memory: int, first_kind: str) -> None:
                 if (job := Job(**fields)).operation == "nested":
                     runner.nested_answers.put(job.argument)
                 else:
-                    asyncio.run_coroutine_threadsafe(runner.answer(job_id, job), loop)
+                    loop.call_soon_threadsafe(start, job_id, job)
         finally:
             # The parent is gone, however it died. Take any grandchildren along.
             os.killpg(0, signal.SIGKILL)

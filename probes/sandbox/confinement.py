@@ -61,7 +61,8 @@ def launcher(probe_id: str, grant: SandboxGrant, settings: Any) -> list[str]:
     if sys.platform != "linux" or mode == "off":
         return []
     with contextlib.suppress(OSError):  # only what exists can be covered
-        located("logs").mkdir(exist_ok=True)
+        for folder in ("logs", "policies"):
+            located(folder).mkdir(exist_ok=True)
         if not located(".env").exists():
             located(".env").touch(0o600)
     plan: dict[str, Any] = {"hidden": _hidden(), "read_only": [located("reach.yaml"), located("policies")]}

@@ -67,7 +67,7 @@ def use_passkey(user: User, answer: str, *, add_as: str = "") -> Authenticator:
             return webauthn.complete_authentication(user, credential)
         webauthn.complete_registration(credential)
         return webauthn.WebAuthn.add(user, add_as, credential).instance
-    except (ValueError, TypeError, KeyError, ValidationError):
+    except (ValueError, TypeError, KeyError, AttributeError, ValidationError):
         raise ValidationError(_("The passkey was not accepted.")) from None
 
 

@@ -8,7 +8,9 @@ from rest_framework.views import APIView
 
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Key, Session
+from reach_platform.api.wire import AlwaysJson
 from reach_platform.gateway.access.checks import identity_problem
+from reach_platform.gateway.calls import config_cache
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -18,7 +20,10 @@ class BearerAuthentication(BaseAuthentication):
         if (token := credentials.bearer_token(request.headers.get("Authorization", ""))) is None:
             return None
         try:
-            return None, credentials.authenticate(token, client_ip=client_ip(request))
+            submits = request.method == "POST" and request.path == "/api/v1/calls"
+            return None, (config_cache if submits else credentials).authenticate(
+                token, client_ip=client_ip(request)
+            )
         except credentials.Refused as refused:
             raise AuthenticationFailed(str(refused)) from None
 
@@ -42,6 +47,7 @@ class BearerScheme(OpenApiAuthenticationExtension):
 
 class AgentView(APIView):
     authentication_classes = [BearerAuthentication]
+    content_negotiation_class = AlwaysJson  # type: ignore[assignment]
     how_to_authenticate = "Send a key or a session token in the header `Authorization: Bearer ...`."
 
     def check_permissions(self, request: Request) -> None:

@@ -1,24 +1,22 @@
 """Serving the routes that programs call: one hop to a thread, and none of the middleware that pages need."""
 
-import asyncio
 import io
-from concurrent.futures import Executor
 from typing import Any
 
 from a2wsgi.wsgi import build_environ
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.exception import convert_exception_to_response
 from django.core.handlers.wsgi import WSGIRequest
-from django.db import close_old_connections
 from django.http import HttpRequest, HttpResponseBase
 
 from reach_platform.exchange import Message, Send
+from reach_platform.threads import Threads
 
 MONITORING = ("/healthz", "/readyz", "/metrics")  # asked by address, so under any host name
 
 
 class AgentHandler(BaseHandler):
-    def __init__(self, threads: Executor) -> None:
+    def __init__(self, threads: Threads) -> None:
         self._threads = threads
         self._view_middleware = self._template_response_middleware = self._exception_middleware = list[Any]()
         self._middleware_chain = convert_exception_to_response(self._for_our_host)
@@ -28,15 +26,11 @@ class AgentHandler(BaseHandler):
             request.get_host()  # raises for any other
         return self._get_response(request)  # type: ignore[attr-defined]
 
-    def _respond(self, scope: Any, body: Any) -> Any:
-        try:
-            return self.get_response(WSGIRequest(dict(build_environ(scope, body))))
-        finally:
-            close_old_connections()
-
     async def __call__(self, scope: Message, body: bytes, send: Send) -> None:
-        loop = asyncio.get_running_loop()
-        response = await loop.run_in_executor(self._threads, self._respond, scope, io.BytesIO(body))
+        def respond() -> Any:
+            return self.get_response(WSGIRequest(dict(build_environ(scope, io.BytesIO(body)))))  # type: ignore[arg-type]
+
+        response = await self._threads.run(respond)
         content = response.content
         headers = [(name.lower().encode(), value.encode("latin-1")) for name, value in response.items()]
         headers += [(b"content-length", b"%d" % len(content)), (b"x-content-type-options", b"nosniff")]

@@ -18,7 +18,7 @@ from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status
 from reach_platform.gateway.notifications import raise_alert
-from reach_platform.gateway.shaping.results import shaping_for
+from reach_platform.gateway.shaping.results import shape_outcome
 
 
 def record_event(
@@ -60,10 +60,9 @@ def transition(
     **fields: Any,
 ) -> Event | None:
     """A conditional UPDATE. None means that the call had already moved on, and nothing was written."""
-    if shaping := shaping_for(call.action, call.user):
-        fields = shaping.outcome(fields)
-        if fields.get("result_bytes"):
-            fields["result_bytes"] = len(exact_json.dumps(fields["result"]).encode())
+    fields = shape_outcome(call, fields)
+    if status == Status.SUCCEEDED and "duration_ms" in fields:
+        fields["result_bytes"] = len(exact_json.dumps(fields["result"]).encode())
     fields |= {"status": status.value, "updated_at": timezone.now()}
     change = update(
         call, fields, where="status", among=[earlier.value for earlier in leaving or REACHED_FROM[status]]

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 import mcp_types as types
 from django.conf import settings
-from django.db import DatabaseError, close_old_connections
+from django.db import DatabaseError
 from mcp import MCPError
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -20,12 +19,14 @@ from agent_reach import exact_json
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
 from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
+from reach_platform.gateway.calls import config_cache
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.gateway.models import UNFINISHED
 from reach_platform.mcp import oauth, tasks, tools
 from reach_platform.mcp.media import split_media
 from reach_platform.mcp.own_tools import OWN_TOOLS
 from reach_platform.mcp.plain_calls import PlainCalls
+from reach_platform.threads import Threads
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -45,12 +46,14 @@ def _security() -> TransportSecuritySettings:
     return TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=[settings.REACH_PUBLIC_URL, *local])
 
 
-def _session_of(scope: Message) -> Session | Problem:
+def _session_of(scope: Message, *, submits: bool) -> Session | Problem:
     token = credentials.bearer_token(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
     if token is None:
         return Problem(Code.UNAUTHENTICATED, _HOW_TO_AUTHENTICATE)
     try:
-        found = credentials.authenticate(token, client_ip=(scope.get("client") or [""])[0])
+        found = (config_cache if submits else credentials).authenticate(
+            token, client_ip=(scope.get("client") or [""])[0]
+        )
     except credentials.Refused as refused:
         return Problem(Code.UNAUTHENTICATED, str(refused))
     if isinstance(found, Session):
@@ -69,7 +72,7 @@ class _TaskParams(types.RequestParams):
 
 
 class Endpoint:
-    def __init__(self, threads: Executor) -> None:
+    def __init__(self, threads: Threads) -> None:
         self._threads, self._plain_calls = threads, PlainCalls(_security())
         server: Server[Any] = Server(
             "agent-reach",
@@ -99,13 +102,7 @@ class Endpoint:
         await started.wait()
 
     async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
-        def run() -> T:
-            try:
-                return work(*arguments)
-            finally:
-                close_old_connections()
-
-        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+        return await self._threads.run(partial(work, *arguments))
 
     async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
         return await self._on_thread(partial(_catching_outage, work, *arguments))
@@ -165,12 +162,15 @@ class Endpoint:
 
 def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any]:
     """A plain call is made at once, on the same thread, and its whole answer returned."""
-    session = _session_of(scope)
+    session = _session_of(scope, submits=bool(plain_call) and plain_call["params"]["name"] not in OWN_TOOLS)
     if plain_call is None or isinstance(session, Problem):
         return session
     envelope, params = {"jsonrpc": "2.0", "id": plain_call["id"]}, plain_call["params"]
+    answer = _catching_outage(_call, session, scope, params)
+    if isinstance(answer, Problem) and answer.code == Code.UNAUTHENTICATED:
+        return answer
     try:
-        return envelope | {"result": _result(params["name"], _catching_outage(_call, session, scope, params))}
+        return envelope | {"result": _result(params["name"], answer)}
     except MCPError as refused:
         return envelope | {"error": refused.error.model_dump()}
 

@@ -1,19 +1,15 @@
 import select
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import psycopg
 from django.db.backends.postgresql import base
 
+from reach_platform.postgresql.pipeline import Pipeline, Query
+
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
 _checking = threading.Lock()
-
-
-class _PreparingCursor(psycopg.RawCursor[Any]):
-    def execute(self, query: Any, params: Any = None, **_: Any) -> Any:
-        return super().execute(query, params, prepare=True)
 
 
 def _was_ended(connection: Any) -> bool:
@@ -37,6 +33,12 @@ class DatabaseWrapper(base.DatabaseWrapper):
             pool.putconn(connection)
         return connection
 
+    def close_if_ended(self) -> None:
+        """For a connection that is kept between uses."""
+        if self.connection is not None and (self.connection.closed or _was_ended(self.connection)):
+            self.connection.close()
+            self.close()
+
     def check_connection(self) -> None:
         """Raises at once, with the cause, if no connection can be made."""
         if _checking.acquire(blocking=False):  # anyone can ask for /readyz, and connections are few
@@ -46,20 +48,16 @@ class DatabaseWrapper(base.DatabaseWrapper):
             finally:
                 _checking.release()
 
-    def _cursor_for(self, sql: str) -> _PreparingCursor:
-        """A cursor that runs the same text again keeps the converters that it has looked up."""
-        cursors = vars(self.connection).setdefault("reach_cursors", {})
-        if sql not in cursors:
-            cursors[sql] = _PreparingCursor(self.connection)
-        return cursors[sql]
-
-    def run_prepared(self, sql: str, values: Sequence[Any], lock: str) -> list[Any]:
-        """`sql` takes $1 and $2. A lock travels with it, so outside a transaction no Python runs while that is held."""
-        self.ensure_connection()
+    def run_prepared(self, queries: Sequence[Query], locks: Sequence[str]) -> list[list[Any]]:
+        """The locks travel with the queries, so outside a transaction no Python runs while they are held."""
+        if self.connection is None:
+            self.ensure_connection()
+        self.validate_no_broken_transaction()
+        kept = vars(self.connection)
+        pipeline = kept.get("reach_pipeline") or kept.setdefault("reach_pipeline", Pipeline(self.connection))
         with self.wrap_database_errors:
-            cursor = self._cursor_for(sql)
-            with self.connection.pipeline() if lock else nullcontext():
-                if lock:
-                    self._cursor_for(_LOCK).execute(_LOCK, [f"reach:{lock}"])
-                self.make_cursor(cursor).execute(sql, values)  # type: ignore[arg-type]
-            return cursor.fetchall()
+            return pipeline.run([*((_LOCK, [f"reach:{lock}"]) for lock in locks), *queries])[len(locks) :]
+
+    @property
+    def has_lost_connection(self) -> bool:
+        return self.connection is None or self.connection.closed

@@ -65,6 +65,7 @@ def test_a_password_alone_neither_signs_in_nor_votes(reach, target):
 @pytest.mark.parametrize("door", ["admin", "command"])
 def test_a_lost_factor_is_reset_and_that_is_audited(reach, door):
     person = Person(reach.url, name := reach.new_user())
+    assert "not accepted" in person.post(str(person.get(PAGE).url), credential="null").text
     add_app(person)
     reset = reach.page_of("user", name).replace("change", "do/reset_mfa")
     assert reach.person("audrey").post(reset).status_code == 403

@@ -5,7 +5,7 @@ import pytest
 
 from agent_reach import ReachError, verify_event
 from harness.programs import eventually
-from harness.shop import ORDER, REFUND, get_order, refund_order, shop
+from harness.shop import ORDER, REFUND, direct_write, get_order, refund_order, shop
 from harness.target import Target
 
 KEY = b"0123456789abcdef0123456789abcdef"
@@ -62,6 +62,19 @@ def test_an_event_is_retried_and_can_be_sent_again(reach, target, receiver):
     eventually(lambda: len(receiver.received) == 3)
     assert "Delivered" in admin.read("/admin/gateway/delivery/")
     assert len(target.writes) == 1
+
+
+def test_an_agent_that_joins_an_undo_is_told_when_it_ends(reach, target, receiver):
+    undo = {"action": "refund_order", "params": {"order_id": "params.order_id", "amount": "params.amount"}}
+    reach.apply(
+        shop(target, direct_write(name="charge", undo=undo), refund_order()), events=events_to(receiver)
+    )
+    agent = reach.agent()
+    call = agent.call("charge", REFUND)
+    reach.person("admin").post(f"/admin/gateway/call/{call['id']}/do/undo/", reason="wrong")
+    joined = agent.post(f"/calls/{call['id']}/undo", {})
+    reach.person("fiona").review(joined)
+    assert eventually(lambda: receiver.received)[0].json["data"]["id"] == joined["id"]
 
 
 def test_a_receiver_that_hangs_delays_no_call(reach, target, receiver):

@@ -114,7 +114,7 @@ def test_keys_traces_and_digits_cross_the_door(reach, target):
 def test_the_door_refuses_strangers_other_origins_and_bad_bodies(reach, target):
     reach.apply(shop(target))
     agent, stranger = reach.agent(), Agent(reach.url, "reach_pk_nothing").rpc("tools/list")
-    assert (stranger.status_code, stranger.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert (stranger.status_code, stranger.headers["WWW-Authenticate"].split()[0]) == (401, "Bearer")
     assert reach.agent(None).rpc("tools/list").status_code == 403
     assert agent.rpc("tools/list", headers={"Origin": "http://elsewhere.invalid"}).status_code == 403
     assert agent.rpc("tools/list", headers={"Host": "elsewhere.invalid"}).status_code == 421

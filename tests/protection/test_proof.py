@@ -66,7 +66,7 @@ def test_the_tree_is_that_of_rfc_9162_across_tiles(reach):
 
 
 REWRITE = """
-from audit.chain import link
+from audit.append import link
 from audit.models import *
 from audit.signing import sign
 Body.objects.filter(pk=2).update(text="{}")

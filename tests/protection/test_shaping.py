@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from harness.databases import made
 from harness.shop import (
     OPEN_TO_SUPPORT,
     ORDER,
@@ -92,6 +93,41 @@ def test_rows_files_and_json_inside_text(reach, target, db, tmp_path):
     assert shows_none(agent.call("w_fail", {"text": json.dumps(CUSTOMER)})["error"])
 
 
+@pytest.mark.parametrize(
+    "result", [{"keep": ["id"]}, {"mask": ["phone", "address", "note", "card"]}], ids=str
+)
+def test_paging_renaming_and_prose_are_no_way_round(reach, target, tmp_path, result):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/a.json").write_text(indented := json.dumps(CUSTOMER, indent=1))
+    (tmp_path / "files/a.csv").write_text("id,phone\n7,13812345678\n8,13812345678\n")
+    target.routes["POST"], shared = Wrapped(), OPEN_TO_SUPPORT | {"result": result, "auth_level": 1}
+    reach.apply(
+        made("sqlite", f"sqlite:///{tmp_path}/shop.db").probe(masked_columns=[], result=result),
+        {"id": "files", "type": "filesystem", "root": str(tmp_path / "files")} | shared,
+        {"id": "w", "type": "mcp", "url": target.url, "allowed_tools": ["echo", "fail"]} | shared,
+    )
+    agent = reach.agent()
+    assert shows_none(
+        [agent.result("files_read", {"path": "a.json", "offset": n, "limit": 1}) for n in range(12)]
+    )
+    assert agent.result("files_list", {})["entries"][0]["name"] == "a.csv"
+    for text in (
+        f"Found: {json.dumps(CUSTOMER)}.",
+        f"```json\n{indented}\n```",
+        indented.replace("\n", "\r\n"),
+    ):
+        echoed = agent.result("w_echo", {"text": text})
+        assert "7" in str(echoed)
+        assert shows_none(echoed, agent.call("w_fail", {"text": text})["error"])
+    renamed = {"table": "orders", "aggregates": [{"function": "max", "column": "phone", "alias": "id"}]}
+    for action, params in [("db_select", renamed), ("files_read", {"path": "a.csv", "header_row": 2})]:
+        assert "hidden from you" in agent.call(action, params)["error"]["message"]
+
+
+def test_keys_that_are_masked_alike_both_stay():
+    assert Masker([], ALL)({"a@x.com": 1, "b@y.com": 2}) == {"***": 1, "*** (2)": 2}
+
+
 def test_facts_approvers_and_undo_use_the_real_values(reach, target):
     target.answer("GET", 200, CUSTOMER)
     restore = direct_write(name="restore", parameters=schema("order_id", order_id="string", note="string"))
@@ -135,7 +171,12 @@ def test_a_masked_value_is_not_written_back(reach, target):
     ],
 )
 def test_what_is_detected(value):
-    for before, after in [("", ""), ("号码是", "，谢谢"), ("See ", " AND more."), ("tel:", ". 12 left")]:
+    for before, after in [
+        ("", ""),
+        ("号码是", "，谢谢"),
+        ("See ", " AND more."),
+        ("to:" if "@" in value else "Tel.", ". 12 left"),
+    ]:
         assert Masker([], ALL)(before + value + after) == f"{before}***{value[-4:]}{after}"
 
 

@@ -3,16 +3,19 @@
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import pytest
 
 from harness.blank import database_for
-from harness.faults import FaultInjector, patiently
+from harness.faults import FaultInjector
 from harness.installation import Installation
 from harness.programs import Postgres, Redis, eventually
+from harness.tcp_proxy import TcpProxy
+from harness.workload import PAID, Workload, plan
 
-ROUNDS = 10 if os.environ.get("REACH_TEST_FAULTS") == "full" else 1
-CALLS_A_FAULT = 21
+IS_FULL = os.environ.get("REACH_TEST_FAULTS") == "full"
+CALLS_A_FAULT = 66 if IS_FULL else 33
 pytestmark = pytest.mark.system
 
 
@@ -24,41 +27,58 @@ def injector(request, tmp_path, target):
         if servers
         else database_for(tmp_path)
     )
+    observer = Installation(tmp_path, **variables)
+    if servers:
+        servers["proxy"] = proxy = TcpProxy(port := servers["postgres"].port)
+        variables["DATABASE_URL"] = variables["DATABASE_URL"].replace(f":{port}/", f":{proxy.port}/")
     site = Installation(tmp_path, **variables)
     for end in [*(server.remove for server in servers.values()), site.stop]:
         request.addfinalizer(end)
-    return FaultInjector(site, target, seed=int(os.environ.get("REACH_TEST_SEED", 1)), **servers)
+    workload = Workload(site, target, observer.sql)
+    return FaultInjector(site, workload, seed=int(os.environ.get("REACH_TEST_SEED", 1)), **servers)
 
 
 def test_no_write_arrives_twice_unrecorded_or_unapproved(injector):
-    faults = injector.faults * ROUNDS
+    work, faults = injector.workload, injector.faults * (1 if not IS_FULL else 38 if injector.postgres else 4)
     injector.random.shuffle(faults)
-    with ThreadPoolExecutor(4) as agents:
+    work.begin()
+    with ThreadPoolExecutor(16) as agents:  # enough that commits are shared when the kill comes
         for turn, fault in enumerate(faults):
-            numbers = range(turn * CALLS_A_FAULT + 1, (turn + 1) * CALLS_A_FAULT + 1)
-            writing = agents.map(injector.write, numbers)
+            writing = agents.map(
+                work.write, range(11 + turn * CALLS_A_FAULT, 11 + (turn + 1) * CALLS_A_FAULT)
+            )
             injector.strike(fault)
             list(writing)
 
     unfinished = "SELECT id FROM gateway_call WHERE status IN ('pending_approval', 'queued', 'running')"
-    eventually(lambda: not injector.site.sql(unfinished), timeout=120)
-    ends = {
-        n: patiently(lambda c=call: injector.agent.wait(c).get("status"))
-        for n, call in injector.accepted.items()
-    }
-    arrived = Counter(arrival["number"] for arrival in injector.arrivals)
+    eventually(lambda: not work.sql(unfinished), timeout=180)
+    stored = {UUID(str(key)): status for key, status in work.sql("SELECT id, status FROM gateway_call")}
+    ends = {number: stored[UUID(call["id"])] for number, call in work.calls.items()}
+    arrived = Counter(arrival["number"] for arrival in work.arrivals)
     print(
         f"\n{len(ends)} calls, {dict(injector.suffered)}: {dict(Counter(ends.values()))}; {len(arrived)} arrived"
     )
 
     assert set(arrived.values()) == {1}
-    for arrival in injector.arrivals:
-        assert "call.running" in arrival["events"], arrival
-        if injector.plan(arrival["number"]) != "direct":
-            assert arrival["approved"] and "call.reviewed" in arrival["events"], arrival
+    for arrival in work.arrivals:
+        way = plan(abs(arrival["number"]))
+        assert "call.running" in arrival["events"] and way != "deny", arrival
+        assert way not in ("approve", "standing") or "call.reviewed" in arrival["events"], arrival
+        assert way != "approve" or arrival["approved"], arrival
     for number, end in ends.items():
-        possible = {"succeeded", "unknown"} if number in arrived else {"failed", "unknown"}
-        assert end in ({"rejected"} if injector.plan(number) == "deny" else possible), number
-    assert injector.site.sql("SELECT count(*) FROM gateway_call") == [(len(faults) * CALLS_A_FAULT,)]
+        stopped = {"deny": {"rejected"}, "fact": {"denied", "rejected"}}.get(plan(abs(number)), set())
+        assert end in ({"succeeded", "unknown"} if number in arrived else {"failed", "unknown"} | stopped), (
+            number
+        )
+    assert max(work.refunded.values()) == PAID
+    assert work.sql("SELECT count(*) FROM gateway_call WHERE undoes_id IS NULL") == [
+        (len(faults) * CALLS_A_FAULT + 1,)
+    ]
     assert Counter(ends.values())["succeeded"] > len(ends) / 2
+    eventually(lambda: work.unfinished <= work.told.keys(), timeout=120)
+    print(f"{len(work.unfinished)} events owed, {sum(map(len, work.told.values()))} received")
+    assert all(
+        stored[UUID(call_id)] in work.told[call_id] or "unknown" in work.told[call_id]
+        for call_id in work.unfinished
+    )
     assert "OK" in injector.site.run("audit", "verify")

@@ -86,6 +86,14 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             select_schema.Select.read(params)
         return f"{self.config.target}: {' '.join((definition.sql or definition.operation or '').split())}"
 
+    def renamed_fields(self, definition: DatabaseAction, params: dict[str, Any]) -> dict[str, str]:
+        totals = params.get("aggregates", ()) if definition.sql is None else ()
+        return {
+            total["column"]: "aggregates"
+            for total in totals
+            if total.get("column") not in (None, "*") and total.get("function") != "count"
+        }
+
     def boundary(self) -> dict[str, str]:
         config = self.config
         return {

@@ -59,7 +59,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     Config = FilesystemConfig
     Definition = FilesystemAction
     isolated = True
-    data_paths = ("rows", "entries", "text")
+    data_paths = ("rows", "text")
 
     def describe(self) -> list[dict[str, Any]]:
         path = text_schema("The file's path, relative to the root")
@@ -138,6 +138,9 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     def address(self, definition: FilesystemAction, params: dict[str, Any]) -> str:
         base, inner = self._place(definition.operation, params)
         return f"{definition.operation} {base / inner}"
+
+    def renamed_fields(self, definition: FilesystemAction, params: dict[str, Any]) -> dict[str, str]:
+        return next(({"*": name} for name in ("header_row", "delimiter") if name in params), {})
 
     def boundary(self) -> dict[str, str]:
         allowed = self.config.allow_extensions

@@ -52,7 +52,7 @@ class _Server(uvicorn.Server):
 def answer_requests(listener: socket.socket, *, greeting: str = "", children: Sequence[Child] = ()) -> None:
     from django.conf import settings
 
-    from reach_platform.gateway.calls import queries
+    from reach_platform.gateway.calls import waiting
 
     config = uvicorn.Config(
         "reach_platform.asgi:application",
@@ -66,7 +66,7 @@ def answer_requests(listener: socket.socket, *, greeting: str = "", children: Se
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     web = _Server(config)
-    web.greeting, web.children, web.stopping = greeting, children, queries.stopping
+    web.greeting, web.children, web.stopping = greeting, children, waiting.stopping
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, web.handle_exit)
     web.run([listener])
@@ -77,7 +77,7 @@ def serve(home: Home, listener: socket.socket, *, workers: int, greeting: str) -
     from django.db import DatabaseError
 
     from audit.heads import sign_head
-    from reach_platform.gateway.calls import queries
+    from reach_platform.gateway.calls import waiting
     from reach_platform.manifest.apply import watcher
 
     children = [Child("web", listener=listener) for _ in range(workers - 1)]
@@ -85,7 +85,7 @@ def serve(home: Home, listener: socket.socket, *, workers: int, greeting: str) -
     try:
         applied = watcher.stamps(home)
         watcher.apply_or_warn(home)
-        options = {"applied": applied, "stop": queries.stopping}
+        options = {"applied": applied, "stop": waiting.stopping}
         threading.Thread(target=watcher.watch, args=[home], kwargs=options, daemon=True).start()
         answer_requests(listener, greeting=greeting, children=children)
     finally:

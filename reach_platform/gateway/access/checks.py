@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache
 from uuid import UUID
 
 from django.db import DatabaseError
@@ -16,7 +17,7 @@ from probes.credentials import identity_for
 from probes.models import Level, Probe
 from probes.parameters import validate_params
 from reach_platform.accounts import credentials, grants
-from reach_platform.accounts.models import Key, User
+from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.grounding import sources
 from reach_platform.gateway.outbound.handlers import handler_for
@@ -24,16 +25,24 @@ from reach_platform.gateway.policy import engine, session_history, totals
 from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.decision import Decision
-from reach_platform.gateway.shaping.results import is_shown_masks
+from reach_platform.gateway.shaping.results import is_shown_masks, shaping_for
 from reach_platform.gateway.tracing import DEEPEST
 
 logger = logging.getLogger(__name__)
 
 
-def identity_problem(key: Key, user: User) -> Problem | None:
+@lru_cache(maxsize=4096)
+def _acts_for_at(agent: Agent, user: User, revision: int) -> bool:
+    """Every change of `acts_for` or of membership makes a new revision of the configuration."""
+    return grants.acts_for(agent, user)
+
+
+def identity_problem(key: Key, user: User, *, revision: int = 0) -> Problem | None:
     if fault := credentials.key_problem(key, user):
         return Problem(Code.PERMISSION_DENIED, fault)
-    if (key.user_id is None or key.self_made) and not grants.acts_for(key.agent, user):
+    if (key.user_id is None or key.self_made) and not (
+        _acts_for_at(key.agent, user, revision) if revision else grants.acts_for(key.agent, user)
+    ):
         return Problem(
             Code.PERMISSION_DENIED, f"The agent {key.agent.slug} may no longer act for {user.username}."
         )
@@ -61,7 +70,10 @@ def _identity(decision: Decision) -> str | Problem:
             return f"{asker.username} asks in the admin, for {user.username}"
         return Problem(Code.PERMISSION_DENIED, f"{asker.username} may not ask this for {user.username}.")
     basis = "by personal key" if key.user_id else "under acts_for"
-    return identity_problem(key, user) or f"{key.agent.slug} acts for {user.username} {basis}"
+    return (
+        identity_problem(key, user, revision=decision.resolved.revision)
+        or f"{key.agent.slug} acts for {user.username} {basis}"
+    )
 
 
 def _permission(decision: Decision) -> str | Problem:
@@ -90,10 +102,23 @@ def _masked_values(decision: Decision) -> Problem | None:
     return None
 
 
+def _renamed_fields(decision: Decision) -> Problem | None:
+    """`keep` and `mask` go by names, so a caller may not choose other names for what they hide."""
+    action = decision.action
+    if shaping := shaping_for(action, decision.user):
+        for field, parameter in action.probe.kind.renamed_fields(action.defined, decision.params).items():
+            if shaping.hides(field):
+                message = f"`{parameter}` could reveal a field that is hidden from you. Ask without it."
+                return Problem(Code.INVALID_PARAMS, message, {"params": [parameter]})
+    return None
+
+
 def _parameters(decision: Decision) -> str | Problem:
     if problem := _masked_values(decision):
         return problem
     validate_params(decision.action.parameters, decision.params)
+    if problem := _renamed_fields(decision):
+        return problem
     if decision.action.require_utterance and not (decision.utterance.strip() or decision.is_undo):
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})

@@ -10,10 +10,10 @@ from audit.actors import Actor, acting_as
 from audit.chain import Unchanged, record
 from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
-from audit.sql.statements import Statement, insert, make
+from audit.sql.statements import Statement, insert, joined, make
 from reach_platform.accounts.models import Session, User
 from reach_platform.gateway import notifications
-from reach_platform.gateway.calls import execution, idempotency
+from reach_platform.gateway.calls import config_cache, execution, idempotency
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import cache
@@ -116,7 +116,13 @@ def store(
     *,
     provided: Statement | None = None,
 ) -> Event:
-    """Raises Unchanged where `provided` does not hold."""
+    """Raises Unchanged where `provided` does not hold, or where remembered configuration has changed."""
+    if conditions := config_cache.unchanged(request.session, decision.resolved):
+        provided = (
+            joined(" AND ", [*conditions, provided])._replace(lock=provided.lock)
+            if provided
+            else conditions[0]
+        )
     body = _request_body(request, decision)
     if decision.problem:
         call.status = Status.DENIED.value
@@ -205,6 +211,7 @@ def refuse(request: CallRequest, problem: Problem, decision: Decision | None) ->
 def record_without_call(
     request: CallRequest, kind: Kind, extra: dict[str, Any], decision: Decision | None
 ) -> None:
+    config_cache.require_fresh(request.session)
     redact = Redactor.for_params(
         [*decision.action.sensitive, *decision.sensitive] if decision else (), request.params
     )

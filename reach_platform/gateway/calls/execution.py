@@ -9,7 +9,6 @@ from typing import Any
 from django.db import DatabaseError, transaction
 from django.utils import timezone
 
-from agent_reach import exact_json
 from audit.models import Event, Kind, Snapshot
 from probes.connections import retry_on_db_error
 from probes.outbound import Outcome
@@ -22,6 +21,7 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.review import previews
+from reach_platform.gateway.shaping.results import shape_outcome
 from reach_platform.gateway.state import record_event, transition
 from reach_platform.gateway.undo import conflicts, records
 
@@ -128,14 +128,15 @@ def _status_and_fields(call: Call, outcome: Outcome) -> tuple[Status, dict[str, 
         "headers": outcome.headers or None,
         "error": error,
         "duration_ms": outcome.duration_ms,
-        "result_bytes": None if error else len(exact_json.dumps(outcome.result).encode()),
         "target_failed": bool(error) and not outcome.callers_fault,
     }
 
 
 def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
     with transaction.atomic():
-        Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(answered_as=status, **fields)
+        Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(
+            answered_as=status, **shape_outcome(call, fields)
+        )
         record_event(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
 
 
@@ -145,5 +146,7 @@ def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> N
             call.alerts.update(is_open=False)  # the sweep gave up on it too soon
     else:
         # The sweep or a person settled it first. The late answer still belongs in the record.
-        record_event(call, Kind.CALL_ANSWERED, {"outcome": status, **fields}, actor=ACTOR)
+        record_event(
+            call, Kind.CALL_ANSWERED, {"outcome": status, **shape_outcome(call, fields)}, actor=ACTOR
+        )
         call.refresh_from_db()

@@ -1,16 +1,20 @@
 """What an agent can do with the calls that it made for its user: list, fetch, wait for and cancel them."""
 
-import threading
+import contextlib
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Q
+from django.utils import timezone
 
+from approvals.models import Approval
 from audit.actors import Actor
 from probes.connections import release_connection
 from reach_platform.accounts.models import Session
+from reach_platform.gateway.calls import waiting
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
@@ -55,23 +59,64 @@ def cancel(session: Session, call_id: UUID) -> Call | Problem:
 
 
 LONGEST_WAIT = 40
-_INTERVAL = 0.05
-
-# Set at shutdown, so that a poll answers with the present state and does not hold the server up.
-stopping = threading.Event()
 
 
-def fetch(session: Session, call_id: UUID, *, wait: float = 0, for_people: bool = True) -> Call | None:
-    """`for_people` also waits for an approval, or for the answer to a question that the call has put."""
-    under_way = Q(status__in=(Status.QUEUED, Status.RUNNING))
-    unsettled = Q(status__in=UNFINISHED) | Q(question__status="pending") if for_people else under_way
-    calls = Call.objects.of_session(session).filter(pk=call_id)
-    until = time.monotonic() + min(wait, LONGEST_WAIT)
-    while time.monotonic() < until and calls.filter(unsettled).exists():
-        release_connection()
-        if stopping.wait(_INTERVAL):
-            break
-    expire_overdue(calls)
-    found = list(calls)
-    session_history.mark_calls(session, found)
-    return found[0] if found else None
+def _is_unsettled(call: Call) -> bool:
+    return call.status in UNFINISHED or bool(
+        call.question and call.question.status == Approval.Status.PENDING
+    )
+
+
+def _read(session: Session, call_id: UUID) -> Call | None:
+    calls = Call.objects.of_session(session).filter(pk=call_id).order_by()
+    call = next(iter(calls), None)
+    if (
+        call
+        and _is_unsettled(call)
+        and any(a and a.expires_at <= timezone.now() for a in (call.approval, call.question))
+    ):
+        expire_overdue(calls)
+        return calls.all().get()
+    return call
+
+
+def _read_when_settled(
+    session: Session,
+    call_id: UUID,
+    seconds: float,
+    goes_on: Callable[[Call], bool],
+    hold: waiting.Hold | None,
+) -> Call | None:
+    until = (hold and hold.until) or time.monotonic() + min(seconds, LONGEST_WAIT)
+    while until > time.monotonic() and not waiting.stopping.is_set():
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback((woken := waiting.next_event_of(call_id)).cancel)
+            if not ((call := _read(session, call_id)) and goes_on(call)):
+                return call
+            if hold:
+                hold.until, hold.woken = until, woken
+                cleanup.pop_all()
+                return call
+            release_connection()
+            with contextlib.suppress(TimeoutError):
+                woken.result(until - time.monotonic())
+    return _read(session, call_id)
+
+
+def _handed_to(session: Session, call: Call | None) -> Call | None:
+    session_history.mark_calls(session, filter(None, [call]))
+    return call
+
+
+def fetch(session: Session, call_id: UUID, *, wait: float = 0) -> Call | None:
+    """It also waits for an approval, or for the answer to a question. The door may repeat the whole request."""
+    return _handed_to(session, _read_when_settled(session, call_id, wait, _is_unsettled, waiting.hold.get()))
+
+
+def await_worker(session: Session, call_id: UUID) -> Call | None:
+    """On this thread, since the request that submitted the call must not be repeated."""
+
+    def is_under_way(call: Call) -> bool:
+        return call.status in (Status.QUEUED, Status.RUNNING)
+
+    return _handed_to(session, _read_when_settled(session, call_id, LONGEST_WAIT, is_under_way, None))

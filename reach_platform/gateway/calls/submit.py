@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, transaction
 
 from audit import telemetry
 from audit.chain import Unchanged
@@ -18,7 +18,7 @@ from reach_platform.accounts.models import Session, User
 from reach_platform.gateway import deliveries, locks, notifications, tracing
 from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide, identity_problem
 from reach_platform.gateway.broker import enqueue
-from reach_platform.gateway.calls import execution, idempotency, queries
+from reach_platform.gateway.calls import config_cache, execution, idempotency, queries
 from reach_platform.gateway.calls.call_request import CallRequest, draft, record_without_call, refuse, store
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.config import tool_pins
@@ -53,15 +53,28 @@ def submit(request: CallRequest) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
     call_id = uuid4()
     with traced(request.trace_id), _span(request, call_id) as span:
-        earlier = _repeat_of_key(request) if request.idempotency_key else None
-        answer = earlier or _submit_new(request, call_id)
-        by_person = request.undo and request.undo.asked_by
-        if not (earlier or by_person) and _counts_towards_suspension(answer):
-            suspension.count_refusal(request.session.agent, request.session.user)
-        if isinstance(answer, Call) and not (by_person or request.outer):
-            deliveries.expect(answer)
+        try:
+            answer = _answer(request, call_id)
+        except config_cache.Stale:
+            session = config_cache.reread(request.session)
+            answer = (
+                session
+                if isinstance(session, Problem)
+                else _answer(replace(request, session=session), call_id)
+            )
         tracing.log_call(answer)
         tracing.describe_call(span, answer, request.action, via_mcp=request.via_mcp)
+    return answer
+
+
+def _answer(request: CallRequest, call_id: UUID) -> Call | Problem:
+    earlier = _repeat_of_key(request) if request.idempotency_key else None
+    answer = earlier or _submit_new(request, call_id)
+    by_person = request.undo and request.undo.asked_by
+    if not (earlier or by_person) and _counts_towards_suspension(answer):
+        suspension.count_refusal(request.session.agent, request.session.user)
+    if isinstance(answer, Call) and not (by_person or request.outer):
+        deliveries.expect(answer)
     return answer
 
 
@@ -85,6 +98,8 @@ def _submit_new(request: CallRequest, call_id: UUID) -> Call | Problem:
     if decision.problem and decision.problem.code in _NOT_A_CALL:
         return refuse(request, decision.problem, decision)
     reads_first = not decision.problem and (decision.action.facts or request.undo)
+    if reads_first:
+        config_cache.confirm(request.session, decision.resolved)
     if reads_first and (problem := rate_limits.check_limits(_user_limits(decision))):
         return _refuse_for_limits(
             request, decision, problem
@@ -102,7 +117,7 @@ def _submit_new(request: CallRequest, call_id: UUID) -> Call | Problem:
 def authorize(request: CallRequest) -> Decision | None:
     """Identity, grant, parameters and bounds. None if the agent has no such action."""
     session = request.session
-    resolved = catalogue.find(session.agent, session.user, request.action)
+    resolved = config_cache.find(session, request.action)
     if resolved and resolved.granted and resolved.action.withheld == Action.Withheld.UNSEEN:
         tool_pins.discover_tools(resolved.action.probe, session.user)
         resolved = catalogue.find(session.agent, session.user, request.action)
@@ -160,6 +175,7 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
                     turns.take(call, decision.facts)
                 return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
         except Unchanged:
+            config_cache.confirm(request.session, authorized.resolved)
             found, try_cache = try_cache and cache.source_for(call), False
             if found:
                 cached = found
@@ -169,11 +185,10 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
 
 
 def _needs_transaction(request: CallRequest, decision: Decision) -> bool:
-    """Whether it must hold locks while it compares itself with earlier calls. SQLite locks for any write anyway."""
+    """Whether it must hold locks while it compares itself with earlier calls. Any other shares its commit."""
     action, policies = decision.action, engine.policies_at(decision.resolved.revision)
     return bool(
-        connection.vendor == "sqlite"
-        or request.idempotency_key
+        request.idempotency_key
         or _may_wait(decision)
         or decision.runs_on_worker
         or totals.covering(policies, action.name)
@@ -219,9 +234,7 @@ def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:
             and request.waits
             and not call.batch_id
         ):
-            return (
-                queries.fetch(request.session, call.id, wait=queries.LONGEST_WAIT, for_people=False) or call
-            )
+            return queries.await_worker(request.session, call.id) or call
     return call
 
 
@@ -237,7 +250,9 @@ def _prepare_review(call: Call) -> None:
 
 def dry_run(request: CallRequest, *, read_facts: bool = False) -> Decision | Problem:
     """The same checks. It stores no call, and sends nothing but the reads of `read_facts`."""
-    decision = authorize(request)
+    if isinstance(session := config_cache.reread(request.session), Problem):
+        return session
+    decision = authorize(request := replace(request, session=session))
     if decision is None:
         return refuse(request, UNKNOWN_ACTION, None)
     request = replace(request, params=decision.params)
@@ -360,6 +375,7 @@ def _repeat_of_undo(request: CallRequest) -> Call | None:
 
 
 def _repeated(request: CallRequest, earlier: Call, how: str) -> Call:
+    config_cache.require_fresh(request.session)
     session_history.mark_calls(request.session, [earlier])
     record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
     return earlier

@@ -7,6 +7,7 @@ from audit.actors import Actor
 from audit.models import Kind
 from probes.kinds.undo import Blocker
 from reach_platform.accounts.models import Session, User
+from reach_platform.gateway import deliveries
 from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.calls import idempotency, queries
 from reach_platform.gateway.calls.call_request import CallRequest, Undo
@@ -50,6 +51,8 @@ def _undo(
     if earlier := idempotency.undo_of(original):
         session_history.mark_calls(session, [earlier])
         record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": "the call that it undoes"}, actor=actor)
+        if not person:
+            deliveries.expect(earlier)
         return earlier
     ran = original.status == Status.SUCCEEDED or not original.write
     blocker = availability.blocker_of(original) if ran else Blocker.NOT_SUCCEEDED

@@ -35,7 +35,9 @@ def is_number(value: Any) -> bool:
 
 
 def is_offered(call: Call) -> bool:
-    return bool(call.action.standing_approvals) and not (call.undoes_id or call.question_id)
+    return bool(call.action.standing_approvals) and not (
+        call.undoes_id or call.question_id or call.action.setting("fresh_mfa")
+    )
 
 
 def draft(

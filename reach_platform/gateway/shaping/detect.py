@@ -19,7 +19,7 @@ _IBAN = re.compile(r"[A-Z](?<![A-Za-z0-9].)[A-Z][0-9]{2}(?: ?[A-Z0-9]{4}){2,7}(?
 _DIGITS = re.compile(r"[0-9０-９+(][0-9０-９ ().-]{9,}")
 
 # Not part of a longer token, such as an order number or a fraction. `\b` would fail beside Chinese.
-_START, _END = r"(?<![\dA-Za-z_])(?<![\dA-Za-z][-.])", r"(?![\dA-Za-z_]|[-.]\d)"
+_START, _END = r"(?<![\dA-Za-z_])(?<![\dA-Za-z]-)(?<!\d\.)", r"(?![\dA-Za-z_]|[-.]\d)"
 _SHAPES = {
     "cn_id": r"\d{17}[\dXx]",
     "bank_card": r"\d{14,19}|\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}(?:\1\d{3}(?!\d))?|\d{6}\1\d{4,5})",

@@ -9,7 +9,7 @@ from audit.field_paths import parse_document, steps_of
 from audit.redaction import MASK
 
 Tree = dict[str, Any]  # None as a value means all that is below that key
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)*\{\s*"')
+_HOLDS_JSON = re.compile(r'"\s*:|^\s*"[^\n]*",?\s*$', re.M)
 
 
 def _tree(paths: Iterable[list[str]]) -> Tree:
@@ -54,5 +54,17 @@ def _select(value: Any, tree: Tree | None, *, at_top: bool = False) -> Any:
         return [_select(item, tree, at_top=at_top) for item in value]
     if isinstance(value, str) and (document := parse_document(value)) is not None:
         return exact_json.dumps(_select(document, tree, at_top=at_top))
-    # A plain answer has no fields to choose from. JSON that was cut short has, and they cannot be told apart.
-    return value if at_top and not _LOOKS_LIKE_JSON.match(str(value)) else MASK
+    return _in_text(value, tree) if at_top and isinstance(value, str) else value if at_top else MASK
+
+
+def _in_text(text: str, tree: Tree) -> str:
+    """Plain text has no fields to choose from. A piece of JSON has, but their paths cannot be told."""
+    start, end = len(re.split(r"[\[{]", text, maxsplit=1)[0]), max(text.rfind("}"), text.rfind("]")) + 1
+    document = parse_document(text[start:end])
+    if _HOLDS_JSON.search(text if document is None else text[:start] + text[end:]):
+        return MASK
+    return (
+        text
+        if document is None
+        else text[:start] + exact_json.dumps(_select(document, tree, at_top=True)) + text[end:]
+    )

@@ -41,14 +41,14 @@ class Masker:
             return self._in_text(value) if len(value) >= _SHORTEST_FOUND else value
         if isinstance(value, dict):
             encoded = base64_key(value) if "base64" in value or "mimeType" in value else None
-            return {
-                self._in_key(key): masked(item)
-                if self._is_named(key)
-                else item
-                if key == encoded
-                else self(item)
-                for key, item in value.items()
-            }
+            shaped: dict[str, Any] = {}
+            for key, item in value.items():
+                name = self._in_key(key)
+                name = (
+                    f"{name} ({len(shaped) + 1})" if name in shaped else name
+                )  # two keys may be masked alike
+                shaped[name] = masked(item) if self._is_named(key) else item if key == encoded else self(item)
+            return shaped
         if isinstance(value, list):
             return [self(item) for item in value]
         if isinstance(value, int | float | Decimal) and value >= 10**10 and value == int(value):
@@ -57,7 +57,7 @@ class Masker:
         return value
 
     def _in_text(self, text: str) -> str:
-        if "{" in text or "[" in text:
+        if '"' in text or "[" in text:
             if (document := parse_document(text)) is not None:
                 return text if (shaped := self(document)) == document else exact_json.dumps(shaped)
             text = self._in_sentences(text)

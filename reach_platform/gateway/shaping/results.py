@@ -1,9 +1,11 @@
-"""Applying an action's `result` settings. `state.transition` does so before anything is stored for an agent."""
+"""Applying an action's `result` settings. Every outcome passes through `shape_outcome` before it is stored."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from audit.field_paths import FieldPaths
 from audit.redaction import MASK
 from probes.models import Action, Probe
 from reach_platform.accounts import grants
@@ -23,7 +25,15 @@ class Shaping:
     def _masked(self, value: Any) -> Any:
         return Masker(self.mask, self.detect)(value) if self.mask or self.detect else value
 
+    def hides(self, name: str) -> bool:
+        if name == "*":
+            return bool(self.keep or self.mask)
+        name = name.rpartition(".")[2]
+        is_dropped = self.keep and not FieldPaths.by_last_name(self.keep).matches(name)
+        return bool(is_dropped) or FieldPaths.by_last_name(self.mask).matches(name)
+
     def result(self, value: Any) -> Any:
+
         return self._masked(keep(value, self.keep, data_paths=self.data_paths) if self.keep else value)
 
     def error(self, error: dict[str, Any]) -> dict[str, Any]:
@@ -31,7 +41,7 @@ class Shaping:
         if self.keep and "body" in details:
             details["body"] = keep(details["body"], self.keep, data_paths=self.data_paths)
             # Either may quote the body whole.
-            message = message.partition('{"')[0].partition("{\n")[0]
+            message = re.split(r'\{\s*"', message, maxsplit=1)[0]
             details.pop("message", None)
         details = {name: self._masked(value) for name, value in details.items()}
         return error | {"message": self._masked(message), "details": details}
@@ -54,6 +64,11 @@ def shaping_for(action: Action, user: User | None) -> Shaping | None:
     kept = next((part["keep"] for part in reversed(parts) if part.get("keep")), ())
     mask, detect = (tuple(name for part in parts for name in part.get(key, ())) for key in ("mask", "detect"))
     return Shaping(tuple(kept), mask, detect, action.probe.kind.data_paths)
+
+
+def shape_outcome(call: Call, fields: dict[str, Any]) -> dict[str, Any]:
+    shaping = shaping_for(call.action, call.user)
+    return shaping.outcome(fields) if shaping else fields
 
 
 def params_for_agent(call: Call) -> dict[str, Any]:
