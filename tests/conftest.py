@@ -74,8 +74,8 @@ def _shared(pytestconfig, django_db_blocker):
         shared.serve()
         shared.end_test()
         yield shared
-        verified = shared.attempt("audit", "verify")
         shared.stop()
+        verified = shared.attempt("audit", "verify")
         assert verified.returncode == 0, verified.stdout
 
 
