@@ -57,9 +57,8 @@ def _write_for_all(publish: Callable[[Sequence[Entry]], None]) -> None:
     batch = _queue[:LARGEST_BATCH]
     try:
         _write(batch, publish)
-    except (
-        Exception
-    ) as outage:  # those who have come since would each wait as long again, for the same answer
+    except Exception as outage:
+        # Those who have come since would each wait as long again, for the same answer.
         batch = _queue[:]
         for waiter in batch:
             if not (waiter.is_done or waiter.error):
@@ -76,7 +75,7 @@ def _write_for_all(publish: Callable[[Sequence[Entry]], None]) -> None:
 
 def _write(batch: list[_Waiter], publish: Callable[[Sequence[Entry]], None]) -> None:
     """Raises where the database cannot be reached. It may have committed then, so nothing is tried again."""
-    database = _own_connection() if connection.vendor == "postgresql" else connection
+    database: Any = _own_connection() if connection.vendor == "postgresql" else connection
     if database.vendor == "postgresql":
         database.close_if_ended()
     try:

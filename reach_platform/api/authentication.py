@@ -47,7 +47,7 @@ class BearerScheme(OpenApiAuthenticationExtension):
 
 class AgentView(APIView):
     authentication_classes = [BearerAuthentication]
-    content_negotiation_class = AlwaysJson  # type: ignore[assignment]
+    content_negotiation_class = AlwaysJson
     how_to_authenticate = "Send a key or a session token in the header `Authorization: Bearer ...`."
 
     def check_permissions(self, request: Request) -> None:

@@ -71,9 +71,8 @@ def transition(
         name: fields[name] for name in ("result", "headers", "error", "duration_ms") if name in fields
     } | (body or {})
     owes_event = status not in UNFINISHED and call.agent.events
-    if status != Status.UNKNOWN and not (
-        call.approval_id or call.undoes_id or owes_event
-    ):  # one statement does it
+    # With nothing else to write, one statement does it.
+    if status != Status.UNKNOWN and not (call.approval_id or call.undoes_id or owes_event):
         try:
             event = record_event(call, kind_of(status), body, actor=actor, changes=[change])
         except Unchanged:

@@ -35,9 +35,8 @@ class ModelError(Exception):
 
 def _reason(answer: bytes, key: str) -> str:
     text = Redactor(values=[key])(answer[:65536].decode(errors="replace"))
-    return " ".join(re.sub(r"[\w-]*\*{3}[\w*-]*", MASK, text).split())[
-        :_LONGEST_REASON
-    ]  # OpenAI shows a key's ends
+    # OpenAI shows a key's ends.
+    return " ".join(re.sub(r"[\w-]*\*{3}[\w*-]*", MASK, text).split())[:_LONGEST_REASON]
 
 
 @cache

@@ -34,6 +34,5 @@ def test_an_imported_person_signs_in_and_approves(installation, target, page, re
     assert installation.sql("SELECT username, display_name FROM accounts_user WHERE subject IS NOT NULL") == [
         ("e1042", "Lin Wei")
     ]
-    assert (
-        len(installation.sql("SELECT * FROM accounts_user_groups")) == 3
-    )  # support, leads and the provider's finance
+    # support, leads and the provider's finance.
+    assert len(installation.sql("SELECT * FROM accounts_user_groups")) == 3

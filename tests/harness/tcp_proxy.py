@@ -19,9 +19,8 @@ class _Relay(BaseRequestHandler):
             for end in other:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while chunk := (ready := select.select([*other], [], [])[0][0]).recv(65536):
-                if (
-                    ready is onward
-                ):  # so the database has done the work, and only its answer is held up or lost
+                # So the database has done the work, and only its answer is held up or lost.
+                if ready is onward:
                     proxy.flowing.wait(60)
                 other[ready].sendall(chunk)
         proxy.connections.discard(self.request)

@@ -74,9 +74,8 @@ def test_the_breaker_opens_on_the_target_s_faults_and_lets_one_trial_through(rea
     reach.apply(shop(target, cache_ttl="5m", response={"ok_when": "!has(body.errcode)"}))
     agent = reach.agent()
     assert {agent.call("get_order", {"order_id": "wrong"}).http for _ in range(20)} == {502}
-    assert [agent.call("get_order", ORDER).http for _ in range(10)] == [502] * 9 + [
-        503
-    ]  # 9 of 29 is over 30%
+    # 9 of 29 is over 30%.
+    assert [agent.call("get_order", ORDER).http for _ in range(10)] == [502] * 9 + [503]
     assert "The breaker of shop opened" in reach.person("admin").read("/admin/")
 
     end_pause(reach)

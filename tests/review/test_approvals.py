@@ -99,9 +99,8 @@ def test_nobody_approves_their_own_call_and_superusers_are_not_approvers(reach, 
     review = {"decision": "approve", "digest": call["approval"]["digest"]}
     path = f"/approvals/{call['approval']['id']}/reviews"
     assert agent.post(path, review).http == 403
-    assert (
-        reach.person("frank").client.post(f"/api/v1{path}", json=review).status_code == 403
-    )  # no CSRF token
+    # No CSRF token.
+    assert reach.person("frank").client.post(f"/api/v1{path}", json=review).status_code == 403
     assert agent.status(call) == "pending_approval"
 
 

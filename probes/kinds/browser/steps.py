@@ -42,9 +42,8 @@ async def using(probe: str, config: BrowserConfig, request: Request, *, may_open
     tab, opening = tab or Tab((probe, request.session_id), config), tab is None
     async with tab.busy:
         try:
-            async with asyncio.timeout(
-                time_left() - 0.3
-            ):  # early, so that there is time to close a hung page
+            # It ends early, so that there is time to close a hung page.
+            async with asyncio.timeout(time_left() - 0.3):
                 if opening:
                     await tab.open()
                     opening = False

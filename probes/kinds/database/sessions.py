@@ -46,9 +46,8 @@ def make_engine(config: DatabaseConfig) -> sa.Engine:
         # Never the server account's own ~/.pgpass. Unprepared, so that it works behind a connection pooler.
         options |= {"passfile": "/nonexistent", "prepare_threshold": None}
     elif config.password:
-        options["password"] = (
-            config.password.get_secret_value().encode()
-        )  # PyMySQL would encode it as Latin-1
+        # PyMySQL would encode it as Latin-1.
+        options["password"] = config.password.get_secret_value().encode()
     return sa.create_engine(url, connect_args=options, pool_pre_ping=True, **pool)
 
 

@@ -143,9 +143,8 @@ def parse(sql: str, dialect: Dialect) -> Statement:
         raise _refusal("a statement cannot hold another that changes data")
     if tree.find(exp.Lock) or tree.find(exp.Parameter) or (dialect == "mysql" and re.search(r"/\*M?!", sql)):
         raise _refusal("locks, variables and executable comments are not allowed. Write parameters as :name")
-    if any(
-        test.args.get("field") for test in tree.find_all(exp.In)
-    ):  # in SQLite, a table that no check would see
+    # SQLite reads `IN name` as a table, which no check would see.
+    if any(test.args.get("field") for test in tree.find_all(exp.In)):
         raise _refusal("put what follows IN in parentheses, as in IN (:ids) or IN (SELECT ...)")
     for function in tree.find_all(exp.Anonymous):
         if _ESCAPES.fullmatch(function.name.lower()):

@@ -98,9 +98,8 @@ class McpProbe(Kind[McpConfig, McpAction]):
         self, wanted: Collection[str] | None
     ) -> AsyncIterator[tuple["McpConnection", dict[str, Any]]]:
         """Listing comes first, so a crashed server or a forgotten session is found before a call is sent."""
-        connection_class = await asyncio.to_thread(
-            resolve_name, "probes.kinds.mcp.connection:McpConnection"
-        )  # slow to import
+        # Slow to import.
+        connection_class = await asyncio.to_thread(resolve_name, "probes.kinds.mcp.connection:McpConnection")
         version = confinement.own_files_version() if self.config.command else ""
         key = (progress.current.get().owner, progress.current.get().token, version)
         connection = self._connections.get(key)

@@ -74,9 +74,8 @@ class DingTalkWork(Channel):
             "asyncsend_v2", userid_list=message.address, msg=_text(self.render(message))
         )
         task, finished, report = accepted["task_id"], False, dict[str, Any]()
-        with contextlib.suppress(
-            ProbeError, TimeoutError
-        ):  # it was accepted, so only a report says otherwise
+        # It was accepted, so only a report says otherwise.
+        with contextlib.suppress(ProbeError, TimeoutError):
             finished, report = await asyncio.wait_for(
                 self._report(task), min(time_left() * 0.7, _LONGEST_POLLING)
             )

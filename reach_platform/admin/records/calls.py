@@ -94,9 +94,8 @@ class CallAdmin(ExportingAdmin):
         return rows.visible_to(user)
 
     def do_receipt(self, request: HttpRequest, call: Call) -> HttpResponse:
-        require_reader(
-            request
-        )  # events hold what rules and facts saw, which a requester may have no grant for
+        # Events hold what rules and facts saw, which a requester may have no grant for.
+        require_reader(request)
         try:
             text = receipt_for(str(call.pk))
         except NoReceipt as error:

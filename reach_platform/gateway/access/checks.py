@@ -63,9 +63,8 @@ def exposure_problem(probe: Probe, key: Key) -> Problem | None:
 
 def _identity(decision: Decision) -> str | Problem:
     key, user = decision.key, decision.user
-    if (
-        asker := decision.asked_by
-    ):  # also for an agent that has been stopped, which is when undo is needed most
+    # Also for an agent that has been stopped, which is when undo is needed most.
+    if asker := decision.asked_by:
         if user.is_active and asker.is_active and (asker == user or asker.is_superuser):
             return f"{asker.username} asks in the admin, for {user.username}"
         return Problem(Code.PERMISSION_DENIED, f"{asker.username} may not ask this for {user.username}.")
@@ -122,9 +121,8 @@ def _parameters(decision: Decision) -> str | Problem:
     if decision.action.require_utterance and not (decision.utterance.strip() or decision.is_undo):
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
-    if (
-        not decision.utterance.strip() or decision.session_id is None or decision.call_id
-    ):  # grounded only once
+    # Grounded only once.
+    if not decision.utterance.strip() or decision.session_id is None or decision.call_id:
         return "they fit the schema"
     return _grounding(decision, decision.session_id)
 

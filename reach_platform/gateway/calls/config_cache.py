@@ -70,9 +70,8 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
 
 def _read(token: str, client_ip: str | None, name: str) -> Session | Key:
     _known.pop(name, None)
-    [(revision,)] = run(
-        Statement("SELECT max(revision) FROM audit_head", [])
-    )  # first, so that it is never too new
+    # The revision is read first, so that it is never newer than the session.
+    [(revision,)] = run(Statement("SELECT max(revision) FROM audit_head", []))
     found = credentials.authenticate(token, client_ip=client_ip)
     if isinstance(found, Key):
         return found

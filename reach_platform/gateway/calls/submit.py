@@ -101,12 +101,10 @@ def _submit_new(request: CallRequest, call_id: UUID) -> Call | Problem:
     if reads_first:
         config_cache.confirm(request.session, decision.resolved)
     if reads_first and (problem := rate_limits.check_limits(_user_limits(decision))):
-        return _refuse_for_limits(
-            request, decision, problem
-        )  # so that an agent over its limit causes no reads
-    checks_now = (
-        reads_first and request.undo and not request.undo.batch
-    )  # in a batch, only when its turn comes
+        # So that an agent over its limit causes no reads.
+        return _refuse_for_limits(request, decision, problem)
+    # An undo in a batch is checked only when its turn comes.
+    checks_now = reads_first and request.undo and not request.undo.batch
     if checks_now and (problem := conflicts.check(draft(request, decision, call_id))):
         return _repeat_of_undo(request) or refuse(request, problem, decision)
     admit = _admit_with_facts if reads_first and decision.action.facts else _admit

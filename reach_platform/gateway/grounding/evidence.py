@@ -101,9 +101,8 @@ class Evidence:
     def _doubled(self, values: list["Value"]) -> list["Value"]:
         """A number that is used more often than it was said, while another that was said is not used."""
         given = {value: Decimal(str(value.value)) for value in values if not isinstance(value.value, str)}
-        uses = Counter(
-            number if number in self.heard else number.scaleb(2) for number in given.values()
-        )  # 5% is 0.05
+        # 5% is 0.05.
+        uses = Counter(number if number in self.heard else number.scaleb(2) for number in given.values())
         in_texts = Evidence(self.now).see([value.value for value in values]).numbers
         spare = self.heard.keys() - in_texts - uses.keys()
         return [value for value, number in given.items() if spare and 0 < self.heard[number] < uses[number]]

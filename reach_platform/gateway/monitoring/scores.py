@@ -74,9 +74,8 @@ def _weighted(values: dict[str, float]) -> float:
 def score_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
     checked = check_probe(probe, timeout=CHECK_SECONDS, actor=actor)
     if checked.health.ok and (checked.latency_ms or 0) > _LATENCY_GRADES[0][0]:
-        checked = check_probe(
-            probe, timeout=CHECK_SECONDS, actor=actor
-        )  # the first may have started the sandbox
+        # The first may have started the sandbox.
+        checked = check_probe(probe, timeout=CHECK_SECONDS, actor=actor)
     health, latency = _health_and_latency(probe, checked)
     security = probe.kind.security(probe.secrets)
     parts = dict(zip(WEIGHTS, (health, security, _documentation(probe), latency), strict=True))

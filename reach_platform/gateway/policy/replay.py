@@ -124,9 +124,8 @@ class _RunningTotal:
         except ExpressionError:
             return Decimal(0)
         earlier = self.sums.get(group, Decimal(0))
-        if not (
-            _denied_at_once(row) or context.restores
-        ):  # one that was later rejected, or failed, counted until then
+        # One that was later rejected, or failed, counted until then.
+        if not (_denied_at_once(row) or context.restores):
             until = row["created_at"] + timedelta(seconds=seconds(self.rule.total.window))
             until = until if row["status"] in totals.COUNTED else min(until, row["updated_at"])
             self.sums[group] += amount

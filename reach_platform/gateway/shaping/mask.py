@@ -44,9 +44,8 @@ class Masker:
             shaped: dict[str, Any] = {}
             for key, item in value.items():
                 name = self._in_key(key)
-                name = (
-                    f"{name} ({len(shaped) + 1})" if name in shaped else name
-                )  # two keys may be masked alike
+                # Two keys may be masked alike.
+                name = f"{name} ({len(shaped) + 1})" if name in shaped else name
                 shaped[name] = masked(item) if self._is_named(key) else item if key == encoded else self(item)
             return shaped
         if isinstance(value, list):

@@ -56,9 +56,8 @@ def _declared(
         text = exact_json.dumps(params)
     except (ExpressionError, ProbeError, TypeError, ValueError):
         return Blocker.NO_VALUES
-    if (
-        MASK in text
-    ):  # a masked column that the snapshot's read never saw, or a secret that was taken out of it
+    # A masked column that the snapshot's read never saw, or a secret that was taken out of it.
+    if MASK in text:
         return Blocker.NO_VALUES
     record: dict[str, Any] = {"action": inverse.name, "params": params}
     hidden = list(call.sensitive)

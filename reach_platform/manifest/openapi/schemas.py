@@ -171,9 +171,8 @@ class Schemas:
             schema["patternProperties"] = {
                 p: self.convert(s) for p, s in patterns.items() if _is_usable_pattern(p)
             }
-            if len(schema["patternProperties"]) < len(
-                patterns
-            ):  # or it would refuse the keys that those admit
+            # Or it would refuse the keys that those admit.
+            if len(schema["patternProperties"]) < len(patterns):
                 schema.pop("additionalProperties", None)
         if isinstance(node.get("required"), list):
             read_only = self._read_only_names(node)
