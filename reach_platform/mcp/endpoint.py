@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import mcp_types as types
 from django.conf import settings
 from django.db import DatabaseError
-from mcp import MCPError
+from mcp import MCPError, Method
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
@@ -71,6 +71,10 @@ class _TaskParams(types.RequestParams):
     task_id: str
 
 
+class _TaskResult(types.Result, extra="allow"):
+    pass
+
+
 class Endpoint:
     def __init__(self, threads: Threads) -> None:
         self._threads, self._plain_calls = threads, PlainCalls(_security())
@@ -84,7 +88,8 @@ class Endpoint:
         )
         server.extensions[tasks.EXTENSION] = {}
         for verb in ("get", "cancel", "update"):
-            server.add_request_handler(f"tasks/{verb}", _TaskParams, partial(self._task, verb))
+            method = Method(f"tasks/{verb}", _TaskParams, _TaskResult, name_param="taskId")
+            server.add_method(method, partial(self._task, verb))
         self.oauth = oauth.application(self._on_thread)
         self._manager = StreamableHTTPSessionManager(
             server, json_response=True, stateless=True, security_settings=_security()
@@ -143,7 +148,7 @@ class Endpoint:
             return tasks.as_task(answer, finished=False) | {"resultType": "task"}
         return types.CallToolResult.model_validate(_result(params.name, answer))
 
-    async def _task(self, verb: str, context: Any, params: _TaskParams) -> dict[str, Any]:
+    async def _task(self, verb: str, context: Any, params: _TaskParams) -> _TaskResult:
         session, exact = context.request.scope["reach"]
         if not tasks.is_declared(exact["params"].get("_meta")):
             needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {tasks.EXTENSION: {}}}}
@@ -152,12 +157,12 @@ class Endpoint:
         if isinstance(call, Problem):
             raise _protocol_error(call)
         if verb != "get":  # no task here asks the client for input, so an update has nothing to change
-            return {"resultType": "complete"}
+            return _TaskResult.model_validate({"resultType": "complete"})
         task = tasks.as_task(call, finished=call["status"] not in UNFINISHED)
         if task["status"] == "completed":
             result = types.CallToolResult.model_validate(_result(call["action"], call))
             task["result"] = result.model_dump(mode="json", by_alias=True, exclude_none=True)
-        return task | {"resultType": "complete"}
+        return _TaskResult.model_validate(task | {"resultType": "complete"})
 
 
 def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any]:

@@ -4,7 +4,7 @@ from harness.shop import ORDER, REFUND, get_order, refund_order, shop
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
 
-def ask(agent, method, capabilities=TASKS, **params):
+def ask(agent, method, capabilities=TASKS, header=None, **params):
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": capabilities,
@@ -15,7 +15,7 @@ def ask(agent, method, capabilities=TASKS, **params):
         "Mcp-Method": method,
         "Accept": "application/json, text/event-stream",
     }
-    headers |= {"Mcp-Name": name} if (name := params.get("name") or params.get("taskId")) else {}
+    headers |= {"Mcp-Name": name} if (name := header or params.get("name") or params.get("taskId")) else {}
     answer = agent.rpc(method, params | {"_meta": meta}, headers).json()
     return answer.get("result") or answer["error"]
 
@@ -39,6 +39,8 @@ def test_a_waiting_call_is_a_task_only_for_a_client_that_declares_them(reach, ta
     assert (task["resultType"], task["status"], task["taskId"]) == ("task", "working", call["id"])
     assert call["approval"]["url"] in task["statusMessage"]
     assert ask(agent, "tasks/get", {}, taskId=call["id"])["code"] == -32021
+    assert ask(agent, "tasks/cancel", header="another", taskId=call["id"])["code"] == -32020
+    assert ask(agent, "tasks/get", taskId=call["id"])["ttlMs"] is None
     for other, task_id in [(reach.agent("sue"), call["id"]), (agent, "nothing")]:
         assert (
             ask(other, "tasks/get", taskId=task_id)["code"]
