@@ -25,13 +25,13 @@ def add_history(events: int, names: list[str]) -> None:
     from django.db import connection, transaction
     from django.utils import timezone
 
-    from audit import mirror
+    from audit import heads, mirror
     from audit.append import link
     from audit.models import Body, Event, Head
     from audit.signing import sign
     from probes.models import Action
     from reach_platform.accounts.models import User
-    from reach_platform.gateway.models import Call
+    from reach_platform.gateway.models import Call, SearchMark
 
     call, now = Call.objects.latest("created_at"), timezone.now()
     pair = [(event, event.body.text, event.data) for event in Event.objects.filter(call_id=str(call.id))]
@@ -65,6 +65,9 @@ def add_history(events: int, names: list[str]) -> None:
                     for row in values:
                         copy.write_row(row)
             head.save()
+    # Or the worker would catch up with all this while something else is measured.
+    heads.sign_head()
+    SearchMark.objects.update(oldest=0, newest=head.seq)
     connection.cursor().execute("VACUUM ANALYZE")
 
 

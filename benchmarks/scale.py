@@ -78,4 +78,10 @@ def measure(empty: Reach, full: Reach) -> None:
         ],
     )
     table(["Page", "Median ms", "Slowest ms"], [_opening(full, page) for page in PAGES])
+    call = full.agent().call("held", {"item_id": "1"})
+    full.person("fiona").review(call)
+    full.agent().wait(call)
+    table(["Receipt of an approved write, KB"], [[len(full.run("audit", "receipt", call["id"])) / 1000]])
+    for site in sites.values():
+        site.stop()
     table(["Events verified", "Seconds", "Peak MB"], [_verify(site) for site in sites.values()])
