@@ -32,8 +32,10 @@ _queue: list[_Waiter] = []  # the first is writing. It is bounded by the threads
 
 @cache
 def _own_connection() -> Any:
-    """Taken from the pool for good, so that those who wait cannot hold the last one. One thread uses it at a time."""
+    """Not from the pool, since those who wait for a commit may hold all of it. One thread uses it at a time."""
     database = connections.create_connection("default")
+    options = database.settings_dict["OPTIONS"] | {"pool": False}
+    database.settings_dict = database.settings_dict | {"OPTIONS": options}
     database.inc_thread_sharing()
     return database
 

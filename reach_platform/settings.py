@@ -47,7 +47,7 @@ def _database() -> dict[str, Any]:
         return database | {"OPTIONS": options, "CONN_MAX_AGE": None}
     if not database["ENGINE"].endswith("postgresql"):
         raise UserError("DATABASE_URL must name PostgreSQL (postgresql://...), or be unset for SQLite.")
-    pool = {"min_size": 1, "max_size": 20, "timeout": 10}
+    pool = {"min_size": 1, "max_size": 19, "timeout": 10}  # the group commit has one more
     noticing_loss = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
     prepares = _choice("REACH_PREPARED_STATEMENTS", "true", "false") == "true"  # PgBouncer before 1.21 cannot
     options = (

@@ -77,7 +77,7 @@ def test_the_smaller_examples(reach, target, tmp_path, monkeypatch):
     listing = {"get": {"operationId": "deals", "tags": ["contacts"]}}
     Path("api.yaml").write_text(json.dumps({"openapi": "3.0.3", "paths": {"/deals": listing}}))
     commands = "".join(blocks("openapi.md", "sh") + blocks("audit.md", "sh")[:1])
-    for line in commands.replace("8f3a", call["id"]).replace("--follow", "").replace("7d", "5s").splitlines():
+    for line in commands.replace("7d", "5s").replace("--follow", "").replace("8f3a", call["id"]).splitlines():
         assert reach.run(*shlex.split(line, comments=True)[1:])
 
 

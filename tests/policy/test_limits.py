@@ -173,4 +173,5 @@ def test_an_unset_timeout_follows_the_latency(reach, target):
     agent.result("get_order", ORDER)
     eventually(lambda: agent.tools()["get_order"]["cost"])
     target.hang("GET")
-    assert "within 5s" in agent.call("get_order", ORDER)["error"]["message"]
+    # With a new key, since the first one's view of the action is remembered for a few seconds.
+    assert "within 5s" in reach.agent().call("get_order", ORDER)["error"]["message"]

@@ -13,13 +13,18 @@ for (const button of document.querySelectorAll("[data-copy]")) {
 // Follow a call that is queued or running to its outcome.
 const followed = document.querySelector("[data-follow]");
 const address = location.pathname.replace(/do\/\w+\/$/, "change/");
+let leftAt = 0; // reloading would cancel a link that has just been clicked
 async function follow(pause) {
   const page = await fetch(address).then((answer) => answer.text(), () => null);
   const now = page && new DOMParser().parseFromString(page, "text/html").querySelector("[data-follow]");
-  if (page && now?.dataset.follow !== followed.dataset.follow) location.replace(address);
+  const changed = page && now?.dataset.follow !== followed.dataset.follow;
+  if (changed && Date.now() - leftAt > 10000) location.replace(address);
   else setTimeout(follow, pause, Math.min(pause * 1.5, 10000));
 }
-if (followed) setTimeout(follow, 400, 600);
+if (followed) {
+  addEventListener("beforeunload", () => (leftAt = Date.now()));
+  setTimeout(follow, 400, 600);
+}
 
 // While an approver edits, the server says what the button would run.
 const review = document.getElementById("review");
