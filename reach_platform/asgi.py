@@ -26,7 +26,7 @@ from reach_platform.api.handler import MONITORING, AgentHandler  # noqa: E402  t
 from reach_platform.threads import THREADS, Threads  # noqa: E402
 
 _django: Any = WSGIMiddleware(_pages, workers=THREADS)  # type: ignore[arg-type]
-_threads = Threads(_django.executor)
+_threads = Threads()
 _agents = AgentHandler(_threads)
 get_resolver().check()  # loads the views now rather than during the first request
 gc.freeze()  # what is loaded by now stays, so collections need not look at it

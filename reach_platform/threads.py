@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from time import monotonic
 from typing import TypeVar
@@ -16,11 +16,13 @@ T = TypeVar("T")
 THREADS = 400  # a call holds one while its target answers
 MOST_FOR_AGENTS = 360  # so that people can still sign in and stop one
 MOST_WAITING = 5000  # long polls, which hold none
+_MOST_IDLE = 32
 
 
 class Threads:
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+    def __init__(self) -> None:
+        self._idle: list[ThreadPoolExecutor] = []
+        self._room = asyncio.Semaphore(MOST_FOR_AGENTS)  # long polls can all wake at once
         self._requests = self._waiting = 0
 
     def has_room(self, *, for_agent: bool) -> bool:
@@ -37,7 +39,7 @@ class Threads:
 
     async def run(self, work: Callable[[], T]) -> T:
         """Where `work` is a long poll, its answer is kept back, and it runs again when its call changes."""
-        hold, loop = waiting.Hold(), asyncio.get_running_loop()
+        hold = waiting.Hold()
 
         def on_thread() -> T:
             earlier = waiting.hold.set(hold)
@@ -48,7 +50,7 @@ class Threads:
                 close_old_connections()
 
         while True:
-            answer = await loop.run_in_executor(self._executor, on_thread)
+            answer = await asyncio.shield(await self._start(on_thread))
             if not (hold.woken and hold.until):
                 return answer
             woken, hold.woken = asyncio.wrap_future(hold.woken), None
@@ -59,3 +61,20 @@ class Threads:
                 return answer
             finally:
                 self._waiting -= 1
+
+    async def _start(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        """On the thread that was last used, so that few are kept: each has a stack, and a connection to SQLite.
+
+        One large executor would use its threads in rotation. From Python 3.12 it also grows under a steady load.
+        """
+        await self._room.acquire()
+        thread = self._idle.pop() if self._idle else ThreadPoolExecutor(1)
+        done = asyncio.wrap_future(thread.submit(work))
+        done.add_done_callback(lambda _: self._rest(thread))
+        return done
+
+    def _rest(self, thread: ThreadPoolExecutor) -> None:
+        self._room.release()
+        self._idle.append(thread)
+        if len(self._idle) > _MOST_IDLE:
+            self._idle.pop(0).shutdown(wait=False)

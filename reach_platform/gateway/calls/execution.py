@@ -52,12 +52,14 @@ def run(call: Call, *, recorded: Event) -> Call:
         status = Status.DENIED if conflict.code in _CONFLICTS else Status.FAILED
         transition(call, status, actor=ACTOR, error=conflict.as_json(), leaving=[Status.RUNNING])
         return call
-    before = snapshots.SnapshotReader.of(call).read(Snapshot.Stage.BEFORE) if call.has_snapshot else None
-    if before and not before.error and previews.has_drifted(call, before.result):
-        previews.reopen_for_review(call, before)
-        return call
-    if before:
-        snapshots.keep(call, Snapshot.Stage.BEFORE, before)
+    before = None
+    if call.has_snapshot:
+        reader = snapshots.SnapshotReader.of(call)
+        before = reader.read(Snapshot.Stage.BEFORE)
+        if not before.error and previews.has_drifted(call, before.result):
+            previews.reopen_for_review(call, before)
+            return call
+        snapshots.keep(reader, Snapshot.Stage.BEFORE, before)
     if before and (error := before.error):
         # Another action's own words stay out: the caller may have no grant for it.
         answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}

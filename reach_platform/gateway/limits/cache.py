@@ -3,11 +3,13 @@
 import hashlib
 import time
 from datetime import timedelta
+from typing import Any
 
 from django.db import connection
-from django.db.models import F, Q
+from django.db.models import CharField, F, Q, QuerySet
 from django.utils import timezone
 
+from audit.sql.prepared import Prepared, Slot
 from audit.sql.statements import Statement
 from probes.connections import release_connection
 from probes.models import Action, Probe
@@ -82,7 +84,12 @@ def clear(probe: Probe | int) -> None:
     Standing.objects.filter(probe=probe).update(cache_epoch=F("cache_epoch") + 1)
 
 
+@Prepared
+def _probes_with_action() -> QuerySet[Any, Any]:
+    return Action.objects.filter(name=Slot("name", CharField)).order_by().values_list("probe_id")
+
+
 def clear_after(write: Action) -> None:
-    readers = Action.objects.filter(name=write.snapshot["action"]) if write.snapshot else []
-    for probe in {write.probe_id, *(reader.probe_id for reader in readers)}:
+    readers = _probes_with_action.rows(name=write.snapshot["action"]) if write.snapshot else []
+    for probe in {write.probe_id, *(probe for (probe,) in readers)}:
         clear(probe)

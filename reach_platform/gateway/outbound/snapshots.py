@@ -128,13 +128,14 @@ def reader_of(action: Action) -> Action | None:
 
 def take(call: Call, stage: Snapshot.Stage, *, earlier: Any = None) -> Outcome:
     """`earlier` is what the first side read."""
-    outcome = SnapshotReader.of(call).read(stage, earlier=earlier)
-    keep(call, stage, outcome, earlier=earlier)
+    reader = SnapshotReader.of(call)
+    outcome = reader.read(stage, earlier=earlier)
+    keep(reader, stage, outcome, earlier=earlier)
     return outcome
 
 
-def keep(call: Call, stage: Snapshot.Stage, outcome: Outcome, *, earlier: Any = None) -> None:
-    reader = SnapshotReader.of(call)
+def keep(reader: SnapshotReader, stage: Snapshot.Stage, outcome: Outcome, *, earlier: Any = None) -> None:
+    call = reader.call
     kept = redacted({"result": outcome.result, "error": outcome.error}, reader.redactor)
     if earlier is not None:
         kept["result"] = mark_changes(kept["result"], before=earlier, after=outcome.result)
