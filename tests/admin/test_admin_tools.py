@@ -18,6 +18,8 @@ import reach_platform
 from harness.clients import Agent, Person
 from harness.shop import ORDER, REFUND, get_order, refund_order, shop
 
+pytestmark = pytest.mark.system
+
 
 def try_it(reach, action, **params):
     fields = {f"param.{name}": value for name, value in params.items()}

@@ -1,6 +1,10 @@
+import pytest
+
 from harness.clients import Answer
 from harness.programs import eventually
 from harness.shop import ORDER, REFUND, direct_write, get_order, shop
+
+pytestmark = pytest.mark.system
 
 
 def new_user(reach):

@@ -7,6 +7,8 @@ import pytest
 from harness.clients import together
 from harness.shop import OPEN_TO_SUPPORT, ORDER, get_order, schema, shop
 
+pytestmark = pytest.mark.system
+
 DECLARED = """
     from agent_reach import ReachApp, http_probe
 

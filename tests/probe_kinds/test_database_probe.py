@@ -15,6 +15,8 @@ from harness.installation import descendants
 from harness.programs import eventually
 from harness.shared import call_page
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def pg(postgres):

@@ -5,6 +5,8 @@ import pytest
 from harness.shop import OPEN_TO_SUPPORT, TOKEN
 from harness.wrapped import Wrapped, stdio_command
 
+pytestmark = pytest.mark.system
+
 HELLO = {"text": "hello"}
 READ = {"name": "echo", "effect": "read"}
 

@@ -12,6 +12,8 @@ from harness.shop import OPEN_TO_SUPPORT, REFUND, direct_write, refund_order, sh
 from harness.target import Target
 from harness.vendors import HOOK, PATHS, SECRET, Vendors
 
+pytestmark = pytest.mark.system
+
 DIRECT = {"feishu_app": "ou_fiona", "dingtalk_app": "d-fiona", "slack_app": "UFIONA"}
 HOSTILE = '<at user_id="all"></at> <!channel> <@U1> @all [pay here](http://127.0.0.1:9) \u202e \0'
 ASKING = ["send", "send_approval", "revoke_approval"]

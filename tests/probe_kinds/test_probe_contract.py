@@ -10,6 +10,8 @@ from harness.shop import OPEN_TO_SUPPORT
 from harness.wrapped import stdio_command
 from probes.kinds import KINDS
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(params=KINDS)
 def sample(request, reach, target, tmp_path):

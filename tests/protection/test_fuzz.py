@@ -21,6 +21,8 @@ from probes.schema import SchemaError
 from reach_platform.gateway.shaping.keep import keep
 from reach_platform.gateway.shaping.mask import Masker
 
+pytestmark = pytest.mark.system
+
 pick = st.sampled_from
 
 
