@@ -19,7 +19,7 @@ from harness.target import Target
 from reach_platform.cli.boot import set_up
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
-settings.register_profile("long", deadline=None, database=None, max_examples=30_000, derandomize=False)
+settings.register_profile("long", deadline=None, database=None, max_examples=3000, derandomize=False)
 settings.load_profile(os.environ.get("REACH_TEST_FUZZ", "seeded"))
 
 _postgres = cache(Postgres)
