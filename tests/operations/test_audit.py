@@ -50,7 +50,8 @@ def test_a_queued_write_is_not_reported_as_unsent_when_the_database_then_fails(r
     agent = reach.agent()
     call = agent.call("refund_order", REFUND)
     eventually(lambda: agent.get(f"/calls/{call['id']}").get("status") == "succeeded")
-    assert (call.http, len(target.writes)) == (202, 1)
+    # 200 if the waiting request happened to read its call just before the outage, and next after it.
+    assert call.http in (200, 202) and len(target.writes) == 1
     reach.begin_test()  # the sweep may have logged the outage
 
 
