@@ -22,7 +22,7 @@ _MOST_IDLE = 32
 class Threads:
     def __init__(self) -> None:
         self._idle: list[ThreadPoolExecutor] = []
-        self._room = asyncio.Semaphore(MOST_FOR_AGENTS)  # long polls can all wake at once
+        self._room = asyncio.Semaphore(THREADS)  # long polls can all wake at once
         self._requests = self._waiting = 0
 
     def has_room(self, *, for_agent: bool) -> bool:
