@@ -14,18 +14,17 @@ from audit.models import Event, Kind
 from probes.connections import release_connection
 from probes.models import Action
 from probes.parameters import normalize_params
-from reach_platform.accounts.models import Session, User
-from reach_platform.gateway import deliveries, locks, notifications, tracing
-from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide, identity_problem
+from reach_platform.accounts.models import Session
+from reach_platform.gateway import deliveries, notifications, tracing
+from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide
 from reach_platform.gateway.broker import enqueue
-from reach_platform.gateway.calls import config_cache, execution, idempotency, queries
+from reach_platform.gateway.calls import config_cache, execution, idempotency, queries, repeats
 from reach_platform.gateway.calls.call_request import CallRequest, draft, record_without_call, refuse, store
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
 from reach_platform.gateway.facts import turns
 from reach_platform.gateway.facts.lookup import look_up
-from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import breaker, cache, capacity, rate_limits, suspension
 from reach_platform.gateway.limits.rate_limits import Limit, hits_on
 from reach_platform.gateway.models import Call, Status
@@ -33,7 +32,6 @@ from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import catalogue, engine, session_history, totals
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review import previews, standing
-from reach_platform.gateway.state import record_event
 from reach_platform.gateway.undo import availability, conflicts
 from reach_platform.log_format import traced
 
@@ -68,7 +66,7 @@ def submit(request: CallRequest) -> Call | Problem:
 
 
 def _answer(request: CallRequest, call_id: UUID) -> Call | Problem:
-    earlier = _repeat_of_key(request) if request.idempotency_key else None
+    earlier = repeats.repeat_of_key(request) if request.idempotency_key else None
     answer = earlier or _submit_new(request, call_id)
     by_person = request.undo and request.undo.asked_by
     if not (earlier or by_person) and _counts_towards_suspension(answer):
@@ -106,7 +104,7 @@ def _submit_new(request: CallRequest, call_id: UUID) -> Call | Problem:
     # An undo in a batch is checked only when its turn comes.
     checks_now = reads_first and request.undo and not request.undo.batch
     if checks_now and (problem := conflicts.check(draft(request, decision, call_id))):
-        return _repeat_of_undo(request) or refuse(request, problem, decision)
+        return repeats.repeat_of_undo(request) or refuse(request, problem, decision)
     admit = _admit_with_facts if reads_first and decision.action.facts else _admit
     admitted = admit(request, decision, call_id)
     return _execute_or_wait(request, admitted) if isinstance(admitted, _Admitted) else admitted
@@ -162,7 +160,7 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
         decision = replace(authorized, verdicts=[*authorized.verdicts], holds=[*authorized.holds])
         try:
             with transaction.atomic() if _needs_transaction(request, decision) else nullcontext():
-                if earlier := _repeat(request, decision):
+                if earlier := repeats.find_repeat(request, decision):
                     return earlier
                 if decision.facts:
                     turns.confirm(decision.facts)
@@ -187,7 +185,7 @@ def _needs_transaction(request: CallRequest, decision: Decision) -> bool:
     action, policies = decision.action, engine.policies_at(decision.resolved.revision)
     return bool(
         request.idempotency_key
-        or _may_wait(decision)
+        or repeats.may_wait(decision)
         or decision.runs_on_worker
         or totals.covering(policies, action.name)
         or breaker.is_open(action.probe)
@@ -323,57 +321,3 @@ def _counts_towards_suspension(answer: Call | Problem) -> bool:
     if answer.status == Status.PENDING_APPROVAL:
         return idempotency.twins_of(answer).filter(user=answer.user_id, status=Status.REJECTED).exists()
     return bool(answer.error) and answer.error["code"] in suspension.COUNTED_CODES
-
-
-def _may_wait(decision: Decision) -> bool:
-    action, policies = decision.action, engine.policies_at(decision.resolved.revision)
-    return bool(action.is_write or action.setting("slow") or engine.may_hold(policies, action))
-
-
-def _repeat(request: CallRequest, decision: Decision) -> Call | Problem | None:
-    """The earlier call that this one repeats, by its idempotency key or by its content."""
-    if request.undo:
-        locks.hold(f"undo:{request.undo.original.id}")
-        return _repeat_of_undo(request)
-    by_content = not decision.problem and _may_wait(decision)
-    if not (by_content or request.idempotency_key):
-        return None
-    # Twins that arrive together take turns here, so the second sees the first.
-    User.objects.select_for_update(no_key=True).filter(pk=request.session.user_id).values("pk").get()
-    if request.idempotency_key and (answer := _repeat_of_key(request)):
-        return answer
-    keyed = bool(request.idempotency_key) and not decision.action.probe.kind.collapses_for
-    asked = fingerprint(request.action, request.params)
-    if by_content and (
-        earlier := idempotency.by_content(request.session, decision.action, asked, keyed=keyed)
-    ):
-        idempotency.remember_key(request.session, request.idempotency_key, earlier)
-        return _repeated(request, earlier, "same action and parameters")
-    return None
-
-
-def _repeat_of_key(request: CallRequest) -> Call | Problem | None:
-    earlier = idempotency.by_key(request.session, request.idempotency_key)
-    if earlier is None:
-        return None
-    if problem := identity_problem(request.session.key, request.session.user):
-        return refuse(request, problem, None)
-    asked = fingerprint(request.action, normalize_params(earlier.action.parameters, request.params))
-    if asked not in (earlier.fingerprint, earlier.edited_fingerprint):
-        message = "This Idempotency-Key was used for a different call. Use a new key for a new call."
-        return refuse(
-            request, Problem(Code.IDEMPOTENCY_MISMATCH, message, {"call_id": str(earlier.id)}), None
-        )
-    return _repeated(request, earlier, "idempotency key")
-
-
-def _repeat_of_undo(request: CallRequest) -> Call | None:
-    earlier = request.undo and idempotency.undo_of(request.undo.original)
-    return _repeated(request, earlier, "the call that it undoes") if earlier else None
-
-
-def _repeated(request: CallRequest, earlier: Call, how: str) -> Call:
-    config_cache.require_fresh(request.session)
-    session_history.mark_calls(request.session, [earlier])
-    record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
-    return earlier
