@@ -34,6 +34,7 @@ class Entry:
     event: Event
     text: str
     changes: Sequence[Statement] = ()
+    earlier: Sequence[Statement] = ()
 
 
 def link(previous_hash: str, digest: str) -> str:
@@ -43,7 +44,9 @@ def link(previous_hash: str, digest: str) -> str:
 def append(entries: Sequence[Entry], database: Any) -> None:
     """All or none, in order, so that each sees those before it. One whose first change changes no row gets no `seq`."""
     if database.vendor == "postgresql":
-        places = [rows[0][:2] for rows in run_together([*map(_statement, entries)], database)]
+        earlier = [statement for entry in entries for statement in entry.earlier]  # the head is locked last
+        results = run_together([*earlier, *map(_statement, entries)], database)
+        places = [rows[0][:2] for rows in results[len(earlier) :]]
     else:
         with transaction.atomic(savepoint=False):  # IMMEDIATE, so this is already the only writer
             places = [*map(_append_sqlite, entries)]
@@ -67,14 +70,18 @@ def _statement(entry: Entry) -> Statement:
     return Statement(
         _APPEND_POSTGRESQL.format(changes="".join(steps), made=made),
         values,
-        changes[0].lock if changes else "",
+        changes[0].locks if changes else (),
     )
 
 
 def _append_sqlite(entry: Entry) -> tuple[Any, ...]:
     event = entry.event
-    if not all(map(make, entry.changes)):
+    for statement in entry.earlier:
+        make(statement)
+    if not all(map(make, entry.changes[:1])):
         return None, None
+    for change in entry.changes[1:]:
+        make(change)
     if not (head := run(Statement("SELECT seq, hash, revision FROM audit_head", []))):
         raise DatabaseError("The audit chain has lost its head row.")
     event.seq, event.hash = head[0][0] + 1, link(head[0][1], event.digest)

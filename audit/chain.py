@@ -28,6 +28,7 @@ def record(
     kind: Kind,
     body: dict[str, Any],
     changes: Sequence[Statement] = (),
+    earlier: Sequence[Statement] = (),
     /,
     *,
     actor: str,
@@ -41,6 +42,7 @@ def record(
 
     The head stays locked until that commits, so lock other rows first and record last. `changes` are made
     together with the event. If the first changes no row, nothing is done, and this raises Unchanged.
+    `earlier` statements run in the same commit, one after another, and the event does not depend on them.
     """
     event = Event(
         at=timezone.now(),
@@ -54,7 +56,7 @@ def record(
     )
     text = exact_json.canonical(body)
     event.digest = sign("event", event.signed_text(text))
-    entry, database = Entry(event, text, changes), connections["default"]
+    entry, database = Entry(event, text, changes, earlier), connections["default"]
     if database.in_atomic_block:
         append([entry], database)
     else:

@@ -4,12 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from django.db import connection
+from django.utils import timezone
+
 from agent_reach import exact_json
 from audit.models import Event, Snapshot
 from audit.signing import is_signed, sign
+from audit.sql.statements import Statement, insert
 from audit.timeline import shown
 
 ABSENT = object()
+
+_OR_UPDATE = """ON CONFLICT (call_id) DO UPDATE
+    SET source = excluded.source, stage = excluded.stage, data = excluded.data, error = excluded.error"""
+_ADD_HISTORY = """INSERT INTO audit_historicalsnapshot
+    (id, call_id, source, stage, data, error, history_actor, history_date, history_type)
+    SELECT id, call_id, source, stage, data, error, %s, %s, %s FROM audit_snapshot WHERE call_id = %s"""
 
 
 @dataclass(frozen=True)
@@ -23,13 +33,25 @@ class Change:
         return "" if side is ABSENT else shown(side)
 
 
-def store(*, call_id: str, source: str, stage: Snapshot.Stage, data: Any, error: Any) -> dict[str, Any]:
-    """Returns the body of the event that ties this version into the chain."""
-    snapshot, _ = Snapshot.objects.update_or_create(
-        call_id=call_id, defaults={"source": source, "stage": stage, "data": data, "error": error}
-    )
+def saving(snapshot: Snapshot, *, actor: str) -> list[Statement]:
+    """What `save` would do, history included, as statements that can share a commit with other calls."""
+    row, now = insert(snapshot), connection.ops.adapt_datetimefield_value(timezone.now())
+    kind_of_change = "+" if snapshot.stage == Snapshot.Stage.BEFORE else "~"
+    return [
+        Statement(f"{row.sql} {_OR_UPDATE}", row.values),
+        Statement(_ADD_HISTORY, [actor, now, kind_of_change, snapshot.call_id]),
+    ]
+
+
+def event_body(snapshot: Snapshot) -> dict[str, Any]:
+    """The event ties this version into the chain."""
     seal = sign("snapshot", signed_text(snapshot))
-    return {"stage": stage, "source": source, "error": error, "snapshot_digest": seal}
+    return {
+        "stage": snapshot.stage,
+        "source": snapshot.source,
+        "error": snapshot.error,
+        "snapshot_digest": seal,
+    }
 
 
 def signed_text(version: Any) -> str:

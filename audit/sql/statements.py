@@ -25,7 +25,7 @@ _PLAIN: dict[type, tuple[type, ...]] = {
 class Statement(NamedTuple):
     sql: str
     values: Sequence[Any]
-    lock: str = ""  # taken just before it, and held until its transaction ends
+    locks: Sequence[str] = ()  # taken just before it, and held until its transaction ends
 
 
 @lru_cache(maxsize=256)
@@ -46,12 +46,21 @@ def run(statement: Statement) -> list[tuple[Any, ...]]:
 def run_together(statements: Sequence[Statement], database: Any = None) -> list[list[tuple[Any, ...]]]:
     """On PostgreSQL, in one round trip and one transaction. Every lock is taken first, in one order."""
     database = database or connections["default"]
-    locks = sorted({statement.lock for statement in statements} - {""})
+    locks = sorted({lock for statement in statements for lock in statement.locks})
     return database.run_prepared([(_numbered(each.sql), each.values) for each in statements], locks)
 
 
 def joined(separator: str, parts: Sequence[Statement]) -> Statement:
-    return Statement(separator.join(part.sql for part in parts), [v for part in parts for v in part.values])
+    return Statement(
+        separator.join(part.sql for part in parts),
+        [value for part in parts for value in part.values],
+        [lock for part in parts for lock in part.locks],
+    )
+
+
+def all_hold(conditions: Sequence[Statement]) -> bool:
+    both = joined(" AND ", conditions)
+    return not conditions or bool(run(both._replace(sql=f"SELECT 1 WHERE {both.sql}")))
 
 
 def make(change: Statement) -> bool:
@@ -73,7 +82,7 @@ def insert(row: Model, *, provided: Statement | None = None) -> Statement:
     database, (fields, sql), held = connections["default"], _inserting(type(row)), vars(row)
     values = [_stored(field, held[field.attname], database) for field in fields]
     condition = provided or Statement("true", [])
-    return Statement(f"{sql} WHERE {condition.sql}", [*values, *condition.values], condition.lock)
+    return Statement(f"{sql} WHERE {condition.sql}", [*values, *condition.values], condition.locks)
 
 
 def insert_many(rows: Sequence[Model]) -> None:

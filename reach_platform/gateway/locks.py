@@ -1,3 +1,8 @@
+"""Named locks.
+
+A shared commit takes its locks in alphabetical order: `call:`, `fact:`, then `probe:`. So must a transaction.
+"""
+
 from django.db import connection
 
 from audit.sql.statements import Statement, run
@@ -6,5 +11,4 @@ from audit.sql.statements import Statement, run
 def hold(*names: str) -> None:
     """Until the transaction ends, and across machines. On SQLite a transaction is already the only writer."""
     if connection.vendor == "postgresql" and names:
-        for name in sorted(names):
-            run(Statement("SELECT 1", [], lock=name))
+        run(Statement("SELECT 1", [], locks=names))

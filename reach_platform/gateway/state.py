@@ -22,12 +22,19 @@ from reach_platform.gateway.shaping.results import shape_outcome
 
 
 def record_event(
-    call: Call, kind: Kind, body: dict[str, Any], *, actor: str, changes: Sequence[Statement] = ()
+    call: Call,
+    kind: Kind,
+    body: dict[str, Any],
+    *,
+    actor: str,
+    changes: Sequence[Statement] = (),
+    earlier: Sequence[Statement] = (),
 ) -> Event:
     return record(
         kind,
         redacted(body, call.redactor),
         changes,
+        earlier,
         actor=actor,
         call_id=str(call.id),
         trace_id=call.trace_id,

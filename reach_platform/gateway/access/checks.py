@@ -222,7 +222,7 @@ ACCESS_CHECKS: Checks = {
     "parameters": _parameters,
     "boundary": _boundary,
 }
-# These run in the transaction that stores the call, which is what makes a total exact.
+# Where a total applies, these run in the transaction that stores the call, which makes it exact.
 POLICY_CHECKS: Checks = {"risk": _risk, "auth level": _auth_level}
 
 

@@ -1,6 +1,7 @@
 """What a door asks for, and how that is put on record: as a call, or as a refusal alone."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import UUID
@@ -15,6 +16,7 @@ from reach_platform.accounts.models import Session, User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.calls import config_cache, execution, idempotency
 from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.facts import turns
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.limits import cache
 from reach_platform.gateway.models import Call, RuleHit, Status, UndoBatch
@@ -114,15 +116,10 @@ def store(
     decision: Decision,
     source: Call | None = None,
     *,
-    provided: Statement | None = None,
+    provided: Sequence[Statement] = (),
 ) -> Event:
     """Raises Unchanged where `provided` does not hold, or where remembered configuration has changed."""
-    if conditions := config_cache.unchanged(request.session, decision.resolved):
-        provided = (
-            joined(" AND ", [*conditions, provided])._replace(lock=provided.lock)
-            if provided
-            else conditions[0]
-        )
+    conditions = [*config_cache.unchanged(request.session, decision.resolved), *provided]
     body = _request_body(request, decision)
     if decision.problem:
         call.status = Status.DENIED.value
@@ -144,9 +141,14 @@ def store(
     else:
         call.status = Status.RUNNING.value
         call.deadline = execution.deadline_for(call)
-    changes = [insert(call, provided=provided), *map(insert, [*decision.hits, *_rule_hits(call, decision)])]
+    changes = [
+        insert(call, provided=joined(" AND ", conditions) if conditions else None),
+        *map(insert, [*decision.hits, *_rule_hits(call, decision)]),
+        *idempotency.remembering_key(request.session, request.idempotency_key, call),
+    ]
+    if call.status == Status.RUNNING and decision.facts:
+        changes += turns.taking_turn(call, decision.facts)
     call._state.adding, call._state.db = False, "default"
-    idempotency.remember_key(request.session, request.idempotency_key, call)
     if call.status == Status.PENDING_APPROVAL:
         if not make(changes.pop(0)):  # first, since the audit event must be the last lock that is taken
             raise Unchanged

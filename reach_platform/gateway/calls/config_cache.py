@@ -14,7 +14,7 @@ from typing import Any
 from django.db import connection
 from django.utils import timezone
 
-from audit.sql.statements import Statement, run
+from audit.sql.statements import Statement, all_hold, run
 from probes.units import seconds
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Key, Session
@@ -150,6 +150,5 @@ def unchanged(session: Session, resolved: ResolvedAction) -> list[Statement]:
 
 def confirm(session: Session, resolved: ResolvedAction) -> None:
     """Checks that condition at once. Raises Stale."""
-    for condition in unchanged(session, resolved):
-        if not run(Statement(f"SELECT 1 WHERE {condition.sql}", condition.values)):
-            raise Stale
+    if not all_hold(unchanged(session, resolved)):
+        raise Stale

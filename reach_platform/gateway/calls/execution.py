@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError
 from django.utils import timezone
 
 from audit.models import Event, Kind, Snapshot
+from audit.sql.statements import update
 from probes.connections import retry_on_db_error
 from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
@@ -135,11 +136,9 @@ def _status_and_fields(call: Call, outcome: Outcome) -> tuple[Status, dict[str, 
 
 
 def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
-    with transaction.atomic():
-        Call.objects.filter(pk=call.pk, status=Status.RUNNING).update(
-            answered_as=status, **shape_outcome(call, fields)
-        )
-        record_event(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR)
+    answer = shape_outcome(call, fields) | {"answered_as": status.value}
+    keep = update(call, answer, where="status", among=[Status.RUNNING.value])
+    record_event(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR, earlier=[keep])
 
 
 def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> None:

@@ -2,14 +2,23 @@
 
 from datetime import timedelta
 
-from django.db.models import Q
+from django.db import connection
+from django.db.models import CharField, Q, QuerySet
 from django.utils import timezone
 
+from audit.sql.prepared import Prepared, Slot
+from audit.sql.statements import Statement, insert
 from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import UNFINISHED, Call, CallQuerySet, IdempotencyKey, Status
 from reach_platform.gateway.review.digest import digest_matches
+
+_NO_TWIN = """NOT EXISTS (
+    SELECT 1 FROM gateway_call WHERE fingerprint = %s AND user_id = %s AND (
+        status IN ('pending_approval', 'queued', 'running', 'unknown') OR question_id IS NOT NULL OR updated_at >= %s
+    )
+) AND NOT EXISTS (SELECT 1 FROM gateway_call WHERE edited_fingerprint = %s AND edited_fingerprint > '')"""
 
 
 def twins_of(call: Call) -> CallQuerySet:
@@ -22,9 +31,21 @@ def _key_digest(session: Session, key: str) -> str:
     return sha256_of([session.agent_id, session.user_id, key])
 
 
+@Prepared
+def _used_key() -> QuerySet[IdempotencyKey]:
+    return IdempotencyKey.objects.filter(pk=Slot("digest", CharField)).select_related("call")
+
+
 def by_key(session: Session, key: str) -> Call | None:
-    used = IdempotencyKey.objects.filter(pk=_key_digest(session, key)).select_related("call").first()
+    used = _used_key.first(digest=_key_digest(session, key))
     return used.call if used else None
+
+
+def new_key_condition(session: Session, key: str) -> Statement:
+    """SQL that is true where `by_key` would find nothing."""
+    digest = _key_digest(session, key)
+    sql = "NOT EXISTS (SELECT 1 FROM gateway_idempotencykey WHERE digest = %s)"
+    return Statement(sql, [digest], [f"call:{digest}"])
 
 
 def undo_of(original: Call) -> Call | None:
@@ -32,9 +53,15 @@ def undo_of(original: Call) -> Call | None:
     return original.undos.filter(status__in=(*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)).first()
 
 
-def remember_key(session: Session, key: str, call: Call) -> None:
-    if key:
-        IdempotencyKey.objects.create(pk=_key_digest(session, key), call=call)
+def remembering_key(session: Session, key: str, call: Call) -> list[Statement]:
+    return [insert(IdempotencyKey(pk=_key_digest(session, key), call_id=call.pk))] if key else []
+
+
+def new_content_condition(session: Session, action: Action, fingerprint: str) -> Statement:
+    """SQL that is true only where `by_content` would find nothing. It may be false there too."""
+    since = timezone.now() - timedelta(seconds=action.dedupe_seconds if action.is_write else 0)
+    values = [fingerprint, session.user_id, connection.ops.adapt_datetimefield_value(since), fingerprint]
+    return Statement(_NO_TWIN, values, [f"call:{session.user_id}:{fingerprint}"])
 
 
 def by_content(session: Session, action: Action, fingerprint: str, *, keyed: bool) -> Call | None:

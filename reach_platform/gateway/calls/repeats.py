@@ -1,8 +1,8 @@
 """Answering a request that repeats an earlier call with that call, so that nothing runs twice."""
 
 from audit.models import Kind
+from audit.sql.statements import Statement, all_hold, make
 from probes.parameters import normalize_params
-from reach_platform.accounts.models import User
 from reach_platform.gateway import locks
 from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.calls import config_cache, idempotency
@@ -15,29 +15,41 @@ from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.state import record_event
 
 
-def may_wait(decision: Decision) -> bool:
+def _may_wait(decision: Decision) -> bool:
     action, policies = decision.action, engine.policies_at(decision.resolved.revision)
     return bool(action.is_write or action.setting("slow") or engine.may_hold(policies, action))
 
 
+def _goes_by_content(decision: Decision) -> bool:
+    return not decision.problem and _may_wait(decision)
+
+
+def no_repeat_condition(request: CallRequest, decision: Decision) -> list[Statement]:
+    """SQL that is true only where `find_repeat` would find nothing. Twins that arrive together share its locks."""
+    session, key = request.session, request.idempotency_key
+    conditions = [idempotency.new_key_condition(session, key)] if key else []
+    if _goes_by_content(decision):
+        asked = fingerprint(request.action, request.params)
+        conditions.append(idempotency.new_content_condition(session, decision.action, asked))
+    return conditions
+
+
 def find_repeat(request: CallRequest, decision: Decision) -> Call | Problem | None:
-    """The earlier call that this one repeats, by its idempotency key or by its content."""
+    """In a transaction: the earlier call that this one repeats, by its idempotency key or by its content."""
     if request.undo:
         locks.hold(f"undo:{request.undo.original.id}")
         return repeat_of_undo(request)
-    by_content = not decision.problem and may_wait(decision)
-    if not (by_content or request.idempotency_key):
+    if all_hold(no_repeat_condition(request, decision)):
         return None
-    # Twins that arrive together take turns here, so the second sees the first.
-    User.objects.select_for_update(no_key=True).filter(pk=request.session.user_id).values("pk").get()
     if request.idempotency_key and (answer := repeat_of_key(request)):
         return answer
     keyed = bool(request.idempotency_key) and not decision.action.probe.kind.collapses_for
     asked = fingerprint(request.action, request.params)
-    if by_content and (
+    if _goes_by_content(decision) and (
         earlier := idempotency.by_content(request.session, decision.action, asked, keyed=keyed)
     ):
-        idempotency.remember_key(request.session, request.idempotency_key, earlier)
+        for change in idempotency.remembering_key(request.session, request.idempotency_key, earlier):
+            make(change)
         return _repeated(request, earlier, "same action and parameters")
     return None
 

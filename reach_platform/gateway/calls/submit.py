@@ -11,8 +11,9 @@ from django.db import DatabaseError, transaction
 from audit import telemetry
 from audit.chain import Unchanged
 from audit.models import Event, Kind
+from audit.sql.statements import Statement
 from probes.connections import release_connection
-from probes.models import Action
+from probes.models import Action, Level
 from probes.parameters import normalize_params
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import deliveries, notifications, tracing
@@ -37,7 +38,7 @@ from reach_platform.log_format import traced
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
 _NOT_A_CALL = (Code.INVALID_PARAMS, Code.NEEDS_CLARIFICATION, Code.RATE_LIMITED)
-_MOST_ATTEMPTS = 5
+_MOST_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
@@ -148,56 +149,79 @@ def _admit_with_facts(
 
 
 def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitted | Call | Problem:
-    """Apply the policies, and store the call with its audit event if the limits have room.
+    """Apply the policies, and store the call with its audit event if it is new and the limits have room.
 
-    One SQL statement checks for room and stores the call, so that calls to a probe do not queue behind Python.
-    When it stores nothing, the cause is looked up: an answer in the cache, a limit, or a race that has passed.
+    One SQL statement checks all that and stores the call, so that calls do not queue behind Python. When it
+    stores nothing, the cause is looked up: an answer in the cache, an earlier call, a limit, or a race that has passed.
     """
     probe, cached = authorized.action.probe, None
     # A probe that an administrator has stopped serves nothing, not even from the cache.
     try_cache = not (request.fresh or probe.standing.tripped_by_hand)
+    in_transaction, conditions = _needs_transaction(authorized), _no_conflict_condition(request, authorized)
     for _ in range(_MOST_ATTEMPTS):
         decision = replace(authorized, verdicts=[*authorized.verdicts], holds=[*authorized.holds])
         try:
-            with transaction.atomic() if _needs_transaction(request, decision) else nullcontext():
-                if earlier := repeats.find_repeat(request, decision):
+            with transaction.atomic() if in_transaction else nullcontext():
+                if in_transaction and (earlier := _settle_conflicts(request, decision)):
                     return earlier
-                if decision.facts:
-                    turns.confirm(decision.facts)
                 with telemetry.child_span("decision") as span:
                     telemetry.describe(span, {"reach.decision": decide(decision, POLICY_CHECKS).outcome})
-                call = draft(request, decision, call_id)
-                if decision.facts and decision.outcome == "allow" and not decision.runs_on_worker:
-                    turns.take(call, decision.facts)
-                return _Admitted(call, _store_if_room(call, request, decision, cached, try_cache), cached)
+                if decision.requirements and not in_transaction:
+                    in_transaction = True  # to store its approval too
+                    continue
+                call, provided = draft(request, decision, call_id), [] if in_transaction else conditions
+                event = _store_if_room(call, request, decision, provided, cached=cached, try_cache=try_cache)
+                return _Admitted(call, event, cached)
         except Unchanged:
             config_cache.confirm(request.session, authorized.resolved)
             found, try_cache = try_cache and cache.source_for(call), False
             if found:
                 cached = found
+            elif provided:
+                in_transaction = True
             elif problem := _check_capacity(decision, cached=cached):
                 return _refuse_for_limits(request, decision, problem)
     return _refuse_for_limits(request, decision, capacity.too_busy(probe))
 
 
-def _needs_transaction(request: CallRequest, decision: Decision) -> bool:
-    """Whether it must hold locks while it compares itself with earlier calls. Any other shares its commit."""
+def _needs_transaction(decision: Decision) -> bool:
+    """Whether it must hold locks while it is decided. Any other call first tries to share a commit."""
     action, policies = decision.action, engine.policies_at(decision.resolved.revision)
     return bool(
-        request.idempotency_key
-        or repeats.may_wait(decision)
+        decision.is_undo
         or decision.runs_on_worker
+        or (action.level > Level.IMMEDIATE and not action.auto_when)
         or totals.covering(policies, action.name)
         or breaker.is_open(action.probe)
     )
 
 
+def _no_conflict_condition(request: CallRequest, decision: Decision) -> list[Statement]:
+    """SQL that is true only where `_settle_conflicts` would find none."""
+    in_turn = turns.turn_condition(decision.facts) if decision.facts else []
+    return [*repeats.no_repeat_condition(request, decision), *in_turn]
+
+
+def _settle_conflicts(request: CallRequest, decision: Decision) -> Call | Problem | None:
+    """The answer, if it repeats an earlier call. Raises OutOfTurn if another write has used its facts."""
+    earlier = repeats.find_repeat(request, decision)
+    if decision.facts and not earlier:
+        turns.confirm(decision.facts)
+    return earlier
+
+
 def _store_if_room(
-    call: Call, request: CallRequest, decision: Decision, cached: Call | None, try_cache: bool
+    call: Call,
+    request: CallRequest,
+    decision: Decision,
+    provided: list[Statement],
+    *,
+    cached: Call | None,
+    try_cache: bool,
 ) -> Event:
-    """Raises Unchanged where there is no room, or where `try_cache` and the cache may have the answer."""
+    """Raises Unchanged where `provided` is false, there is no room, or `try_cache` and the cache may have the answer."""
     if decision.problem:
-        return store(call, request, decision)
+        return store(call, request, decision, provided=provided)
     action, sending = decision.action, not (cached or decision.requirements)
     # While the breaker is open, one call is let through as its trial. A worker's call waits for that.
     is_trial = sending and breaker.is_open(action.probe) and not decision.runs_on_worker
@@ -208,7 +232,7 @@ def _store_if_room(
     admitted = replace(decision, verdicts=[*decision.verdicts], hits=hits_on(counted))
     admitted.conclude("limits", verdict)
     room = capacity.room_condition(call, counted, sending=sending, unless_cached=try_cache)
-    return store(call, request, admitted, cached, provided=room)
+    return store(call, request, admitted, cached, provided=[*provided, room])
 
 
 def _execute_or_wait(request: CallRequest, admitted: _Admitted) -> Call:

@@ -33,7 +33,7 @@ def store_credential(probe: Probe, user: User, secrets: dict[str, str]) -> None:
             Credential.objects.create(
                 probe=probe, user=user, target=target_digest(probe), sealed_secrets=sealed
             )
-        cache.clear(probe)
+        cache.clear(probe.pk)
         body = {"change": "stored" if secrets else "removed"}
         record(
             Kind.CREDENTIAL_CHANGED,

@@ -15,9 +15,8 @@ from weakref import WeakValueDictionary
 from django.db import connection
 from django.utils import timezone
 
-from audit.sql.statements import Statement, insert, make, run
+from audit.sql.statements import Statement, all_hold, insert, run
 from probes.connections import release_connection
-from reach_platform.gateway import locks
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits.rate_limits import retry_later
 from reach_platform.gateway.models import Call, FactUse, Status
@@ -59,26 +58,28 @@ def note_last_writes(facts: Facts, keys: Iterable[str], *, outer: Call | None) -
     facts.last_writes |= latest
 
 
+def turn_condition(facts: Facts) -> list[Statement]:
+    """SQL that is true if no other write has used these facts since they were read. It takes their locks."""
+    sql = "NOT EXISTS (SELECT 1 FROM gateway_factuse WHERE key = %s AND id > %s)"
+    return [Statement(sql, [key, last], [f"fact:{key}"]) for key, last in facts.last_writes.items()]
+
+
 def confirm(facts: Facts) -> None:
-    """In the transaction that decides on the write. Raises OutOfTurn."""
-    if facts.last_writes:
-        locks.hold(*(f"fact:{key}" for key in facts.last_writes))
-        among = _among(facts.last_writes)
-        uses = run(Statement(f"SELECT key, id FROM gateway_factuse WHERE {among.sql}", among.values))
-        if any(number > facts.last_writes[key] for key, number in uses):
-            raise OutOfTurn(facts.last_writes)
+    """Checks that condition, in the transaction that decides on the write. Raises OutOfTurn."""
+    if not all_hold(turn_condition(facts)):
+        raise OutOfTurn(facts.last_writes)
 
 
-def take(call: Call, facts: Facts) -> None:
-    """In that same transaction, for a write that starts."""
-    if facts.last_writes:
-        among = _among(facts.last_writes)
-        ended = (
-            "(SELECT status FROM gateway_call WHERE gateway_call.id = call_id) NOT IN ('running', 'unknown')"
-        )
-        make(Statement(f"DELETE FROM gateway_factuse WHERE {among.sql} AND {ended}", among.values))
-        for key in facts.last_writes:
-            make(insert(FactUse(key=key, call_id=call.pk)))
+def taking_turn(call: Call, facts: Facts) -> list[Statement]:
+    """For a write that starts, to run while those locks are held."""
+    if not facts.last_writes:
+        return []
+    among = _among(facts.last_writes)
+    ended = "(SELECT status FROM gateway_call WHERE gateway_call.id = call_id) NOT IN ('running', 'unknown')"
+    return [
+        Statement(f"DELETE FROM gateway_factuse WHERE {among.sql} AND {ended}", among.values),
+        *(insert(FactUse(key=key, call_id=call.pk)) for key in facts.last_writes),
+    ]
 
 
 def in_turn(attempt: Callable[[], T]) -> T | Problem:

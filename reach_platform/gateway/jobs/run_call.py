@@ -10,6 +10,7 @@ from django.utils import timezone
 from audit import telemetry
 from audit.actors import Actor, acting_as
 from audit.models import Event, Kind
+from audit.sql.statements import make
 from reach_platform.gateway import tracing
 from reach_platform.gateway.access.checks import ACCESS_CHECKS
 from reach_platform.gateway.broker import enqueue
@@ -137,7 +138,8 @@ def _claim(call: Call, looked_up: Decision | None) -> Event | None:
         return None
     rate_limits.use(counted)
     if facts:
-        turns.take(call, facts)
+        for change in turns.taking_turn(call, facts):
+            make(change)
         call.fact_outcomes.update(facts.outcomes)
     deadline = execution.deadline_for(call)
     return transition(

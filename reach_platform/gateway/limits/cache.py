@@ -6,16 +6,16 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import CharField, F, Q, QuerySet
+from django.db.models import CharField, Q, QuerySet
 from django.utils import timezone
 
 from audit.sql.prepared import Prepared, Slot
-from audit.sql.statements import Statement
+from audit.sql.statements import Statement, make
 from probes.connections import release_connection
-from probes.models import Action, Probe
+from probes.models import Action
 from probes.units import seconds
 from reach_platform.gateway.errors import INTERRUPTED_READ
-from reach_platform.gateway.models import Call, Standing, Status
+from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.state import transition
 
@@ -80,8 +80,10 @@ def follow(call: Call, source: Call) -> Call:
     return call
 
 
-def clear(probe: Probe | int) -> None:
-    Standing.objects.filter(probe=probe).update(cache_epoch=F("cache_epoch") + 1)
+def clear(probe_id: int) -> None:
+    make(
+        Statement("UPDATE gateway_standing SET cache_epoch = cache_epoch + 1 WHERE probe_id = %s", [probe_id])
+    )
 
 
 @Prepared

@@ -1,6 +1,6 @@
 """Whether there is room for a permitted call now: rate limits, calls in flight, and the breaker."""
 
-from audit.sql.statements import Statement, joined, run
+from audit.sql.statements import Statement, all_hold, joined
 from probes.models import Action, Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway import locks
@@ -46,10 +46,8 @@ def _concurrency_condition(probe: Probe, *, on_worker: bool = False) -> Statemen
 
 
 def check_concurrency(action: Action, *, on_worker: bool = False) -> Problem | None:
-    room = _concurrency_condition(action.probe, on_worker=on_worker)
-    if run(Statement(f"SELECT 1 WHERE {room.sql}", room.values)):
-        return None
-    return too_busy(action.probe)
+    has_room = all_hold([_concurrency_condition(action.probe, on_worker=on_worker)])
+    return None if has_room else too_busy(action.probe)
 
 
 def too_busy(probe: Probe) -> Problem:
@@ -61,7 +59,7 @@ def too_busy(probe: Probe) -> Problem:
 def rate_condition(action: Action, counted: list[Limit]) -> Statement:
     """SQL that is true if these limits have room. It takes the probe's lock."""
     parts = [Statement(f"{until.sql} IS NULL", until.values) for until in map(rate_limits.blocking, counted)]
-    return joined(" AND ", parts or [Statement("true", [])])._replace(lock=_probe_lock(action))
+    return joined(" AND ", parts or [Statement("true", [])])._replace(locks=[_probe_lock(action)])
 
 
 def room_condition(call: Call, counted: list[Limit], *, sending: bool, unless_cached: bool) -> Statement:
@@ -69,7 +67,7 @@ def room_condition(call: Call, counted: list[Limit], *, sending: bool, unless_ca
     parts = [rate_condition(call.action, counted)]
     parts += [_concurrency_condition(call.probe)] if sending else []
     parts += [cache.lacks(call)] if unless_cached and call.cache_key else []
-    return joined(" AND ", parts)._replace(lock=_probe_lock(call.action))
+    return joined(" AND ", parts)
 
 
 def check_capacity(

@@ -3,11 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from django.db import transaction
-
 from agent_reach import ProbeError
 from audit import snapshots
-from audit.actors import Actor, acting_as
 from audit.models import Kind, Snapshot
 from audit.redaction import Redactor, mark_changes
 from probes import expressions
@@ -139,8 +136,12 @@ def keep(reader: SnapshotReader, stage: Snapshot.Stage, outcome: Outcome, *, ear
     kept = redacted({"result": outcome.result, "error": outcome.error}, reader.redactor)
     if earlier is not None:
         kept["result"] = mark_changes(kept["result"], before=earlier, after=outcome.result)
-    with transaction.atomic(), acting_as(Actor(ACTOR)):
-        body = snapshots.store(
-            call_id=str(call.id), source=reader.source, stage=stage, data=kept["result"], error=kept["error"]
-        )
-        record_event(call, Kind.SNAPSHOT_TAKEN, body, actor=ACTOR)
+    snapshot = Snapshot(
+        call_id=str(call.id),
+        source=reader.source,
+        stage=stage.value,
+        data=kept["result"],
+        error=kept["error"],
+    )
+    saving = snapshots.saving(snapshot, actor=ACTOR)
+    record_event(call, Kind.SNAPSHOT_TAKEN, snapshots.event_body(snapshot), actor=ACTOR, earlier=saving)
