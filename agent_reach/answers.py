@@ -45,3 +45,11 @@ class Call:
     @property
     def finished(self) -> bool:
         return self.status not in ("pending_approval", "queued", "running")
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """`decision` is `allow`, `pending_approval`, `deny` or `depends_on_facts`."""
+
+    decision: str
+    error: dict[str, Any] | None

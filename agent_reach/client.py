@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import httpx
 
-from agent_reach.answers import Call
+from agent_reach.answers import Call, DryRun
 from agent_reach.steps import Api, Steps, T
 
 
@@ -60,6 +60,17 @@ class Client:
             fresh=fresh or None,
         )
         return self._run(steps)
+
+    def dry_run(
+        self,
+        action: str,
+        params: dict[str, Any] | None = None,
+        *,
+        utterance: str | None = None,
+        read_facts: bool = False,
+    ) -> DryRun:
+        """What would become of this call. Nothing is sent to a target, but for the reads of `read_facts`."""
+        return self._run(self._api.dry_run(action, params, utterance, read_facts))
 
     def get(self, id: str) -> Call:
         return self._run(self._api.get(id))
@@ -144,6 +155,16 @@ class AsyncClient:
             fresh=fresh or None,
         )
         return await self._run(steps)
+
+    async def dry_run(
+        self,
+        action: str,
+        params: dict[str, Any] | None = None,
+        *,
+        utterance: str | None = None,
+        read_facts: bool = False,
+    ) -> DryRun:
+        return await self._run(self._api.dry_run(action, params, utterance, read_facts))
 
     async def get(self, id: str) -> Call:
         return await self._run(self._api.get(id))

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 
 from agent_reach import exact_json
-from agent_reach.answers import Call, ReachError
+from agent_reach.answers import Call, DryRun, ReachError
 from agent_reach.tool_calls import ToolCall
 
 T = TypeVar("T")
@@ -79,6 +79,13 @@ class Api:
     def call(self, action: str, params: Any, key: str | None, **fields: Any) -> Steps[Call]:
         body = _given(action=action, params=params, **fields)
         return Call.of((yield from self._exchange("POST", "/calls", body=body, key=key or uuid.uuid4().hex)))
+
+    def dry_run(self, action: str, params: Any, utterance: str | None, read_facts: bool) -> Steps[DryRun]:
+        body = _given(
+            action=action, params=params, utterance=utterance, dry_run="facts" if read_facts else True
+        )
+        answer = yield from self._exchange("POST", "/calls", body=body)
+        return DryRun(answer["decision"], answer["error"])
 
     def get(self, call_id: str, wait: float = 0) -> Steps[Call]:
         return Call.of(

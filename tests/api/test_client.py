@@ -65,6 +65,7 @@ def test_the_async_client(reach, target):
     async def talk():
         async with AsyncClient(reach.url, key) as gateway:
             sam = await gateway.session("sam")
+            assert (await sam.dry_run("refund_order", REFUND)).decision == "pending_approval"
             calls = await asyncio.gather(*(sam.call("get_order", {"order_id": n}) for n in "12"))
             return len(await sam.tools()), [(await sam.wait(call.id)).result["path"] for call in calls]
 

@@ -14,6 +14,7 @@ from functools import partial
 import httpx
 import pytest
 
+from agent_reach import Client, DryRun
 from harness.clients import Agent, together
 from harness.programs import eventually, free_port
 from harness.shared import call_page
@@ -220,6 +221,10 @@ def test_a_dry_run_reads_facts_only_when_asked(reach, target):
     assert (decisions, target.received) == (["depends_on_facts", "deny"], [])
     assert [refund(agent, amount, dry_run="facts")["decision"] for amount in (600, 5)] == ["deny", "allow"]
     assert (target.writes, refund(agent, dry_run="fact").http) == ([], 400)
+    with Client(reach.url, agent.key) as client:
+        asked = ("refund_order", {"order_id": "7", "amount": 600})
+        assert client.dry_run(*asked) == DryRun("depends_on_facts", None)
+        assert client.dry_run(*asked, read_facts=True).error["code"] == "policy_denied"
 
 
 def test_a_database_and_a_file_serve_as_facts_of_a_read(reach, target):
