@@ -40,6 +40,11 @@ def _own_connection() -> Any:
     return database
 
 
+def disconnect() -> None:
+    """Before a fork, since two processes cannot share a connection. The next commit connects again."""
+    _own_connection().close()
+
+
 def commit(entry: Entry, publish: Callable[[Sequence[Entry]], None]) -> None:
     """Outside any transaction. `publish` is given each batch's events once they are durable."""
     me = _Waiter(entry)

@@ -57,7 +57,7 @@ class FaultInjector:
             self.worker.kill()
             self.worker = self.site.spawn("worker")
         else:
-            self._kill_among([self.server], lambda command: command.endswith(" worker"))
+            self._kill_among([self.server], lambda command: "reach-worker" in command)
 
     def kill_sandbox(self):
         self._kill_among(

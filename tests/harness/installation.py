@@ -20,7 +20,7 @@ STARTUP = Path(__file__).with_name("startup")
 
 def descendants(pid):
     rows = subprocess.run(
-        ["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], capture_output=True, text=True
+        ["ps", "-A", "-ww", "-o", "pid=,ppid=,ucomm=,args="], capture_output=True, text=True
     ).stdout
     table = [row.split(None, 2) for row in rows.splitlines()]
     found, parents = {}, {pid}

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -49,12 +50,42 @@ def test_a_worker_killed_after_sending_leaves_the_call_unknown(site, target):
     server = site.serve()
     agent = site.agent()
     call = agent.call("refund_order", REFUND)
-    [worker] = [pid for pid, command in descendants(server.pid).items() if command.endswith(" worker")]
+    [worker] = [pid for pid, command in descendants(server.pid).items() if "reach-worker" in command]
     site.person("fiona").review(call)
     eventually(lambda: target.writes)
     os.kill(worker, signal.SIGKILL)
     assert agent.wait(call)["status"] == "unknown"
     assert (agent.call("refund_order", REFUND)["id"], len(target.writes)) == (call["id"], 1)
+
+
+def test_forked_children_work_are_replaced_and_end_with_their_parent(site, target):
+    site.write(shop(target))
+    server = site.serve("--workers", "3")
+    agent, fiona = site.agent(), site.person("fiona")
+
+    def children():
+        found = descendants(server.pid).items()
+        return {pid: command for pid, command in found if re.search("reach-(web|worker)", command)}
+
+    def refund(amount):
+        call = agent.call("refund_order", REFUND | {"amount": amount})
+        fiona.review(call)
+        return agent.wait(call)["status"]
+
+    forked = children()
+    assert ["--workers 3" in command for command in forked.values()] == [sys.platform == "linux"] * 3
+    assert refund(1) == "succeeded"
+    for pid in forked:
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: len(children().keys() - forked.keys()) == 3)
+    assert (refund(2), len(target.writes)) == ("succeeded", 2)
+
+    server.kill()
+    server.wait()
+    server = site.serve("--workers", "3")
+    left = descendants(server.pid)
+    server.kill()
+    eventually(lambda: not any(map(is_running, left)), timeout=30)
 
 
 def test_with_a_broker_a_separate_worker_checks_again_before_running(site, target, broker):

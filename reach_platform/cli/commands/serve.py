@@ -63,7 +63,7 @@ def serve(
 
     check_network_safety(listener)
     greeting = f"Agent-Reach is ready. The admin is at {settings.REACH_PUBLIC_URL}/admin/"
-    server.serve(home, listener, workers=workers, greeting=greeting)
+    server.serve(home, listener, workers=workers, greeting=greeting, may_fork=True)
 
 
 @commands.command()

@@ -10,7 +10,7 @@ from types import FrameType
 
 import uvicorn
 
-from reach_platform.cli.processes.children import Child
+from reach_platform.cli.processes.children import Child, Role, start_children
 from reach_platform.home import Home, UserError
 
 _DRAIN_SECONDS = 15
@@ -72,7 +72,9 @@ def answer_requests(listener: socket.socket, *, greeting: str = "", children: Se
     web.run([listener])
 
 
-def serve(home: Home, listener: socket.socket, *, workers: int, greeting: str) -> None:
+def serve(
+    home: Home, listener: socket.socket, *, workers: int, greeting: str, may_fork: bool = False
+) -> None:
     from django.conf import settings
     from django.db import DatabaseError
 
@@ -80,8 +82,9 @@ def serve(home: Home, listener: socket.socket, *, workers: int, greeting: str) -
     from reach_platform.gateway.calls import waiting
     from reach_platform.manifest.apply import watcher
 
-    children = [Child("web", listener=listener) for _ in range(workers - 1)]
-    children += [] if settings.REACH_BROKER_URL else [Child("worker")]
+    roles: list[Role] = [] if settings.REACH_BROKER_URL else ["reach-worker"]
+    roles += ["reach-web"] * (workers - 1)
+    children = start_children(roles, listener, may_fork=may_fork)
     try:
         applied = watcher.stamps(home)
         watcher.apply_or_warn(home)
