@@ -145,7 +145,7 @@ def test_the_recipes(reach, target):
     def denied_by(agent, action, amount):
         return (agent.call(action, REFUND | {"amount": amount})["error"] or {}).get("details", {}).get("rule")
 
-    assert [denied_by(sam, "refund_order", 10), denied_by(sue, "refund_order", 1)] == [
+    assert [denied_by(sam, "refund_order", 10), denied_by(sue, "refund_order", 10)] == [
         "within-paid",
         "own-orders",
     ]
