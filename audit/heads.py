@@ -14,7 +14,8 @@ from audit.models import Checkpoint, Head
 from audit.signing import is_signed, sign
 
 # Only letters, digits and single spaces, which no chat service takes for markup.
-_LINE = re.compile(r"head\s+(\d{1,18})\s+([0-9a-f]{64})\s+([0-9a-f]{64})\s+([0-9a-f]{128})")
+# Mail may wrap the line anywhere, and quote it.
+_LINE = re.compile(r"head[\s>]+(\d{1,18})[\s>]((?:[\s>]*[0-9a-f]){16,256})")
 
 
 @cache
@@ -56,4 +57,12 @@ def as_line(head: dict[str, Any]) -> str:
 
 
 def found_in(text: str) -> list[dict[str, Any]]:
-    return [{"seq": int(m[1]), "hash": m[2], "root": m[3], "signature": m[4]} for m in _LINE.finditer(text)]
+    """Raises ValueError for one that is cut short, which must not pass for checked."""
+    found = []
+    for seq, spaced in _LINE.findall(text):
+        if len(digits := re.sub(r"[\s>]", "", spaced)) < 256:
+            raise ValueError(f"The head at event {seq} is cut short or damaged.")
+        found.append(
+            {"seq": int(seq), "hash": digits[:64], "root": digits[64:128], "signature": digits[128:]}
+        )
+    return found

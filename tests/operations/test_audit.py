@@ -15,6 +15,11 @@ from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refun
 from harness.tampering import TABLES, drop_triggers
 
 
+def test_an_export_that_finds_nothing_says_so(reach):
+    done = reach.attempt("audit", "export", "--user", "Sam")
+    assert (done.returncode, done.stdout) == (0, "") and "No event matches" in done.stderr
+
+
 def test_the_event_is_committed_before_the_request_leaves(reach, target):
     def look(request):
         request.reply(200, reach.sql("SELECT kind FROM audit_event WHERE call_id != '' ORDER BY seq")[-1])

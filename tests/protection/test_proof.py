@@ -1,6 +1,7 @@
 import hashlib
 import json
 import re
+import textwrap
 
 import pytest
 
@@ -98,6 +99,9 @@ def test_a_head_that_was_sent_out_shows_a_rewrite_by_the_holder_of_every_key(ins
     check_receipt((site.folder / "old.json").read_text(), old)
     check_receipt(site.run("audit", "receipt", call["id"]), new)
     assert "OK" in site.run("audit", "verify", "--head", "kept.txt", "--head", site.run("audit", "head"))
+    line = site.run("audit", "head").strip()
+    assert "OK" in site.run("audit", "verify", "--head", "\r\n> ".join(textwrap.wrap(line, 76)))
+    assert "cut short" in site.attempt("audit", "verify", "--head", f"{line}\n{line[:150]}").stderr
 
     drop_triggers(site)
     site.run("manage", "shell", "-c", REWRITE)

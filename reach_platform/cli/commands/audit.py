@@ -108,9 +108,11 @@ def logs(
 def _heads_in(given: str) -> list[dict[str, Any]]:
     from audit.heads import found_in
 
-    if not (
-        found := found_in(given) or found_in(Path(given).read_text("utf-8", "replace").replace("\0", ""))
-    ):
+    try:
+        found = found_in(given) or found_in(Path(given).read_text("utf-8", "replace").replace("\0", ""))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    if not found:
         raise UserError(f"{given} holds no signed head.")
     return found
 
@@ -245,5 +247,8 @@ def export(
 
     wanted = {"at__gte": since and past_moment(since, "--since"), "probe": probe}
     events = Event.objects.filter(**{name: value for name, value in wanted.items() if value})
-    for event in in_order(events.filter(involving(user)) if user else events):
+    events = events.filter(involving(user)) if user else events
+    if not events.exists():  # not an error, since the log outlives the people and probes that it names
+        typer.echo("No event matches. Names must be spelt exactly, capitals included.", err=True)
+    for event in in_order(events):
         print(exact_json.dumps(exported(event)))
