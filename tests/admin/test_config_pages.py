@@ -68,6 +68,8 @@ def test_no_action_is_made_unasked_and_one_that_undercuts_another_is_named(reach
         "allowed_paths": "/orders",
     }.items():
         page.fill(f"[name={name}]", value)
+    (typed := editor(page, "allow").locator("input")).fill("group:support")
+    assert typed.evaluate("input => input.validationMessage").startswith("Pick one from the list")
     pick(editor(page, "allow"), "support")
     save(page)
     expect(page.locator("#warnings")).to_contain_text("no actions yet")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,7 +12,7 @@ from harness.browser import editor, pick, sign_in, unfold
 from harness.certificates import loopback_tls
 from harness.clients import PASSWORD, Agent, Person
 from harness.oauth import Provider
-from harness.shop import ORDER
+from harness.shop import ORDER, shop
 from harness.target import Target
 from harness.vendors import Vendors
 from harness.wrapped import Wrapped
@@ -203,3 +204,11 @@ def test_a_website(reach, target, page, connect):
     target.answer("GET", 200, b"<h1>Stock</h1>", {"Content-Type": "text/html"})
     connect("A website without an API", entry_url=target.url)
     assert "Stock" in json.dumps(finish(reach, page, "it_read").result("it_read"))
+
+
+def test_the_only_caller_cannot_be_the_only_approver(reach, target):
+    alone = reach.new_user("--group", group := f"solo{uuid.uuid4().hex[:6]}")
+    reach.apply(shop(target))
+    address = reach.page_of("probe", "shop").replace("change", "access")
+    said = reach.person("admin").post(address, allow=f"user:{alone}", approvers=f"group:{group}", agent="bot")
+    assert "someone else to approve" in said.text

@@ -126,6 +126,7 @@ def editor_settings() -> dict[str, Any]:
         "search": _("Type to search"),
         "remove": _("Remove"),
         "nothingFound": _("Nothing matches."),
+        "notPicked": _("Pick one from the list, or clear this text."),
         "user": _("person"),
         "group": _("group"),
         "department": _("department"),

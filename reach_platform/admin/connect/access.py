@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
@@ -13,7 +14,7 @@ from django.utils.translation import gettext_lazy
 from audit.actors import Actor
 from probes.models import Level, Probe
 from reach_platform.accounts import grants
-from reach_platform.accounts.models import Agent
+from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.config_admin import report_ended_calls
 from reach_platform.admin.base.key_help import HELP
 from reach_platform.admin.base.key_names import LABELS
@@ -25,6 +26,14 @@ from reach_platform.gateway.config.diff import save_state, state_of
 from reach_platform.gateway.config.users import add_user
 from reach_platform.manifest.validation.drafts import draft_agent
 from reach_platform.manifest.validation.schema import AgentEntry, identifier
+
+
+def _same_one_person(*lists: list[str]) -> bool:
+    people = [
+        set(User.objects.filter(Q(pk__in=users) | Q(groups__in=groups)).values_list("pk", flat=True))
+        for users, groups in map(grants.existing, lists)
+    ]
+    return all(people) and len(set.union(*people)) == 1
 
 
 class AccessForm(forms.Form):
@@ -56,7 +65,8 @@ class AccessForm(forms.Form):
 
     def clean(self) -> None:
         allow, approvers = (self.cleaned_data.get(key) or [] for key in ("allow", "approvers"))
-        alone = not approvers or (approvers == allow and len(allow) == 1 and allow[0].startswith("user:"))
+        named = [name for name in approvers if ":" in name]  # others, such as a manager, depend on the caller
+        alone = not approvers or (named == approvers and _same_one_person(allow, named))
         if self._needs_approvers and alone and not self.has_error("approvers"):
             self.add_error(
                 "approvers", _("Its writes need someone else to approve them. Pick or add a person.")

@@ -18,6 +18,7 @@ export function picker({ source, label, placeholder, chosen, single, onchange, o
     chosen = values;
     draw();
     search.value = "";
+    search.setCustomValidity("");
     search.focus();
     close();
     onchange(values);
@@ -50,6 +51,8 @@ export function picker({ source, label, placeholder, chosen, single, onchange, o
   }
 
   search.oninput = search.onclick = offer;
+  // Or the form would be saved without the name that it shows.
+  search.addEventListener("input", () => search.setCustomValidity(search.value.trim() ? words.notPicked : ""));
   whole.addEventListener("focusout", (event) => whole.contains(event.relatedTarget) || close());
   whole.onkeydown = async (event) => {
     const inSearch = event.target === search;
