@@ -62,12 +62,18 @@ def test_every_door_gives_the_shaped_result(reach, target):
     assert "as a model would get it" in page and "***5678" in page and shows_none(page)
 
 
+def test_an_empty_keep_is_refused_since_it_would_hide_nothing(reach, target):
+    manifest = reach.write(shop(target, get_order(result={"keep": []})), name="faulty.yaml")
+    assert "name at least one field" in reach.attempt("apply", manifest).stderr
+
+
 def test_errors_and_headers_are_shaped(reach, target):
     target.answer("GET /orders/7", 400, CUSTOMER)
     target.answer("GET /orders/8", 200, {"id": 8}, {"X-Owner": "li.lei@example.com"})
     reach.apply(shop(target, get_order(result=RESULT, response_headers=["X-Owner"])))
     agent = reach.agent()
-    assert agent.call("get_order", ORDER)["error"]["details"] == {"status": 400, "body": SHAPED}
+    error = agent.call("get_order", ORDER)["error"]
+    assert error["details"] == {"status": 400, "body": SHAPED} and "are withheld" in error["message"]
     assert list(agent.call("get_order", {"order_id": "8"})["headers"].values()) == ["***.com"]
 
 

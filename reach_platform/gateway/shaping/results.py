@@ -33,7 +33,6 @@ class Shaping:
         return bool(is_dropped) or FieldPaths.by_last_name(self.mask).matches(name)
 
     def result(self, value: Any) -> Any:
-
         return self._masked(keep(value, self.keep, data_paths=self.data_paths) if self.keep else value)
 
     def error(self, error: dict[str, Any]) -> dict[str, Any]:
@@ -43,6 +42,8 @@ class Shaping:
             # Either may quote the body whole.
             message = re.split(r'\{\s*"', message, maxsplit=1)[0]
             details.pop("message", None)
+            if details["body"] != error["details"]["body"]:
+                message += " Some fields of details.body are withheld."
         details = {name: self._masked(value) for name, value in details.items()}
         return error | {"message": self._masked(message), "details": details}
 

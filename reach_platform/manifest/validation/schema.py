@@ -43,8 +43,14 @@ def fact_name(text: str) -> str:
     return text
 
 
+def _some_fields(names: list[str]) -> list[str]:
+    if not names:
+        raise ValueError("name at least one field, or leave `keep` out to keep them all")
+    return names
+
+
 class ResultEntry(Schema):
-    keep: FieldNames | None = None
+    keep: Annotated[FieldNames, AfterValidator(_some_fields)] | None = None
     mask: FieldNames | None = None
     detect: Annotated[list[Literal["email", "phone", "bank_card", "cn_id", "iban"]], OneOrMore] | None = None
     except_for: Principals | None = None
