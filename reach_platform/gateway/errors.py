@@ -70,6 +70,13 @@ AUDIT_UNAVAILABLE = Problem(
 INTERRUPTED_READ = Problem(Code.TIMEOUT, "The gateway was interrupted during this read. Try again.")
 
 
+def retry_advice(cause: str, *, how: str = "") -> str:
+    """After a read that a call depends on has failed with this code."""
+    if cause in (Code.INVALID_PARAMS, Code.OUT_OF_BOUNDS, Code.UNKNOWN_ACTION, Code.RESULT_TOO_LARGE):
+        return "The same call would fail again. If its parameters are right, tell the user to ask an administrator."
+    return f"Ask again later{how}."
+
+
 def mfa_required() -> Problem:
     message = _("This needs your second factor. Use it in the admin, and then vote again.")
     return Problem(Code.MFA_REQUIRED, message, {"url": settings.REACH_PUBLIC_URL + mfa.PAGE})

@@ -177,7 +177,7 @@ def _risk(decision: Decision) -> str | Problem:
             context, session=decision.session or session_history.read(decision.key, decision.session_id)
         )
     sums = totals.read(policies, context, before=decision.asked_at, excluding=decision.call_id)
-    follows_unknown = bool(decision.facts and decision.facts.follows_unknown)
+    follows_unknown = bool(decision.facts and decision.facts.unknown_writes)
     decision.context = replace(
         context, totals=sums, follows_unknown=follows_unknown, restores=decision.restores
     )

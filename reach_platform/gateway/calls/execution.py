@@ -16,7 +16,7 @@ from probes.outbound import Outcome
 from probes.sandbox.process import GRACE
 from probes.tokens import FETCH_SECONDS
 from reach_platform.gateway.config import tool_pins
-from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.errors import Code, Problem, retry_advice
 from reach_platform.gateway.limits import breaker, cache
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import snapshots
@@ -64,7 +64,8 @@ def run(call: Call, *, recorded: Event) -> Call:
     if before and (error := before.error):
         # Another action's own words stay out: the caller may have no grant for it.
         answered = {"status": error["details"]["status"]} if "status" in error["details"] else {}
-        message = "The write was not sent, because the data it would change could not be read first. Ask again later."
+        message = "The write was not sent, because the data it would change could not be read first. "
+        message += retry_advice(error["code"], how=", with a new idempotency key")
         problem = Problem(
             Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": error["code"]} | answered
         )
@@ -88,15 +89,16 @@ def run(call: Call, *, recorded: Event) -> Call:
     try:
         if call.write:
             retry_on_db_error(partial(cache.clear_after, action))
-        after = None
+        after, notes = None, {"stack": outcome.stack}
         if before:
             retry_on_db_error(partial(_keep_answer, call, status, fields))
             after = retry_on_db_error(
                 partial(snapshots.take, call, Snapshot.Stage.AFTER, earlier=before.result)
             )
         if call.write and status == Status.SUCCEEDED:
-            fields |= retry_on_db_error(partial(records.keep, call, outcome, before=before, after=after))
-        retry_on_db_error(partial(_finish, call, status, fields, outcome.stack))
+            kept = retry_on_db_error(partial(records.keep, call, outcome, before=before, after=after))
+            fields, notes = fields | kept.fields, notes | kept.notes
+        retry_on_db_error(partial(_finish, call, status, fields, notes))
     except DatabaseError:
         if not call.write:
             raise
@@ -141,8 +143,8 @@ def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
     record_event(call, Kind.CALL_ANSWERED, {"outcome": status}, actor=ACTOR, earlier=[keep])
 
 
-def _finish(call: Call, status: Status, fields: dict[str, Any], stack: str) -> None:
-    if transition(call, status, actor=ACTOR, body={"stack": stack}, **fields):
+def _finish(call: Call, status: Status, fields: dict[str, Any], notes: dict[str, str]) -> None:
+    if transition(call, status, actor=ACTOR, body=notes, **fields):
         if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():
             call.alerts.update(is_open=False)  # the sweep gave up on it too soon
     else:

@@ -3,7 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from django.db import connection
 
@@ -16,7 +16,7 @@ from probes.outbound import Outcome
 from probes.parameters import fit_params
 from reach_platform.gateway.access.checks import context_of
 from reach_platform.gateway.config import tool_pins
-from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.errors import Code, Problem, retry_advice
 from reach_platform.gateway.facts import turns
 from reach_platform.gateway.facts.read import FactRead, FactUnavailable
 from reach_platform.gateway.limits import capacity, rate_limits
@@ -42,13 +42,18 @@ def look_up(call: Call, decision: Decision, *, outer: Call | None = None) -> Non
             lookup.read_all(decision.action)
     except FactUnavailable as error:
         decision.fact_error = lookup.redactor(f"{error.fact}: {error.message}")
-        message = f"Nothing ran, because the fact {error.fact}, which the rules need, could not be read. Ask again later."
+        message = f"Nothing ran, because the fact {error.fact}, which the rules need, could not be read. "
+        message += retry_advice(error.cause)
         decision.conclude(
             "facts", Problem(Code.FACT_UNAVAILABLE, message, {"fact": error.fact, "cause": str(error.cause)})
         )
     else:
         decision.facts = lookup.facts
-        decision.conclude("facts", f"read {', '.join(lookup.facts.values)}")
+        doubts = (
+            f"; call {call_id} used {lookup.names[key]} too, and its outcome is unknown"
+            for key, call_id in lookup.facts.unknown_writes.items()
+        )
+        decision.conclude("facts", f"read {', '.join(lookup.facts.values)}{''.join(doubts)}")
 
 
 @dataclass
@@ -56,8 +61,8 @@ class _Lookup:
     call: Call
     context: PolicyContext
     facts: Facts
-
     outer: Call | None
+    names: dict[str, str] = field(default_factory=dict)  # of facts, by the fingerprint of each read
 
     @property
     def redactor(self) -> Redactor:
@@ -89,6 +94,7 @@ class _Lookup:
     def _read_together(self, ready: dict[str, Fact], readers: dict[str, Action]) -> None:
         planned = {name: self._plan(name, fact, readers[fact.action]) for name, fact in ready.items()}
         wanted = [read for plan in planned.values() for read in plan or () if read]
+        self.names |= {read.key: read.fact for read in wanted}
         if self.call.write:
             keys = {read.key for read in wanted if ready[read.fact].lock} - self.facts.last_writes.keys()
             turns.note_last_writes(self.facts, keys, outer=self.outer)

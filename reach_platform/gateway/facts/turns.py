@@ -54,7 +54,8 @@ def note_last_writes(facts: Facts, keys: Iterable[str], *, outer: Call | None) -
         running = status == Status.RUNNING and not (outer and outer.pk == UUID(str(call_id)))
         if running and in_time:
             raise OutOfTurn([*facts.last_writes, *latest])
-        facts.follows_unknown |= running or status == Status.UNKNOWN  # past its deadline, it was interrupted
+        if running or status == Status.UNKNOWN:  # past its deadline, it was interrupted
+            facts.unknown_writes[key] = UUID(str(call_id))
     facts.last_writes |= latest
 
 

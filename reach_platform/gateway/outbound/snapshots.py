@@ -10,7 +10,7 @@ from audit.redaction import Redactor, mark_changes
 from probes import expressions
 from probes.models import Action
 from probes.outbound import Outcome
-from probes.parameters import validate_params
+from probes.parameters import fit_params, validate_params
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.fingerprints import fingerprint, sha256_of
@@ -42,7 +42,8 @@ class SnapshotReader:
         given = {
             theirs: call.params[ours] for theirs, ours in wanted["params"].items() if ours in call.params
         }
-        return cls(call, wanted["action"], reader_of(call.action), given)
+        reader = reader_of(call.action)
+        return cls(call, wanted["action"], reader, fit_params(reader.parameters, given) if reader else given)
 
     @property
     def masked_columns(self) -> list[str]:

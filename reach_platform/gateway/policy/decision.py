@@ -25,7 +25,7 @@ class Facts:
     sensitive: list[str] = field(default_factory=list)  # the fields that their reads mask
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the fingerprint of each read
     last_writes: dict[str, int] = field(default_factory=dict)  # likewise: the latest FactUse before it
-    follows_unknown: bool = False
+    unknown_writes: dict[str, UUID] = field(default_factory=dict)  # likewise: a call that may have changed it
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Keeping what it takes to undo a write. Stored snapshots are masked, so they cannot serve."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_reach import ProbeError, exact_json
 from audit.field_paths import FieldPaths
@@ -18,12 +18,24 @@ from reach_platform.gateway.undo import conflicts
 VARIABLES = ("after", "before", "params", "result")
 
 
-def keep(call: Call, outcome: Outcome, *, before: Outcome | None, after: Outcome | None) -> dict[str, Any]:
-    """For a write that has succeeded. Returns the fields to store with its outcome."""
+class Kept(NamedTuple):
+    fields: dict[str, Any]  # to store with the call's outcome
+    notes: dict[str, str]  # for its audit event
+
+
+class _NoValue(Exception):
+    """It names parameters and expressions, and never a value."""
+
+
+def keep(call: Call, outcome: Outcome, *, before: Outcome | None, after: Outcome | None) -> Kept:
+    """For a write that has succeeded."""
     if call.undoes_id or call.action.undo_blocker:
-        return {}
+        return Kept({}, {})
     if call.action.undo:
-        record = _declared(call, outcome, before, after)
+        try:
+            record = _declared(call, outcome, before, after)
+        except _NoValue as fault:
+            return Kept({"undo_blocker": Blocker.NO_VALUES.value}, {"undo_error": str(fault)})
     else:
         record = (
             {"restore": outcome.undo}
@@ -31,9 +43,9 @@ def keep(call: Call, outcome: Outcome, *, before: Outcome | None, after: Outcome
             else Blocker(outcome.undo or Blocker.NOT_KEPT)
         )
     if isinstance(record, Blocker):
-        return {"undo_blocker": record.value}
+        return Kept({"undo_blocker": record.value}, {})
     UndoRecord(call=call, sealed_secrets=vault.seal(record)).save()
-    return {"undoable": True, "undo_blocker": ""}
+    return Kept({"undoable": True, "undo_blocker": ""}, {})
 
 
 def _declared(
@@ -50,15 +62,12 @@ def _declared(
     }
     if inverse is None:
         return Blocker.NOT_DECLARED
+    given = {name: _value(name, text, values) for name, text in undo["params"].items()}
     try:
-        given = {name: expressions.evaluate_exactly(text, values) for name, text in undo["params"].items()}
         validate_params(inverse.parameters, params := fit_params(inverse.parameters, given))
-        text = exact_json.dumps(params)
-    except (ExpressionError, ProbeError, TypeError, ValueError):
-        return Blocker.NO_VALUES
-    # A masked column that the snapshot's read never saw, or a secret that was taken out of it.
-    if MASK in text:
-        return Blocker.NO_VALUES
+    except ProbeError as error:
+        names = ", ".join(error.details["params"]) or "its parameters"
+        raise _NoValue(f"{inverse.name} does not accept what `undo` gives for {names}.") from None
     record: dict[str, Any] = {"action": inverse.name, "params": params}
     hidden = list(call.sensitive)
     if before and after:
@@ -74,6 +83,17 @@ def _declared(
         if redact({name: value}) != {name: value} or _names_any(undo["params"].get(name, ""), hidden)
     ]
     return record if len(exact_json.dumps(record).encode()) <= LARGEST_RECORD else Blocker.TOO_LARGE
+
+
+def _value(name: str, expression: str, variables: dict[str, Any]) -> Any:
+    try:
+        text = exact_json.dumps(value := expressions.evaluate_exactly(expression, variables))
+    except (ExpressionError, TypeError, ValueError):
+        raise _NoValue(f"{name}: `{expression}` cannot be evaluated.") from None
+    # A masked column that the snapshot's read never saw, or a secret that was taken out of it.
+    if MASK in text:
+        raise _NoValue(f"{name}: `{expression}` is masked.")
+    return value
 
 
 def _names_any(expression: str, fields: list[str]) -> bool:
