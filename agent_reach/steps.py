@@ -38,6 +38,10 @@ class Api:
         self, method: str, path: str, *, query: Any = None, body: Any = None, key: str | None = None
     ) -> Steps[Any]:
         """Every request made here is safe to repeat: it reads, carries an idempotency key, or names its call."""
+        if not (self.key and self.key.isascii()):
+            raise ReachError("unauthenticated", "The key is empty, or has a character that no key has.")
+        if key and not key.isascii():
+            raise ReachError("bad_request", "An idempotency key may only have ASCII characters.")
         headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
         request = httpx.Request(
             method,

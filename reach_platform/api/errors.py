@@ -58,13 +58,20 @@ def refusal(problem: Problem, *, status: int | None = None) -> Response:
     return Response({"error": problem.as_json()}, status=status, headers=headers)
 
 
+def _in_words(faults: Any) -> str:
+    """DRF nests the faults of a field that is an object or a list."""
+    if isinstance(faults, dict):
+        return " ".join(f"{name}: {_in_words(inner)}" for name, inner in faults.items())
+    return " ".join(map(_in_words, faults)) if isinstance(faults, list) else str(faults)
+
+
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, DatabaseError):
         logger.error("A request was refused because the database failed: %s", type(error).__name__)
         return refusal(AUDIT_UNAVAILABLE)
     if isinstance(error, exceptions.ValidationError):
         faults = error.detail if isinstance(error.detail, dict) else {"body": error.detail}
-        fields = {str(name): " ".join(map(str, messages)) for name, messages in faults.items()}
+        fields = {str(name): _in_words(messages) for name, messages in faults.items()}
         message = " ".join(f"{name}: {text}" for name, text in fields.items())
         return refusal(Problem(Code.BAD_REQUEST, message, {"fields": list(fields)}))
     if isinstance(error, exceptions.NotAuthenticated):

@@ -51,6 +51,18 @@ def _configuration(home: Home) -> Finding:
     return Finding("warn", "\n".join(warnings)) if warnings else Finding("ok", "its parts fit together")
 
 
+def _exposure(home: Home) -> Finding:
+    from probes.models import Probe
+    from reach_platform.gateway.models import Standing
+
+    scored = Standing.objects.filter(probe__state=Probe.State.ACTIVE, probe__exposure=Probe.Exposure.AUTO)
+    lines = [
+        f"{low.probe} is {low.earned}, since its score is {low.score}. `reach scan` says how to raise it."
+        for low in scored.exclude(earned=Probe.Exposure.OPEN).select_related("probe")
+    ]
+    return Finding("warn", "\n".join(lines)) if lines else Finding("ok", "no score holds a probe back")
+
+
 def _probe_folder(home: Home) -> Finding:
     if not home.probes.exists():
         return Finding("ok", "there is none; only probes written in Python need it")
@@ -160,6 +172,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Database": _database,
     "Manifest": _manifest,
     "Configuration": _configuration,
+    "Exposure": _exposure,
     "Probe folder": _probe_folder,
     "Log folder": _log_folder,
     "Broker": _broker,
@@ -177,7 +190,7 @@ def run_diagnostics() -> dict[str, Finding]:
     for name, check in _CHECKS.items():
         try:
             if (
-                check in (_manifest, _configuration, _broker, _confinement, _search, _intents)
+                check in (_manifest, _configuration, _exposure, _broker, _confinement, _search, _intents)
                 and findings["Database"].state == "FAIL"
             ):
                 findings[name] = Finding("warn", "Not checked until the database is right.")

@@ -58,6 +58,13 @@ def test_a_session_calls_waits_and_cancels(reach, target):
         assert (refused.value.status, refused.value.details) == (422, {"params": ["amount"]})
 
 
+def test_keys_that_no_header_can_carry_are_explained(reach):
+    with pytest.raises(ReachError, match="unauthenticated: The key is empty"):
+        Client(reach.url, "").tools()
+    with pytest.raises(ReachError, match="bad_request: An idempotency key"):
+        Client(reach.url, "key").call("get_order", ORDER, idempotency_key="订单7")
+
+
 def test_the_async_client(reach, target):
     reach.apply(shop(target))
     key = reach.agent(None).key

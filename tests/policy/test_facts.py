@@ -307,7 +307,8 @@ def test_after_an_unknown_write_the_next_needs_approval_until_it_is_resolved(rea
     target.hang("POST")
     lost = refund(agent, 1)
     keep_accounts(target)
-    assert (lost["status"], refund(agent, 2)["status"]) == ("unknown", "pending_approval")
+    assert (lost["status"], (held := refund(agent, 2))["status"]) == ("unknown", "pending_approval")
+    assert f"call {lost['id']} used order too" in reach.person("admin").read(call_page(held))
     assert agent.call("refund_order", REFUND | {"order_id": "8"}).http == 200
     reach.person("admin").post(call_page(lost).replace("change", "do/resolve"), took_effect="no")
     assert refund(agent, 3).http == 200
@@ -374,6 +375,21 @@ def test_reads_that_need_each_other_and_rules_on_missing_facts_are_refused(reach
     assert "there is no facts.ordre" in reach.attempt("apply", manifest).stderr
 
 
+def test_a_fact_that_can_never_be_read_invites_no_retry(reach, target):
+    keep_accounts(target)
+    mistyped = CUSTOMER | {"params": {"id": "facts.order.custmer"}}
+    refused = refund(governed(reach, target, facts={"order": ORDER_FACT, "customer": mistyped}))
+    assert refused.refusal == (502, "fact_unavailable")
+    assert "would fail again" in refused["error"]["message"]
+
+
+def test_a_snapshot_takes_an_id_of_another_type(reach, target):
+    keep_accounts(target)
+    numbered = schema("order_id", order_id="integer")
+    reach.apply(shop(target, get_order(), direct_write(parameters=numbered, snapshot=SNAPSHOT)))
+    assert reach.agent().call("refund_order", {"order_id": 7})["status"] == "succeeded"
+
+
 def test_policy_examples_take_facts_and_a_session(reach, target):
     governed(reach, target, WITHIN_PAID, rule("'untrusted' in session.labels", "approve"))
     call, paid = (
@@ -388,5 +404,6 @@ def test_policy_examples_take_facts_and_a_session(reach, target):
     ]
     (path := reach.folder / "examples.json").write_text(json.dumps(examples))
     said = reach.attempt("policy", "test", str(path)).stdout
+    assert "2. refund_order: deny: The rule within-paid forbids this" in said
     assert "3 passed, 1 failed" in said and "give facts.order in the example" in said
     assert target.received == []

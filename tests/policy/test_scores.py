@@ -36,6 +36,7 @@ def test_scores_decide_who_may_call(reach, target):
     assert "vague.order_id" in scores["vague"]["advice"] and "authentication" in scores["anonymous"]["advice"]
     assert (list(agent.tools()), list(pilot.tools())) == (["good", "vague"], ["anonymous", "good", "vague"])
     assert "closed, because its score is 0.5" in pilot.call("dead", ORDER)["error"]["message"]
+    assert "dead is closed, since its score is 0.5" in reach.run("doctor")
     assert target.writes == []
     assert "0.87" in reach.person("admin").read(reach.page_of("probe", "vague"))
 

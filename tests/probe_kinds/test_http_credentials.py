@@ -210,3 +210,10 @@ def test_the_lease_of_a_process_that_died_is_waited_for_and_then_taken(reach, pr
     reach.sql(f"UPDATE probes_token SET fresh_until = '2020-01-01 00:00:00', leased_until = '{moment}'")
     together(*[lambda: agent.result("get_order", ORDER)] * 3)
     assert datetime.now(UTC) > until and len(provider.issued) == 2
+
+
+def test_a_token_that_no_header_can_carry_is_explained(reach, target):
+    reach.apply(shop(target, direct_write(), auth={"type": "bearer", "token": "the-token…"}))
+    call = reach.agent().call("refund_order", REFUND)
+    assert (call["status"], target.received) == ("failed", [])
+    assert "must be entered again" in call["error"]["message"]

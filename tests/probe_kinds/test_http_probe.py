@@ -189,3 +189,7 @@ def test_reach_test_reports_status_credential_and_boundary(reach, target):
     assert {"Probe: shop", "Status: ok", "Auth: valid", "Allowed paths: /orders"} <= set(lines)
     target.answer("GET", 401)
     assert "Auth: rejected" in reach.attempt("test", "shop").stdout
+
+
+def test_a_placeholder_with_a_colon_is_warned_of(reach, target):
+    assert "write {order_id}" in reach.apply(shop(target, get_order(path="/orders/:order_id")))

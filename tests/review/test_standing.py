@@ -141,6 +141,12 @@ def test_terms_that_are_not_allowed_cast_no_vote(reach, target, terms):
     )
 
 
+def test_a_wrong_term_is_explained(reach, target):
+    reach.apply(probe(target))
+    refused = reach.person("fiona").review(refund(reach.agent()), standing={"calls": 0})
+    assert refused["error"]["message"] == "standing: calls: Ensure this value is greater than or equal to 1."
+
+
 def test_an_action_allows_none_by_default(reach, target):
     reach.apply(shop(target))
     assert reach.person("fiona").review(refund(reach.agent()), standing={}).refusal == (422, "invalid_params")

@@ -33,6 +33,12 @@ def signed(planned: Plan, auth: Auth) -> Plan:
         url = with_query_value(url, auth.query, auth.main_secret)
     elif auth.type == "api_key" and not auth.field:
         headers[auth.key_header] = auth.main_secret
+    if not all(value.isascii() for value in headers.values()):
+        raise ProbeError(
+            "The credential has a character that a header cannot carry. It must be entered again in the "
+            "admin. Tell the user; repeating the call will not help.",
+            callers_fault=True,
+        )
     return replace(planned, url=url, headers=planned.headers | headers)
 
 

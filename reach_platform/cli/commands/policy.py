@@ -29,11 +29,9 @@ def test(file: Path) -> None:
     results = run_examples(home, file)
     for number, result in enumerate(results, 1):
         example = result.example
-        outcome = (
-            result.decision
-            if result.passed
-            else f"expected {example.expect}, got {result.decision}: {result.why}"
-        )
+        outcome = result.decision if result.passed else f"expected {example.expect}, got {result.decision}"
+        if result.decision == "deny" or not result.passed:  # a mistake in the example is denied too
+            outcome += f": {result.why}"
         print(f"{'ok' if result.passed else 'FAIL':<5}{number}. {example.name or example.action}: {outcome}")
     failed = sum(not result.passed for result in results)
     print(f"{len(results) - failed} passed, {failed} failed.")
@@ -65,6 +63,9 @@ def replay(
     start, draft = past_moment(since, "--since") if since else None, read_policy(file, home)
     draft.validate()
     console, calls, undecided, changed = Console(stderr=True), 0, 0, []
+    if watching := [rule["id"] for rule in draft.draft.row.rules if rule.get("mode") == "watch"]:
+        hint = "Leave `mode` out to see what they would do."
+        typer.echo(f"Rules in watch mode change no call: {', '.join(watching)}. {hint}", err=True)
     results = recorded.replay(policies_with(draft.draft.row), since=start)
     total = recorded.calls_since(start).count()
     for result in track(

@@ -71,6 +71,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
     return [
         *dependencies.faults([probe.pk for probe in probes]),
         *(warning for probe in probes for warning in pointless_grants(probe)),
+        *_colon_placeholders(probes),
         *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
         *_unused_labels(),
         *_look_alike_groups(),
@@ -108,6 +109,12 @@ def unguarded_rules(policy: PolicyEntry) -> Iterator[str]:
                 f"The rule {rule.id} reads {name}, which is optional, so it denies every call that leaves it out. "
                 f"Test it first with has({name})."
             )
+
+
+def _colon_placeholders(probes: list[Probe]) -> Iterator[str]:
+    for action in Action.objects.filter(probe__in=probes, is_active=True):
+        for name in re.findall(r"/:(\w+)", str(action.definition.get("path", ""))):
+            yield f"The path of {action} is sent with :{name} as it stands. For a parameter, write {{{name}}}."
 
 
 def _unused_labels() -> Iterator[str]:
