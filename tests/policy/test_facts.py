@@ -384,7 +384,6 @@ def test_a_fact_that_can_never_be_read_invites_no_retry(reach, target):
 
 
 def test_a_snapshot_takes_an_id_of_another_type(reach, target):
-    keep_accounts(target)
     numbered = schema("order_id", order_id="integer")
     reach.apply(shop(target, get_order(), direct_write(parameters=numbered, snapshot=SNAPSHOT)))
     assert reach.agent().call("refund_order", {"order_id": 7})["status"] == "succeeded"

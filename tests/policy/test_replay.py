@@ -39,7 +39,8 @@ def changes(report):
     return [(change["was"], change["would_be"], change["rule"]) for change in report["changed"]]
 
 
-def test_replay_says_that_a_watching_rule_changes_nothing(reach):
+def test_replay_says_that_a_watching_rule_changes_nothing(reach, target):
+    reach.apply(shop(target))
     (path := reach.folder / "watching.json").write_text(json.dumps({"rules": [LARGE | {"mode": "watch"}]}))
     said = reach.attempt("policy", "replay", str(path), "--since", reach.since).stderr
     assert "Rules in watch mode change no call: large." in said
