@@ -113,6 +113,7 @@ def tell(event: Event, *, private: bool = True) -> Step:
     data = event.data
     if not private:
         data.pop("stack", None)
+        data.pop("undo_error", None)  # it quotes the action's configuration
         if event.kind == Kind.SNAPSHOT_TAKEN:
             data.pop("error", None)
         for name in ("rules", "fact_error", *(("params", "target") * (event.kind == Kind.FACT_REQUESTED))):

@@ -143,6 +143,7 @@ def test_what_cannot_be_undone_says_why(reach, target, order):
         "no_values",
     ]
     assert "address: `before.address` is masked." in reach.person("admin").read(call_page(calls[2]))
+    assert "before.address" not in reach.person("sam").read(call_page(calls[2]))
 
 
 def test_switching_undo_off_covers_earlier_writes(reach, target, order):
