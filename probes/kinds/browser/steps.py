@@ -13,6 +13,7 @@ from playwright.async_api import Error, Locator
 from agent_reach import ProbeError, Request
 from probes.kinds.base import invalid
 from probes.kinds.browser.config import BrowserConfig
+from probes.kinds.browser.errors import lost
 from probes.kinds.browser.tabs import Tab, tabs
 from probes.sandbox.progress import interrupted, mark_sent, mark_unsent, time_left
 
@@ -23,11 +24,6 @@ _ROLES: dict[str, tuple[Any, ...]] = {
 }
 _SETTLE_SECONDS = 0.25
 _READY_MS = 2000
-
-
-def lost() -> ProbeError:
-    message = "This session's page is gone, and nothing was done. Read the page again to start afresh."
-    return ProbeError(message, code="browser_session_lost", callers_fault=True)
 
 
 @contextlib.asynccontextmanager

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from audit.models import Event
 from probes.connections import release_connection
+from probes.kinds.browser.errors import lost
 from probes.models import Probe
 from probes.outbound import Outcome
 from probes.sandbox import pool
@@ -24,10 +25,7 @@ from reach_platform.gateway.outbound.send import send
 from reach_platform.gateway.policy.decision import Decision
 
 HOST = f"reach-host-{uuid.uuid4().hex[:12]}"  # this process, and the queue that only it reads
-LOST = Problem(
-    Code.BROWSER_SESSION_LOST,
-    "This session's page is gone, and nothing was done. Read the page again to start afresh.",
-)
+LOST = Problem.of(lost())
 _BEAT_SECONDS = 1
 _SILENCE = timedelta(seconds=8)
 _STEPS = (*UNFINISHED, Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
