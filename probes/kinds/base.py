@@ -160,6 +160,10 @@ class Kind(Probe, Generic[C, D]):
     def boundary(self) -> dict[str, str]:
         """The probe's limits as labelled lines, for `reach test`."""
 
+    def warnings(self, definition: D) -> list[str]:
+        """Sentences about what is valid, but probably not what its author meant."""
+        return []
+
     def limits(self, definition: D) -> list[str]:
         """Sentences that tell a model what this action will not do."""
         return []

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -119,6 +120,12 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             "Target": self.config.base_url,
             "Allowed paths": "those of its actions" if allowed is None else ", ".join(allowed),
         }
+
+    def warnings(self, definition: HttpAction) -> list[str]:
+        return [
+            f"Its path is sent with :{name} as it stands. For a parameter, write {{{name}}}."
+            for name in re.findall(r"/:(\w+)", definition.path or "")
+        ]
 
     def limits(self, definition: HttpAction) -> list[str]:
         if definition.path is not None:

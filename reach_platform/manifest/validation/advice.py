@@ -71,7 +71,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
     return [
         *dependencies.faults([probe.pk for probe in probes]),
         *(warning for probe in probes for warning in pointless_grants(probe)),
-        *_colon_placeholders(probes),
+        *(warning for probe in probes for warning in _doubtful_definitions(probe)),
         *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
         *_unused_labels(),
         *_look_alike_groups(),
@@ -111,10 +111,9 @@ def unguarded_rules(policy: PolicyEntry) -> Iterator[str]:
             )
 
 
-def _colon_placeholders(probes: list[Probe]) -> Iterator[str]:
-    for action in Action.objects.filter(probe__in=probes, is_active=True):
-        for name in re.findall(r"/:(\w+)", str(action.definition.get("path", ""))):
-            yield f"The path of {action} is sent with :{name} as it stands. For a parameter, write {{{name}}}."
+def _doubtful_definitions(probe: Probe) -> Iterator[str]:
+    for action in probe.actions.filter(is_active=True):
+        yield from (f"{action}: {warning}" for warning in probe.kind.warnings(action.defined))
 
 
 def _unused_labels() -> Iterator[str]:
