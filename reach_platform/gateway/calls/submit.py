@@ -157,7 +157,7 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
     probe, cached = authorized.action.probe, None
     # A probe that an administrator has stopped serves nothing, not even from the cache.
     try_cache = not (request.fresh or probe.standing.tripped_by_hand)
-    in_transaction, conditions = _needs_transaction(authorized), _no_conflict_condition(request, authorized)
+    in_transaction = _needs_transaction(authorized)
     for _ in range(_MOST_ATTEMPTS):
         decision = replace(authorized, verdicts=[*authorized.verdicts], holds=[*authorized.holds])
         try:
@@ -169,7 +169,8 @@ def _admit(request: CallRequest, authorized: Decision, call_id: UUID) -> _Admitt
                 if decision.requirements and not in_transaction:
                     in_transaction = True  # to store its approval too
                     continue
-                call, provided = draft(request, decision, call_id), [] if in_transaction else conditions
+                call = draft(request, decision, call_id)
+                provided = [] if in_transaction else _no_conflict_condition(request, authorized)
                 event = _store_if_room(call, request, decision, provided, cached=cached, try_cache=try_cache)
                 return _Admitted(call, event, cached)
         except Unchanged:
