@@ -1,6 +1,9 @@
-"""Migrating takes seconds, so each test process does it once and hands out copies."""
+"""Migrating takes many seconds, so tests get copies of a database that was migrated once."""
 
 import atexit
+import fcntl
+import hashlib
+import os
 import shutil
 import tempfile
 from functools import cache
@@ -8,20 +11,44 @@ from pathlib import Path
 
 from harness.installation import Installation
 
+ROOT = Path(__file__).parents[2]
 
-@cache
-def _migrated(postgres):
-    variables = {"DATABASE_URL": postgres.new_database()} if postgres else {}
+
+def _migrated(**variables):
     site = Installation(Path(tempfile.mkdtemp(prefix="reach-test-")), **variables)
     atexit.register(shutil.rmtree, site.folder)
     site.run("key", "list")
     return site
 
 
+@cache
+def _postgres_template(postgres):
+    return _migrated(DATABASE_URL=postgres.new_database()).variables["DATABASE_URL"]
+
+
+@cache
+def _sqlite_template():
+    """Test processes and later runs share it, for as long as the migrations stay the same."""
+    sources = [*ROOT.glob("[!.]*/migrations/*.py"), *ROOT.glob("reach_platform/*/migrations/*.py")]
+    digest = hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted([*sources, ROOT / "requirements.txt"]))
+    )
+    folder = Path(tempfile.gettempdir()) / f"reach-blank-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    template = folder / f"{digest.hexdigest()[:16]}.sqlite3"
+    with template.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not template.exists():
+            Path(shutil.copy(_migrated().folder / ".reach/reach.sqlite3", f"{template}.part")).rename(
+                template
+            )
+    return template
+
+
 def database_for(folder, postgres=None):
     """The variables that give `folder` an empty, migrated database."""
-    template = _migrated(postgres)
     if postgres:
-        return {"DATABASE_URL": postgres.new_database(like=template.variables["DATABASE_URL"])}
-    shutil.copytree(template.folder / ".reach", folder / ".reach", ignore=shutil.ignore_patterns("keys.json"))
+        return {"DATABASE_URL": postgres.new_database(like=_postgres_template(postgres))}
+    (folder / ".reach").mkdir(mode=0o700, parents=True)
+    shutil.copy(_sqlite_template(), folder / ".reach/reach.sqlite3")
     return {}
