@@ -33,6 +33,8 @@ class Request:
     # For the built-in kinds: whether to record how to undo this write, and such a record to put back instead.
     keep_undo: bool = False
     restore: dict[str, Any] | None = field(default=None, repr=False)
+    # The rules will read this result, and no model. It must be whole, with its real values.
+    as_fact: bool = False
 
     def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
         """Make a governed call as the same agent and user. Blocks, and returns it as the REST API would."""

@@ -37,7 +37,7 @@ DEFAULTS: dict[str, Any] = {
     "max_result_size": "1MB",
     "rate_limit": "5/s",
     "user_rate_limit": "60/m",
-    "cache_ttl": "5m",
+    "cache_ttl": "0",
 }
 SLOW_SECONDS, SHORTEST_ADAPTIVE = 600.0, 5.0
 

@@ -44,6 +44,8 @@ class KindConfig(Schema):
 
     # Keys that change neither what a call sends nor where, so that editing one leaves approvals valid.
     unbound_keys: ClassVar[tuple[str, ...]] = ()
+    # Keys that hide data at the source. A result from before one changed is not given out again.
+    protection_keys: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def conditions(cls) -> dict[str, tuple[str, list[str]]]:
@@ -198,6 +200,10 @@ class Kind(Probe, Generic[C, D]):
     def resource(self, definition: D, params: dict[str, Any]) -> str:
         """What an observed write changes. Approved writes to the same resource take turns."""
         return self.id
+
+    def is_partial(self, definition: D, params: dict[str, Any], result: Any) -> bool:
+        """Whether a read gave less than its parameters asked for. Such a result cannot serve as a fact."""
+        return isinstance(result, dict) and result.get("truncated") is True
 
     def covers(self, wide: D, narrow: D) -> bool:
         """Whether the action `wide` can do all that `narrow` does."""

@@ -39,7 +39,8 @@ def _parts(url: str) -> SplitResult:
 
 class DatabaseConfig(KindConfig):
     target_keys = ("target",)
-    unbound_keys = ("permissions", "denied_tables", "masked_columns", "row_limit")
+    unbound_keys = ("permissions", "allowed_tables", "denied_tables", "masked_columns", "row_limit")
+    protection_keys = ("allowed_schemas", "allowed_tables", "denied_tables", "masked_columns", "row_filters")
 
     target: str
     username: str | None = None
@@ -47,6 +48,7 @@ class DatabaseConfig(KindConfig):
     personal_credentials: bool = False
     permissions: Annotated[list[Literal["select", "insert", "update", "delete"]], OneOrMore] = ["select"]
     allowed_schemas: Names | None = None
+    allowed_tables: FieldNames | None = None
     denied_tables: FieldNames = []
     masked_columns: FieldNames = []
     row_filters: dict[str, str] = {}
@@ -129,7 +131,12 @@ class DatabaseConfig(KindConfig):
         )
         if system or (schema or "").lower() in _SYSTEM_SCHEMAS or (schema or "").lower().startswith("pg_"):
             return True
+        if self.allowed_tables is not None and not self.lists(schema, table):
+            return True
         return any(matches(entry.split("."), [schema, table]) for entry in self.denied_tables)
+
+    def lists(self, schema: str | None, table: str) -> bool:
+        return any(matches(entry.split("."), [schema, table]) for entry in self.allowed_tables or ())
 
     def filters_on(self, schema: str, table: str) -> list[str]:
         return [sql for entry, sql in self.row_filters.items() if matches(entry.split("."), [schema, table])]
@@ -152,6 +159,9 @@ class DatabaseAction(Schema):
     sql: Annotated[str, Field(max_length=20_000)] | None = None
     max_rows: Annotated[int, Field(ge=1, le=100_000)] = 1
     min_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
+    row_filters: bool | None = (
+        None  # unset, the probe's filters apply, but the statement cannot serve as a fact
+    )
     operation: Literal["tables", "select"] | None = None  # of the default actions
 
     @model_validator(mode="after")
