@@ -74,8 +74,13 @@ HELP = {
         'Path parameters that may hold slashes. JSON, such as {"filepath": "keep", "project": "encode"}.'
     ),
     "response_headers": _("Headers of the answer that the agent gets, such as Link. One a line."),
+    "allowed_tables": _(
+        "Only these tables and views can be reached. A view needs its own masks and row filter."
+    ),
     "row_filters": _(
-        'The rows that a structured select sees. JSON, such as {"customer": "owner = :reach_user"}.'
+        "On a probe, a condition for each table that limits every read, write and undo to some rows. "
+        'JSON, such as {"customer": "owner = :reach_user"}. '
+        "On a statement, no lets it reach every row. A statement that serves as a fact must say yes or no."
     ),
     "min_rows": _("A write that matches fewer rows changes nothing, and the agent is told at once."),
     "snapshot.action": _("A read that shows what this write changes."),

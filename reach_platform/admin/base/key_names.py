@@ -48,6 +48,7 @@ LABELS = {
     "command": _("Command"),
     "computed": _("Worked out by the agent"),
     "dedupe_window": _("Treat repeats as one for"),
+    "allowed_tables": _("Allowed tables"),
     "denied_tables": _("Tables to keep closed"),
     "description": _("Description"),
     "display_name": _("Display name"),

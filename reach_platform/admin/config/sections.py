@@ -72,6 +72,7 @@ PROBE = [
                 "operations",
                 "permissions",
                 "allowed_schemas",
+                "allowed_tables",
             ),
             *("denied_tables", "masked_columns", "row_filters", "read_only", "allow_extensions", "exposure"),
         ),
