@@ -74,6 +74,7 @@ class Alert(models.Model):
         UNKNOWN = "unknown_outcome", _("Outcome unknown")
         GUARD = "ineffective_guard", _("Guard protects nothing")
         SIGN_IN = "sign_in", _("Sign-in provider")
+        STRANDED = "stranded", _("Approver missing")
 
     kind = models.CharField(_("kind"), max_length=20, choices=Kind)
     probe = models.ForeignKey(
