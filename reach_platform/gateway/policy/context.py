@@ -5,7 +5,6 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from probes import expressions
 from probes.models import Action
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
@@ -23,19 +22,6 @@ _STORED = (
     "follows_unknown",
     "restores",
 )
-
-
-def typed(value: Any, schema: Any) -> Any:
-    """A number's type follows the schema, so that dividing a `number` never drops the fraction."""
-    schema = schema if isinstance(schema, dict) else {}
-    if isinstance(value, dict):
-        return {name: typed(item, schema.get("properties", {}).get(name)) for name, item in value.items()}
-    if isinstance(value, list):
-        return [typed(item, schema.get("items")) for item in value]
-    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        kind = schema.get("type")
-        return float(Decimal(value)) if kind == "number" else int(value) if kind == "integer" else value
-    return value
 
 
 def unread_facts(action: Action, facts: dict[str, Any] | None) -> tuple[str, ...]:
@@ -79,7 +65,7 @@ class PolicyContext:
         department = user.department.name if user.department else ""
         real = bool(action.probe.type)  # a stand-in has no kind
         return cls(
-            params=typed(params, action.parameters),
+            params=params,
             user={"name": user.username, "groups": groups, "department": department, "email": user.email},
             agent=agent.slug,
             action={
@@ -125,13 +111,7 @@ class PolicyContext:
 
     def value_of(self, expression: str, **more: Any) -> Any:
         """Raises ExpressionError."""
-        # Only what it reads is handed over, since converting values costs more than evaluating.
-        variables = {name: value for name, value in self.variables().items() if reads(expression, name)}
-        if "facts" in variables:
-            variables["facts"] = {
-                n: fact for n, fact in self.facts.items() if reads(expression, f"facts.{n}")
-            }
-        return expressions.evaluate(runnable(expression, self.unknown), variables | more)
+        return runnable(expression, self.unknown)(self.variables() | more)
 
     def lacks_input_of(self, *texts: str) -> bool:
         return any(reads(text, *self.unknown) for text in texts)

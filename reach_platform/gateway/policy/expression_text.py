@@ -1,56 +1,97 @@
-"""Reading and rewriting the text of a rule's expression. The CEL library offers no syntax tree."""
+"""What a rule's expression reads, and the program that it stands for. Both come from its syntax tree."""
 
-import re
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
+from itertools import takewhile
 
-_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
-_BARE = re.compile(rf"({_STRING})|(?<![\w.])(user|agent|action)(?!\w|\s*(?:\[|\.\s*\w+\b(?!\s*\()))")
-_DIVISION = re.compile(rf"({_STRING}|//.*)|/")
-_FIELD = re.compile(
-    rf"{_STRING}|(has\(\s*)?(?<![\w.])(params|user|agent|action|facts|session|total|ip|now)\b"
-    rf"((?:\s*\.\s*\w+\b(?!\s*\()|\[(?:{_STRING})\])*)"
-)
+from probes.cel import syntax
+from probes.cel.errors import ExpressionError
+from probes.cel.program import UNKNOWN, Program, compile_tree
+from probes.cel.syntax import Node
 
 Path = tuple[str, ...]
+_NAME_FIELDS = {"user": "name", "agent": "id", "action": "name"}
+
+
+@lru_cache(maxsize=1024)
+def tree_of(expression: str) -> Node:
+    """Raises ExpressionError."""
+    return _with_names(syntax.parse(expression))
+
+
+def _with_names(node: Node) -> Node:
+    """`action == "x"` means its name. As written, it would compare an object and never be true."""
+    if node.kind == "name" and node.value in _NAME_FIELDS:
+        return Node("field", (node,), _NAME_FIELDS[node.value])
+    children = [_with_names(child) for child in node.children]
+    if node.kind in ("field", "has", "_[_]") and node.children[0].kind == "name":
+        children[0] = node.children[0]
+    return replace(node, children=tuple(children))
+
+
+def _readable_tree(expression: str) -> Node:
+    """An invalid expression reads nothing. Validating or running it gives the error."""
+    try:
+        return tree_of(expression)
+    except ExpressionError:
+        return UNKNOWN
+
+
+def _fields(path: syntax.Path) -> Path:
+    """Up to the first index into a list."""
+    return tuple(map(str, takewhile(lambda step: isinstance(step, str), path)))
 
 
 @lru_cache(maxsize=1024)
 def fields_in(expression: str) -> list[tuple[bool, Path]]:
     """Each path that it reads, and whether that is inside has()."""
-    found = (match for match in _FIELD.finditer(expression) if match[2])
-    return [(bool(match[1]), _path(match)) for match in found]
+    uses = _readable_tree(expression).uses()
+    return [(node.kind == "has", _fields(path)) for node, path in uses if not str(path[0]).startswith("@")]
 
 
-def _path(match: re.Match[str]) -> Path:
-    return (match[2], *re.findall(r"""[^.\[\]"'\s][^.\[\]"']*(?<!\s)""", match[3]))
-
-
-def _overlap(one: Path, other: Path) -> bool:
-    return one[: len(other)] == other[: len(one)]
+def _overlaps(path: Path, names: tuple[str, ...]) -> bool:
+    others = (tuple(name.split(".")) for name in names)
+    return any(path[: len(other)] == other[: len(path)] for other in others)
 
 
 @lru_cache(maxsize=4096)
 def reads(expression: str, *names: str) -> bool:
     """Whether it reads any of these variables or dotted paths, or something that holds one."""
-    return any(_overlap(path, tuple(name.split("."))) for _, path in fields_in(expression) for name in names)
+    return any(_overlaps(path, names) for _, path in fields_in(expression))
 
 
 @lru_cache(maxsize=4096)
-def runnable(expression: str, unknown: tuple[str, ...] = ()) -> str:
-    """What CEL is given in place of the text as written."""
-    # `action == "x"` means its name. As written, it would compare an object and never be true.
-    text = _BARE.sub(lambda match: match[1] or f"{match[2]}.name", expression)
-    if reads(text, "facts"):  # a target may send 9 or 9.0, and half of either is 4.5
-        text = _DIVISION.sub(lambda match: match[1] or "* 1.0 /", text)
+def runnable(expression: str, unknown: tuple[str, ...] = ()) -> Program:
+    """`unknown` names variables and dotted paths that have no value. Raises ExpressionError."""
 
-    def hide(match: re.Match[str]) -> str:
-        """An unknown becomes an error, which && and || ignore where the other side decides."""
-        if match[2] and any(_overlap(_path(match), tuple(name.split("."))) for name in unknown):
-            return f"{match[1] or ''}dyn(1/0).unknown"
-        return match[0]
+    def hide(node: Node) -> Node:
+        if path := node.path:
+            return UNKNOWN if _overlaps(_fields(path), unknown) else node
+        return replace(node, children=tuple(map(hide, node.children)))
 
-    return _FIELD.sub(hide, text) if unknown else text
+    return compile_tree(hide(tree_of(expression)))
+
+
+def memberships_in(expression: str) -> Iterator[tuple[str, Path]]:
+    """Each fixed text that it looks for, and where: ("a", ("user", "groups")) for `"a" in user.groups`."""
+    for node in _readable_tree(expression).walk():
+        if node.kind == "@in" and (path := node.children[1].path):
+            wanted = node.children[0]
+            if wanted.kind == "literal" and isinstance(wanted.value, str):
+                yield wanted.value, _fields(path)
+        elif node.kind == "exists" and (path := node.children[0].path):
+            yield from ((text, _fields(path)) for text in _texts_for(node.value, node.children[1]))
+
+
+def _texts_for(variable: str, test: Node) -> set[str]:
+    matches_item = test.kind in ("@in", "_==_") and test.children[0].path == (variable,)
+    return _texts(test.children[1]) if matches_item else set()
+
+
+def _texts(tree: Node) -> set[str]:
+    return {node.value for node in tree.walk() if node.kind == "literal" and isinstance(node.value, str)}
 
 
 def names_quoted_in(expression: str) -> set[str]:
-    return {text[1:-1] for text in re.findall(_STRING, expression)}
+    return _texts(_readable_tree(expression))

@@ -18,7 +18,7 @@ from probes.units import seconds
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.policy import engine, session_history, totals
-from reach_platform.gateway.policy.context import PolicyContext, typed, unread_facts
+from reach_platform.gateway.policy.context import PolicyContext, unread_facts
 from reach_platform.gateway.policy.expression_text import reads
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule
 
@@ -159,7 +159,7 @@ class _History:
             return None
         action = self._action(row["action"])
         if _has_context(row):
-            params, facts = typed(row["params"], action.parameters), row["facts"] or {}
+            params, facts = row["params"], row["facts"] or {}
             context = PolicyContext.from_json(
                 row["context"], params=params, facts=facts, unknown=unread_facts(action, facts)
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 from audit.redaction import Redactor
 from audit.timeline import shown
-from reach_platform.gateway.policy.expression_text import Path, fields_in, runnable
+from reach_platform.gateway.policy.expression_text import Path, fields_in
 
 AUTO_WHEN = "auto_when"
 _LONGEST_VALUE = 500
@@ -26,7 +26,7 @@ class RuleMatch:
     def as_json(self, variables: dict[str, Any], redact: Redactor) -> dict[str, Any]:
         total = {} if self.total is None else {"total": self.total}
         known = variables | total | {"now": variables["now"].isoformat(timespec="seconds")}
-        found = dict(_follow(path, known) for _, path in fields_in(runnable(self.when)) if path[0] in known)
+        found = dict(_follow(path, known) for _, path in fields_in(self.when) if path[0] in known)
         values = {
             ".".join(path): shown(_masked(path, value, redact))[:_LONGEST_VALUE]
             for path, value in found.items()

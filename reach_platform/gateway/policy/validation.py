@@ -1,18 +1,18 @@
 """Checking an expression against what it will see, before it is saved."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from django.utils import timezone
 
 from probes import expressions
-from probes.expressions import ExpressionError
+from probes.cel.errors import ExpressionError, TypeMismatch
+from probes.cel.numbers import is_number
 from probes.models import Action, Probe
 from probes.schema import did_you_mean
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.policy.context import PolicyContext
-from reach_platform.gateway.policy.expression_text import Path, fields_in, runnable
+from reach_platform.gateway.policy.expression_text import Path, fields_in, memberships_in, runnable
 
 _SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array": []}
 _PER_ACTION = ("params", "facts")
@@ -48,8 +48,7 @@ def unguarded_params(expression: str, action: Action) -> Iterator[str]:
     """The optional parameters that it reads without first testing for them."""
     uses = fields_in(expression)
     guarded = {path for has, path in uses if has}
-    for name, holder in re.findall(r"""["']([^"']+)["']\s+in\s+(params[\w.]*)""", expression):
-        guarded.add((*holder.split("."), name))
+    guarded |= {(*holder, name) for name, holder in memberships_in(expression)}
     for has, path in uses:
         schema: Any = action.parameters
         for depth, step in enumerate(path[1 : -1 if has else None] if path[0] == "params" else (), 2):
@@ -69,11 +68,10 @@ def validate_expression(
     """
     checked = actions or [Action(probe=Probe(), parameters={"properties": {}})]
     samples = [_variables(action) | (more or {}) for action in checked]
-    expression = runnable(expression)
     expressions.compiled(expression, tuple(sorted(samples[0])))
     uses = fields_in(expression)
     guarded = {path for has, path in uses if has}
-    for path in (path for _, path in uses if path[1:]):
+    for path in (path for _, path in uses if path[1:] and path[0] in samples[0]):
         faults, varies = [_missing(path, sample) for sample in samples], path[0] in _PER_ACTION
         optional = varies and any(path[: len(known)] == known for known in guarded)
         if varies and not actions:
@@ -90,12 +88,12 @@ def validate_expression(
 
 def _check_result_type(expression: str, sample: dict[str, Any], gives: str) -> None:
     try:
-        value = expressions.evaluate(expression, sample)
+        value = runnable(expression)(sample)
     except ExpressionError as error:
-        if "No matching overloads" in str(error) and "null" not in str(error):
-            raise ExpressionError(f"the types do not fit: {str(error).rpartition(' : ')[2]}.") from None
+        if isinstance(error, TypeMismatch) and "null" not in error.types:  # null stands for an unknown type
+            raise ExpressionError(f"{error}.") from None
         return
     if gives == "condition" and not isinstance(value, bool | None):
         raise ExpressionError("this must be true or false, such as a comparison")
-    if gives == "number" and (isinstance(value, bool) or not isinstance(value, int | float | None)):
+    if gives == "number" and not (value is None or is_number(value)):
         raise ExpressionError("this must be a number")

@@ -1,6 +1,5 @@
 """What `reach apply` tells its user about the configuration now in force."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -14,6 +13,7 @@ from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.policy.approvers import ApprovalReason, approvers_source, requirements_for
 from reach_platform.gateway.policy.engine import stored_policies
+from reach_platform.gateway.policy.expression_text import memberships_in
 from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.gateway.policy.validation import unguarded_params
 from reach_platform.manifest.validation import dependencies
@@ -120,8 +120,8 @@ def _unused_labels() -> Iterator[str]:
     rows = dependencies.live_actions().order_by().values_list("labels", "probe__labels").distinct()
     given = {label for row in rows for labels in row for label in labels or ()}
     for rule in (rule for policy in stored_policies() for rule in policy.rules):
-        for label in re.findall(r"""["']([^"']+)["']\s+in\s+session\.labels""", rule.when):
-            if label not in given:
+        for label, holder in memberships_in(rule.when):
+            if holder == ("session", "labels") and label not in given:
                 yield f"The rule {rule.id} looks for the label {label}, which no probe or action has."
 
 
