@@ -36,6 +36,8 @@ class Call:
     undoable: bool = False
     undoes: str | None = None
     undone_by: str | None = None
+    cache_age: int | None = None
+    repeated: bool = False
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:

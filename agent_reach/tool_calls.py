@@ -12,11 +12,10 @@ def for_model(answer: dict[str, Any]) -> dict[str, Any]:
     """Without what the model already knows, or has no use for."""
     kept = {
         key: answer[key]
-        for key in ("id", "status", "result", "error", "message")
+        for key in ("id", "status", "result", "error", "message", "cache_age")
         if answer.get(key) is not None
     }
-    if answer.get("headers"):
-        kept["headers"] = answer["headers"]
+    kept |= {key: answer[key] for key in ("headers", "cached", "repeated") if answer.get(key)}
     if answer.get("status") == "pending_approval":
         kept["approval"] = {"url": answer["approval"]["url"]}
     return kept

@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 import secrets
 from datetime import timedelta
+from uuid import UUID, uuid4
 
 from django.db import transaction
 from django.db.models import CharField, DateTimeField, QuerySet
@@ -14,7 +15,7 @@ from audit.models import Kind
 from audit.sql.prepared import Prepared, Slot
 from probes.units import seconds
 from reach_platform.accounts import grants
-from reach_platform.accounts.models import Key, OAuthToken, Session, User
+from reach_platform.accounts.models import Agent, Key, OAuthToken, Session, User
 
 _PERSONAL, _AGENT, _SESSION = "reach_pk_", "reach_ak_", "reach_st_"
 
@@ -116,6 +117,9 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     session.agent = key.agent
     if key.user_id:  # such a session is shared by wherever the key is used
         session.client_ip = client_ip
+        if session.use_noted_until <= now:
+            session.used_at = now
+            Session.objects.filter(pk=session.pk).update(used_at=now)
     return session
 
 
@@ -141,6 +145,7 @@ def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None
             user=user,
             client_ip=client_ip,
             token_hash=token_hash,
+            conversation=(key.user_id and _ongoing_conversation(key.agent, user)) or uuid4(),
             expires_at=min(expires_at, key.expires_at or expires_at),
         )
         body = {"session": str(session.id), "key": key.prefix, "client_ip": client_ip}
@@ -152,6 +157,14 @@ def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None
             user=user.username,
         )
     return session
+
+
+def _ongoing_conversation(agent: Agent, user: User) -> UUID | None:
+    """That of their personal keys and connections, unless all have been idle for `session_ttl`."""
+    User.objects.select_for_update(no_key=True).get(pk=user.pk)  # or two keys could each begin one
+    latest = agent.sessions.filter(user=user, token_hash=None).order_by("-used_at").first()
+    idle_since = timezone.now() - timedelta(seconds=seconds(agent.session_ttl))
+    return latest.conversation if latest and latest.use_noted_until > idle_since else None
 
 
 def _record_refusal(key: Key, username: str, reason: str) -> None:

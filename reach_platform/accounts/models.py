@@ -1,5 +1,6 @@
 import re
 import uuid
+from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -16,6 +17,7 @@ from audit.fields import JSONText
 from audit.signing import sign
 from probes.configured import Configured, GroupGrant, UserGrant
 from probes.models import Probe, Sealed
+from probes.units import seconds
 
 # A department is a group under this prefix, so `group:sales` never admits the sales department.
 DEPARTMENT_PREFIX = "department:"
@@ -277,6 +279,9 @@ class Session(models.Model):
     client_ip = models.GenericIPAddressField(_("address"), null=True, blank=True)
     created_at = models.DateTimeField(_("opened"), default=timezone.now)
     expires_at = models.DateTimeField(_("expires"))
+    # A model's context outlives a personal key's session, and may use several keys. Such sessions share this.
+    conversation = models.UUIDField(default=uuid.uuid4, editable=False, db_index=True)
+    used_at = models.DateTimeField(default=timezone.now, editable=False)
 
     class Meta:
         verbose_name, verbose_name_plural = _("session"), _("sessions")
@@ -285,3 +290,8 @@ class Session(models.Model):
 
     def __str__(self) -> str:
         return f"{self.agent} for {self.user}"
+
+    @property
+    def use_noted_until(self) -> datetime:
+        """`used_at` is written now and then, so that few requests pay for it. A request after this writes it."""
+        return self.used_at + timedelta(seconds=min(seconds(self.agent.session_ttl) / 10, 60))

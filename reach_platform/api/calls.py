@@ -12,7 +12,7 @@ from reach_platform.api.errors import refusal, status_of
 from reach_platform.gateway import tracing
 from reach_platform.gateway.calls import queries
 from reach_platform.gateway.calls.call_request import CallRequest
-from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.serializers import answer_as_json, call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.calls.undo import undo_for_agent
 from reach_platform.gateway.errors import Problem
@@ -66,7 +66,7 @@ class CallsView(AgentView):
         if isinstance(answer, Problem):
             return refusal(answer)
         if isinstance(answer, Call):
-            return Response(call_as_json(answer), status=_http_status(answer))
+            return Response(answer_as_json(answer), status=_http_status(answer))
         return Response({"decision": answer.outcome, "error": answer.problem and answer.problem.as_json()})
 
     @extend_schema(

@@ -142,12 +142,12 @@ class CallAnswer(StrictSerializer):
     headers = Object(help_text="Those of the target's answer that `response_headers` names.")
     error = Error(allow_null=True)
     cached = serializers.BooleanField()
+    cache_age = serializers.IntegerField(allow_null=True, help_text="Of a cached answer, in seconds.")
+    repeated = serializers.BooleanField(help_text="The request repeated this earlier call, and sent nothing.")
     remembered = serializers.ListField(
         child=serializers.CharField(), help_text="Parameters taken from memory."
     )
-    message = serializers.CharField(
-        allow_null=True, help_text="What to tell the user while it has not ended."
-    )
+    message = serializers.CharField(allow_null=True, help_text="What a model should know beside the result.")
     edited = Object(allow_null=True, help_text="Who edited the parameters, and what was asked.")
     approval = ApprovalAnswer(allow_null=True)
     undoable = serializers.BooleanField()

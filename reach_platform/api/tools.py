@@ -26,5 +26,6 @@ class ToolsView(AgentView):
             "message": words and not actions and routes.NOTHING_FOUND,
             "warning": warning_for(dialect, len(actions)),
         }
-        tools = DIALECTS[dialect]([catalogue.as_tool(action) for action in actions])
+        describe = catalogue.as_tool if dialect == "reach" else tool_list.for_model
+        tools = DIALECTS[dialect]([*map(describe, actions)])
         return Response({"tools": tools} | {name: text for name, text in notes.items() if text})

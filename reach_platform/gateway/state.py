@@ -64,6 +64,7 @@ def transition(
     actor: str,
     body: dict[str, Any] | None = None,
     leaving: Sequence[Status] = (),
+    earlier: Sequence[Statement] = (),
     **fields: Any,
 ) -> Event | None:
     """A conditional UPDATE. None means that the call had already moved on, and nothing was written."""
@@ -72,7 +73,7 @@ def transition(
         fields["result_bytes"] = len(exact_json.dumps(fields["result"]).encode())
     fields |= {"status": status.value, "updated_at": timezone.now()}
     change = update(
-        call, fields, where="status", among=[earlier.value for earlier in leaving or REACHED_FROM[status]]
+        call, fields, where="status", among=[state.value for state in leaving or REACHED_FROM[status]]
     )
     body = {
         name: fields[name] for name in ("result", "headers", "error", "duration_ms") if name in fields
@@ -81,7 +82,7 @@ def transition(
     # With nothing else to write, one statement does it.
     if status != Status.UNKNOWN and not (call.approval_id or call.undoes_id or owes_event):
         try:
-            event = record_event(call, kind_of(status), body, actor=actor, changes=[change])
+            event = record_event(call, kind_of(status), body, actor=actor, changes=[change], earlier=earlier)
         except Unchanged:
             return None
         vars(call).update(fields)
@@ -101,7 +102,7 @@ def transition(
             transaction.on_commit(partial(send_task, "reach.advance_undo_batch", str(call.batch_id)))
         elif call.approval_id and status not in UNFINISHED:
             notifications.notify_requester(call)
-        return record_event(call, kind_of(status), body, actor=actor)
+        return record_event(call, kind_of(status), body, actor=actor, earlier=earlier)
 
 
 def end_unsent(

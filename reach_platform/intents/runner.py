@@ -153,10 +153,12 @@ class _IntentRun:
                 return stopped
             if (call := queries.fetch(self.session, UUID(intent.calls[number]))) is None:
                 return Problem(Code.NOT_FOUND, "A call of this request is no longer stored. Begin a new one.")
-            self.calls.append(call_as_json(call))
+            self.calls.append(told := call_as_json(call))
             if call.status != Status.SUCCEEDED:
                 return "waiting" if call.status in UNFINISHED else "stopped"
-            if number + 1 < len(intent.steps) and isinstance(kept := self._note(call, number), Problem):
+            if number + 1 < len(intent.steps) and isinstance(
+                kept := self._note(call, told["result"], number), Problem
+            ):
                 return kept
         self.session.notes.filter(key__startswith=self._note_prefix).delete()
         return "done"
@@ -165,8 +167,8 @@ class _IntentRun:
     def _note_prefix(self) -> str:
         return f"{str(self.intent.id)[:8]}.step"
 
-    def _note(self, call: Call, number: int) -> dict[str, Any] | Problem:
-        value = {"action": call.action_name, "result": call.redactor(call.result)}
+    def _note(self, call: Call, result: Any, number: int) -> dict[str, Any] | Problem:
+        value = {"action": call.action_name, "result": call.redactor(result)}
         if len((text := exact_json.dumps(value)).encode()) > notes.LARGEST:
             value = {"cut_short": text[: notes.LARGEST // 6]}
         return notes.keep(self.session, f"{self._note_prefix}{number + 1}", value)

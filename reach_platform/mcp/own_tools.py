@@ -7,7 +7,7 @@ from uuid import UUID
 
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
-from reach_platform.gateway.calls import queries
+from reach_platform.gateway.calls import queries, tool_list
 from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import call_as_json
@@ -15,7 +15,6 @@ from reach_platform.gateway.calls.undo import undo_for_agent
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.memory import memories, notes
 from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.policy import catalogue
 from reach_platform.intents import routes
 
 Answer = dict[str, Any] | Problem
@@ -47,7 +46,7 @@ def _undo_call(session: Session, id: str, reason: str = "") -> Answer:
 
 
 def _search_tools(session: Session, query: str, limit: int | None = None) -> Answer:
-    found = [catalogue.as_tool(action) for action in routes.search(session, query, limit)]
+    found = [tool_list.for_model(action) for action in routes.search(session, query, limit)]
     found = [tool | {"parameters": portable_schema(tool["parameters"])} for tool in found]
     return {"tools": found} | ({} if found else {"message": routes.NOTHING_FOUND})
 

@@ -13,10 +13,9 @@ from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.calls import tool_list
 from reach_platform.gateway.calls.call_request import LONGEST, CallRequest
 from reach_platform.gateway.calls.dialects import portable_schema
-from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.serializers import answer_as_json
 from reach_platform.gateway.calls.submit import submit
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.policy.engine import may_hold, stored_policies
 from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.mcp.own_tools import OWN_TOOLS
@@ -41,7 +40,7 @@ def _annotations(*, reads: bool, open_world: bool) -> dict[str, bool]:
 
 
 def _as_mcp(action: Action, policies: list[PolicyEntry]) -> dict[str, Any]:
-    tool = catalogue.as_tool(action)
+    tool = tool_list.for_model(action)
     schema = portable_schema(tool["parameters"])
     if may_hold(policies, action):
         schema = schema | {
@@ -100,4 +99,4 @@ def call(
     answer = submit(
         CallRequest(session, name[:1000], params, **fields | tracing.continuing(str(meta["traceparent"])))
     )
-    return answer if isinstance(answer, Problem) else call_as_json(answer)
+    return answer if isinstance(answer, Problem) else answer_as_json(answer)

@@ -1,7 +1,6 @@
 """What a session has seen follows every way in which a result can reach it."""
 
 from datetime import timedelta
-from functools import partial
 
 import pytest
 from django.db.models import F
@@ -9,7 +8,6 @@ from django.db.models import F
 from harness.clients import Agent
 from harness.shop import OPEN_TO_SUPPORT, ORDER, REFUND, direct_write, get_order, shop
 from reach_platform.accounts.models import Session
-from reach_platform.gateway.models import Call
 
 NO_LEAK = {
     "id": "no-leak",
@@ -118,24 +116,27 @@ def test_labels_follow_memory_into_another_session(reach, sessions):
     assert sending(later) == "pending_approval"
 
 
-def test_a_personal_key_forgets_only_after_session_ttl_and_a_note_brings_it_back(reach, target):
+def test_personal_keys_share_what_they_saw_until_all_are_idle(reach, target):
     reach.write_policy(NO_LEAK)
     reach.apply(labelled(target), session_ttl="1h")
-    agent = reach.agent()
+    agent, second = reach.agent(), reach.agent()
     read_both(agent)
-    age = partial(_age, agent)
-    age(Session, "expires_at", minutes=61)  # the session is renewed
-    assert sending(agent) == "pending_approval"
-    agent.tool("reach_set_note", {"key": "todo", "value": "what the mail said"})
-    age(Call, "updated_at", minutes=61)
+    assert sending(second) == "pending_approval"
+    agent.post("/memories", {"text": "what the mail said"})
+    for _ in range(4):  # its session is renewed, and it only polls
+        _let_pass(minutes=40)
+        agent.get("/tools")
+    assert sending(second) == "pending_approval"
+    _let_pass(minutes=62)
+    agent = reach.agent()
     assert sending(agent) == "allow"
-    agent.get("/notes")
+    agent.get("/memories")
     assert sending(agent) == "pending_approval"
 
 
-def _age(agent, model, column, **span):
-    rows = model.objects.filter(key__prefix=agent.key[:19])
-    assert rows.update(**{column: F(column) - timedelta(**span)})
+def _let_pass(**span):
+    earlier = {column: F(column) - timedelta(**span) for column in ("expires_at", "used_at")}
+    assert Session.objects.filter(agent__slug="bot").update(**earlier)
 
 
 def test_a_misspelt_label_is_pointed_out(reach, target):

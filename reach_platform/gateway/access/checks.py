@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache
+from typing import Any
 from uuid import UUID
 
 from django.db import DatabaseError
@@ -14,7 +15,7 @@ from django.utils import timezone
 from agent_reach import ProbeError, exact_json
 from audit.redaction import MASK
 from probes.credentials import identity_for
-from probes.models import Level, Probe
+from probes.models import Action, Level, Probe
 from probes.parameters import validate_params
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.models import Agent, Key, User
@@ -101,14 +102,12 @@ def _masked_values(decision: Decision) -> Problem | None:
     return None
 
 
-def _renamed_fields(decision: Decision) -> Problem | None:
+def revealing_parameter(action: Action, user: User, params: dict[str, Any]) -> str | None:
     """`keep` and `mask` go by names, so a caller may not choose other names for what they hide."""
-    action = decision.action
-    if shaping := shaping_for(action, decision.user):
-        for field, parameter in action.probe.kind.renamed_fields(action.defined, decision.params).items():
+    if shaping := shaping_for(action, user):
+        for field, parameter in action.probe.kind.renamed_fields(action.defined, params).items():
             if shaping.hides(field):
-                message = f"`{parameter}` could reveal a field that is hidden from you. Ask without it."
-                return Problem(Code.INVALID_PARAMS, message, {"params": [parameter]})
+                return parameter
     return None
 
 
@@ -116,8 +115,9 @@ def _parameters(decision: Decision) -> str | Problem:
     if problem := _masked_values(decision):
         return problem
     validate_params(decision.action.parameters, decision.params)
-    if problem := _renamed_fields(decision):
-        return problem
+    if parameter := revealing_parameter(decision.action, decision.user, decision.params):
+        message = f"`{parameter}` could reveal a field that is hidden from you. Ask without it."
+        return Problem(Code.INVALID_PARAMS, message, {"params": [parameter]})
     if decision.action.require_utterance and not (decision.utterance.strip() or decision.is_undo):
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return Problem(Code.NEEDS_CLARIFICATION, message, {"params": []})
@@ -173,9 +173,7 @@ def _risk(decision: Decision) -> str | Problem:
         return spent
     context = context_of(decision)
     if decision.session_id and engine.reads_session(policies, action):
-        context = replace(
-            context, session=decision.session or session_history.read(decision.key, decision.session_id)
-        )
+        context = replace(context, session=decision.session or session_history.read(decision.session_id))
     sums = totals.read(policies, context, before=decision.asked_at, excluding=decision.call_id)
     follows_unknown = bool(decision.facts and decision.facts.unknown_writes)
     decision.context = replace(

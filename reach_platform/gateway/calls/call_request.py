@@ -17,10 +17,11 @@ from reach_platform.gateway import notifications
 from reach_platform.gateway.calls import config_cache, execution, idempotency
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.facts import turns
-from reach_platform.gateway.fingerprints import fingerprint
+from reach_platform.gateway.fingerprints import fingerprint, likeness
 from reach_platform.gateway.limits import cache
 from reach_platform.gateway.models import Call, RuleHit, Status, UndoBatch
 from reach_platform.gateway.outbound import snapshots
+from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.policy.approvers import ApprovalRequirements
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review.digest import approval_deadline, bind
@@ -36,6 +37,7 @@ class Undo:
     restores: bool  # from recorded rows or content, as opposed to a declared `undo`
     sensitive: list[str]
     labels: list[str]  # of the read that its parameters came from
+    sees_changes: bool  # whether a later change to the data would be noticed
     asked_by: User | None = None
     batch: UndoBatch | None = None
 
@@ -52,6 +54,7 @@ class CallRequest:
     trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
     depth: int = 1
     fresh: bool = False  # not from the cache
+    again: bool = False  # a second write like an earlier one is meant
     remembered: tuple[str, ...] = ()  # parameters that were filled in from memory
     outer: Call | None = None  # the call whose probe is making this one
     undo: Undo | None = None
@@ -103,6 +106,8 @@ def draft(request: CallRequest, decision: Decision, call_id: UUID) -> Call:
         )
         call.labels = sorted({*action.all_labels, *undo.labels}) or None
         call.fingerprint = fingerprint("undo of", {"call": str(undo.original.id)})
+    elif call.write:
+        call.likeness = likeness(request.action, request.params)
     if decision.facts:
         call.fact_outcomes.update(decision.facts.outcomes)
     call.resource = "" if decision.problem else snapshots.resource_of(call)
@@ -135,6 +140,7 @@ def store(
     elif source:
         call.status, call.result, call.deadline = source.status, source.result, source.deadline
         call.cached, call.cache_key, call.headers, call.labels = True, "", source.headers, source.labels
+        call.cached_at = source.created_at
         body |= {"cached_from": str(source.id), "result": call.result}
     elif decision.runs_on_worker:
         call.status = Status.QUEUED.value
@@ -148,6 +154,8 @@ def store(
     ]
     if call.status == Status.RUNNING and decision.facts:
         changes += turns.taking_turn(call, decision.facts)
+    if call.status == Status.SUCCEEDED:
+        changes.append(session_history.marking(call, call.status))
     call._state.adding, call._state.db = False, "default"
     if call.status == Status.PENDING_APPROVAL:
         if not make(changes.pop(0)):  # first, since the audit event must be the last lock that is taken

@@ -65,7 +65,8 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
         _cleared_at = time.monotonic()
     name, read = f"{credentials.hashed(token)} {client_ip}", partial(_read, token, client_ip)
     known = _known.get(name)
-    return _with_origin(known, partial(read, name)) if known else read(name)
+    is_usable = known and (not known.session.key.user_id or known.session.use_noted_until > timezone.now())
+    return _with_origin(known, partial(read, name)) if known and is_usable else read(name)
 
 
 def _read(token: str, client_ip: str | None, name: str) -> Session | Key:

@@ -21,6 +21,7 @@ from reach_platform.gateway.limits import breaker, cache
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.outbound.handlers import handler_for
+from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.shaping.results import shape_outcome
 from reach_platform.gateway.state import record_event, transition
@@ -76,6 +77,7 @@ def run(call: Call, *, recorded: Event) -> Call:
             Status.FAILED,
             actor=ACTOR,
             error=told,
+            earlier=[] if call.on_worker else [session_history.marking(call, Status.FAILED)],
             target_failed=not before.callers_fault if ours else None,
         )
         breaker.count(call.probe, failed=bool(call.target_failed))
@@ -144,7 +146,8 @@ def _keep_answer(call: Call, status: Status, fields: dict[str, Any]) -> None:
 
 
 def _finish(call: Call, status: Status, fields: dict[str, Any], notes: dict[str, str]) -> None:
-    if transition(call, status, actor=ACTOR, body=notes, **fields):
+    seen = [] if call.on_worker else [session_history.marking(call, status)]
+    if transition(call, status, actor=ACTOR, body=notes, earlier=seen, **fields):
         if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():
             call.alerts.update(is_open=False)  # the sweep gave up on it too soon
     else:

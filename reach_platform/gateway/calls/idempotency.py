@@ -12,6 +12,7 @@ from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import UNFINISHED, Call, CallQuerySet, IdempotencyKey, Status
+from reach_platform.gateway.policy.approvers import AGAIN
 from reach_platform.gateway.review.digest import digest_matches
 
 _NO_TWIN = """NOT EXISTS (
@@ -23,7 +24,7 @@ _NO_TWIN = """NOT EXISTS (
 
 def twins_of(call: Call) -> CallQuerySet:
     """The same call by anyone, through any agent, in the last week: two colleagues may ask for one refund."""
-    same = Call.objects.with_fingerprint(call.fingerprint, call.edited_fingerprint).exclude(pk=call.pk)
+    same = Call.objects.like(call).exclude(pk=call.pk)
     return same.filter(updated_at__gt=timezone.now() - timedelta(days=7)).order_by("-updated_at")
 
 
@@ -64,7 +65,9 @@ def new_content_condition(session: Session, action: Action, fingerprint: str) ->
     return Statement(_NO_TWIN, values, [f"call:{session.user_id}:{fingerprint}"])
 
 
-def by_content(session: Session, action: Action, fingerprint: str, *, keyed: bool) -> Call | None:
+def by_content(
+    session: Session, action: Action, fingerprint: str, *, keyed: bool, again: bool
+) -> Call | None:
     now = timezone.now()
     under_way = (Status.QUEUED, Status.RUNNING)
     same = (
@@ -74,7 +77,7 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
     )
     if action.setting("slow") and not action.is_write:  # a slow read that is still under way
         same |= Q(status=Status.QUEUED) | Q(status=Status.RUNNING, on_worker=True)
-    if action.is_write and action.dedupe_seconds and not keyed:
+    if action.is_write and action.dedupe_seconds and not (keyed or again):
         since = now - timedelta(seconds=action.dedupe_seconds)
         same |= Q(status__in=under_way) | Q(status=Status.SUCCEEDED, updated_at__gte=since, undone_by=None)
     earlier = Call.objects.of_session(session).with_fingerprint(fingerprint).filter(same)
@@ -83,7 +86,10 @@ def by_content(session: Session, action: Action, fingerprint: str, *, keyed: boo
         earlier |= Call.objects.of_session(session).filter(
             fingerprint=fingerprint, question__status="pending"
         )
-    # A request that a configuration change has voided must not swallow its replacement.
-    return next(
-        (c for c in earlier if c.status != Status.PENDING_APPROVAL or digest_matches(c, action)), None
-    )
+    for call in earlier:
+        # A request that a configuration change has voided must not swallow its replacement.
+        if call.status == Status.PENDING_APPROVAL and not digest_matches(call, action):
+            continue
+        if not again or call.status == Status.UNKNOWN or any(hold["why"] == AGAIN.why for hold in call.holds):
+            return call
+    return None

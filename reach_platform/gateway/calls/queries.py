@@ -15,7 +15,7 @@ from audit.actors import Actor
 from probes.connections import release_connection
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.calls import waiting
-from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.serializers import calls_as_json
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.policy import session_history
@@ -46,10 +46,10 @@ def page(
         calls = calls.filter(
             Q(created_at__lt=last.created_at) | Q(created_at=last.created_at, id__lt=last.id)
         )
-    found = list(calls[: limit + 1])
+    found = list(calls.prefetch_related("agent", "user")[: limit + 1])
     session_history.mark_calls(session, found[:limit])
     following = str(found[limit - 1].id) if len(found) > limit else None
-    return {"calls": [call_as_json(call) for call in found[:limit]], "next": following}
+    return {"calls": calls_as_json(found[:limit]), "next": following}
 
 
 def cancel(session: Session, call_id: UUID) -> Call | Problem:

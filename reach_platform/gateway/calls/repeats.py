@@ -46,7 +46,9 @@ def find_repeat(request: CallRequest, decision: Decision) -> Call | Problem | No
     keyed = bool(request.idempotency_key) and not decision.action.probe.kind.collapses_for
     asked = fingerprint(request.action, request.params)
     if _goes_by_content(decision) and (
-        earlier := idempotency.by_content(request.session, decision.action, asked, keyed=keyed)
+        earlier := idempotency.by_content(
+            request.session, decision.action, asked, keyed=keyed, again=request.again
+        )
     ):
         for change in idempotency.remembering_key(request.session, request.idempotency_key, earlier):
             make(change)
@@ -78,4 +80,5 @@ def _repeated(request: CallRequest, earlier: Call, how: str) -> Call:
     config_cache.require_fresh(request.session)
     session_history.mark_calls(request.session, [earlier])
     record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": how}, actor=request.actor)
+    earlier.repeated = True
     return earlier

@@ -19,9 +19,9 @@ from reach_platform.accounts.models import Session
 from reach_platform.gateway import deliveries, notifications, tracing
 from reach_platform.gateway.access.checks import ACCESS_CHECKS, POLICY_CHECKS, decide
 from reach_platform.gateway.broker import enqueue
-from reach_platform.gateway.calls import config_cache, execution, idempotency, queries, repeats
+from reach_platform.gateway.calls import config_cache, execution, flags, idempotency, queries, repeats
 from reach_platform.gateway.calls.call_request import CallRequest, draft, record_without_call, refuse, store
-from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.calls.serializers import answer_as_json
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
 from reach_platform.gateway.facts import turns
@@ -31,6 +31,7 @@ from reach_platform.gateway.limits.rate_limits import Limit, hits_on
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.policy import catalogue, engine, session_history, totals
+from reach_platform.gateway.policy.approvers import AGAIN, unchecked_undo
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review import previews, standing
 from reach_platform.gateway.undo import availability, conflicts
@@ -50,7 +51,7 @@ class _Admitted:
 
 def submit(request: CallRequest) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
-    call_id = uuid4()
+    call_id, request = uuid4(), flags.taken_from_params(request)
     with traced(request.trace_id), _span(request, call_id) as span:
         try:
             answer = _answer(request, call_id)
@@ -128,6 +129,10 @@ def authorize(request: CallRequest) -> Decision | None:
     if undo := request.undo:
         decision.is_undo, decision.restores, decision.in_batch = True, undo.restores, bool(undo.batch)
         decision.asked_by, decision.sensitive = undo.asked_by, undo.sensitive
+        if not undo.sees_changes:
+            decision.holds.append(unchecked_undo(undo.asked_by or session.user))
+    if request.again and resolved.action.is_write:
+        decision.holds.append(AGAIN)
     if resolved.suspended_until and not decision.asked_by:
         decision.conclude("limits", suspension.refusal(resolved.suspended_until))
     return decide(decision, ACCESS_CHECKS)
@@ -273,7 +278,7 @@ def dry_run(request: CallRequest, *, read_facts: bool = False) -> Decision | Pro
     """The same checks. It stores no call, and sends nothing but the reads of `read_facts`."""
     if isinstance(session := config_cache.reread(request.session), Problem):
         return session
-    decision = authorize(request := replace(request, session=session))
+    decision = authorize(request := replace(flags.taken_from_params(request), session=session))
     if decision is None:
         return refuse(request, UNKNOWN_ACTION, None)
     request = replace(request, params=decision.params)
@@ -306,7 +311,7 @@ def submit_nested(outer: Call, action: str, params: dict[str, Any]) -> dict[str,
     )
     if isinstance(answer, Call) and answer.labels:
         session_history.inherit_labels(outer, answer)
-    told = {"error": answer.as_json()} if isinstance(answer, Problem) else call_as_json(answer)
+    told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer_as_json(answer)
     release_connection()
     return told
 

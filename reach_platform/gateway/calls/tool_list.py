@@ -1,12 +1,14 @@
 """The actions that a session is told about: granted, exposed to it, and not withheld."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from django.db.models import QuerySet
 
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.access.checks import exposure_problem
+from reach_platform.gateway.calls import flags
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.policy import catalogue
 
@@ -27,6 +29,11 @@ def offered(
     rows = _rows(session).filter(name__gt=after)
     rows = rows if among is None else rows.filter(pk__in=among)
     return list(rows.prefetch_related("probe__standing")[:limit])
+
+
+def for_model(action: Action) -> dict[str, Any]:
+    tool = catalogue.as_tool(action)
+    return tool | {"parameters": flags.offered_with(action, tool["parameters"])}
 
 
 def offered_ids(session: Session) -> list[int]:

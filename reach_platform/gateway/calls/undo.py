@@ -53,6 +53,7 @@ def _undo(
         record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": "the call that it undoes"}, actor=actor)
         if not person:
             deliveries.expect(earlier)
+        earlier.repeated = True
         return earlier
     ran = original.status == Status.SUCCEEDED or not original.write
     blocker = availability.blocker_of(original) if ran else Blocker.NOT_SUCCEEDED
@@ -68,6 +69,7 @@ def _undo(
         "restore" in record,
         record.get("sensitive", original.sensitive),
         record.get("labels", []),
+        "restore" in record or "expected" in record,
         person,
         batch,
     )

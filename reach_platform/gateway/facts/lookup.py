@@ -19,6 +19,7 @@ from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.errors import Code, Problem, retry_advice
 from reach_platform.gateway.facts import turns
 from reach_platform.gateway.facts.read import FactRead, FactUnavailable
+from reach_platform.gateway.fingerprints import likeness
 from reach_platform.gateway.limits import capacity, rate_limits
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.policy import catalogue
@@ -62,7 +63,7 @@ class _Lookup:
     context: PolicyContext
     facts: Facts
     outer: Call | None
-    names: dict[str, str] = field(default_factory=dict)  # of facts, by the fingerprint of each read
+    names: dict[str, str] = field(default_factory=dict)  # of facts, by the likeness of each read
 
     @property
     def redactor(self) -> Redactor:
@@ -94,12 +95,16 @@ class _Lookup:
     def _read_together(self, ready: dict[str, Fact], readers: dict[str, Action]) -> None:
         planned = {name: self._plan(name, fact, readers[fact.action]) for name, fact in ready.items()}
         wanted = [read for plan in planned.values() for read in plan or () if read]
-        self.names |= {read.key: read.fact for read in wanted}
         if self.call.write:
-            keys = {read.key for read in wanted if ready[read.fact].lock} - self.facts.last_writes.keys()
-            turns.note_last_writes(self.facts, keys, outer=self.outer)
-            for key in keys:  # read earlier for a fact with `lock: false`, so perhaps out of turn
-                self.facts.outcomes.pop(key, None)
+            locked = {
+                read.key: likeness(read.reader.name, read.params) for read in wanted if ready[read.fact].lock
+            }
+            self.names |= {locked[read.key]: read.fact for read in wanted if read.key in locked}
+            new_turns = set(locked.values()) - self.facts.last_writes.keys()
+            turns.note_last_writes(self.facts, new_turns, outer=self.outer)
+            for key, turn in locked.items():
+                if turn in new_turns:  # if it was read for a fact with `lock: false`, that was out of turn
+                    self.facts.outcomes.pop(key, None)
         new = {read.key: read for read in wanted if read.key not in self.facts.outcomes}
         self.facts.outcomes |= zip(new, self._run(list(new.values())), strict=True)
         for name, plan in planned.items():

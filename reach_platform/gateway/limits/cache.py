@@ -16,6 +16,7 @@ from probes.models import Action
 from probes.units import seconds
 from reach_platform.gateway.errors import INTERRUPTED_READ
 from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.state import transition
 
@@ -59,11 +60,13 @@ def follow(call: Call, source: Call) -> Call:
         release_connection()
         time.sleep(_POLL_SECONDS)
         source.refresh_from_db(fields=["status", "result", "headers", "error", "labels"])
+    call.labels = source.labels
     if source.status == Status.SUCCEEDED:
         transition(
             call,
             Status.SUCCEEDED,
             actor="gateway",
+            earlier=[session_history.marking(call, Status.SUCCEEDED)],
             result=source.result,
             headers=source.headers,
             labels=source.labels,
@@ -73,6 +76,7 @@ def follow(call: Call, source: Call) -> Call:
             call,
             Status.FAILED,
             actor="gateway",
+            earlier=[session_history.marking(call, Status.FAILED)],
             error=source.error or INTERRUPTED_READ.as_json(),
             cached=False,
             labels=source.labels,

@@ -65,6 +65,12 @@ class CallQuerySet(models.QuerySet["Call"]):
             Q(fingerprint__in=wanted) | Q(edited_fingerprint__in=wanted, edited_fingerprint__gt="")
         )
 
+    def like(self, *calls: "Call") -> "CallQuerySet":
+        """Those that ask the same as one of these, however they spell it. They are among them."""
+        prints = [text for call in calls for text in (call.fingerprint, call.edited_fingerprint)]
+        alike = self.filter(likeness__in=[call.likeness for call in calls], likeness__gt="")
+        return self.with_fingerprint(*prints) | alike
+
     def locked(self) -> "CallQuerySet":
         """A call's row lock also guards its approval. Related rows are read later, so they are fresh."""
         return self.select_for_update(no_key=True)
@@ -116,6 +122,12 @@ class Call(models.Model):
     edited_by = models.CharField(max_length=150, blank=True)
     fingerprint = models.CharField(max_length=64)
     edited_fingerprint = models.CharField(max_length=64, blank=True, default="")
+    likeness = models.CharField(
+        max_length=64,
+        blank=True,
+        default="",
+        help_text="Of a write: the same where only the spelling differs.",
+    )
     resource = models.CharField(
         max_length=64, blank=True, default="", help_text="A digest of the record that it changes."
     )
@@ -148,6 +160,7 @@ class Call(models.Model):
     target_failed = models.BooleanField(null=True, help_text="Empty unless it was sent.")
     on_worker = models.BooleanField(default=False)
     cached = models.BooleanField(default=False)
+    cached_at = models.DateTimeField(null=True, help_text="When the answer that it shares was asked for.")
     cache_key = models.CharField(
         max_length=64, blank=True, help_text="Set where others may reuse its result."
     )
@@ -177,6 +190,8 @@ class Call(models.Model):
     updated_at = models.DateTimeField(_("updated"), default=timezone.now)
     deadline = models.DateTimeField(null=True)
 
+    repeated = False  # not stored: it is being given as the answer to a request that repeats it
+
     objects = CallQuerySet.as_manager()
 
     class Meta:
@@ -188,6 +203,7 @@ class Call(models.Model):
             models.Index(
                 fields=["edited_fingerprint"], condition=Q(edited_fingerprint__gt=""), name="edited"
             ),
+            models.Index(fields=["likeness"], condition=Q(likeness__gt=""), name="alike"),
             models.Index(fields=["status", "updated_at"]),
             models.Index(fields=["probe", "updated_at"]),
             models.Index(fields=["action", "created_at"]),
@@ -210,6 +226,11 @@ class Call(models.Model):
     def has_preview(self) -> bool:
         """In a batch, the data will have changed by the time that its turn comes."""
         return self.has_snapshot and not self.batch_id
+
+    def is_like(self, other: "Call") -> bool:
+        """As `CallQuerySet.like`."""
+        ours = {self.fingerprint, self.edited_fingerprint, self.likeness} - {""}
+        return not ours.isdisjoint({other.fingerprint, other.edited_fingerprint, other.likeness})
 
     @cached_property
     def fact_outcomes(self) -> dict[str, Outcome]:

@@ -65,7 +65,7 @@ class RuleHit(models.Model):
 class FactUse(models.Model):
     """A write that started on the strength of a fact. For each fact, the latest stays, and any that is unknown."""
 
-    key = models.CharField(max_length=64, db_index=True, help_text="The fingerprint of the fact's read.")
+    key = models.CharField(max_length=64, db_index=True, help_text="The likeness of the fact's read.")
     call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="+")
 
     def __str__(self) -> str:

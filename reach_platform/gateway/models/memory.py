@@ -11,19 +11,19 @@ from reach_platform.accounts.models import Session, User
 
 
 class Seen(models.Model):
-    """A label or an action that reached a session otherwise than as the direct answer to its own call."""
+    """A label or an action whose result has reached a conversation. Calls that end together may repeat a row."""
 
     class Kind(models.TextChoices):
         LABEL = "labels"
-        ACTION = "actions"
+        SUCCEEDED = "actions"
+        FAILED = "failed"
 
-    session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="+", db_index=False)
+    conversation = models.UUIDField()
     kind = models.CharField(max_length=7, choices=Kind)
     name = models.CharField(max_length=64)
-    at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["session", "kind", "name"], name="seen_once")]
+        indexes = [models.Index(fields=["conversation", "kind", "name"], name="seen_in")]
 
     def __str__(self) -> str:
         return self.name

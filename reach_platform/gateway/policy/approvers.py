@@ -24,6 +24,14 @@ class ApprovalReason:
     escalate: dict[str, Any] | None = None
 
 
+AGAIN = ApprovalReason("it is meant to be done a second time", confirm=True)
+
+
+def unchecked_undo(asker: User) -> ApprovalReason:
+    why = "later changes cannot be seen, so this undo would overwrite them"
+    return ApprovalReason(why, confirm=True, approvers=[grants.label(asker)])
+
+
 @dataclass(frozen=True)
 class ApprovalRequirements:
     needs: list[QuorumRule]
@@ -63,9 +71,8 @@ def requirements_for(
 ) -> ApprovalRequirements:
     """Every hold must be met, so that a rule can add approvers but never replace the action's own."""
     if requester and all(hold.confirm for hold in holds):
-        return ApprovalRequirements(
-            [QuorumRule(grants.label(requester), [requester.pk], [], 1)], is_confirmation=True
-        )
+        people = {name for hold in holds for name in hold.approvers or [grants.label(requester)]}
+        return ApprovalRequirements([_need([name], 1, None) for name in sorted(people)], is_confirmation=True)
     quorums: dict[tuple[str, ...], int] = {}
     escalated: dict[tuple[str, ...], list[str]] = {}
     to_come = []

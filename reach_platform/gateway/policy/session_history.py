@@ -1,56 +1,57 @@
-"""What a session has been given: the `session` variable of a rule.
-
-A direct answer costs nothing to track, since the call's own row says it. Anything else is marked in `Seen`.
-"""
+"""What a session's conversation has been given: the `session` variable of a rule."""
 
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
-from django.db.models import Q
+from django.db import connection, transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from audit.sql.statements import Statement, make
+from probes.models import Action
 from probes.units import seconds
-from reach_platform.accounts.models import Key, Session
+from reach_platform.accounts.models import Agent, Session
 from reach_platform.gateway.models import Call, Seen, Status
 
 # A target's error can carry its text too, so a call that failed gives its labels, though not its name.
 ANSWERED = (Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
 
+_MARK = """INSERT INTO gateway_seen (conversation, kind, name)
+    SELECT conversation, given.kind, given.name FROM accounts_session session, ({rows}) given
+    WHERE session.id = %s AND NOT EXISTS (
+        SELECT 1 FROM gateway_seen seen
+        WHERE seen.conversation = session.conversation AND seen.kind = given.kind AND seen.name = given.name
+    )"""
+_ROW = "SELECT CAST(%s AS text) AS kind, CAST(%s AS text) AS name"
 
-def read(key: Key, session_id: UUID) -> dict[str, list[str]]:
-    own_calls = marks = Q(session_id=session_id)
-    if key.user_id:  # a personal key's sessions follow one another, and the model's context goes on
-        since = timezone.now() - timedelta(seconds=seconds(key.agent.session_ttl))
-        recent = Q(session_id__in=Session.objects.filter(key=key, expires_at__gt=since).values("pk"))
-        own_calls, marks = own_calls | recent & Q(updated_at__gt=since), marks | recent & Q(at__gt=since)
+
+def read(session_id: UUID) -> dict[str, list[str]]:
+    """A label that an action has been given since counts too."""
+    conversation = Session.objects.filter(pk=session_id).values("conversation")
     seen: dict[str, set[str]] = {kind: set() for kind in Seen.Kind.values}
-    for kind, name in Seen.objects.filter(marks).values_list("kind", "name"):
+    for kind, name in Seen.objects.filter(conversation__in=conversation).values_list("kind", "name"):
         seen[kind].add(name)
-    direct = Call.objects.filter(own_calls, status__in=ANSWERED, on_worker=False).order_by()
-    columns = ("action_name", "status", "labels", "action__labels", "probe__labels")
-    for name, status, *labels in direct.values_list(*columns).distinct():
-        seen["labels"].update(*filter(None, labels))
-        if status == Status.SUCCEEDED:
-            seen["actions"].add(name)
-    return {kind: sorted(names) for kind, names in seen.items()}
+    answered = Action.objects.filter(name__in=seen[Seen.Kind.SUCCEEDED] | seen[Seen.Kind.FAILED]).order_by()
+    today = _union(labels for row in answered.values_list("labels", "probe__labels") for labels in row)
+    return {"labels": sorted(seen[Seen.Kind.LABEL] | today), "actions": sorted(seen[Seen.Kind.SUCCEEDED])}
 
 
 def labels_of(session: Session) -> list[str]:
-    return read(session.key, session.id)["labels"]
+    return read(session.id)["labels"]
+
+
+def marking(call: Call, status: str) -> Statement:
+    """For the commit that stores the outcome of a call whose session is waiting for it."""
+    return _marking(call.session_id, _rows_of(call, status))
 
 
 def mark_calls(session: Session, calls: Iterable[Call]) -> None:
     """Call this before the session gets their results."""
     # An undo's parameters hold data that was read for it, whatever its state.
     answered = [call for call in calls if call.status in ANSWERED or call.undoes_id]
-    if answered:
-        stored = Call.objects.filter(pk__in=[call.pk for call in answered]).order_by()
-        rows = stored.values_list("labels", "action__labels", "probe__labels").distinct()
-        succeeded = {call.action_name for call in answered if call.status == Status.SUCCEEDED}
-        _mark(session.id, labels=_union(labels for row in rows for labels in row), actions=succeeded)
+    _mark(session.id, {row for call in answered for row in _rows_of(call, call.status)})
 
 
 def inherit_labels(outer: Call, nested: Call) -> None:
@@ -63,23 +64,34 @@ def inherit_labels(outer: Call, nested: Call) -> None:
 
 def mark_labels(session_id: UUID, sources: Iterable[Any]) -> None:
     """`sources` are notes or memories that the session is about to get."""
-    _mark(session_id, labels=_union(source.labels for source in sources))
+    _mark(session_id, {(Seen.Kind.LABEL.value, name) for name in _union(one.labels for one in sources)})
 
 
 def _union(lists: Iterable[list[str] | None]) -> set[str]:
     return {label for labels in lists for label in labels or ()}
 
 
-def _mark(session_id: UUID, **names: set[str]) -> None:
-    rows = [
-        Seen(session_id=session_id, kind=kind, name=name) for kind in names for name in sorted(names[kind])
+def _rows_of(call: Call, status: str) -> set[tuple[str, str]]:
+    kind = Seen.Kind.SUCCEEDED if status == Status.SUCCEEDED else Seen.Kind.FAILED
+    return {(kind.value, call.action_name), *((Seen.Kind.LABEL.value, name) for name in call.labels or ())}
+
+
+def _marking(session_id: UUID, rows: set[tuple[str, str]]) -> Statement:
+    values = [
+        *(value for row in rows for value in row),
+        Session._meta.pk.get_db_prep_value(session_id, connection),
     ]
-    Seen.objects.bulk_create(
-        rows, update_conflicts=True, unique_fields=["session", "kind", "name"], update_fields=["at"]
-    )
+    return Statement(_MARK.format(rows=" UNION ALL ".join([_ROW] * len(rows))), values)
+
+
+def _mark(session_id: UUID, rows: set[tuple[str, str]]) -> None:
+    if rows:
+        make(_marking(session_id, rows))
 
 
 def forget_old() -> None:
-    for ttl in Seen.objects.values_list("session__agent__session_ttl", flat=True).distinct():
-        long_ago = timezone.now() - timedelta(seconds=seconds(ttl))
-        Seen.objects.filter(session__agent__session_ttl=ttl, session__expires_at__lt=long_ago).delete()
+    """A conversation can go on only within `session_ttl` of its last session's end."""
+    ttls = map(seconds, Agent.objects.values_list("session_ttl", flat=True).distinct())
+    long_ago = timezone.now() - timedelta(seconds=2 * max(ttls, default=0))
+    recent = Session.objects.filter(conversation=OuterRef("conversation"), expires_at__gt=long_ago)
+    Seen.objects.exclude(Exists(recent)).delete()

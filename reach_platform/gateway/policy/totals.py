@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from probes.expressions import ExpressionError
 from probes.units import seconds
 from reach_platform.gateway import locks
-from reach_platform.gateway.fingerprints import sha256_of
+from reach_platform.gateway.fingerprints import folded, sha256_of
 from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule, Total
@@ -22,9 +22,6 @@ COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
 
 def _digest(value: Any) -> str:
     return sha256_of(value)[:32]
-
-
-_group = lru_cache(maxsize=4096)(_digest)
 
 
 def key_of(total: Total) -> str:
@@ -56,7 +53,7 @@ def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     amount = context.value_of(total.sum)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount != amount:
         raise ExpressionError("its `sum` is not a number")
-    return _group(str(context.value_of(total.by))), max(Decimal(repr(amount)), Decimal(0))
+    return _digest(folded(context.value_of(total.by))), max(Decimal(repr(amount)), Decimal(0))
 
 
 def read(
