@@ -37,6 +37,7 @@ class Outcome:
     headers: dict[str, str] = field(default_factory=dict)
     # A record or a Blocker. It is not scrubbed, since it must restore exactly, and is only ever stored encrypted.
     undo: dict[str, Any] | str | None = field(default=None, repr=False)
+    scrubbed: bool = False  # a secret was taken out of the answer
 
 
 def run(
@@ -96,15 +97,18 @@ def run(
         "details": {name: _shortened(scrub(value)) for name, value in reply.error["details"].items()},
     }
     duration_ms = round((time.monotonic() - started) * 1000)
+    result, headers = scrub(reply.result), scrub(reply.response.get("headers", {}))
+    scrubbed = scrub.found_values  # before the stack, which no agent gets
     return Outcome(
-        scrub(reply.result),
+        result,
         failure,
         scrub(reply.stack),
         duration_ms,
         reply.callers_fault,
         reply.response.get("status"),
-        scrub(reply.response.get("headers", {})),
+        headers,
         reply.response.get("undo"),
+        scrubbed,
     )
 
 
