@@ -51,9 +51,9 @@ def covering(policies: list[PolicyEntry], action: str) -> dict[str, tuple[Rule, 
 def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     """A call's group and amount. A negative amount adds nothing, or it could make room for others."""
     amount = context.value_of(total.sum)
-    if isinstance(amount, bool) or not isinstance(amount, int | float) or amount != amount:
+    if isinstance(amount, bool) or not isinstance(amount, int | float | Decimal) or amount != amount:
         raise ExpressionError("its `sum` is not a number")
-    return _digest(folded(context.value_of(total.by))), max(Decimal(repr(amount)), Decimal(0))
+    return _digest(folded(context.value_of(total.by))), max(Decimal(str(amount)), Decimal(0))
 
 
 def read(

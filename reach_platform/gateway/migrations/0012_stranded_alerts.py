@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("gateway", "0009_oauth_and_events"),
+        ("gateway", "0011_fill_conversations_and_likeness"),
     ]
 
     operations = [
