@@ -19,7 +19,7 @@ from probes.naming import name_from
 from probes.parameters import validate_schema
 from probes.schema import SchemaError, did_you_mean, errors_of
 from reach_platform.home import UserError
-from reach_platform.manifest.files.document import MAX_BYTES, Document
+from reach_platform.manifest.files.document import Document, read_text
 from reach_platform.manifest.openapi.merge import stamp
 from reach_platform.manifest.openapi.operations import Operation
 from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation
@@ -58,13 +58,11 @@ class Imported:
 
 def _read(path: Path) -> dict[str, Any]:
     document: Any
-    if path.suffix.lower() != ".json" or path.stat().st_size > MAX_BYTES:
+    if path.suffix.lower() != ".json":
         document = Document(path, None).data
     else:
         try:
-            document = json.loads(path.read_bytes(), parse_float=exact_json.number, parse_constant=str)
-        except UnicodeDecodeError:
-            raise UserError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+            document = json.loads(read_text(path), parse_float=exact_json.number, parse_constant=str)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path.name} is not valid JSON: {error}.") from None
     version = isinstance(document, dict) and (document.get("openapi") or document.get("swagger"))

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from agent_reach import exact_json
 from reach_platform.home import UserError
-from reach_platform.manifest.files.document import Document
+from reach_platform.manifest.files.document import Document, read_text
 from reach_platform.manifest.files.yaml_writer import as_yaml, escaped
 from reach_platform.manifest.openapi.importer import Selection, import_openapi, slash_notes
 from reach_platform.manifest.openapi.merge import Entry, merged
@@ -109,7 +109,7 @@ def _edited_yaml(manifest: Path, current: list[Any], place: int, wanted: list[An
     def styled(value: Any) -> Any:
         return yaml.load(as_yaml({"value": value}, escape=False))["value"]
 
-    tree = yaml.load(manifest.read_bytes())
+    tree = yaml.load(read_text(manifest))
     probe = tree["probes"][place]
     probe["actions"] = actions = probe.get("actions") or []
     for index, (was, now) in reversed(list(enumerate(zip(current, wanted, strict=True)))):
