@@ -22,6 +22,7 @@ from reach_platform.gateway.models import Policy
 from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
 from reach_platform.gateway.policy.validation import validate_expression
 from reach_platform.gateway.summaries import PLACEHOLDER
+from reach_platform.manifest.validation.fact_order import in_reading_order
 from reach_platform.manifest.validation.schema import (
     ActionEntry,
     AgentEntry,
@@ -62,6 +63,7 @@ def located(*path: str | int) -> Iterator[None]:
 class Draft(Generic[Row]):
     row: Row
     sets: dict[str, list[str] | None]
+    imported: str = ""  # an action's key of that name
 
     @cached_property
     def state(self) -> State:
@@ -110,9 +112,8 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         entry = action_schema(probe.type).model_validate(raw)
         definition = kind.definition({k: v for k, v in raw.items() if k not in ActionEntry.model_fields})
         action = Action(probe=probe, **_columns(entry, ActionEntry, "parameters", "imported"))
-        action.facts = {
-            name: fact.model_dump(exclude_defaults=True) for name, fact in (entry.facts or {}).items()
-        } or None
+        facts = in_reading_order(entry.facts or {})
+        action.facts = {name: fact.model_dump(exclude_defaults=True) for name, fact in facts.items()} or None
         if entry.undo is not None and entry.undo is not False:
             with errors_under("undo"):
                 action.undo = UndoEntry.model_validate(entry.undo).model_dump()
@@ -128,7 +129,7 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         kind.validate_action(definition, action.parameters)
         _require_override_reason(action.setting("permission_mode"), action.setting("override_reason"))
         _validate_settings(action)
-    return Draft(action, {"allow": entry.allow, "approvers": entry.approvers})
+    return Draft(action, {"allow": entry.allow, "approvers": entry.approvers}, entry.imported or "")
 
 
 def _pin_of(action: Action) -> dict[str, Any] | None:

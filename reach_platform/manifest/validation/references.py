@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from probes import expressions
 from probes.models import Action, Probe
 from probes.schema import SchemaError, did_you_mean
-from reach_platform.gateway.policy.expression_text import fields_in, reads
+from reach_platform.gateway.policy.expression_text import fields_in
 from reach_platform.gateway.policy.schema import Fact
 from reach_platform.gateway.policy.validation import validate_expression
 from reach_platform.gateway.undo import records
@@ -22,7 +22,7 @@ def validate_references(action: Action, drafted: dict[str, Action]) -> None:
             _validate_undo(action, drafted)
     for name, entry in (action.facts or {}).items():
         with errors_under("facts", name):
-            _validate_fact(action, name, Fact.model_validate(entry), drafted)
+            _validate_fact(action, Fact.model_validate(entry), drafted)
 
 
 def _find_action(name: str, drafted: dict[str, Action]) -> Action:
@@ -78,14 +78,13 @@ def _validate_undo(action: Action, drafted: dict[str, Action]) -> None:
                 raise SchemaError(f"there is no params.{used}.{did_you_mean(used, declared)}", "params", name)
 
 
-def _validate_fact(action: Action, name: str, fact: Fact, drafted: dict[str, Action]) -> None:
+def _validate_fact(action: Action, fact: Fact, drafted: dict[str, Action]) -> None:
     reader = _reader(fact.action, drafted, use="fact")
     if reader.probe.kind.keeps_sessions:
         raise SchemaError("a browser step reads the agent's own page, so it cannot be a fact", "action")
     if cycle := _path_to(action.name, reader, drafted, seen=set()):
         raise SchemaError(f"these facts form a cycle: {' → '.join([action.name, *cycle])}", "action")
     _validate_param_names(reader, fact.params)
-    names = list(action.facts)
     places = {("params", key): text for key, text in fact.params.items()}
     for place, text in [*places.items(), *([(("each",), fact.each)] if fact.each else [])]:
         with located(*place):
@@ -95,9 +94,6 @@ def _validate_fact(action: Action, name: str, fact: Fact, drafted: dict[str, Act
                 gives="anything",
                 more={"item": None} if fact.each and place != ("each",) else None,
             )
-        if later := [other for other in names[names.index(name) :] if reads(text, f"facts.{other}")]:
-            message = f"a fact may use only the facts above it, or they could form a cycle. '{later[0]}' is not above it"
-            raise SchemaError(message, *place)
         if any(path[0] == "session" for _, path in fields_in(text)):
             raise SchemaError("a fact cannot use `session`", *place)
 
