@@ -12,6 +12,8 @@ from dotenv import dotenv_values
 
 from probes.project import project_root
 
+DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 class UserError(Exception):
     """Something that the person running a command can put right. Shown without a traceback."""
@@ -42,7 +44,9 @@ class Home:
         return self.root / "policies"
 
     def policy_files(self) -> list[Path]:
-        return sorted(self.policies.glob("[!.]*.[jJ][sS][oO][nN]"))
+        return sorted(
+            path for path in self.policies.glob("[!.]*") if path.suffix.lower() in DOCUMENT_SUFFIXES
+        )
 
     @property
     def logs(self) -> Path:

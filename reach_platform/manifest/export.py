@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.diff import State, state_of
+from reach_platform.gateway.models import Policy
+from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.manifest.validation.schema import ActionEntry, AgentEntry, ProbeEntry
 
 
@@ -36,10 +38,24 @@ def action_entry(action: Action) -> dict[str, Any]:
     return leading | action.definition | _set_keys(state, ActionEntry)
 
 
+def stamped_entry(action: Action) -> dict[str, Any]:
+    stamp = getattr(action, "import_stamp", None)
+    return action_entry(action) | ({"imported": stamp.digests} if stamp else {})
+
+
+def _switch(is_active: bool) -> dict[str, Any]:
+    return {} if is_active else {"is_active": False}
+
+
+def action_file(action: Action) -> dict[str, Any]:
+    return {"probe": action.probe.slug} | _exported_action(action)
+
+
 def _exported_action(action: Action) -> dict[str, Any]:
     """A pinned definition belongs to its server, and is not written as if a person had chosen it."""
     served = action.pinned or {}
-    return {key: value for key, value in action_entry(action).items() if served.get(key, ...) != value}
+    entry = stamped_entry(action) | _switch(action.is_active)
+    return {key: value for key, value in entry.items() if served.get(key, ...) != value}
 
 
 def _listed_probe(probe: Probe) -> dict[str, Any] | str:
@@ -48,8 +64,9 @@ def _listed_probe(probe: Probe) -> dict[str, Any] | str:
     return entry if probe.state == Probe.State.ACTIVE and entry["actions"] else probe.slug
 
 
-def exported_probe(probe: Probe) -> dict[str, Any]:
-    actions = [_exported_action(action) for action in probe.actions.filter(is_active=True)]
+def exported_probe(probe: Probe, *, with_inactive: bool = False) -> dict[str, Any]:
+    stored = probe.actions.select_related("import_stamp")
+    actions = [_exported_action(action) for action in stored if action.is_active or with_inactive]
     derived = set(probe.kind.config.manifest_only) - {"sandbox"} if probe.type == "custom" else set()
     return {key: value for key, value in probe_entry(probe).items() if key not in derived} | {
         "actions": actions
@@ -62,4 +79,22 @@ def manifest_of(agent: Agent) -> dict[str, Any]:
         "version": "v1",
         "agent": agent_entry(agent),
         "probes": [_listed_probe(probe) for probe in probes],
+    }
+
+
+def whole_configuration() -> dict[str, Any]:
+    """Every agent, probe and policy. What is switched off says so."""
+    probes = Probe.objects.exclude(state=Probe.State.RETIRED)
+    return {
+        "agents": [
+            agent_entry(agent)
+            | {"probes": [probe.slug for probe in probes.filter(agents=agent)]}
+            | _switch(agent.is_active)
+            for agent in Agent.objects.all()
+        ],
+        "probes": [
+            _switch(probe.state == Probe.State.ACTIVE) | exported_probe(probe, with_inactive=True)
+            for probe in probes
+        ],
+        "policies": [entry_of(policy) | _switch(policy.is_active) for policy in Policy.objects.all()],
     }

@@ -344,3 +344,25 @@ def test_importing_again_follows_the_document_and_keeps_an_admin_s_edits(reach, 
         ["funds"],
     )
     assert tools["api_pay"]["parameters"]["properties"] == {"amount": number | {"maximum": 50}, "note": TEXT}
+
+
+def test_a_parent_with_a_discriminator_offers_its_subtypes_fields(imported, target):
+    rule = {"propertyName": "kind", "mapping": {"cat": ref("Cat")["$ref"], "dog": "Dog"}}
+    schemas = {
+        "Pet": fields("kind", kind=TEXT, name=TEXT) | {"discriminator": rule},
+        "Cat": {"allOf": [ref("Pet"), fields("lives", lives={"type": "integer"})]},
+        "Dog": {"allOf": [ref("Pet"), fields(bark=TEXT, friend=ref("Pet"))]},
+    }
+    paths = {
+        f"/{name}": {"post": {"operationId": name, **body(schema)}}
+        for name, schema in {"pet": ref("Pet"), "cat": ref("Cat"), "home": fields(pet=ref("Pet"))}.items()
+    }
+    agent, _ = imported(document(paths, **schemas), auth_level=1)
+    cat = {"kind": "cat", "lives": 9}
+    for name, params in [("pet", cat), ("pet", {"kind": "dog", "friend": cat}), ("home", {"pet": cat})]:
+        agent.result(f"api_{name}", params)
+        assert target.received[-1].json == params
+    assert agent.call("api_home", {"pet": cat | {"lives": "many"}}).http == 422
+    offered = {name: tool["parameters"]["properties"] for name, tool in agent.tools().items()}
+    assert offered["api_pet"]["lives"]["description"] == "Only when kind is cat. Required for cat."
+    assert set(offered["api_cat"]) == {"kind", "name", "lives"}

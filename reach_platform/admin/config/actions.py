@@ -23,7 +23,7 @@ from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.shaping.results import shaping_for
-from reach_platform.manifest.export import action_entry, probe_entry
+from reach_platform.manifest.export import action_entry, action_file, probe_entry
 from reach_platform.manifest.validation import advice, dependencies
 from reach_platform.manifest.validation.drafts import (
     Draft,
@@ -75,6 +75,9 @@ class ActionAdmin(EntryAdmin):
 
     def without(self, request: HttpRequest, row: Action | None) -> tuple[str, ...]:
         return ("imported",)
+
+    def as_file(self, row: Action) -> dict[str, Any]:
+        return action_file(row)
 
     def stopped(self, row: Action) -> str:
         return "" if row.is_active else _("This action is switched off.")

@@ -242,10 +242,12 @@ class ProbeAdmin(EntryAdmin):
 
     def links(self, request: HttpRequest, row: Probe) -> dict[str, Any]:
         actions = reverse("admin:probes_action_changelist")
+        importing = f"{reverse('admin:probes_probe_changelist')}import/?probe={row}"
         return {
             f"{actions}?probe__id__exact={row.pk}": _("Actions"),
             f"{actions}add/?on={row}": _("Add an action"),
             steps.address("pick", row): _("Pick from what it offers"),
+            **({importing: _("Import an OpenAPI document")} if row.type == "http" else {}),
         } | super().links(request, row)
 
     def buttons(self, request: HttpRequest, row: Probe) -> dict[str, Any]:

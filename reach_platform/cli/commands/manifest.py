@@ -18,7 +18,9 @@ commands.add_typer(importing, name="import")
 
 @commands.command()
 def apply(
-    file: Annotated[Path | None, typer.Argument(help="Default: the project's reach.yaml.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="A manifest or a download. Default: the project's reach.yaml.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference; change nothing.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Likewise, and exit 1 if there is one.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Overwrite edits made in the admin.")] = False,
@@ -35,6 +37,8 @@ def apply(
             print(f"    {key}: {shown(values['from'])} → {shown(values['to'])}")
     for kept in report.kept:
         print(f"! kept an edit made in the admin: {kept}")
+    if report.kept:
+        print("  --force overwrites such edits.")
     outcome = "would be made" if dry_run or check else "made"
     print(f"{len(report.changes)} change(s) {outcome}.\n" if report.changes else "No changes.\n")
     if report.ended_calls:
@@ -49,23 +53,34 @@ def apply(
 @commands.command()
 def export(
     agent: Annotated[str | None, typer.Argument(help="Default: the only one, or the project's.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every agent, probe and policy.")] = False,
 ) -> None:
-    """Print an agent's manifest from the database, without secrets."""
+    """Print an agent's manifest, or the whole configuration, without secrets."""
     home = boot()
     from reach_platform.accounts.models import Agent
-    from reach_platform.manifest.export import manifest_of
+    from reach_platform.gateway.models import Policy
+    from reach_platform.manifest.export import manifest_of, whole_configuration
     from reach_platform.manifest.files.document import Document
     from reach_platform.manifest.files.yaml_writer import as_yaml
 
+    if everything:
+        if agent:
+            raise typer.BadParameter("Give an agent or --all, not both.")
+        print(as_yaml(whole_configuration()), end="")
+        return
     known = list(Agent.objects.values_list("slug", flat=True))
     if agent is None and len(known) > 1 and home.manifest.exists():
         with suppress(UserError, LookupError, TypeError):
             agent = Document(home.manifest, home.variables()).data["agent"]["id"]
     if agent is None and len(known) != 1:
         raise UserError(
-            f"Name the agent: {', '.join(known)}." if known else "There is no agent. Run `reach apply` first."
+            f"Name the agent: {', '.join(known)}. Or give --all."
+            if known
+            else "There is no agent. Run `reach apply` first."
         )
     print(as_yaml(manifest_of(named(Agent.objects.all(), slug=agent or known[0]))), end="")
+    if Policy.objects.filter(is_active=True).exists():
+        tell("A manifest holds no policies. `reach export --all` prints the whole configuration.")
 
 
 def _repeatable(text: str) -> Any:
@@ -87,6 +102,7 @@ def openapi(
 ) -> None:
     """Print a `probes:` list for a manifest, or update one. Nothing is fetched or applied."""
     from agent_reach.text import visible
+    from reach_platform.manifest.files.yaml_parser import MAX_BYTES
     from reach_platform.manifest.files.yaml_writer import as_yaml
     from reach_platform.manifest.openapi.importer import Selection, import_openapi
     from reach_platform.manifest.openapi.update import update_manifest
@@ -94,13 +110,20 @@ def openapi(
     selection = Selection(tag or (), path or (), operation or (), method or ())
     if update:
         done = update_manifest(update, file, probe_id=id, base_url=base_url, selection=selection)
-        lists = {"added": done.added, "changed": done.changed, "removed": done.removed}
+        lists = {
+            "added": [one["name"] for one in done.added],
+            "changed": [*done.changed],
+            "removed": done.removed,
+        }
         print("".join(f"{verb}: {name}\n" for verb, names in lists.items() for name in names), end="")
         summary = f"{update}: {', '.join(f'{len(names)} {verb}' for verb, names in lists.items())}."
-        skipped, notes = done.skipped, done.notes
+        details = [f"{name}: {'; '.join(found)}" for name, found in done.changed.items()]
+        skipped, notes = done.skipped, [*details, *done.notes]
     elif id is not None and base_url is not None:
         imported = import_openapi(file, probe_id=id, base_url=base_url, selection=selection)
-        print(as_yaml({"probes": [imported.probe]}), end="")
+        print(text := as_yaml({"probes": [imported.probe]}), end="")
+        if len(text.encode()) > MAX_BYTES:
+            imported.notes.append("This is over the 10 MB that a manifest may have. Import fewer operations.")
         summary = (
             f"Imported {len(imported.probe['actions'])} operation(s), and skipped {len(imported.skipped)}."
         )

@@ -26,7 +26,9 @@ Row = Agent | Probe | Action | Policy
 
 
 class RowWriter:
-    def __init__(self, changes: Changes, kept: list[str], *, force: bool) -> None:
+    def __init__(self, changes: Changes, kept: list[str], *, force: bool, owns: bool = True) -> None:
+        """Without `owns`, a row is written as the admin would write it, and no file is recorded as its source."""
+        self._owns = owns
         self._changes = changes
         self._kept = kept
         self.force = force
@@ -45,9 +47,9 @@ class RowWriter:
             self._save_later(row, wanted, merged)
         elif changed:
             self._changes.watch(row)
-            row.applied = wanted
+            row.applied = wanted if self._owns else row.applied
             save_state(row, merged.state)
-        elif row.applied != wanted:
+        elif self._owns and row.applied != wanted:
             type(row).objects.filter(pk=row.pk).update(applied=wanted)
         for key in merged.kept:
             stored, said = (shown(printable(key, state.get(key))) for state in (merged.state, wanted))
@@ -57,7 +59,7 @@ class RowWriter:
     def _save_later(self, action: Action, wanted: State, merged: Merged) -> None:
         """In bulk, since SQLite holds every call up for as long as this transaction lasts."""
         set_columns(action, merged.state)
-        action.applied = wanted
+        action.applied = wanted if self._owns else action.applied
         if action.pk:
             action.revision += 1
             edited = {key for key, value in merged.state.items() if value != merged.stored.get(key)}
@@ -79,7 +81,8 @@ class RowWriter:
 
     def withdraw(self, row: Row, **values: Any) -> None:
         self._changes.watch(row)
-        row.applied = (row.applied or {}) | values  # so that listing it again brings it back
+        if self._owns:
+            row.applied = (row.applied or {}) | values  # so that listing it again brings it back
         save_state(row, state_of(row) | values)
 
 

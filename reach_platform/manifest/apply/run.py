@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 
 from agent_reach import exact_json
 from audit.actors import Actor
@@ -19,8 +20,12 @@ from reach_platform.gateway.models import Policy
 from reach_platform.gateway.review import voiding
 from reach_platform.home import Home
 from reach_platform.manifest.apply.rows import RowWriter, public
+from reach_platform.manifest.apply.stamps import Stamps
+from reach_platform.manifest.files.document import Document
+from reach_platform.manifest.files.downloads import DownloadReader, is_download
 from reach_platform.manifest.files.policy_files import PolicyFile, read_policies
-from reach_platform.manifest.files.reader import Manifest, read_manifest
+from reach_platform.manifest.files.reader import Manifest, Reader, read_manifest
+from reach_platform.manifest.files.unread import unread_files
 from reach_platform.manifest.models import AppliedFile
 from reach_platform.manifest.validation import advice
 from reach_platform.manifest.validation.drafts import Draft
@@ -37,9 +42,11 @@ class Report:
 
 def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry_run: bool = False) -> Report:
     """With the project's policies. Raises ManifestError, having changed nothing."""
-    return _apply(
-        home, read_manifest(path, home), read_policies(home), actor=actor, force=force, dry_run=dry_run
-    )
+    document = Document(path, home.variables())
+    manifest = (DownloadReader if is_download(document, home) else Reader)(document, home).read()
+    report = _apply(home, manifest, read_policies(home), actor=actor, force=force, dry_run=dry_run)
+    report.warnings += unread_files(home)
+    return report
 
 
 def apply_if_changed(home: Home) -> Report | None:
@@ -62,8 +69,8 @@ def _digest(drafts: list[Any]) -> str:
 
 def _digests(home: Home, manifest: Manifest | None, policies: list[PolicyFile]) -> dict[str, str]:
     digests = {str(home.policies): _digest([policy.draft for policy in policies])}
-    if manifest:
-        drafts = [manifest.agent, *manifest.probes.values(), *manifest.actions.values()]
+    if manifest and manifest.owner:
+        drafts = [*manifest.agents, *manifest.probes.values(), *manifest.actions.values()]
         digests[str(manifest.document.path.resolve())] = _digest(drafts)
     return digests
 
@@ -80,25 +87,36 @@ def _apply(
     report, digests = Report(), _digests(home, manifest, policies)
     with transaction.atomic() if dry_run else nullcontext():
         with changing(actor) as changes:
-            rows = RowWriter(changes, report.kept, force=force)
-            agent = _Writer(manifest, rows).write() if manifest else None
-            _write_policies(policies, rows)
+            agents = []
+            if manifest:
+                rows = RowWriter(changes, report.kept, force=force, owns=bool(manifest.owner))
+                agents = _Writer(manifest, rows).write()
+            # Or forcing a download would also put the folder's policies back over it.
+            force_folder = force and bool(manifest and manifest.owner)
+            _write_policies(policies, RowWriter(changes, report.kept, force=force_folder))
             for path, digest in digests.items():
                 AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
         report.changes, report.ended_calls = changes.made, changes.ended_calls
-        report.actions = advice.effective_settings(agent) if agent else []
-        report.warnings = advice.warnings(agent) if agent else advice.configuration_warnings([])
+        report.actions = [line for agent in agents for line in advice.effective_settings(agent)]
+        warnings = [line for agent in agents for line in advice.warnings(agent)]
+        probes = list(Probe.objects.filter(slug__in=manifest.probes if manifest else ()))
+        report.warnings = list(dict.fromkeys(warnings if agents else advice.configuration_warnings(probes)))
         if dry_run:
             report.ended_calls = voiding.count_void(changes.affecting_calls)
             transaction.set_rollback(True)
     return report
 
 
+def _write_policy(file: PolicyFile, rows: RowWriter) -> None:
+    if file.draft.row.is_active:
+        file.validate()
+    policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
+    rows.save(policy, wanted, rows.merge(policy, wanted))
+
+
 def _write_policies(files: list[PolicyFile], rows: RowWriter) -> None:
     for file in files:
-        file.validate()
-        policy, wanted = Policy.objects.filter(slug=file.draft.row.slug).first() or Policy(), file.draft.state
-        rows.save(policy, wanted, rows.merge(policy, wanted))
+        _write_policy(file, rows)
     gone = Policy.objects.filter(is_active=True, applied__isnull=False)
     for policy in gone.exclude(slug__in=[file.draft.row.slug for file in files]):
         if state_of(policy) == policy.applied:  # one that an admin has edited is theirs to switch off
@@ -109,34 +127,53 @@ class _Writer:
     def __init__(self, manifest: Manifest, rows: RowWriter) -> None:
         self._manifest = manifest
         self._rows = rows
-        self._owner = manifest.agent.row.slug
+        self._owner = manifest.owner
+        self._stamps = Stamps(manifest.actions, force=rows.force)
 
-    def write(self) -> Agent:
-        probes = {slug: self._write_probe(draft) for slug, draft in self._manifest.probes.items()}
-        stored = Action.objects.prefetch_related("probe").in_bulk(self._manifest.actions, field_name="name")
-        for name, draft in self._manifest.actions.items():
-            probe = probes[draft.row.probe.slug]
+    def write(self) -> list[Agent]:
+        manifest = self._manifest
+        unowned = {*Probe.objects.filter(applied=None).values_list("slug", flat=True)}
+        probes = {slug: self._write_probe(draft) for slug, draft in manifest.probes.items()}
+        stored = Action.objects.prefetch_related("probe").in_bulk(manifest.actions, field_name="name")
+        for name, draft in manifest.actions.items():
+            probe = probes.get(draft.row.probe.slug, draft.row.probe)
             self._write_action(draft, stored.get(name) or Action(probe=probe), probe)
         self._rows.flush()
-        agent = self._write_agent(self._manifest.agent)
+        self._stamps.save()
+        agents = [self._write_agent(draft) for draft in manifest.agents]
+        self._withdraw_actions(list(probes.values()), unowned)
+        if self._owner:
+            for probe in Probe.objects.filter(defined_by=self._owner, state=Probe.State.ACTIVE, agents=None):
+                if probe.slug not in probes:
+                    self._rows.withdraw(probe, state=Probe.State.RETIRED.value)
+        for policy in manifest.policies:
+            place = manifest.places[Policy, policy.row.slug]
+            _write_policy(PolicyFile(manifest.document, policy, place), self._rows)
+        return agents
 
-        dropped = Action.objects.filter(probe__in=probes.values(), applied__isnull=False, is_active=True)
+    def _withdraw_actions(self, probes: list[Probe], unowned: set[str]) -> None:
+        """Those that the file once listed. Where it is new to a probe, the imported ones that it lacks."""
+        imported = Q(import_stamp__isnull=False)
+        ours = Q(applied__isnull=False) | (imported & Q(probe__slug__in=unowned)) if self._owner else imported
+        dropped = Action.objects.filter(ours, probe__in=probes, is_active=True)
         for name in sorted({*dropped.values_list("name", flat=True)} - self._manifest.actions.keys()):
             self._rows.withdraw(dropped.get(name=name), is_active=False)
-        for probe in Probe.objects.filter(defined_by=self._owner, state=Probe.State.ACTIVE, agents=None):
-            if probe.slug not in probes:
-                self._rows.withdraw(probe, state=Probe.State.RETIRED.value)
-        return agent
 
     def _write_agent(self, draft: Draft[Agent]) -> Agent:
-        agent = Agent.objects.filter(slug=self._owner).first() or Agent()
+        agent = Agent.objects.filter(slug=draft.row.slug).first() or Agent()
         merged = self._rows.merge(agent, draft.state)
         secrets = agent.secrets | {
             name: v for name, v in draft.row.secrets.items() if SECRET + name not in merged.kept
         }
         if merged.state["events"] and not secrets:
             raise self._manifest.document.error(
-                [SchemaError("needs a `secret` to sign with", "agent", "events")]
+                [
+                    SchemaError(
+                        "needs a `secret` to sign with",
+                        *self._manifest.places[Agent, draft.row.slug],
+                        "events",
+                    )
+                ]
             )
         kept = [key for key in merged.kept if not key.startswith(SECRET) or _differs(key, secrets, draft.row)]
         rekeyed, agent.secrets = secrets != agent.secrets, secrets
@@ -159,7 +196,12 @@ class _Writer:
             )
 
         merged = self._rows.merge(probe, wanted, force=probe.type != draft.row.type)
-        if probe.state == Probe.State.REVOKED:
+        # Revoking and restoring do more than set the state, so a file does neither.
+        if (
+            probe.pk
+            and probe.state != wanted["state"]
+            and Probe.State.REVOKED in (probe.state, wanted["state"])
+        ):
             state = merged.state | {"state": probe.state}
             merged = replace(merged, state=state, kept=list(dict.fromkeys([*merged.kept, "state"])))
         # A secret goes only to the target that its author named.
@@ -170,8 +212,9 @@ class _Writer:
                 secrets[name] = value
         # One that the manifest leaves out was entered elsewhere, and is no difference.
         kept = [key for key in merged.kept if not key.startswith(SECRET) or _differs(key, secrets, draft.row)]
-        rekeyed = secrets != probe.secrets or probe.defined_by != self._owner
-        probe.secrets, probe.defined_by = secrets, self._owner
+        owner = self._owner or probe.defined_by
+        rekeyed = secrets != probe.secrets or probe.defined_by != owner
+        probe.secrets, probe.defined_by = secrets, owner
         self._rows.save(probe, wanted, replace(merged, kept=kept), changed=rekeyed)
         return probe
 
@@ -186,6 +229,7 @@ class _Writer:
                 [SchemaError(message, *self._manifest.places[Action, name], "name")]
             )
         merged = self._rows.merge(action, draft.state, force=other.type != probe.type)
+        merged = self._stamps.follow(action, draft, merged)
         action.probe = probe
         self._rows.save(action, draft.state, merged)
 

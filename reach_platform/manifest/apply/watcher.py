@@ -8,6 +8,7 @@ from django.db import DatabaseError, connection
 
 from reach_platform.home import Home, UserError
 from reach_platform.manifest.apply.run import apply_if_changed
+from reach_platform.manifest.files.unread import unread_files
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,8 @@ _INTERVAL = 0.5
 
 def apply_or_warn(home: Home) -> bool:
     """False when a file is broken, which leaves the last good configuration in force."""
+    for line in unread_files(home):
+        logger.warning("%s", line)
     try:
         report = apply_if_changed(home)
     except UserError as error:
@@ -34,7 +37,7 @@ def apply_or_warn(home: Home) -> bool:
 
 def stamps(home: Home) -> dict[Path, tuple[int, int]]:
     found = {}
-    for path in [home.manifest, home.dotenv, *home.policy_files(), *home.probes.glob("*.py")]:
+    for path in [home.manifest, home.dotenv, *home.policies.glob("[!.]*"), *home.probes.glob("*.py")]:
         try:
             status = path.stat()
         except OSError:

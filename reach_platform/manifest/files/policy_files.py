@@ -1,12 +1,13 @@
-"""Reading `policies/*.json`."""
+"""Reading the files in `policies/`."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from probes.schema import KeyPath
 from reach_platform.gateway.models import Policy
 from reach_platform.home import Home
-from reach_platform.manifest.files.document import Document
-from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
+from reach_platform.manifest.files.document import Document, ManifestError, shown_path
+from reach_platform.manifest.validation.drafts import Draft, SchemaErrors, errors_under
 from reach_platform.manifest.validation.policies import draft_policy, validate_policy
 
 
@@ -14,23 +15,36 @@ from reach_platform.manifest.validation.policies import draft_policy, validate_p
 class PolicyFile:
     document: Document
     draft: Draft[Policy]
+    place: KeyPath = ()
 
     def validate(self) -> None:
         """Against the stored actions. Raises ManifestError."""
         try:
-            validate_policy(self.draft.row)
+            with errors_under(*self.place):
+                validate_policy(self.draft.row)
         except SchemaErrors as error:
             raise self.document.error(error.faults) from None
 
 
 def read_policy(path: Path, home: Home) -> PolicyFile:
     document = Document(path, home.variables())
+    if not isinstance(document.data, dict) or document.data.keys() & {"agent", "agents", "probes", "probe"}:
+        raise ManifestError(
+            f"{document.name}: this is not a policy, which has keys such as `rules`. "
+            "Keep manifests and test examples out of policies/."
+        )
     try:
-        named = document.data | {"id": path.stem} if isinstance(document.data, dict) else document.data
-        return PolicyFile(document, draft_policy(named))
+        return PolicyFile(document, draft_policy(document.data | {"id": path.stem}))
     except SchemaErrors as error:
         raise document.error(error.faults) from None
 
 
 def read_policies(home: Home) -> list[PolicyFile]:
-    return [read_policy(path, home) for path in home.policy_files()]
+    paths = dict[str, Path]()
+    for path in home.policy_files():
+        if (first := paths.setdefault(path.stem, path)) != path:
+            raise ManifestError(
+                f"{shown_path(first)} and {shown_path(path)} are both the policy '{path.stem}'. "
+                "Remove or rename one."
+            )
+    return [read_policy(path, home) for path in paths.values()]

@@ -1,6 +1,6 @@
 """Validating a whole manifest file. Nothing is written, and no target is contacted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any
 from probes.models import Action, Probe
 from probes.schema import KeyPath, SchemaError, did_you_mean
 from reach_platform.accounts.models import Agent
+from reach_platform.gateway.models import Policy
 from reach_platform.home import Home
-from reach_platform.manifest.files.document import Document
+from reach_platform.manifest.files.document import MOST_FAULTS, Document
 from reach_platform.manifest.files.python_probes import file_declaring, merge_with_declaration
 from reach_platform.manifest.validation.drafts import (
     Draft,
@@ -28,70 +29,87 @@ from reach_platform.manifest.validation.schema import ManifestEntry, secret_vari
 @dataclass
 class Manifest:
     document: Document
-    agent: Draft[Agent]
+    # The agent whose manifest it is, and which then owns its rows. A download owns nothing.
+    owner: str = ""
+    agents: list[Draft[Agent]] = field(default_factory=list)
+    policies: list[Draft[Policy]] = field(default_factory=list)
     probes: dict[str, Draft[Probe]] = field(default_factory=dict)
     actions: dict[str, Draft[Action]] = field(default_factory=dict)
-    # Where each probe and action stands in the file.
+    # Where each entry stands in the file.
     places: dict[tuple[type, str], KeyPath] = field(default_factory=dict)
+
+    def place(self, draft: Draft[Agent] | Draft[Policy], place: KeyPath) -> None:
+        if self.places.setdefault((type(draft.row), draft.row.slug), place) != place:
+            raise SchemaError(f"'{draft.row.slug}' is already listed", "id")
 
 
 def read_manifest(path: Path, home: Home) -> Manifest:
-    """Raises ManifestError, listing every fault found."""
-    variables = home.variables()
-    return _Reader(Document(path, variables), variables, home.probes).read()
+    """Raises ManifestError, listing the faults found."""
+    return Reader(Document(path, home.variables()), home).read()
 
 
-class _Reader:
-    def __init__(self, document: Document, variables: Mapping[str, str], code: Path) -> None:
-        self._code = code
-        self._document = document
-        self._variables = variables
+class Reader:
+    def __init__(self, document: Document, home: Home) -> None:
+        self.document = document
+        self.home = home
+        self._variables = home.variables()
         self._faults: list[SchemaError] = []
         self._listed: list[str] = []
 
     @contextmanager
-    def _collecting(self, *path: str | int) -> Iterator[None]:
+    def collecting(self, *path: str | int) -> Iterator[None]:
         try:
             with errors_under(*path):
                 yield
         except SchemaErrors as error:
             self._faults += error.faults
+        if len(self._faults) >= MOST_FAULTS:
+            self.stop_on_faults()
 
-    def _stop_on_faults(self) -> None:
+    def stop_on_faults(self) -> None:
         if self._faults:
-            raise self._document.error(self._faults)
+            raise self.document.error(self._faults)
 
     def read(self) -> Manifest:
-        with self._collecting():
-            entry = ManifestEntry.model_validate(self._document.data)
-        self._stop_on_faults()
-        manifest = Manifest(self._document, draft_agent(entry.agent, self._listed))
+        with self.collecting():
+            entry = ManifestEntry.model_validate(self.document.data)
+        self.stop_on_faults()
+        manifest = Manifest(self.document, entry.agent.id, [draft_agent(entry.agent, self._listed)])
+        manifest.place(manifest.agents[0], ("agent",))
         for index, raw in enumerate(entry.probes):
-            with self._collecting("probes", index):
-                self._read_probe(manifest, raw, ("probes", index))
-        self._stop_on_faults()
+            with self.collecting("probes", index):
+                self.read_probe(manifest, raw, ("probes", index))
+        self.validate_links(manifest)
+        return manifest
+
+    def validate_links(self, manifest: Manifest) -> None:
+        """Once everything is read, so that an entry may name one further down."""
+        self.stop_on_faults()
         probes = {slug: draft.row for slug, draft in manifest.probes.items()}
         drafted = {name: draft.row for name, draft in manifest.actions.items()}
-        for name, action in drafted.items():
-            with self._collecting(*manifest.places[Action, name]):
+        for action in (action for action in drafted.values() if action.is_active):
+            with self.collecting(*manifest.places[Action, action.name]):
                 validate_references(action, drafted)
                 validate_notifier(action, probes)
         for slug, probe in probes.items():
-            with self._collecting(*manifest.places[Probe, slug]):
+            with self.collecting(*manifest.places[Probe, slug]):
                 validate_notifier(probe, probes)
-        self._stop_on_faults()
-        return manifest
+        self.stop_on_faults()
 
-    def _read_probe(self, manifest: Manifest, raw: Any, place: KeyPath) -> None:
+    def default_actions(self, raw: dict[str, Any], probe: Probe) -> list[Any]:
+        return list(probe.kind.default_actions())
+
+    def draft_action(self, raw: Any, probe: Probe) -> Draft[Action]:
+        return draft_action(raw, probe)
+
+    def read_probe(self, manifest: Manifest, raw: Any, place: KeyPath) -> None:
         raw = {"id": raw} if isinstance(raw, str) else raw
         if not isinstance(raw, dict):
             raise SchemaError("expected a probe's keys, or the id of a probe that another manifest defines")
         slug = str(raw.get("id", ""))
-        elsewhere = Probe.objects.exclude(state=Probe.State.RETIRED).exclude(
-            defined_by=manifest.agent.row.slug
-        )
+        elsewhere = Probe.objects.exclude(state=Probe.State.RETIRED).exclude(defined_by=manifest.owner)
         refers = set(raw) == {"id"} and elsewhere.filter(slug=slug).exists()
-        if not refers and (path := file_declaring(self._code, slug)):
+        if not refers and (path := file_declaring(self.home.probes, slug)):
             raw = merge_with_declaration(raw, path, self._secret_for(slug))
         elif set(raw) == {"id"}:
             self._list(self._defined_elsewhere(slug))
@@ -104,7 +122,7 @@ class _Reader:
         self._take_secret_from_environment(probe)
         manifest.probes[probe.slug], manifest.places[Probe, probe.slug] = draft, place
         declared = raw.get("actions") or []
-        entries = declared or probe.kind.default_actions()
+        entries = declared or self.default_actions(raw, probe)
         if declared and probe.kind.pins_actions:  # settings for one allowed tool do not drop the others
             covered = [
                 entry.get("operation")
@@ -117,8 +135,8 @@ class _Reader:
             ]
         for index, raw_action in enumerate(entries):
             action_place = (*place, "actions", index) if index < len(declared) else place
-            with self._collecting(*action_place):
-                action = draft_action(_with_default(raw_action, probe), probe)
+            with self.collecting(*action_place):
+                action = self.draft_action(_with_default(raw_action, probe), probe)
                 name = action.row.name
                 if name in manifest.actions:
                     raise SchemaError(f"another action is already named '{name}'", "name")

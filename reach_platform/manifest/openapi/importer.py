@@ -1,9 +1,8 @@
 """A whole document: which operations, under which names."""
 
-import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,10 @@ from probes.naming import name_from
 from probes.parameters import validate_schema
 from probes.schema import SchemaError, did_you_mean, errors_of
 from reach_platform.home import UserError
-from reach_platform.manifest.files.document import Document, read_text
 from reach_platform.manifest.openapi.merge import stamp
 from reach_platform.manifest.openapi.operations import Operation
 from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation
+from reach_platform.manifest.openapi.source import Source, read_source
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "query", "options", "trace")
 _MAY_HOLD_SLASHES = re.compile(
@@ -52,23 +51,7 @@ class Imported:
     probe: dict[str, Any]
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    unselected: list[dict[str, Any]] = field(default_factory=list)  # usable, but outside the selection
     routes: set[tuple[str, str]] = field(default_factory=set)  # the method and path of every operation
-
-
-def _read(path: Path) -> dict[str, Any]:
-    document: Any
-    if path.suffix.lower() != ".json":
-        document = Document(path, None).data
-    else:
-        try:
-            document = json.loads(read_text(path), parse_float=exact_json.number, parse_constant=str)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path.name} is not valid JSON: {error}.") from None
-    version = isinstance(document, dict) and (document.get("openapi") or document.get("swagger"))
-    if not re.match(r"[23](\.|$)", str(version)) or not isinstance(document.get("paths"), dict):
-        raise UserError(f"{path.name} is not a Swagger 2.0 or OpenAPI 3 document with `paths`.")
-    return dict(document)
 
 
 def _probe(probe_id: str, base_url: str) -> HttpProbe:
@@ -104,7 +87,7 @@ def _require_own_server(document: dict[str, Any], item: Any, operation: Any, bas
         )
 
 
-def _action(document: dict[str, Any], method: str, path: str, item: Any, probe: HttpProbe) -> dict[str, Any]:
+def _action(document: Source, method: str, path: str, item: Any, probe: HttpProbe) -> dict[str, Any]:
     try:
         _require_own_server(document, item, item[method.lower()], probe.config.base_url)
         if method in ("OPTIONS", "TRACE"):
@@ -157,7 +140,7 @@ def slash_notes(actions: list[dict[str, Any]]) -> list[str]:
     return [f"{advice}: {', '.join(places)}."] if places else []
 
 
-def _operations(document: dict[str, Any], skipped: list[str]) -> dict[tuple[str, str], Any]:
+def _operations(document: Source, skipped: list[str]) -> dict[tuple[str, str], Any]:
     operations: dict[tuple[str, str], Any] = {}
     for path, listed in document["paths"].items():
         try:
@@ -172,10 +155,15 @@ def _operations(document: dict[str, Any], skipped: list[str]) -> dict[tuple[str,
 
 
 def import_openapi(
-    file: Path, *, probe_id: str, base_url: str, selection: Selection, with_unselected: bool = False
+    file: Path,
+    *,
+    probe_id: str,
+    base_url: str,
+    selection: Selection,
+    also: Collection[str | tuple[str, str]] = (),
 ) -> Imported:
-    """Raises UserError."""
-    probe, document = _probe(probe_id, base_url), _read(file)
+    """`also` has names and routes to import whatever the selection says. Raises UserError."""
+    probe, document = _probe(probe_id, base_url), read_source(file)
     entry: dict[str, Any] = {"id": probe_id, "type": "http", "base_url": probe.config.base_url, "actions": []}
     imported = Imported(entry, notes=_notes(document, entry["base_url"]))
     operations, known_tags, known_names = _operations(document, imported.skipped), set[str](), set[str]()
@@ -187,17 +175,14 @@ def import_openapi(
         known_names |= (
             names := {name, name.removeprefix(f"{probe_id}_"), str(own.get("operationId") or name)}
         )
-        selected = selection.includes(method, path, tags, names)
-        if not (selected or with_unselected):
+        if not (selection.includes(method, path, tags, names) or name in also or (method, path) in also):
             continue
         try:
             action = {"name": name} | _action(document, method, path, operations[method, path], probe)
-            (entry["actions"] if selected else imported.unselected).append(
-                action | {"imported": stamp(action)}
-            )
+            entry["actions"].append(action | {"imported": stamp(action)})
         except UnsupportedOperation as error:
             label = f" ({own['operationId']})" if own.get("operationId") else ""
-            imported.skipped += [f"{method} {path}{label}: {error}"] if selected else []
+            imported.skipped.append(f"{method} {path}{label}: {error}")
     for wanted in selection.operations:
         if wanted.casefold() not in map(str.casefold, known_names):
             raise UserError(f"The document has no operation '{wanted}'.{did_you_mean(wanted, known_names)}")

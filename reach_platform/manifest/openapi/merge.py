@@ -53,7 +53,21 @@ def merged(current: Entry, fresh: Entry) -> Entry:
             and isinstance(theirs.get(part), dict)
         ):
             result[part] = ours[part] if was == _digest(theirs[part]) else theirs[part] | ours[part]
-    return _whole(result, required=fresh["parameters"]["required"]) | {"imported": fresh["imported"]}
+    return _whole(result, required=fresh["parameters"].get("required", [])) | {"imported": fresh["imported"]}
+
+
+def differences(before: Entry, after: Entry) -> list[str]:
+    """Such as `path: /a → /b`, or `+ parameters.note`."""
+    old, new, found = _parts(before), _parts(after), list[str]()
+    for part in old | new:
+        name, was, now = ".".join(dict.fromkeys((part[0], part[-1]))), old.get(part), new.get(part)
+        if was == now or (part == ("parameters", "required") and set(was or ()) == set(now or ())):
+            continue
+        if part in (("method",), ("path",)) and was and now:
+            found.append(f"{name}: {was} → {now}")
+        else:
+            found.append(f"{'+' if part not in old else '-' if part not in new else '~'} {name}")
+    return found
 
 
 def _whole(parts: dict[Part, Any], *, required: list[str]) -> Entry:

@@ -9,6 +9,7 @@ from probes.kinds.http.config import MEDIA_TYPE
 from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import GATEWAY_HEADERS
 from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation, is_set
+from reach_platform.manifest.openapi.source import Source
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _COLLECTIONS = {"csv": "comma", "ssv": "space", "tsv": "tab", "pipes": "pipe"}
@@ -39,7 +40,7 @@ class Input:
 
 
 class Operation:
-    def __init__(self, document: dict[str, Any], path: str, method: str, item: dict[str, Any]) -> None:
+    def __init__(self, document: Source, path: str, method: str, item: dict[str, Any]) -> None:
         self._schemas = Schemas(document)
         self._document, self._path, self._method = document, path, method
         self._shared, self._own = item.get("parameters") or [], item[method.lower()]
@@ -50,6 +51,7 @@ class Operation:
     def entry(self) -> dict[str, Any]:
         """Raises Unusable."""
         summary, more = (str(self._own.get(key) or "").strip() for key in ("summary", "description"))
+        self._document.count(len(summary) + len(more))
         described = more if more.startswith(summary) else f"{summary.rstrip('.')}. {more}".strip()
         inputs = self._named(self._inputs())
         elsewhere = "query" if self._method in ("GET", "HEAD", "DELETE") else "body"
@@ -178,7 +180,7 @@ class Operation:
         self._body_keys = {} if kind in as_json else {"body": "form" if kind == _FORM else "multipart"}
         if kind in as_json and kind != "application/json" and "*" not in kind:
             self._body_keys["media_type"] = kind
-        whole = self._schemas.flattened(media.get("schema"))
+        whole = self._schemas.with_subtypes(media.get("schema"))
         open_ended = whole.get("additionalProperties") or whole.keys() & {
             "oneOf",
             "anyOf",
@@ -242,4 +244,4 @@ class Operation:
 
 
 def _bytes_schema(source: dict[str, Any]) -> dict[str, Any]:
-    return _BYTES | {"description": str(source.get("description") or "A file")}
+    return _BYTES | {"description": str(source.get("description") or "A file")[:_LONGEST_DESCRIPTION]}

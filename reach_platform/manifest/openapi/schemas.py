@@ -10,6 +10,7 @@ from agent_reach import exact_json
 from probes.naming import name_from
 from probes.parameters import TYPES, validate_schema
 from probes.schema import SchemaError
+from reach_platform.manifest.openapi.source import Source, parents_of
 
 _NUMBERS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
@@ -18,7 +19,7 @@ _NUMBERS = (
 _COPIED = {"description": str, "title": str, "format": str, "enum": list}
 _UNSET = ("false", "no", "off")
 _LONGEST_CHAIN = 50
-_MOST_MERGED = 1000
+_LOOKUP_SIZE = 10  # what looking at a schema counts for, so that work which writes nothing also ends
 
 
 class UnsupportedOperation(Exception):
@@ -57,10 +58,9 @@ def _is_usable_pattern(pattern: str) -> bool:
 class Schemas:
     """For one operation. A schema that is used once is written in place, and others under `$defs`."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: Source) -> None:
         self._document = document
         self._converted: dict[str, Any] = {}
-        self._merged = 0
 
     def _target(self, reference: Any) -> Any:
         if not str(reference).startswith("#/"):
@@ -76,6 +76,7 @@ class Schemas:
 
     def resolved(self, node: Any) -> dict[str, Any]:
         for _ in range(_LONGEST_CHAIN):
+            self._document.count(_LOOKUP_SIZE + (len(node) if isinstance(node, dict) else 0))
             if not isinstance(node, dict) or "$ref" not in node:
                 return node if isinstance(node, dict) else {}
             target = self._target(node["$ref"])
@@ -84,17 +85,88 @@ class Schemas:
             }
         raise UnsupportedOperation("its references go round in a circle")
 
-    def flattened(self, node: Any) -> dict[str, Any]:
+    def flattened(self, node: Any, depth: int = 0) -> dict[str, Any]:
         """With `allOf` merged in, so that a body's fields can be parameters."""
-        if (merged := self._merged + 1) > _MOST_MERGED:
+        if depth > _LONGEST_CHAIN:
             raise UnsupportedOperation("its allOf includes itself")
-        self._merged, whole = merged, dict(self.resolved(node))
-        for part in map(self.flattened, whole.pop("allOf", ())):
+        whole = dict(self.resolved(node))
+        for part in [self.flattened(inner, depth + 1) for inner in whole.pop("allOf", ())]:
             ours, theirs = whole.get("properties", {}), part.get("properties", {})
             both = {name: {"allOf": [theirs[name], ours[name]]} for name in ours.keys() & theirs.keys()}
             required = [*part.get("required", ()), *whole.get("required", ())]
+            self._document.count(len(ours) + len(theirs) + len(required))
             whole = part | whole | {"properties": ours | theirs | both, "required": required}
         return whole
+
+    def _subtypes(self, node: Any) -> dict[str, list[str]]:
+        """The schemas that a discriminator can choose in place of this one, with the values that choose each."""
+        own = [node["$ref"]] if isinstance(node, dict) and "$ref" in node else parents_of(node)
+        below = list(own)
+        for reference in below:  # grows as it goes
+            self._document.count(len(below))
+            below += [child for child in self._document.children.get(reference, ()) if child not in below]
+        if len(below) == len(own) and not self._has_discriminator(node):
+            return {}
+        whole = self.flattened(node)
+        if not (rule := whole.get("discriminator")) or whole.keys() & {"oneOf", "anyOf"}:
+            return {}
+        mapped: dict[str, list[str]] = {}
+        for value, target in ((rule.get("mapping") or {}) if isinstance(rule, dict) else {}).items():
+            mapped.setdefault(target if "/" in target else self._document.schemas_at + target, []).append(
+                value
+            )
+        # A subtype inherits the mapping, which also names its siblings.
+        is_subtype = any(reference in mapped and parents_of(self._target(reference)) for reference in own)
+        chosen = dict.fromkeys([*(() if is_subtype else mapped), *below])
+        return {
+            reference: mapped.get(reference)
+            or [
+                str(
+                    self.resolved({"$ref": reference}).get(
+                        "x-discriminator-value", reference.rpartition("/")[2]
+                    )
+                )
+            ]
+            for reference in chosen
+            if reference not in own
+        }
+
+    def _has_discriminator(self, node: Any) -> bool:
+        schema = self.resolved(node)
+        return any("discriminator" in self.resolved(part) for part in [schema, *schema.get("allOf", ())])
+
+    def with_subtypes(self, node: Any) -> dict[str, Any]:
+        """Flattened, and with the fields of its subtypes, each of which says when it applies."""
+        whole, subtypes = self.flattened(node), self._subtypes(node)
+        if not subtypes:
+            return whole
+        rule, properties = whole["discriminator"], dict(whole.get("properties", {}))
+        selector = rule["propertyName"] if isinstance(rule, dict) else rule
+        variants: dict[str, list[tuple[Any, list[str], bool]]] = {}
+        for reference, values in subtypes.items():
+            subtype = self.flattened({"$ref": reference})
+            for name, inner in self.writable(subtype).items():
+                variants.setdefault(name, []).append((inner, values, name in (subtype.get("required") or ())))
+        for name, uses in variants.items():
+            if name in properties or name == selector:
+                continue
+            shapes = list({repr(inner): inner for inner, _, _ in uses}.values())
+            self._document.count(len(repr(shapes)) * len(uses))
+            note = (
+                f"Only when {selector} is {' or '.join(value for _, values, _ in uses for value in values)}."
+            )
+            if needing := [value for _, values, required in uses if required for value in values]:
+                note += f" Required for {' and '.join(needing)}."
+            properties[name] = self._noted(shapes[0] if len(shapes) == 1 else {"anyOf": shapes}, note)
+        kinds = ", ".join(value for values in subtypes.values() for value in values)
+        properties[selector] = self._noted(
+            properties.get(selector, {"type": "string"}), f"Subtypes: {kinds}."
+        )
+        return whole | {"properties": properties}
+
+    def _noted(self, node: Any, note: str) -> dict[str, Any]:
+        description = f"{self.resolved(node).get('description') or ''} {note}".strip()
+        return (node if isinstance(node, dict) else {}) | {"description": description}
 
     def writable(self, node: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -113,7 +185,8 @@ class Schemas:
         own = schema.get("properties", {}).keys() - self.writable(schema).keys()
         return set(own).union(*(self._read_only_names(part, depth + 1) for part in parts))
 
-    def convert(self, node: Any) -> Any:
+    def convert(self, node: Any, *, is_base: bool = False) -> Any:
+        """`is_base` marks a parent in a subtype's allOf, which does not stand for the other subtypes."""
         if not isinstance(node, dict):
             return node if isinstance(node, bool) else {}
         if node.get("allOf") and (hidden := self._read_only_names(node)):
@@ -121,10 +194,14 @@ class Schemas:
         schema = self._plain_keywords(node) | self._inner_schemas(node)
         if "$ref" in node:
             self.resolved(node)
-            schema["$ref"] = reference = node["$ref"]
+            alone = {"$ref": node["$ref"]}
+            is_parent = not is_base and bool(self._subtypes(alone))
+            schema["$ref"] = reference = node["$ref"] + ("_or_subtype" if is_parent else "")
             if reference not in self._converted:
                 self._converted[reference] = {}
-                self._converted[reference] = self.convert(self._target(reference))
+                self._converted[reference] = self.convert(
+                    self.with_subtypes(alone) if is_parent else self._target(reference)
+                )
         if not (is_set(node.get("nullable")) or is_set(node.get("x-nullable"))):
             return schema
         if "type" not in schema or schema.keys() & {"$ref", "allOf", "anyOf", "const"}:
@@ -157,6 +234,7 @@ class Schemas:
                 schema[exclusive] = schema.pop(bound)
         if isinstance(node.get("pattern"), str) and _is_usable_pattern(node["pattern"]):
             schema["pattern"] = node["pattern"]
+        self._document.count(_LOOKUP_SIZE + len(str(schema)))
         return schema
 
     def _inner_schemas(self, node: dict[str, Any]) -> dict[str, Any]:
@@ -185,7 +263,8 @@ class Schemas:
             ("prefixItems", "prefixItems"),
         ):
             if node.get(theirs):
-                schema[ours] = [self.convert(inner) for inner in node[theirs]]
+                is_base = theirs == "allOf" and (len(node[theirs]) > 1 or "properties" in node)
+                schema[ours] = [self.convert(inner, is_base=is_base) for inner in node[theirs]]
         return schema
 
     def closed(self, root: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,65 +12,32 @@ from reach_platform.home import UserError
 from reach_platform.manifest.files.document import Document, read_text
 from reach_platform.manifest.files.yaml_writer import as_yaml, escaped
 from reach_platform.manifest.openapi.importer import Selection, import_openapi, slash_notes
-from reach_platform.manifest.openapi.merge import Entry, merged
+from reach_platform.manifest.openapi.merge import Entry
+from reach_platform.manifest.openapi.revision import Revision, identities, revise
 
 _ANY_ADDRESS = "http://127.0.0.1"  # where the manifest's is a variable; it is never contacted
 
 
-@dataclass
-class Updated:
-    added: list[str] = field(default_factory=list)
-    changed: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
 def update_manifest(
     manifest: Path, document: Path, *, probe_id: str | None, base_url: str | None, selection: Selection
-) -> Updated:
+) -> Revision:
     """The selection limits only what is added. Raises UserError, having written nothing."""
     data = Document(manifest, None).data
     place = _place_of(probe_id, data, manifest)
     probe = data["probes"][place]
     address = base_url or (_ANY_ADDRESS if "${" in probe.get("base_url", "${") else probe["base_url"])
+    current = probe.get("actions") or []
     imported = import_openapi(
-        document, probe_id=probe["id"], base_url=address, selection=selection, with_unselected=True
+        document, probe_id=probe["id"], base_url=address, selection=selection, also=identities(current)
     )
-    offered = {_route(entry): escaped(entry) for entry in [*imported.probe["actions"], *imported.unselected]}
-    by_name = {entry["name"]: entry for entry in offered.values()}
-    report, current, matched = Updated(skipped=imported.skipped), probe.get("actions") or [], set[str]()
-    wanted: list[Any] = []
-    for action in current:
-        entry = action if isinstance(action, dict) else {}
-        was_imported = "path" in entry and (
-            "imported" in entry or str(entry.get("name")).startswith(f"{probe['id']}_")
-        )
-        fresh = offered.get(_route(entry)) or by_name.get(entry.get("name"))
-        matched.add(fresh["name"] if fresh else "")
-        if fresh and was_imported:
-            wanted.append(merged(entry, fresh))
-            report.changed += (
-                [entry["name"]] if wanted[-1] | {"imported": ""} != entry | {"imported": ""} else []
-            )
-        elif was_imported and _route(entry) not in imported.routes:
-            wanted.append(None)
-            report.removed.append(entry["name"])
-        else:
-            wanted.append(action)
-    # The probe's grant was given for the actions that it had then.
-    ungranted: Entry = {"allow": []} if probe.get("allow") else {}
-    new = [escaped(entry) | ungranted for entry in imported.probe["actions"] if entry["name"] not in matched]
-    report.added, report.notes = [entry["name"] for entry in new], slash_notes(new)
-    if new and ungranted:
-        report.notes.append("Nobody may call the added actions until you remove their `allow: []`.")
-    if [*wanted, *new] != current:
-        _write(manifest, data, place, wanted, new)
-    return report
-
-
-def _route(entry: Entry) -> tuple[str, str]:
-    return str(entry.get("method", "GET")).upper(), entry.get("path", "")
+    offered, closed = escaped(imported.probe["actions"]), bool(probe.get("allow"))
+    revision = revise(current, probe_id=probe["id"], offered=offered, routes=imported.routes, closed=closed)
+    revision.skipped, revision.notes = imported.skipped, slash_notes(revision.added)
+    if revision.added and closed:
+        revision.notes.append("Nobody may call the added actions until you remove their `allow: []`.")
+    if [*revision.actions, *revision.added] != current:
+        _write(manifest, data, place, revision.actions, revision.added)
+    return revision
 
 
 def _place_of(probe_id: str | None, data: Any, manifest: Path) -> int:

@@ -131,7 +131,7 @@ class ActionEntry(SettingsEntry):
     absent_when: str | None = None
     require_utterance: bool = False
     auto_when: str | None = None
-    imported: str | None = None  # read only by `reach import openapi --update`
+    imported: str | None = None  # see openapi/merge.py
 
 
 class ProbeEntry(SettingsEntry):
