@@ -136,7 +136,13 @@ REACH_OTLP_SIGNALS = [
 DEBUG = False
 ROOT_URLCONF = "reach_platform.urls"
 DATABASES = {"default": _database()}
-os.environ["REACH_SANDBOX"] = _choice("REACH_SANDBOX", "basic", "strict", "off")
+if _variables.get("REACH_SANDBOX", "").lower() == "basic":
+    raise UserError(
+        "REACH_SANDBOX=basic is gone: the sandbox is strict. Remove that line from .env or the environment. "
+        "Then run `reach doctor`, which names each probe that needs a line such as "
+        "`sandbox: {read: [FOLDER], write: [FOLDER], ports: [443]}`."
+    )
+os.environ["REACH_SANDBOX"] = _choice("REACH_SANDBOX", "strict", "off")
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     os.environ["REACH_DATABASE_FILE"] = str(Path(DATABASES["default"]["NAME"]).resolve())
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

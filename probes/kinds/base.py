@@ -162,6 +162,10 @@ class Kind(Probe, Generic[C, D]):
     def boundary(self) -> dict[str, str]:
         """The probe's limits as labelled lines, for `reach test`."""
 
+    def config_warnings(self) -> list[str]:
+        """As `warnings`, about the probe as a whole."""
+        return []
+
     def warnings(self, definition: D) -> list[str]:
         """Sentences about what is valid, but probably not what its author meant."""
         return []

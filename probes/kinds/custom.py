@@ -18,8 +18,8 @@ from agent_reach.app import Declaration, Registration
 from probes.kinds.base import Effect, Kind, KindConfig, call_either
 from probes.kinds.values import plain
 from probes.project import project_root
-from probes.sandbox import confinement
-from probes.sandbox.confinement import SandboxGrant
+from probes.sandbox import advice
+from probes.sandbox.confinement import Confinement, SandboxGrant
 from probes.sandbox.progress import mark_sent, mark_unsent
 from probes.schema import PublicValues, Schema, SchemaError, did_you_mean
 
@@ -61,8 +61,17 @@ class CustomProbe(Kind[CustomConfig, CustomAction]):
     Definition = CustomAction
     isolated = True
 
+    @property
+    def _confinement(self) -> Confinement:
+        return Confinement.of_python(self.id, self.config.sandbox, self.config.options)
+
     def launcher(self) -> list[str]:
-        return confinement.launcher(self.id, self.config.sandbox, self.config.options)
+        return self._confinement.launcher()
+
+    def config_warnings(self) -> list[str]:
+        code = advice.literals_in(project_root() / "probes" / self.config.file)
+        texts = [*advice.texts_in(self.config.options), *code]
+        return advice.warnings(self._confinement, texts, declared="sandbox" in self.config.model_fields_set)
 
     def describe(self) -> list[dict[str, Any]]:
         return [{"parameters": {}} | entry | {"operation": entry.get("name")} for entry in self.config.offers]
@@ -137,7 +146,7 @@ class CustomProbe(Kind[CustomConfig, CustomAction]):
                 if f.filename.endswith(self.config.file)
             ]
             where = f"probes/{self.config.file}" + (f":{lines[-1]}" if lines else "")
-            raise ProbeError(f"{where}: {type(error).__name__}: {error}") from None
+            raise ProbeError(f"{where}: {type(error).__name__}: {error}{advice.hint_for(error)}") from None
 
     async def invoke(self, request: Request) -> Any:
         mark_unsent()

@@ -21,7 +21,7 @@ from agent_reach import Caller, ProbeError, Request, exact_json
 from probes.kinds import kind_named
 from probes.kinds.base import Kind, call_either
 from probes.kinds.values import plain, too_large
-from probes.sandbox import progress
+from probes.sandbox import advice, progress
 from probes.sandbox.protocol import Job, Reply, decode, encode, past_deadline
 from probes.units import format_duration
 
@@ -63,6 +63,7 @@ class Runner:
             return Reply.failure(progress.interrupted(what, code="timeout"), unfinished=True)
         except BaseException as error:  # users' code may call sys.exit
             what = f"The probe failed with {type(error).__name__}."
+            what += advice.hint_for(error) if job.type == "custom" else ""
             return Reply.failure(progress.interrupted(what), traceback.format_exc(), unfinished=True)
 
     async def _run(self, job_id: int, job: Job) -> Any:

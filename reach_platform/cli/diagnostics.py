@@ -118,30 +118,39 @@ def _browser(home: Home) -> Finding:
     )
 
 
-def _confinement(home: Home) -> Finding:
-    from probes.sandbox import confinement
-
-    found, strict = confinement.in_force(), os.environ["REACH_SANDBOX"] == "strict"
-    if not found["landlock"]:
+def confinement_finding(landlock: int, mounts: bool) -> Finding:
+    """What this version of Landlock can enforce."""
+    if not landlock:
         why = (
             "REACH_SANDBOX is off" if os.environ["REACH_SANDBOX"] == "off" else "this system has no Landlock"
         )
         return Finding(
             "warn", f"None, since {why}. Probe code and stdio MCP servers can read the gateway's keys."
         )
-    limits_ports = strict and found["landlock"] >= 4
     lines = [
-        f"Landlock {found['landlock']}: probe code and stdio MCP servers cannot open .env, .reach or logs.",
+        f"Landlock {landlock}: probe code and stdio MCP servers read only the system's programs, "
+        "their own code and `sandbox.read`.",
         "They write only where granted."
-        if strict
-        else "They may write elsewhere; REACH_SANDBOX=strict stops that.",
-        "They connect only to granted TCP ports." if limits_ports else "They may connect to any port.",
+        if landlock >= 3
+        else "They can truncate, and so empty, any file that the server's user may write. Linux 6.2 refuses that.",
+        "They connect only to granted TCP ports."
+        if landlock >= 4
+        else "They may connect to any port. Linux 6.7 refuses that.",
+        "They connect only to Unix sockets under `sandbox.write`."
+        if landlock >= 9
+        else "They may connect to any Unix socket, so give PostgreSQL a password. Landlock 9 refuses that.",
     ]
-    if not found["mounts"]:
+    if not mounts:
         lines.append(
-            "Without user namespaces, they cannot make files directly in the project folder or above it."
+            "Without user namespaces, they have no /dev/shm, and cannot make files directly in the project folder."
         )
-    return Finding("ok" if limits_ports else "warn", "\n".join(lines))
+    return Finding("ok" if landlock >= 9 else "warn", "\n".join(lines))
+
+
+def _confinement(home: Home) -> Finding:
+    from probes.sandbox import confinement
+
+    return confinement_finding(**confinement.in_force())
 
 
 def _search(home: Home) -> Finding:

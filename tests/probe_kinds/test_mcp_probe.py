@@ -121,6 +121,7 @@ def test_a_redirected_write_is_sent_once(reach, target, server):
 
 def test_a_stdio_server_is_restarted_and_gets_only_its_own_variables(reach, tmp_path):
     keys = {"command": stdio_command(tmp_path), "env": {"MODE": "plain"}, "secret_env": {"API_TOKEN": TOKEN}}
+    keys["sandbox"] = {"write": [str(tmp_path)]}
     reach.apply(entry(None, allowed_tools=["crash", "variable"], auth_level=1, **keys))
     agent = reach.agent()
     assert agent.call("w_crash")["status"] == "unknown"
@@ -205,7 +206,9 @@ def test_no_two_users_share_a_session(reach, target, server, mode):
 
 
 def test_no_two_users_share_a_program(reach, tmp_path):
-    reach.apply(entry(None, command=stdio_command(tmp_path), actions=[READ]))
+    reach.apply(
+        entry(None, command=stdio_command(tmp_path), sandbox={"write": [str(tmp_path)]}, actions=[READ])
+    )
     sam, sue = (reach.agent(user).result("w_echo", {"text": "pid"}) for user in ("sam", "sue"))
     assert sam != sue
 

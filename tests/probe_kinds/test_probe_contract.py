@@ -41,7 +41,15 @@ def sample(request, reach, target, tmp_path):
             {"text": "hello", "to": "fiona"},
         ),
         "browser": ({"entry_url": target.url}, "it_read", {}),
-        "mcp": ({"command": stdio_command(tmp_path), "allowed_tools": ["echo"]}, "it_echo", {"text": "hi"}),
+        "mcp": (
+            {
+                "command": stdio_command(tmp_path),
+                "allowed_tools": ["echo"],
+                "sandbox": {"write": [str(tmp_path)]},
+            },
+            "it_echo",
+            {"text": "hi"},
+        ),
         "custom": ({}, "next_working_day", {"day": "2026-12-25"}),
     }[kind]
     return {"id": "it", "type": kind, **OPEN_TO_SUPPORT, **keys}, action, params

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from probes.kinds.http.config import AuthenticatedConfig, Url
-from probes.sandbox.confinement import SandboxGrant
+from probes.sandbox.confinement import Confinement, SandboxGrant
 from probes.schema import Names, Schema, SchemaError
 
 Command = Annotated[
@@ -52,6 +52,9 @@ class McpConfig(AuthenticatedConfig):
     @property
     def oauth_resource(self) -> dict[str, str]:
         return {"resource": self.url} if self.url and self.connects_accounts else {}
+
+    def confinement(self, probe_id: str) -> Confinement:
+        return Confinement.of_command(probe_id, self.sandbox, self.command, self.env)
 
     def public(self) -> dict[str, Any]:
         return super().public() | ({"secret_env": dict.fromkeys(self.secret_env)} if self.secret_env else {})

@@ -108,7 +108,7 @@ class McpConnection:
             name = config.command[0]
             if not shutil.which(project_root() / name if "/" in name else name, path=config.env.get("PATH")):
                 raise FileNotFoundError(f"there is no program {name}")
-            launcher = confinement.launcher(self._probe_id, config.sandbox, [config.command, config.env])
+            launcher = await asyncio.to_thread(lambda: config.confinement(self._probe_id).launcher())
             program, *arguments = [*launcher, *config.command]
             return StdioServerParameters(
                 command=program,
@@ -162,7 +162,11 @@ class McpConnection:
         if refused:
             return _refusal(refused)
         reason = str(_cause(error)).rstrip(".") or type(error).__name__
-        return interrupted(f"The connection to the MCP server failed: {reason}.")
+        never_started = self._config.command and isinstance(error, ConnectionError) and confinement.is_on()
+        hint = (
+            " The gateway's log has what it printed; it may lack a `sandbox` grant." if never_started else ""
+        )
+        return interrupted(f"The connection to the MCP server failed: {reason}.{hint}")
 
     async def tools(self, wanted: Collection[str] | None) -> dict[str, Any]:
         """None wants them all."""

@@ -14,7 +14,7 @@ from probes.kinds.http import auth
 from probes.kinds.mcp.config import McpAction, McpConfig
 from probes.naming import name_from
 from probes.parameters import validate_schema
-from probes.sandbox import confinement, progress
+from probes.sandbox import advice, confinement, progress
 from probes.schema import SchemaError, did_you_mean
 
 if TYPE_CHECKING:
@@ -86,6 +86,18 @@ class McpProbe(Kind[McpConfig, McpAction]):
 
     def boundary(self) -> dict[str, str]:
         return {"Target": self._place, "Allowed tools": ", ".join(self.config.allowed_tools)}
+
+    def config_warnings(self) -> list[str]:
+        if not (command := self.config.command):
+            return []
+        confined = self.config.confinement(self.id)
+        downloads = Path(command[0]).name in ("npx", "uvx") and not confined.ports
+        return advice.warnings(
+            confined,
+            [*command[1:], *self.config.env.values()],
+            declared="sandbox" in self.config.model_fields_set,
+            needs_port=443 if downloads else 0,
+        )
 
     def security(self, secrets: dict[str, str]) -> tuple[float, str]:
         if not self.config.url:
