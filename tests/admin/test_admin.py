@@ -110,7 +110,7 @@ def test_editing_a_person_keeps_their_department_and_is_logged(reach, target):
     admin.post(f"{page}../password/", password1=f"new {PASSWORD}", password2=f"new {PASSWORD}")
     Person(reach.url, name, f"new {PASSWORD}")
     assert list(reach.events()[-2]["body"]["changes"]) == ["password"]
-    admin.save(page, is_active="")
+    admin.save(page, is_active="", _despite_dependents="on")
     assert agent.get("/tools").http == 401
 
 

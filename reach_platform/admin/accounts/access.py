@@ -10,20 +10,20 @@ from probes.models import Action
 from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.record_admin import RecordAdmin, require_reader
 from reach_platform.gateway.access import explain
+from reach_platform.gateway.config.users import find_person
 
 
 class Question(forms.Form):
     agent = forms.ModelChoiceField(
         Agent.objects.all(), label=_("Agent"), to_field_name="slug", empty_label=None
     )
-    user = forms.ModelChoiceField(
-        User.objects.all(),
-        label=_("Username"),
-        to_field_name="username",
-        widget=forms.TextInput,
-        error_messages={"invalid_choice": _("Nobody has this username.")},
-    )
+    user = forms.CharField(label=_("Username or email"))
     action = forms.CharField(label=_("Only actions whose name contains"), required=False)
+
+    def clean_user(self) -> User:
+        if found := find_person(self.cleaned_data["user"]):
+            return found
+        raise forms.ValidationError(_("Nobody has this username, and no one person has this email."))
 
 
 def access_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:

@@ -24,9 +24,14 @@ from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
 from reach_platform.admin.base.record_admin import actor, person, require_admin, url_of
 from reach_platform.admin.layout.sites import site
-from reach_platform.gateway.config import groups
+from reach_platform.gateway.config import groups, leaving
 from reach_platform.gateway.config.changes import changing
-from reach_platform.gateway.config.users import disable_user, end_access
+from reach_platform.gateway.config.users import (
+    disable_user,
+    end_access,
+    require_another_admin,
+    reset_second_factor,
+)
 from reach_platform.manifest.validation.dependencies import mentions_of
 
 _DETAILS = ("display_name", "email", "addresses", "time_zone", "language")
@@ -43,14 +48,23 @@ def _left_behind(mentions: Iterable[str]) -> list[str]:
 class UserForm(ConfigForm):
     def clean(self) -> None:
         super().clean()
-        stays = self.cleaned_data.get("is_superuser") and self.cleaned_data.get("is_active")
-        others = User.objects.filter(is_superuser=True, is_active=True).exclude(pk=self.instance.pk)
-        if not (stays or others.exists()):
-            raise ValidationError(_("This is the only administrator. Make someone else one first."))
+        if not (self.cleaned_data.get("is_superuser") and self.cleaned_data.get("is_active")):
+            require_another_admin(self.instance)
 
     def broken_dependents(self) -> list[str]:
         renamed = "username" in self.changed_data
-        return _left_behind(mentions_of(f"user:{self.initial['username']}")) if renamed else []
+        faults = _left_behind(mentions_of(f"user:{self.initial['username']}")) if renamed else []
+        if "is_active" in self.changed_data and not self.cleaned_data["is_active"]:
+            faults += leaving.effects_of_disabling(self.instance)
+        return faults
+
+
+class ResetForm(forms.Form):
+    end_keys = forms.BooleanField(
+        label=_("Also end their keys and connections, which may be on the lost device"),
+        required=False,
+        initial=True,
+    )
 
 
 @admin.register(User, site=site)
@@ -112,17 +126,59 @@ class UserAdmin(ConfigAdmin, DjangoUserAdmin):
             "stop": _("Disable")
         }
 
+    def ask_reset_mfa(self, request: HttpRequest, user: User) -> HttpResponse:
+        require_admin(request)
+        return self.page(
+            request,
+            "confirm",
+            user,
+            title=_("Reset the second factor of %s?") % user,
+            intro=_(
+                "Their passkeys, app and recovery codes stop working, and they are signed out everywhere."
+            ),
+            consequences=leaving.effects_of_ending_keys(user),
+            form=ResetForm(),
+            hidden={"asked": "yes"},
+            submit=_("Reset the second factor"),
+        )
+
     def do_reset_mfa(self, request: HttpRequest, user: User) -> None:
         require_admin(request)
-        mfa.reset(user, actor=actor(request))
+        # A box that is not ticked is not sent, so its absence counts only on the page that showed it.
+        keep_keys = "asked" in request.POST and not request.POST.get("end_keys")
+        reset_second_factor(user, actor=actor(request), keep_keys=keep_keys)
         messages.success(
             request, _("The second factor is removed, and this person is signed out everywhere.")
+        )
+        messages.info(
+            request,
+            _("Their keys and connections still work.")
+            if keep_keys
+            else _("Their keys and connections have ended."),
+        )
+
+    def ask_stop(self, request: HttpRequest, user: User) -> HttpResponse:
+        require_admin(request)
+        return self.page(
+            request,
+            "confirm",
+            user,
+            title=_("Disable %s?") % user,
+            intro=_(
+                "They are signed out, and cannot sign in. Enabling them again brings back nothing that has ended."
+            ),
+            consequences=leaving.effects_of_disabling(user),
+            submit=_("Disable"),
         )
 
     def do_stop(self, request: HttpRequest, user: User) -> None:
         require_admin(request)
-        disable_user(user, actor=actor(request))
-        messages.success(request, _("This person is disabled, and their keys and sessions have ended."))
+        try:
+            disable_user(user, actor=actor(request))
+        except ValidationError as error:
+            messages.error(request, error.messages[0])
+        else:
+            messages.success(request, _("This person is disabled, and their keys and sessions have ended."))
 
     def get_urls(self) -> list[Any]:
         return [self.route("import/", partial(import_view, self)), *super().get_urls()]

@@ -49,7 +49,9 @@ class ConfigAdmin(RecordAdmin):
         return []
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
-        if row := context.get("original"):
+        if context.get("original"):
+            # A form that was refused has left its values on the instance.
+            row = context["original"] = self.row_or_404(request, context["original"].pk)
             context["warnings"] = self.warnings(row)
             if isinstance(row, Probe | Action | Agent):
                 context["waiting_calls"] = voiding.waiting_on([row]).count()

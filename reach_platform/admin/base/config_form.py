@@ -10,10 +10,12 @@ from django.utils.translation import gettext as _
 
 from audit.signing import sign
 from audit.timeline import shown
+from reach_platform.admin.base.typed_addresses import AddressForm
+from reach_platform.gateway.config import stale
 from reach_platform.gateway.config.diff import SECRET, columns_of, label_of
 
 
-class ConfigForm(forms.ModelForm):
+class ConfigForm(AddressForm, forms.ModelForm):
     request: HttpRequest
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -89,6 +91,7 @@ class ConfigForm(forms.ModelForm):
         if not self.is_bound:
             return
         if conflicts:
+            stale.catch_up()
             message = _(
                 "Nothing was saved. Since you opened this page, someone changed: %s. "
                 "The form now has their values together with your other edits. Check it, and save again."
@@ -101,3 +104,4 @@ class ConfigForm(forms.ModelForm):
         if self.errors or not all(map(self.data.get, self.typed_secrets)):
             for name in set(self.typed_secrets) - self.errors.keys():
                 self.add_error(name, _("Type this again. To keep the stored value, open the page afresh."))
+        self.hide_passwords()

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.core.paginator import Page
 from django.utils.translation import gettext as _
+from simple_history.models import DeletedObject
 
 from audit.models import Event, Kind
 from audit.snapshots import differences
@@ -57,6 +58,8 @@ def _field_edits(name: str, old: Any, new: Any) -> list[tuple[str, str, str]]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, DeletedObject) and value.pk is None:  # how the library gives an empty foreign key
+        return ""
     if isinstance(value, list) and value and all(isinstance(link, dict) and len(link) == 2 for link in value):
         return ", ".join(str(list(link.values())[1]) for link in value)  # rows of a many-to-many table
     return shown(value if isinstance(value, dict | list) else "" if value is None else str(value))

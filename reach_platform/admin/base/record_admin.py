@@ -19,8 +19,12 @@ from audit.actors import Actor
 from audit.fields import JSONText
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.history import versions_on
-from reach_platform.admin.base.wording import for_people
+from reach_platform.admin.base.typed_addresses import AddressForm
+from reach_platform.admin.base.wording import error_text
+from reach_platform.gateway.config import stale
 from reach_platform.gateway.errors import Problem
+
+_ENDS_ACCESS = ("stop", "revoke", "block")  # these must work at once, however old the page is
 
 
 def person(request: HttpRequest) -> User:
@@ -47,13 +51,16 @@ def url_of(row: Model) -> str:
 
 def report(request: HttpRequest, answer: object, success: str) -> None:
     if isinstance(answer, Problem):
-        messages.error(request, for_people(answer.message))
+        messages.error(request, error_text(answer.code, answer.message))
     else:
         messages.success(request, success)
 
 
 class RecordAdmin(ModelAdmin):
-    """Read-only. A method `do_VERB(request, row)` answers a button that posts to `ID/do/VERB/`."""
+    """Read-only. A method `do_VERB(request, row)` answers a button that posts to `ID/do/VERB/`.
+
+    Where there is also an `ask_VERB(request, row)`, the button first opens the page that it returns.
+    """
 
     open_to_everyone = False
     actions: Any = None
@@ -103,10 +110,13 @@ class RecordAdmin(ModelAdmin):
         row = self.row_or_404(request, object_id)
         if not hasattr(self, f"do_{verb}"):
             raise Http404
+        if request.method != "POST" and hasattr(self, f"ask_{verb}"):
+            return getattr(self, f"ask_{verb}")(request, row)
         if request.method != "POST":  # as after signing in again
             messages.warning(request, _("Nothing was done. If you had to sign in first, do it again."))
             return redirect(url_of(row))
-        return getattr(self, f"do_{verb}")(request, row) or redirect(url_of(row))
+        with stale.based_on(None if verb in _ENDS_ACCESS else stale.current_reading()):
+            return getattr(self, f"do_{verb}")(request, row) or redirect(url_of(row))
 
     def buttons(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         """Verbs and their labels, for the row's toolbar."""
@@ -122,8 +132,10 @@ class RecordAdmin(ModelAdmin):
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
         if row := context.get("original"):
+            buttons = self.buttons(request, row)
             context |= {
-                "buttons": self.buttons(request, row),
+                "buttons": buttons,
+                "asking": [verb for verb in buttons if hasattr(self, f"ask_{verb}")],
                 "links": self.links(request, row),
                 "stopped": self.stopped(row),
             }
@@ -135,6 +147,8 @@ class RecordAdmin(ModelAdmin):
         return row
 
     def page(self, request: HttpRequest, template: str, row: Model | None, **context: Any) -> HttpResponse:
+        if isinstance(form := context.get("form"), AddressForm):
+            form.hide_passwords()  # its view may have added an error
         frame = {"opts": self.opts, "original": row, "title": str(row or self.opts.verbose_name)}
         context = self.admin_site.each_context(request) | frame | context
         return TemplateResponse(request, f"admin/reach/{template}.html", context)

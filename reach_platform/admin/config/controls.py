@@ -6,12 +6,14 @@ from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway import notifications
 from reach_platform.gateway.limits import suspension
 from reach_platform.gateway.models import Alert, Suspension
+from reach_platform.gateway.summaries import summary_of
 
 
 @admin.register(Suspension, site=site)
@@ -30,10 +32,14 @@ class SuspensionAdmin(RecordAdmin):
 
 @admin.register(Alert, site=site)
 class AlertAdmin(RecordAdmin):
-    list_display = ["message", "kind", "probe", "created_at", "is_open"]
-    fields = ["message", "kind", "probe", "call", "created_at", "is_open"]
+    list_display = ["message", "summary", "kind", "probe", "created_at", "is_open"]
+    fields = ["message", "summary", "kind", "probe", "call", "created_at", "is_open"]
     list_filter = ["is_open", "kind"]
-    list_select_related = ["probe"]
+    list_select_related = ["probe", "call__action__probe"]
+
+    @admin.display(description=gettext_lazy("Summary"))
+    def summary(self, alert: Alert) -> str:
+        return summary_of(alert.call) if alert.call else "—"
 
     def buttons(self, request: HttpRequest, row: Alert) -> dict[str, Any]:
         return {"dismiss": _("Dismiss")} if person(request).is_superuser and row.is_open else {}

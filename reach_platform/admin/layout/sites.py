@@ -11,11 +11,12 @@ from unfold.sites import UnfoldAdminSite
 
 from reach_platform.admin.base import pickers
 from reach_platform.admin.base.record_admin import person
-from reach_platform.admin.layout import overview
+from reach_platform.admin.layout import overview, stale_pages
 from reach_platform.admin.sign_in import mfa
 from reach_platform.admin.sign_in.passwords import OwnPasswordForm, SignInForm
 from reach_platform.gateway.models import Alert, Call
 from reach_platform.gateway.review import inbox
+from reach_platform.gateway.summaries import summary_of
 
 _SHOWN, _IN_INBOX = 30, 10
 
@@ -27,6 +28,9 @@ class Site(UnfoldAdminSite):
     def __init__(self) -> None:
         super().__init__()
         self.login_form = SignInForm
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        return super().admin_view(stale_pages.checked(view), cacheable)
 
     def get_urls(self) -> list[Any]:
         return [
@@ -42,9 +46,11 @@ class Site(UnfoldAdminSite):
         user = person(request)
         rows = inbox.rows_of(inbox.waiting_for(user)[: _IN_INBOX + 1])
         context: dict[str, Any] = {"inbox": rows[:_IN_INBOX], "more": rows[_IN_INBOX:]}
-        context["own_calls"] = Call.objects.filter(user=user).select_related("user").defer("result")[:5]
+        own_calls = Call.objects.filter(user=user).select_related("action__probe").defer("result")[:5]
+        context["own_calls"] = [(call, summary_of(call)) for call in own_calls]
         if user.sees_everything:
-            context["alerts"] = Alert.objects.filter(is_open=True)[:_SHOWN]
+            alerts = Alert.objects.filter(is_open=True).select_related("call__action__probe")[:_SHOWN]
+            context["alerts"] = [(alert, alert.call and summary_of(alert.call)) for alert in alerts]
             context |= {"attention": overview.attention(), "charts": overview.charts()}
             context |= {"writes": overview.writes(), "denying": overview.denying_rules()}
             context["first_steps"] = overview.first_steps() if user.is_superuser else []

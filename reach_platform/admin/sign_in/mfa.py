@@ -78,6 +78,7 @@ def view(site: Any, request: HttpRequest) -> HttpResponse:
         "title": _("Second factor"),
         "checking": checking,
         "factors": [row for row in factors if row.type != _Type.RECOVERY_CODES],
+        "has_app": any(row.type == _Type.TOTP for row in factors),
         "must_add": not factors and bool(following),
         "following": following,
     }
@@ -125,6 +126,8 @@ def _change(request: HttpRequest, user: User) -> list[str] | None:
             mfa.record_change(user, "removed one", actor=actor(request))
             return None
         if "sealed" in form:
+            if own.filter(type=_Type.TOTP).exists() and not form.get("replace"):
+                raise ValidationError(_("You have an app already. To replace it, tick the box."))
             authenticators.add_app(
                 user, authenticators.Adapter().decrypt(form["sealed"]), _typed_code(request)
             )

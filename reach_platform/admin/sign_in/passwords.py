@@ -1,6 +1,5 @@
 """Forms that take a password. Guesses are limited across all servers, and recorded."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,20 +17,15 @@ from audit.chain import record
 from audit.models import Kind
 from reach_platform.accounts.models import User
 from reach_platform.gateway import locks
+from reach_platform.gateway.config import guesses
+from reach_platform.gateway.config.users import find_person
 from reach_platform.gateway.limits import rate_limits
-from reach_platform.gateway.limits.rate_limits import Limit
 
 
 @contextmanager
 def guess(username: str, address: str, *, secret: str = "password") -> Iterator[None]:
     """Counted beforehand, so that guesses sent together are limited too. A right one is given back."""
-    who = hashlib.sha256(username.casefold().encode(errors="replace")).hexdigest()[:32]
-    # From one address the limit is low; for a name it is higher, so that a stranger cannot easily lock it.
-    counted = [
-        Limit(f"guess:{who}:{address}", "5/5m", ""),
-        Limit(f"guess:{who}", "50/15m", ""),
-        Limit(f"guess:{address}", "100/5m", ""),
-    ]
+    counted = guesses.limits_on(username, address)
     with transaction.atomic():
         locks.hold(*(limit.key for limit in counted))
         if rate_limits.check_limits(counted):
@@ -53,6 +47,11 @@ def guess(username: str, address: str, *, secret: str = "password") -> Iterator[
 
 
 class SignInForm(AuthenticationForm):
+    def clean_username(self) -> str:
+        """So that guesses are counted for the person, however they are named."""
+        typed = self.cleaned_data["username"]
+        return person.username if (person := find_person(typed)) else typed
+
     def clean(self) -> Any:
         with guess(self.cleaned_data.get("username", ""), self.request.META.get("REMOTE_ADDR", "")):
             return super().clean()

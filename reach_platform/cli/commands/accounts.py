@@ -19,6 +19,8 @@ keys = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
 commands.add_typer(users, name="user")
 commands.add_typer(keys, name="key")
 
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
+
 
 @users.command()
 def add(
@@ -59,25 +61,49 @@ def add(
     print(f"Added {name}." if password_stdin else f"Added {name}. Password, shown this once: {password}")
 
 
+def _confirm(question: str, consequences: list[str], *, yes: bool) -> None:
+    """A script has nobody to ask, so it is only told."""
+    for line in consequences:
+        tell(line)
+    if sys.stdin.isatty() and not yes:
+        typer.confirm(question, abort=True)
+
+
 @users.command()
-def disable(name: str) -> None:
+def disable(name: str, yes: Yes = False) -> None:
     """Stop a person signing in, and end their keys and sessions."""
     boot()
+    from django.core.exceptions import ValidationError
+
     from reach_platform.accounts.models import User
+    from reach_platform.gateway.config import leaving
     from reach_platform.gateway.config.users import disable_user
 
-    disable_user(named(User.objects.all(), username=name), actor=operator())
+    user = named(User.objects.all(), username=name)
+    _confirm(f"Disable {name}?", leaving.effects_of_disabling(user), yes=yes)
+    try:
+        disable_user(user, actor=operator())
+    except ValidationError as error:
+        raise UserError(f"{name} was not disabled. {' '.join(error.messages)}") from None
     print(f"Disabled {name}.")
 
 
 @users.command()
-def reset_mfa(name: str) -> None:
-    """Remove a person's second factor, when they have lost it."""
+def reset_mfa(
+    name: str,
+    keep_keys: Annotated[bool, typer.Option("--keep-keys", help="Leave their keys and connections.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Remove a person's lost second factor, and end their keys and connections."""
     boot()
-    from reach_platform.accounts import mfa
     from reach_platform.accounts.models import User
+    from reach_platform.gateway.config import leaving
+    from reach_platform.gateway.config.users import reset_second_factor
 
-    mfa.reset(named(User.objects.all(), username=name), actor=operator())
+    user = named(User.objects.all(), username=name)
+    ending = [] if keep_keys else leaving.effects_of_ending_keys(user)
+    _confirm(f"Reset the second factor of {name}?", ending, yes=yes)
+    reset_second_factor(user, actor=operator(), keep_keys=keep_keys)
     print(f"{name} now signs in without a second factor, and can add a new one.")
 
 

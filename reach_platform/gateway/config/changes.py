@@ -16,6 +16,7 @@ from probes.models import Action, Probe
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway import locks
+from reach_platform.gateway.config import stale, stranded
 from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
 from reach_platform.gateway.models import Standing
 from reach_platform.gateway.review import voiding
@@ -71,15 +72,22 @@ class Changes:
             if (stored := _stored(row)) and (fields := differences(before, after := _recorded_state(stored))):
                 _explain_in_history(stored, before, after)
                 self.made.append(Change(stored, not before, fields))
+        reading = stale.current_reading() if self.made and actor.user else None  # the gateway reads afresh
+        if reading:
+            reading.check([change.as_body() for change in self.made])
         for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
             probe = Probe.objects.get(slug=slug)
             Standing.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
         record_many(
             Kind.CONFIG_CHANGED, [(c.as_body(), _subjects(c.row)) for c in self.made], actor=actor.label
         )
+        if reading:
+            reading.saved()
 
         def end_void_calls() -> None:
             self.ended_calls = voiding.end_void_calls(self.affecting_calls, actor=actor)
+            if self.affecting_calls:
+                stranded.raise_alerts()
 
         transaction.on_commit(end_void_calls, robust=True)
 

@@ -1,4 +1,4 @@
-"""Adding and disabling people."""
+"""Adding, finding and disabling people, and resetting their second factor."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.db.models import Q
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from audit.actors import Actor
-from reach_platform.accounts import grants
-from reach_platform.accounts.models import Department, User
+from reach_platform.accounts import grants, mfa
+from reach_platform.accounts.models import Department, OAuthToken, User
+from reach_platform.gateway.config import guesses
 from reach_platform.gateway.config.changes import Changes, changing
 
 
@@ -54,20 +55,45 @@ def add_user(
 
 
 def find_person(name: str) -> User | None:
-    """By username, or else by an email address that only one person has."""
-    found = (
-        User.objects.filter(username=name)[:1]
-        or User.objects.filter(Q(username__iexact=name) | Q(email__iexact=name))[:2]
-    )
-    return found[0] if name and len(found) == 1 else None
+    """By username in any case, or else by email address. None where the name could mean two people."""
+    people, wanted = User.objects.filter(is_placeholder=False), grants.folded(name)
+    if not wanted:
+        return None
+    if exact := people.filter(username=name).first():
+        return exact
+    for column in ("username", "email"):
+        # Folded here, since SQLite ignores case only in ASCII.
+        alike = [pk for pk, text in people.values_list("pk", column) if grants.folded(text) == wanted]
+        if alike:
+            found = people.filter(pk__in=alike, is_active=True)[:2] or people.filter(pk__in=alike)[:2]
+            return found[0] if len(found) == 1 else None
+    return None
 
 
 def plain_name(form: str, text: str) -> str:
     return grants.parse_principal(f"{form}:{text.removeprefix(f'{form}:')}").partition(":")[2]
 
 
-def disable_user(user: User, *, actor: Actor) -> None:
+def require_another_admin(user: User) -> None:
+    """Raises ValidationError, if nobody could configure the gateway without this person."""
+    if list(User.objects.filter(is_superuser=True, is_active=True)[:2]) == [user]:
+        raise ValidationError(_("This is the only administrator. Make someone else one first."))
+
+
+def reset_second_factor(user: User, *, actor: Actor, keep_keys: bool = False) -> None:
+    """Their keys and connections may be on the device that was lost."""
     with changing(actor) as changes:
+        if not keep_keys:
+            _end_keys(user, changes)
+        guesses.lift_lock(user)
+        mfa.reset(user, actor=actor)
+
+
+def disable_user(user: User, *, actor: Actor) -> None:
+    """Raises ValidationError."""
+    with changing(actor) as changes:
+        require_another_admin(user)
+        user.refresh_from_db()
         changes.watch(user)
         user.is_active = False
         user.save()
@@ -76,9 +102,17 @@ def disable_user(user: User, *, actor: Actor) -> None:
 
 def end_access(user: User, changes: Changes) -> None:
     """For good: enabling the person again brings back neither keys nor sessions."""
+    _end_keys(user, changes)
+    User.objects.filter(pk=user.pk).update(signed_out_at=timezone.now())
+
+
+def _end_keys(user: User, changes: Changes) -> None:
     for key in user.keys.filter(revoked_at=None):
         changes.watch(key)
         key.revoked_at = timezone.now()
         key.save()
     user.sessions.filter(expires_at__gt=timezone.now()).update(expires_at=timezone.now())
-    User.objects.filter(pk=user.pk).update(signed_out_at=timezone.now())
+    # A code that has not been exchanged yet would become a new connection.
+    for code in OAuthToken.objects.filter(kind=OAuthToken.Kind.CODE, is_used=False):
+        if code.request["user"] == user.pk:
+            code.delete()
