@@ -1,11 +1,16 @@
 """The OAuth server for `/mcp`. The MCP SDK speaks the protocol; the gateway's database holds the state."""
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db import DatabaseError
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+from django.utils import translation
+from django.utils.translation import gettext as _
 from mcp.server.auth import provider as sdk
 from mcp.server.auth.handlers.authorize import AuthorizationHandler
 from mcp.server.auth.handlers.register import RegistrationHandler
@@ -20,7 +25,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from reach_platform.accounts import oauth_urls
@@ -121,6 +126,21 @@ def _refusal(status: int, error: str, description: str, **headers: str) -> Respo
     return JSONResponse({"error": error, "error_description": description}, status, headers)
 
 
+def _refusal_page(request: Request, detail: str) -> Response:
+    asking = HttpRequest()
+    asking.COOKIES, asking.META = (
+        request.cookies,
+        {"HTTP_ACCEPT_LANGUAGE": request.headers.get("accept-language", "")},
+    )
+    with translation.override(translation.get_language_from_request(asking)):
+        advice = _(
+            "An administrator has blocked it, or its request is not valid. "
+            "Connect again from the client, or ask an administrator."
+        )
+        context = {"title": _("This client cannot connect"), "advice": advice, "detail": detail}
+        return HTMLResponse(render_to_string("admin/reach/error.html", context), 400)
+
+
 async def _resource_metadata(request: Request) -> Response:
     return JSONResponse(
         {
@@ -167,6 +187,8 @@ def application(on_thread: OnThread) -> Starlette:
 
     async def authorize(request: Request) -> Response:
         response = await AuthorizationHandler(provider).handle(request)
+        if response.status_code == 400:  # the client cannot be told, so a person reads this
+            return _refusal_page(request, json.loads(bytes(response.body)).get("error_description", ""))
         if (location := response.headers.get("location")) and not location.startswith(
             f"{settings.REACH_PUBLIC_URL}/admin/"
         ):

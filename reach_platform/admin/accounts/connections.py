@@ -10,16 +10,26 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from reach_platform.accounts import grants, oauth_urls
-from reach_platform.accounts.models import OAuthClient
+from reach_platform.accounts.models import Agent, OAuthClient, OAuthToken, User
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config import oauth
+from reach_platform.gateway.policy import catalogue
+
+_MOST_LISTED = 50
+
+
+def _abilities(agent: Agent, user: User) -> dict[str, Any]:
+    """Writes first, since they matter most to whoever is about to agree."""
+    actions = catalogue.granted(agent, user).select_related("probe").order_by("-effect", "name")
+    return {"agent": agent, "actions": actions[:_MOST_LISTED], "more": max(actions.count() - _MOST_LISTED, 0)}
 
 
 def consent_view(keys: RecordAdmin, request: HttpRequest) -> HttpResponse:
     asked, user = oauth_urls.consent_request(request.GET.get("request", "")), person(request)
+    frame = {"title": _("Connect a client"), "opts": None}  # or the page is headed by the list of keys
     if asked is None or (client := oauth.usable_client(asked["client_id"])) is None:
-        return keys.page(request, "consent", None, title=_("Connect a client"))
+        return keys.page(request, "consent", None, **frame)
     form, agents = forms.Form(request.POST or None), grants.agents_for(user)
     form.fields["agent"] = forms.ModelChoiceField(agents, label=_("Agent"), empty_label=None)
     if "deny" in request.POST:
@@ -30,9 +40,10 @@ def consent_view(keys: RecordAdmin, request: HttpRequest) -> HttpResponse:
         shown = {
             "client": client,
             "destination": oauth.destination(asked["redirect_uri"]),
-            "has_agents": bool(agents),
+            "abilities": [_abilities(agent, user) for agent in agents],
+            "idle_days": oauth.LIFETIMES[OAuthToken.Kind.REFRESH].days,
         }
-        return keys.page(request, "consent", None, title=_("Connect a client"), form=form, **shown)
+        return keys.page(request, "consent", None, form=form, **frame, **shown)
     # Django's own redirect refuses an app's scheme.
     location = oauth_urls.back_to_client(asked["redirect_uri"], state=asked["state"], **answer)
     return HttpResponse(status=302, headers={"Location": location})

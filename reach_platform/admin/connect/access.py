@@ -11,7 +11,6 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from audit.actors import Actor
 from probes.models import Level, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
@@ -21,9 +20,9 @@ from reach_platform.admin.base.key_names import LABELS
 from reach_platform.admin.base.pickers import Picker
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.connect import steps
+from reach_platform.admin.connect.newcomers import GroupForm, PersonForm
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.config.diff import save_state, state_of
-from reach_platform.gateway.config.users import add_user
 from reach_platform.manifest.validation.drafts import draft_agent
 from reach_platform.manifest.validation.schema import AgentEntry, identifier
 
@@ -47,11 +46,15 @@ class AccessForm(forms.Form):
     open = forms.BooleanField(
         label=gettext_lazy("Open it now, whatever its score for health and security"),
         required=False,
-        initial=True,
     )
 
     def __init__(self, probe: Probe, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if probe.exposure == Probe.Exposure.OPEN:
+            del self.fields["open"]
+        else:
+            now = Probe.Exposure(probe.standing.exposure).label
+            self.fields["open"].help_text = _("Without a tick, it stays as it is: %s.") % now
         self._needs_approvers = any(
             action.level == Level.APPROVE and not action.own_approvers
             for action in probe.actions.filter(is_active=True)
@@ -73,35 +76,33 @@ class AccessForm(forms.Form):
             )
 
 
-class PersonForm(forms.Form):
-    prefix = "person"
-    username = forms.CharField(label=gettext_lazy("Username"), max_length=150)
-    password = forms.CharField(
-        label=gettext_lazy("Password"), widget=forms.PasswordInput({"autocomplete": "new-password"})
-    )
-    use_required_attribute = False
+def _as_stored(probe: Probe, admin: User) -> dict[str, Any]:
+    stored, listing = state_of(probe), probe.agents.first()
+    agent = listing or Agent.objects.filter(is_active=True).first()
+    return {
+        "allow": stored["allow"] or [grants.label(admin)],
+        "approvers": stored["approvers"] or None,
+        "agent": agent.slug if agent else "assistant",
+        "open": probe.exposure == Probe.Exposure.AUTO and listing is None,  # only while it is being connected
+    }
 
 
 def access_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
     require_admin(request)
     probe: Probe = admin.row_or_404(request, object_id)
-    stored, agent = state_of(probe), probe.agents.first() or Agent.objects.filter(is_active=True).first()
-    shown = {
-        "allow": stored["allow"] or [grants.label(person(request))],
-        "approvers": stored["approvers"] or None,
-    }
-    shown["agent"] = agent.slug if agent else "assistant"
-    adding = "add_person" in request.POST
-    form, newcomer = (
-        AccessForm(probe, None if adding else request.POST or None, initial=shown),
-        PersonForm(request.POST if adding else None),
+    newcomers = {kind.prefix: kind(None) for kind in (PersonForm, GroupForm)}
+    adding = next((kind for kind in (PersonForm, GroupForm) if f"add_{kind.prefix}" in request.POST), None)
+    form = AccessForm(
+        probe, None if adding else request.POST or None, initial=_as_stored(probe, person(request))
     )
     if adding:
         form.initial = {name: request.POST.get(name, "") for name in form.fields}
-        if added := _add_person(newcomer, actor(request)):
-            form.initial["approvers"] = f"{form.initial['approvers']}\n{added}".strip()
+        newcomer = adding(request.POST)
+        if added := newcomer.add(actor(request)):
+            form.initial[newcomer.joins] = f"{form.initial[newcomer.joins]}\n{added}".strip()
             messages.success(request, _("Added: %s.") % added)
-            newcomer = PersonForm()
+        else:
+            newcomers[adding.prefix] = newcomer
     elif form.is_valid():
         with changing(actor(request)) as changes:
             _save(Probe.objects.get(pk=probe.pk), form.cleaned_data, changes)
@@ -109,7 +110,7 @@ def access_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> Htt
         return redirect(steps.address("try", probe))
     context = {
         "form": form,
-        "newcomer": newcomer,
+        "newcomers": newcomers,
         "agents": Agent.objects.all()[:100],
         "submit": _("Continue"),
     }
@@ -123,14 +124,6 @@ def access_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> Htt
     )
 
 
-def _add_person(form: PersonForm, by: Actor) -> str | None:
-    try:
-        return grants.label(add_user(**form.cleaned_data, actor=by)) if form.is_valid() else None
-    except ValidationError as error:
-        form.add_error(None, error.messages)
-        return None
-
-
 def _save(probe: Probe, typed: dict[str, Any], changes: Changes) -> None:
     allow = [*map(grants.parse_principal, typed["allow"])]
     lists: dict[str, Any] = {
@@ -139,7 +132,8 @@ def _save(probe: Probe, typed: dict[str, Any], changes: Changes) -> None:
     }
     changes.watch(probe)
     save_state(
-        probe, state_of(probe) | lists | ({"exposure": Probe.Exposure.OPEN.value} if typed["open"] else {})
+        probe,
+        state_of(probe) | lists | ({"exposure": Probe.Exposure.OPEN.value} if typed.get("open") else {}),
     )
     agent = Agent.objects.filter(slug=typed["agent"]).first() or Agent()
     state = (
