@@ -53,6 +53,9 @@ def attempt(reach, tmp_path, content, *options):
         ("timeout: 5s", "permission_mode: override", "needs an `override_reason`"),
         ("timeout: 5s", "allow: [group:all]", "already set on line 11"),
         ("name: refund", "name: reach_refund", "reserved"),
+        ("risk: [funds]", "allow:\n          # - user:sam", ":18: probes[0].actions[0].allow: has no value"),
+        ("[/orders]", "", ":10: probes[0].allowed_paths: has no value"),
+        ("version: v1", "```yaml", ":1: not valid: found character '`' that cannot start any token. Remove"),
         ("path: /orders/", "path: /admin/", "outside `allowed_paths`"),
         ("    timeout", "\ttimeout", "not tabs"),
         ("[/orders]", "[" * 100 + "]" * 100, "deep"),
@@ -129,6 +132,27 @@ def test_applying_keeps_edits_made_in_the_admin(reach, target):
     assert (reach.agent("sam").tools(), len(reach.agent("sue").tools())) == ({}, 2)
     reach.run("apply", reach.write(changed, name="applied.yaml"), "--force")
     assert reach.agent("otto").tools() == {}
+
+
+def test_an_edit_in_the_admin_does_not_hold_back_a_later_protection(reach, target):
+    def rule(name):
+        return {"id": name, "actions": ["get_order"], "when": f"params.order_id == '{name}'", "then": "deny"}
+
+    def edit_as_an_admin(content):
+        (path := reach.folder / "download.yaml").write_text(yaml.safe_dump(content))
+        reach.run("apply", "--force", str(path))
+
+    target.routes["GET"] = lambda request: request.reply(200, dict.fromkeys("abcd", "plain"))
+    reach.write_policy(rule("a"), rule("b"))
+    reach.apply(shop(target, get_order(result={"mask": ["a", "b"]})))
+    edit_as_an_admin({"id": "policy", "rules": [rule("a"), rule("b"), rule("c")]})
+    edit_as_an_admin({"probe": "shop"} | get_order(result={"mask": ["a", "b", "c"]}))
+    reach.write_policy(rule("b"), rule("d"))
+    for _ in range(2):
+        reach.apply(shop(target, get_order(result={"mask": ["b", "d"]})))
+        agent = reach.agent()
+        assert [agent.call("get_order", {"order_id": name}).http for name in "abcd"] == [200, 403, 403, 403]
+        assert agent.call("get_order", ORDER).text.count("plain") == 1
 
 
 def test_what_leaves_the_manifest_is_withdrawn_and_can_come_back(reach, target):

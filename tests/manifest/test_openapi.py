@@ -366,3 +366,25 @@ def test_a_parent_with_a_discriminator_offers_its_subtypes_fields(imported, targ
     offered = {name: tool["parameters"]["properties"] for name, tool in agent.tools().items()}
     assert offered["api_pet"]["lives"]["description"] == "Only when kind is cat. Required for cat."
     assert set(offered["api_cat"]) == {"kind", "name", "lives"}
+
+
+def test_slips_in_a_document_are_understood_or_named(imported, reach, target, tmp_path):
+    inner = fields(size={"type": "string", "enum": [12, True]}) | {"additionalProperties": "false"}
+    paths = {
+        "/a": {"post": {"operationId": "a", **body(fields(inner=inner) | {"additionalProperties": "no"})}},
+        "/b": {"GET": {}, "put": {"parameters": [{"name": "q", "in": "Query"}]}},
+        "c": {"get": {}},
+    }
+    agent, said = imported(document(paths), auth_level=1)
+    given = [{"size": "12"}, {"size": "true"}, {"other": 1}]
+    assert [agent.call("api_a", {"inner": one}).http for one in given] == [200, 200, 422]
+    assert all(cause in said for cause in ("GET /b: not a method", "`in: Query`", "c: a path must start"))
+    for text, cause in {
+        "": "empty",
+        "```json\n{}": "```",
+        "// a\n{}": "comment",
+        '{"a": 1,}': "comma",
+    }.items():
+        (source := tmp_path / "api.json").write_text(text)
+        options = ("--id", "api", "--base-url", target.url)
+        assert cause in reach.attempt("import", "openapi", str(source), *options).stderr

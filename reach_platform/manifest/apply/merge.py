@@ -1,8 +1,15 @@
 """The three-way merge of what the manifest said last time, what it says now, and what is stored."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from reach_platform.gateway.config.diff import SETS, State
+from reach_platform.gateway.config.diff import CONFIG, SETS, State
+
+# These merge one item at a time, or an admin's edit of one rule or mask would hold back every later one.
+_LISTS = {"rules", "sensitive_windows", "sensitive", "risk", "labels", "denied_tables", "masked_columns"}
+_LISTS |= {"mask", "detect", "except_for"}
+# Lists that allow everything when they are missing or empty.
+_LIMITS = {"allowed_tables", "allowed_schemas", "allowed_paths", "allowed_hosts", "trusted_networks", "keep"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,39 @@ def merge(*, applied: State, wanted: State, stored: State, force: bool) -> Merge
             dropped, added = set(was or ()) - set(want or ()), set(want or ()) - set(was or ())
             state[key] = sorted(set(have or ()) - dropped | added)
         else:
-            state[key] = have
+            state[key] = _with_both_edits(key.removeprefix(CONFIG), was, want, have)
         if state[key] != want:
             kept.append(key)
     return Merged(state, stored, kept)
+
+
+def _with_both_edits(key: str, was: Any, want: Any, have: Any) -> Any:
+    """Where the two cannot be combined, the admin's stands."""
+    if have == was:
+        return want
+    if want == was:
+        return have
+    if key in _LISTS:
+        return _merged_items(was or [], want or [], have or [])
+    if key in _LIMITS and was and want and have:
+        return _merged_items(was, want, have) or have
+    if key == "result" and want and have:
+        return _merged_keys(was or {}, want, have) or have
+    if key == "row_filters":
+        return _merged_keys(was or {}, want or {}, have or {}, inner="filter")
+    return have
+
+
+def _merged_keys(was: State, want: State, have: State, *, inner: str = "") -> State:
+    """`inner` names the values where the keys are the user's own, and could be mistaken for settings."""
+    values = {
+        key: _with_both_edits(inner or key, was.get(key), want.get(key), have.get(key)) for key in want | have
+    }
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _merged_items(*lists: list[Any]) -> list[Any]:
+    def identity(item: Any) -> str:
+        return repr(item.get("id") or sorted(item.items()) if isinstance(item, dict) else item)
+
+    return list(_merged_keys(*({identity(item): item for item in items} for items in lists)).values())

@@ -7,7 +7,7 @@ from probes.schema import KeyPath, Names, Schema, SchemaError, did_you_mean
 from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.home import Home
 from reach_platform.manifest.files.document import Document
-from reach_platform.manifest.files.reader import Manifest, Reader
+from reach_platform.manifest.files.reader import Manifest, Reader, refuse_blank
 from reach_platform.manifest.validation.drafts import Draft, draft_action, draft_agent
 from reach_platform.manifest.validation.policies import draft_policy
 from reach_platform.manifest.validation.schema import AgentEntry
@@ -89,6 +89,7 @@ class DownloadReader(Reader):
         if "probe" not in entry:
             raise SchemaError("an action on its own needs `probe`, the id of its probe")
         probe = Probe.objects.get(slug=self._known_probe(manifest, str(entry.pop("probe")), "probe"))
+        refuse_blank(entry, "allow", "approvers")
         draft = self.draft_action(entry, probe)
         manifest.actions[draft.row.name], manifest.places[Action, draft.row.name] = draft, ()
 

@@ -116,6 +116,7 @@ class Reader:
             return
         elif raw.get("type") == "custom":
             raise SchemaError(f'no file in probes/ has @app.probe(id="{slug}")', "id")
+        refuse_blank(raw, *(key for key in raw if key.startswith("allowed_")))
         draft = draft_probe(raw)
         probe = draft.row
         self._list(probe.slug)
@@ -136,6 +137,7 @@ class Reader:
         for index, raw_action in enumerate(entries):
             action_place = (*place, "actions", index) if index < len(declared) else place
             with self.collecting(*action_place):
+                refuse_blank(raw_action, "allow", "approvers")
                 action = self.draft_action(_with_default(raw_action, probe), probe)
                 name = action.row.name
                 if name in manifest.actions:
@@ -164,6 +166,13 @@ class Reader:
     def _take_secret_from_environment(self, probe: Probe) -> None:
         if value := self._secret_for(probe.slug):
             probe.secrets = dict.fromkeys(probe.kind.config.secret_names()[:1], value) | probe.secrets
+
+
+def refuse_blank(raw: Any, *keys: str) -> None:
+    """A list whose last item was commented out reads as no list, which would allow more instead of less."""
+    for key in keys:
+        if isinstance(raw, dict) and raw.get(key, ...) is None:
+            raise SchemaError("has no value. List what is allowed, write [] for none, or remove the key", key)
 
 
 def _with_default(raw: Any, probe: Probe) -> Any:

@@ -27,6 +27,13 @@ _INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)?(\.\d+|(?<=\d)(?=[eE]))([eE][-+]?\d{1,2})?", re.ASCII)
 _CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
+_PASTED = {
+    r"^ *```": "Remove the ``` lines around the text.",
+    r"^[ \t]*(//|/\*)": "Remove the comment: only YAML has comments, and they start with #.",
+    r"^ *\xa0|:\xa0": "Replace the no-break spaces with plain ones.",
+    r'^[ \t]*“|^[ \t]*"?\w+"?：': "Type quotes and colons in ASCII.",
+}
+
 Expand = Callable[[str, KeyPath], str]
 
 
@@ -74,11 +81,19 @@ def parse(text: str, expand: Expand | None) -> Parsed:
     raise refusal
 
 
+def paste_hint(text: str, line: int) -> str:
+    """What a chat or a word processor may have left on this line, counted from 0, or just above it."""
+    near = "\n".join(text.split("\n", line + 1)[max(line - 2, 0) : line + 1])
+    return next((f" {hint}" for pattern, hint in _PASTED.items() if re.search(pattern, near, re.M)), "")
+
+
 def _syntax_error(error: Any, text: str) -> YamlError:
     """Without the parser's excerpt of the line, which may hold a secret."""
     line, hint = error.problem_mark.line, ""
     written = "".join(text.split("\n", line + 1)[line : line + 1])
-    if "\t" in written:
+    if pasted := paste_hint(text, line):
+        hint = pasted
+    elif "\t" in written:
         hint = " Indent with spaces, not tabs."
     elif "mapping values" in error.problem:
         hint = " Check the indentation here and above, and that a plain space follows each colon."

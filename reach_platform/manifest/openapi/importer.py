@@ -24,6 +24,7 @@ from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperatio
 from reach_platform.manifest.openapi.source import Source, read_source
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "query", "options", "trace")
+_PATH_KEYS = {*_METHODS, "summary", "description", "servers", "parameters", "additionalOperations"}
 _MAY_HOLD_SLASHES = re.compile(
     r"path|file(name)?$|branch|^ref|ref$|^tag$|^key$|^project(_id)?$|^basehead$|^archive$", re.I
 )
@@ -143,12 +144,18 @@ def slash_notes(actions: list[dict[str, Any]]) -> list[str]:
 def _operations(document: Source, skipped: list[str]) -> dict[tuple[str, str], Any]:
     operations: dict[tuple[str, str], Any] = {}
     for path, listed in document["paths"].items():
+        if path.startswith("x-"):
+            continue
         try:
-            item = Schemas(document).resolved(listed) if path.startswith("/") else {}
+            if not path.startswith("/"):
+                raise UnsupportedOperation("a path must start with /")
+            item = Schemas(document).resolved(listed)
         except UnsupportedOperation as error:
             skipped.append(f"{path}: {error}")
         else:
             operations |= {(method.upper(), path): item for method in item if method in _METHODS}
+            strange = [key for key in item if key not in _PATH_KEYS and not key.startswith("x-")]
+            skipped += [f"{key} {path}: not a method, such as get or post" for key in strange]
             others = item.get("additionalOperations") or ()
             skipped += [f"{method} {path}: the gateway does not send {method}" for method in others]
     return operations

@@ -8,7 +8,7 @@ from typing import Any
 from probes.kinds.http.config import MEDIA_TYPE
 from probes.kinds.http.paths import PLACEHOLDER
 from probes.kinds.http.probe import GATEWAY_HEADERS
-from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation, is_set
+from reach_platform.manifest.openapi.schemas import Schemas, UnsupportedOperation, is_set, is_unset
 from reach_platform.manifest.openapi.source import Source
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -49,7 +49,7 @@ class Operation:
         )
 
     def entry(self) -> dict[str, Any]:
-        """Raises Unusable."""
+        """Raises UnsupportedOperation."""
         summary, more = (str(self._own.get(key) or "").strip() for key in ("summary", "description"))
         self._document.count(len(summary) + len(more))
         described = more if more.startswith(summary) else f"{summary.rstrip('.')}. {more}".strip()
@@ -121,6 +121,8 @@ class Operation:
                 is_file = parameter.get("type") == "file"
                 file = Input(name, "body", _bytes_schema(parameter), required)
                 inputs.append(file if is_file else self._parameter(name, "body", parameter, required))
+            elif location not in _PRECEDENCE:
+                raise UnsupportedOperation(f"'{name}' is `in: {location}`, which is not a location")
             elif not (location == "path" and name not in in_path) and not (
                 location == "header" and name.lower() in {*GATEWAY_HEADERS, "accept", "accept-encoding"}
             ):
@@ -181,7 +183,7 @@ class Operation:
         if kind in as_json and kind != "application/json" and "*" not in kind:
             self._body_keys["media_type"] = kind
         whole = self._schemas.with_subtypes(media.get("schema"))
-        open_ended = whole.get("additionalProperties") or whole.keys() & {
+        open_ended = not is_unset(whole.get("additionalProperties") or False) or whole.keys() & {
             "oneOf",
             "anyOf",
             "patternProperties",

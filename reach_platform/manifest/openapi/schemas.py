@@ -17,7 +17,6 @@ _NUMBERS = (
     *("minItems", "maxItems", "minProperties", "maxProperties"),
 )
 _COPIED = {"description": str, "title": str, "format": str, "enum": list}
-_UNSET = ("false", "no", "off")
 _LONGEST_CHAIN = 50
 _LOOKUP_SIZE = 10  # what looking at a schema counts for, so that work which writes nothing also ends
 
@@ -31,9 +30,18 @@ def is_set(flag: Any) -> bool:
     return str(flag).lower() in ("true", "yes", "on")
 
 
+def is_unset(flag: Any) -> bool:
+    return isinstance(flag, bool | str) and str(flag).lower() in ("false", "no", "off")
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads an unquoted 12 or true as a number or a boolean, also among the values of a string."""
+    return exact_json.dumps(value) if isinstance(value, int | float | Decimal) else value
+
+
 def _limit(keyword: str, given: Any) -> Any:
     """None where it limits nothing. One that cannot be read is refused, since calls would go unchecked."""
-    if given is None or (keyword.startswith("exclusive") and (is_set(given) or str(given).lower() in _UNSET)):
+    if given is None or (keyword.startswith("exclusive") and (is_set(given) or is_unset(given))):
         return None
     try:
         number = Decimal(str(given))
@@ -188,7 +196,7 @@ class Schemas:
     def convert(self, node: Any, *, is_base: bool = False) -> Any:
         """`is_base` marks a parent in a subtype's allOf, which does not stand for the other subtypes."""
         if not isinstance(node, dict):
-            return node if isinstance(node, bool) else {}
+            return is_set(node) if is_set(node) or is_unset(node) else {}
         if node.get("allOf") and (hidden := self._read_only_names(node)):
             node = node | {"allOf": [self._without(part, hidden) for part in node["allOf"]]}
         schema = self._plain_keywords(node) | self._inner_schemas(node)
@@ -227,6 +235,9 @@ class Schemas:
             key: node[key] for key, sort in _COPIED.items() if isinstance(node.get(key), sort) and node[key]
         }
         schema |= {key: node[key] for key in ("const", "default") if key in node}
+        if kind == "string":
+            schema |= {key: _as_text(schema[key]) for key in ("const", "default") if key in schema}
+            schema |= {"enum": [*map(_as_text, schema["enum"])]} if "enum" in schema else {}
         schema |= {key: limit for key in _NUMBERS if (limit := _limit(key, node.get(key))) is not None}
         schema |= {"uniqueItems": True} if is_set(node.get("uniqueItems")) else {}
         for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):

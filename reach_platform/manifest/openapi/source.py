@@ -10,6 +10,7 @@ from typing import Any
 from agent_reach import exact_json
 from reach_platform.home import UserError
 from reach_platform.manifest.files.document import Document, read_text
+from reach_platform.manifest.files.yaml_parser import paste_hint
 
 _MAX_EXPANDED = 40 * 1024 * 1024
 
@@ -54,8 +55,15 @@ def read_source(path: Path) -> Source:
     if path.suffix.lower() != ".json":
         document = Document(path, None).data
     else:
+        if not (text := read_text(path)).strip():
+            raise UserError(f"{path.name}: the file is empty.")
         try:
-            document = json.loads(read_text(path), parse_float=exact_json.number, parse_constant=str)
+            document = json.loads(text, parse_float=exact_json.number, parse_constant=str)
+        except json.JSONDecodeError as error:
+            hint = paste_hint(text, error.lineno - 1)
+            if text[: error.pos].rstrip().endswith(",") and text[error.pos : error.pos + 1] in ("]", "}"):
+                hint = " Remove the comma after the last item."
+            raise UserError(f"{path.name}:{error.lineno}: not valid JSON: {error.msg}.{hint}") from None
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path.name} is not valid JSON: {error}.") from None
     version = isinstance(document, dict) and (document.get("openapi") or document.get("swagger"))
