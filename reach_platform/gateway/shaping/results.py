@@ -27,7 +27,7 @@ class Shaping:
 
     def hides(self, name: str) -> bool:
         if name == "*":
-            return bool(self.keep or self.mask)
+            return bool(self.keep or self.mask or self.detect)
         name = name.rpartition(".")[2]
         is_dropped = self.keep and not FieldPaths.by_last_name(self.keep).matches(name)
         return bool(is_dropped) or FieldPaths.by_last_name(self.mask).matches(name)
