@@ -30,18 +30,29 @@ def number(text: str) -> float | Decimal:
     return rounded if Decimal(repr(rounded)) == exact else exact
 
 
+def _number_or_text(text: str) -> float | Decimal | str:
+    try:
+        return number(text)
+    except ValueError:
+        return text
+
+
 _decoder = simplejson.JSONDecoder(parse_float=number)
+_lenient_decoder = simplejson.JSONDecoder(parse_float=_number_or_text, parse_constant=str, strict=False)
 
 
 def loads(text: str | bytes) -> Any:
     return _decoder.decode(text)
 
 
-def loads_untrusted(text: str | bytes) -> Any:
-    """Raises ValueError past MAX_DEPTH too, so that later code may recurse freely."""
+def loads_untrusted(text: str | bytes, *, lenient: bool = False) -> Any:
+    """Raises ValueError past MAX_DEPTH too, so that later code may recurse freely.
+
+    `lenient` takes what many servers write: raw line breaks in strings, and NaN, Infinity or 1e999, as text.
+    """
     too_deep = ValueError(f"nested more than {MAX_DEPTH} deep")
     try:
-        value = loads(text)
+        value = _lenient_decoder.decode(text) if lenient else loads(text)
     except RecursionError:
         raise too_deep from None
     level = [value]

@@ -18,7 +18,7 @@ def parse_document(text: str) -> Any:
     if not text.lstrip("\ufeff \t\r\n").startswith(("{", "[", '"')):
         return None
     try:
-        document = exact_json.loads_untrusted(text)
+        document = exact_json.loads_untrusted(text, lenient=True)
     except ValueError:
         return None
     return None if isinstance(document, str) and parse_document(document) is None else document

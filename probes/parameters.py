@@ -1,9 +1,11 @@
 """Checking an action's JSON Schema, and a call's parameters against it."""
 
 import copy
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -15,6 +17,7 @@ from probes.naming import aliases_in
 from probes.schema import SchemaError, did_you_mean
 
 _MOST_REPORTED = 10
+_COMBINING = ("allOf", "anyOf", "oneOf", "then", "else")
 TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 # JSON Schema ignores unknown keywords, so a misspelt `maximum` would silently lift a limit.
 _LIMITS = (
@@ -72,18 +75,72 @@ def _refuse_misspellings(schema: Any, path: tuple[str, ...]) -> None:
 
 
 def normalize_params(schema: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
-    """What a model meant: declared names in place of their aliases, and no null where the schema allows none."""
+    """What a model meant: declared names for their aliases, 7 for an integer 7.0, and no null where none is allowed."""
     text = exact_json.dumps(schema)
     if names := _declared_names(text):
         params = _renamed(params, names)
-    if _holds_null(params):
+    if _holds(params, lambda value: value is None):
         params = copy.deepcopy(params)
         for *parents, name in set(_refused_nulls(_validator(text).iter_errors(params))):
             holder = params
             for step in parents:
                 holder = holder[step]
             del holder[name]
-    return params
+    return dict(_with_integers(params, [schema], schema)) if _holds(params, _is_whole_float) else params
+
+
+def _is_whole_float(value: Any) -> bool:
+    return isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value)
+
+
+def _with_integers(value: Any, schemas: list[Any], root: dict[str, Any]) -> Any:
+    """JSON Schema counts 7.0 as an integer, but a target reads /tasks/7.0 as another address."""
+    parts = _with_alternatives(schemas, root)
+    if isinstance(value, dict):
+        return {
+            name: _with_integers(item, [s for part in parts for s in _of_property(part, name)], root)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        inner = [s for part in parts for key in ("items", "prefixItems") for s in _listed(part.get(key))]
+        return [_with_integers(item, inner, root) for item in value]
+    if _is_whole_float(value) and any(map(_takes_integers, parts)):
+        return int(Decimal(str(value)))  # as written: int(1e23) has other digits
+    return value
+
+
+def _with_alternatives(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, Any]]:
+    """These schemas, and all that they refer to or combine."""
+    found, waiting = dict[int, dict[str, Any]](), list(schemas)
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict) and id(part) not in found:
+            found[id(part)] = part
+            waiting += [s for key in _COMBINING for s in _listed(part.get(key))]
+            waiting.append(_referred(part, root))
+    return list(found.values())
+
+
+def _referred(schema: dict[str, Any], root: dict[str, Any]) -> Any:
+    target: Any = root if str(schema.get("$ref")).startswith("#") else None
+    for step in str(schema.get("$ref")).split("/")[1:]:
+        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    return target
+
+
+def _of_property(schema: dict[str, Any], name: str) -> list[Any]:
+    if name in schema.get("properties", {}):
+        return [schema["properties"][name]]
+    return [schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()]
+
+
+def _takes_integers(schema: dict[str, Any]) -> bool:
+    choices = [*schema.get("enum", ()), schema.get("const")]
+    return "integer" in _listed(schema.get("type")) or any(type(choice) is int for choice in choices)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def fit_params(schema: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -127,10 +184,10 @@ def _renamed(value: Any, names: dict[str, str]) -> Any:
     return [_renamed(item, names) for item in value] if isinstance(value, list) else value
 
 
-def _holds_null(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_holds_null, value.values() if isinstance(value, dict) else value))
-    return value is None
+def _holds(value: Any, is_sought: Callable[[Any], bool]) -> bool:
+    if isinstance(value, dict):
+        return any(_holds(item, is_sought) for item in value.values())
+    return any(_holds(item, is_sought) for item in value) if isinstance(value, list) else is_sought(value)
 
 
 def _refused_nulls(errors: Iterable[Any]) -> Iterator[tuple[Any, ...]]:

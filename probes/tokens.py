@@ -16,6 +16,7 @@ from audit.signing import signatures
 from probes.connections import release_connection, retry_on_db_error
 from probes.credentials import Identity
 from probes.kinds.base import Grant
+from probes.kinds.http.auth import BotGrant
 from probes.models import Token
 
 FETCH_SECONDS = 10
@@ -84,6 +85,14 @@ def discard(identity: Identity, token: str) -> None:
 async def _fetch(identity: Identity, refresh: str | None) -> Grant:
     kind = type(identity.probe.kind)(identity.probe.slug, identity.config)
     try:
-        return await asyncio.wait_for(kind.fetch_token(refresh), FETCH_SECONDS)
+        grant = await asyncio.wait_for(kind.fetch_token(refresh), FETCH_SECONDS)
     except TimeoutError:
         raise ProbeError("The target's sign-in service did not answer in time.", code="timeout") from None
+    if identity.holder and isinstance(grant, BotGrant):
+        raise ProbeError(
+            "The stored credential is a bot's, and not this person's own. "
+            "Tell the user to connect their account again in the admin, under Credentials.",
+            code="missing_credential",
+            callers_fault=True,
+        )
+    return grant

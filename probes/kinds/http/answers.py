@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from agent_reach import ProbeError, Request
+from agent_reach import ProbeError, Request, binary
 from probes import expressions
 from probes.kinds.base import TokenRejected
 from probes.kinds.http.config import ResponseRules
@@ -14,6 +14,8 @@ from probes.sandbox.progress import interrupted
 REDIRECTS = (301, 302, 303, 307, 308)
 
 _PASSING = (408, 429, 502, 503, 504)
+_NOT_FOUND = (404, 410)
+_WEB_PAGE = "web_page"
 
 
 def is_inconclusive(status: int) -> bool:
@@ -23,6 +25,23 @@ def is_inconclusive(status: int) -> bool:
 
 def _facts(answer: Answer) -> dict[str, Any]:
     return {"status": answer.status, "body": answer.payload}
+
+
+def means_absent(details: dict[str, Any]) -> bool:
+    """Whether an error with these details says that the record does not exist."""
+    return details.get("status") in _NOT_FOUND and details.get("reason") != _WEB_PAGE
+
+
+def _is_web_page(answer: Answer) -> bool:
+    """An API answers with JSON, XML or nothing. HTML or plain text may be from a proxy that never reached it."""
+    if answer.content == b"" and answer.headers.get("content-length", "0") == "0":
+        return False
+    if isinstance(answer.payload, dict | list):
+        return binary.is_encoded(answer.payload)
+    media_type = answer.headers.get("content-type", "").lower()
+    if "json" in media_type:
+        return str(answer.payload).lstrip().startswith("<")
+    return "html" in media_type or "xml" not in media_type
 
 
 def refuses_credential(answer: Answer, rules: ResponseRules) -> bool:
@@ -57,12 +76,18 @@ def result_of(answer: Answer, request: Request, rules: ResponseRules) -> Any:
     if status in _PASSING:
         advice = "it is busy or down. Tell the user, and try again later"
         raise ProbeError(f"{said}: {advice}.", details=facts, retry_after=answer.retry_after)
-    if mistaken:
-        advice = "it refused the request. See details.body, and do not repeat the call unchanged"
+    if status in _NOT_FOUND and _is_web_page(answer):
+        facts |= {"reason": _WEB_PAGE}
+        advice = (
+            "a web page or plain text, which may come from a proxy, so the record may still exist. "
+            "If the API itself answers so, an administrator can set `absent_when`"
+        )
+    elif mistaken:
+        advice = "it refused the request. Do not repeat the call unchanged"
     elif status in REDIRECTS:
         advice = "a redirect, which was not followed. An administrator should correct the probe's address"
     elif request.write:
-        advice = "it reports a failure. See details.body, and check the data before repeating this write"
+        advice = "it reports a failure. Check the data before repeating this write"
     else:
-        advice = "it reports a failure. See details.body, tell the user, and try again later"
+        advice = "it reports a failure. Tell the user, and try again later"
     raise ProbeError(f"{said}: {advice}.", details=facts, callers_fault=mistaken)

@@ -6,7 +6,7 @@ import hmac
 import re
 import time
 from dataclasses import replace
-from urllib.parse import unquote_plus, urlencode
+from urllib.parse import quote, unquote_plus, urlencode
 
 import httpx
 
@@ -14,11 +14,15 @@ from agent_reach import ProbeError
 from probes.kinds.base import Grant
 from probes.kinds.http import paths
 from probes.kinds.http.config import Auth, OAuthClient, Tls
-from probes.kinds.http.plan import Plan
+from probes.kinds.http.plan import Plan, fits_header
 from probes.kinds.http.transport import exchange_once
 from probes.sandbox import progress
 
 _DEFAULT_LIFETIME = 3600
+
+
+class BotGrant(Grant):
+    """Its token acts as the app, whoever signed in, so it must never serve as a person's own."""
 
 
 def signed(planned: Plan, auth: Auth) -> Plan:
@@ -33,13 +37,17 @@ def signed(planned: Plan, auth: Auth) -> Plan:
         url = with_query_value(url, auth.query, auth.main_secret)
     elif auth.type == "api_key" and not auth.field:
         headers[auth.key_header] = auth.main_secret
-    if not all(value.isascii() for value in headers.values()):
+    require_sendable(headers)
+    return replace(planned, url=url, headers=planned.headers | headers)
+
+
+def require_sendable(credential_headers: dict[str, str]) -> None:
+    if not all(map(fits_header, credential_headers.values())):
         raise ProbeError(
             "The credential has a character that a header cannot carry. It must be entered again in the "
             "admin. Tell the user; repeating the call will not help.",
             callers_fault=True,
         )
-    return replace(planned, url=url, headers=planned.headers | headers)
 
 
 def with_query_value(url: httpx.URL, name: str, value: str) -> httpx.URL:
@@ -49,7 +57,7 @@ def with_query_value(url: httpx.URL, name: str, value: str) -> httpx.URL:
         for pair in url.query.decode().split("&")
         if pair and unquote_plus(pair.partition("=")[0]) != name
     ]
-    return url.copy_with(query="&".join([*others, urlencode({name: value})]).encode())
+    return url.copy_with(query="&".join([*others, urlencode({name: value}, quote_via=quote)]).encode())
 
 
 def _signature(planned: Plan, auth: Auth) -> dict[str, str]:
@@ -97,9 +105,13 @@ async def request_token(auth: OAuthClient, form: dict[str, str], *, tls: Tls | N
     answer = await exchange_once(Plan("POST", httpx.URL(auth.token_endpoint or ""), headers, content), tls)
 
     said = answer.payload if isinstance(answer.payload, dict) else {}
+    # Slack puts its bot's tokens at the top, and those of the person who signed in here.
+    if personal and isinstance(theirs := said.get("authed_user"), dict) and theirs.get("access_token"):
+        said = theirs
     if answer.status == 200 and isinstance(token := said.get("access_token"), str) and token:
         lifetime = str(said.get("expires_in")).partition(".")[0][:9]
-        return Grant(
+        grant = BotGrant if said.get("token_type") == "bot" else Grant
+        return grant(
             token, int(lifetime) if lifetime.isdecimal() else _DEFAULT_LIFETIME, said.get("refresh_token")
         )
     # Only the error's code: the rest of the answer may repeat a token.

@@ -241,6 +241,11 @@ class AuthenticatedConfig(KindConfig):
         names = _PERSONAL.get(self.auth.type, _AUTH_KEYS[self.auth.type][0])
         return [f"auth.{name}" for name in names if self.personal_credentials]
 
+    def header_secrets(self) -> list[str]:
+        """Those that travel in a header as they were typed."""
+        in_header = self.auth.type in ("bearer", "api_key") and not (self.auth.query or self.auth.field)
+        return self.secret_names() if in_header else []
+
     def token_secrets(self) -> list[str]:
         return self.secret_names() if self.auth.type == "oauth2" else []
 

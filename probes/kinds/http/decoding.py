@@ -40,7 +40,7 @@ def payload_of(content: bytes, headers: httpx.Headers) -> Any:
     text = _text(content, media_type, charset) if mislabelled or not is_binary else None
     if text is not None:
         try:
-            value = exact_json.loads_untrusted(text)
+            value = exact_json.loads_untrusted(text, lenient=True)
             if "json" in media_type or isinstance(value, dict | list):  # 007 and 1.50 stay text
                 return value
         except ValueError:

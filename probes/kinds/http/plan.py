@@ -16,6 +16,8 @@ from probes.kinds.http.styles import Encode, pairs_of, text_of
 from probes.kinds.values import bytes_of
 
 _LONGEST_URL = 8000
+# Only a form may write a space as +. In an address, some servers keep the +.
+_percent_encoded = partial(quote, safe="")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan
 
     if config.auth.field:
         placed[action.location_of(config.auth.field)][config.auth.field] = config.auth.main_secret
-    query = _urlencoded(action, placed["query"])
+    query = _urlencoded(action, placed["query"], _percent_encoded)
     address = config.base_url + path + (f"?{query}" if query else "")
     if len(address) > _LONGEST_URL:
         raise ProbeError(
@@ -77,7 +79,7 @@ def _path(action: HttpAction, values: dict[str, Any]) -> tuple[str, str]:
         paths.check_value(name, text_of(value, style), slashes=name in action.slashes)
         separated[name] = text_of(value, style, quote)
         kept = action.slashes.get(name) == "keep"
-        sent[name] = separated[name] if kept else text_of(value, style, partial(quote, safe=""))
+        sent[name] = separated[name] if kept else text_of(value, style, _percent_encoded)
     return paths.fill(action.path or "", sent), paths.fill(action.path or "", separated)
 
 
@@ -100,7 +102,7 @@ def _body(action: HttpAction, values: dict[str, Any]) -> tuple[str, bytes]:
     if action.body == "multipart" and (parts := _parts(action, whole | values)):
         encoded = httpx.Request("POST", "", files=parts)
         return encoded.headers["Content-Type"], encoded.read()
-    return "application/x-www-form-urlencoded", _urlencoded(action, whole | values).encode()
+    return "application/x-www-form-urlencoded", _urlencoded(action, whole | values, quote_plus).encode()
 
 
 def _parts(action: HttpAction, values: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -125,8 +127,8 @@ def _media_type(name: str, value: dict[str, Any], default: str | None = None) ->
     return media_type
 
 
-def _urlencoded(action: HttpAction, values: dict[str, Any]) -> str:
-    return "&".join(map("=".join, _pairs(action, values, quote_plus)))
+def _urlencoded(action: HttpAction, values: dict[str, Any], encode: Encode) -> str:
+    return "&".join(map("=".join, _pairs(action, values, encode)))
 
 
 def _callers_path(path: str) -> str:
@@ -146,8 +148,12 @@ def _pairs(action: HttpAction, values: dict[str, Any], encode: Encode = str) -> 
     return pairs
 
 
+def fits_header(text: str) -> bool:
+    return text.isascii() and text.isprintable() and text == text.strip()
+
+
 def _header_value(name: str, text: str) -> str:
-    if not re.fullmatch(r"[ -~]*", text) or text != text.strip():
+    if not fits_header(text):
         message = f"'{name}' travels in a header, so it can hold only printable ASCII, with no outer spaces."
         raise invalid(name, message)
     return text

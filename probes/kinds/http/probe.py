@@ -175,7 +175,7 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         path = self.config.health_path or next(iter(self.config.allowed_paths or []), "")
         url = httpx.URL(self.config.base_url + paths.encode(path))
         if self.config.auth.field:
-            url = url.copy_set_param(self.config.auth.field, self.config.auth.main_secret)
+            url = auth.with_query_value(url, self.config.auth.field, self.config.auth.main_secret)
         answer = await self._send(Plan("GET", url), write=False, limit=65536)
         status = answer.status
         detail = f"GET {path or '/'} answered {status}"

@@ -12,6 +12,7 @@ from agent_reach.text import visible
 from probes import proxy
 from probes.kinds.base import Grant, TokenRejected
 from probes.kinds.http.answers import is_inconclusive
+from probes.kinds.http.auth import require_sendable
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, Transport, exchange_once
 from probes.kinds.message.config import MessageConfig
@@ -80,6 +81,9 @@ class Channel:
         self, url: str | httpx.URL, body: Any, *, method: str = "POST", **headers: str
     ) -> Answer:
         content = None if body is None else exact_json.dumps(body).encode()
+        if basic := self.config.webhook_basic:
+            headers["Authorization"] = f"Basic {basic}"
+        require_sendable(headers)
         answer = await self.transport.send(
             Plan(method, httpx.URL(url), JSON | headers, content), write=True, limit=65536
         )

@@ -3,7 +3,7 @@
 import base64
 import binascii
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from pydantic import Field, SecretStr, model_validator
 
@@ -118,6 +118,14 @@ class MessageConfig(KindConfig):
     def reveal(self, name: str) -> str:
         return self.secrets().get(name, "")
 
+    @property
+    def webhook_basic(self) -> str:
+        """For Basic authentication, where the address has `user:password@`."""
+        url = urlsplit(self.reveal("webhook_url"))
+        if not (url.username or url.password):
+            return ""
+        return base64.b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}")).decode()
+
     def signing_key(self) -> bytes:
         try:
             return base64.b64decode(self.reveal("secret").removeprefix("whsec_"), validate=True)
@@ -136,6 +144,9 @@ class MessageConfig(KindConfig):
         needed = [*_KEYS[self.adapter][0], *(["password"] if self.username else [])]
         return [name for name in needed if name not in secrets]
 
+    def header_secrets(self) -> list[str]:
+        return [name for name in self.secret_names() if name == "token"]
+
     def token_secrets(self) -> list[str]:
         return [name for name in self.secret_names() if name == "app_secret" or self.auth]
 
@@ -147,7 +158,8 @@ class MessageConfig(KindConfig):
     def derived_secrets(self) -> list[str]:
         url = urlsplit(self.reveal("webhook_url"))
         parts = [url.path.rpartition("/")[2], *(value for _, value in parse_qsl(url.query))]
-        return [part for part in parts if len(part) >= 8]
+        password = url.password or url.username or ""  # a name alone is a token
+        return [*(part for part in parts if len(part) >= 8), password, unquote(password), self.webhook_basic]
 
 
 class MessageAction(Schema):

@@ -13,7 +13,7 @@ from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
 from probes.credentials import Identity, target_digest
-from probes.kinds.http.auth import request_token
+from probes.kinds.http.auth import BotGrant, request_token
 from probes.models import Probe
 from probes.tokens import FETCH_SECONDS
 from reach_platform.accounts.models import User
@@ -54,6 +54,10 @@ def finish(probe: Probe, user: User, *, code: str, verifier: str, redirect_uri: 
         grant = asyncio.run(asyncio.wait_for(asking, FETCH_SECONDS))
     except TimeoutError:
         raise ProbeError("The target's sign-in service did not answer in time.") from None
+    if isinstance(grant, BotGrant):
+        raise ProbeError(
+            "The target gave only its bot's token. An administrator must add `user_scope` to `authorization_params`."
+        )
     if not isinstance(grant.refresh, str):
         raise ProbeError(
             "The target gave no refresh token. An administrator may need to add the scope offline_access."
