@@ -26,6 +26,7 @@ from reach_platform.gateway.monitoring import health
 from reach_platform.gateway.monitoring.scores import CHECK_SECONDS
 from reach_platform.home import UserError
 from reach_platform.manifest.export import probe_entry
+from reach_platform.manifest.openapi import stored
 from reach_platform.manifest.validation.drafts import SchemaErrors, draft_action, draft_probe
 
 _SURVEY_SECONDS = 30
@@ -57,7 +58,10 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
                 [*map(asdict, from_openapi(imported.probe["actions"]))],
                 imported.skipped,
             )
+            kept["routes"] = sorted(imported.routes)
             request.session[slot] = exact_json.dumps(kept)
+            context["revision"] = stored.plan(probe, imported.probe["actions"], imported.routes)
+            context["skipped"] += context["revision"].skipped
         except UserError as error:
             upload.add_error("file", str(error))
     present = dict(
@@ -68,6 +72,8 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     offers = [Offer(**one) for one in kept["offers"] if one["entry"]["name"] not in present]
     chosen, reading = set(request.POST.getlist("chosen")), set(request.POST.getlist("reads"))
     if "save" in request.POST:
+        if "follow" in request.POST and "routes" in kept:
+            _follow_document(probe, kept, actor(request))
         picked = [offer for offer in offers if offer.entry["name"] in chosen]
         if not (fault := _add(probe, picked, reading, kept["tables"], actor(request))):
             del request.session[slot]
@@ -81,6 +87,12 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     }
     context |= {"upload": upload if probe.type == "http" else None} | steps.frame("pick", probe)
     return admin.page(request, "connect_pick", probe, **context)
+
+
+def _follow_document(probe: Probe, kept: dict[str, Any], by: Actor) -> None:
+    entries, routes = [one["entry"] for one in kept["offers"]], {*map(tuple, kept["routes"])}
+    with changing(by) as changes:
+        stored.take_changes(probe, entries, routes, changes)
 
 
 def _look(probe: Probe, by: str) -> dict[str, Any]:
@@ -124,6 +136,7 @@ def _add(probe: Probe, picked: list[Offer], reading: set[str], tables: list[str]
                 )
                 changes.watch(draft.row)
                 save_state(draft.row, draft.state)
+                stored.remember_import(draft.row, offer.entry)
     except SchemaErrors as error:
         return f"{name}: {error.faults[0].message}"
     if probe.kind.pins_actions:
