@@ -19,7 +19,7 @@ def edits_since_apply(row: Any) -> list[tuple[str, str, str]]:
     return [
         (
             label_for(label_of(key)),
-            *(shown(printable(key, side.get(key)) or "—")[:300] for side in (applied, stored)),
+            *(shown(printable(key, side.get(key)) or "—") for side in (applied, stored)),
         )  # type: ignore[misc]
         for key in (applied | stored if applied else ())
         if applied.get(key) != stored.get(key) and (applied.get(key) or stored.get(key))
