@@ -112,6 +112,7 @@ def unguarded_rules(policy: PolicyEntry) -> Iterator[str]:
 
 
 def _doubtful_definitions(probe: Probe) -> Iterator[str]:
+    yield from (f"{probe}: {warning}" for warning in probe.kind.config_warnings())
     for action in probe.actions.filter(is_active=True):
         yield from (f"{action}: {warning}" for warning in probe.kind.warnings(action.defined))
 
