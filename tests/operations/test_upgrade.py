@@ -109,3 +109,31 @@ def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, r
     shutil.copy(site.folder / ".reach/keys.json", restored.folder / ".reach")
     assert "3 write(s) may have run" in restored.run("restore", str(site.folder / "saved"))
     assert "OK" in restored.run("audit", "verify")
+
+
+def test_rules_with_former_variable_names_still_deny(released, tmp_path, target, request):
+    site = Installation(tmp_path / "project", **released)
+    request.addfinalizer(site.stop)
+    site.add_user("sam", "--group", "support")
+    when = "user.username == 'sam' && agent['name'] != 'user.username' && params.amount > 5"
+    site.write_policy({"id": "old", "actions": ["refund_order"], "when": when, "then": "deny"})
+    site.write(shop(target, refund_order(auto_when="agent.name == 'bot'")))
+    site.serve()
+    agent = site.agent()
+    site.stop()
+
+    del site.variables["PYTHONPATH"]
+    site.serve()
+    denied, allowed = (agent.call("refund_order", REFUND | {"amount": amount}) for amount in (6, 5))
+    assert ("forbids" in denied["error"]["message"], allowed.http) == (True, 200)
+    [stored] = site_rules(site)
+    assert stored["when"] == "user.name == 'sam' && agent['id'] != 'user.username' && params.amount > 5"
+    assert "there is no agent.name. It has id." in site.attempt("apply").stderr
+
+
+def site_rules(site):
+    [path] = (site.folder / ".reach").glob("*.sqlite3")
+    with closing(sqlite3.connect(path)) as database:
+        return json.loads(
+            database.execute("SELECT rules FROM gateway_policy WHERE slug = 'policy'").fetchone()[0]
+        )

@@ -2,6 +2,7 @@
 
 import json
 import random
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -17,6 +18,7 @@ from harness.shop import (
     refund_order,
     shop,
 )
+from reach_platform.gateway.models import Call
 
 LARGE = {"id": "large", "actions": ["refund_order"], "when": "params.amount > 50", "then": "deny"}
 SPLIT = LARGE | {
@@ -78,6 +80,8 @@ def test_replay_replaces_the_policy_of_its_name_or_stands_beside_it(reach, targe
                 "was": "allow",
                 "would_be": "approve",
                 "rule": "ask",
+                "needed": None,
+                "would_need": "1 from group:finance",
             }
         ],
     }
@@ -110,6 +114,53 @@ def test_a_call_that_lacks_a_fact_is_undecided_unless_the_rest_decides(reach, ta
         replay(reach, WITHIN_PAID | {"when": f"params.amount > 20 && {WITHIN_PAID['when']}"})["undecided"]
         == 1
     )
+
+
+def test_other_approvers_are_a_change(reach, target):
+    ask = LARGE | {"id": "ask", "then": "approve"}
+    reach.write_policy(ask)
+    reach.apply(shop(target, refund_order()))
+    _, large = refunds(reach.agent(), 10, 60)
+
+    def needs(*rules):
+        found = replay(reach, *rules)["changed"]
+        return [(one["id"], one["needed"], one["would_need"], one["rule"]) for one in found]
+
+    one = "1 from group:finance"
+    assert needs(ask) == needs() == needs(ask | {"approvers": ["group:finance"]}) == []
+    assert needs(ask, ask | {"id": "two", "quorum": 2}) == [(large["id"], one, "2 from group:finance", "two")]
+    assert needs(ask | {"approvers": ["user:sue"]}) == [
+        (large["id"], one, f"{one} and 1 from user:sue", "ask")
+    ]
+
+
+def test_a_total_over_pruned_facts_is_undecided(reach, target):
+    keep_accounts(target)
+    reach.apply(shop(target, direct_write(facts={"order": ORDER_FACT}), get_order()))
+    agent = reach.agent()
+    [pruned] = refunds(agent, 1, note="pruned")
+    Call.objects.filter(pk=pruned["id"]).update(facts=None, pruned=True)
+    refunds(agent, 2, note="pruned"), refunds(agent, 3, note="whole")
+
+    def undecided(total, when="total > 100000"):
+        return replay(reach, LARGE | {"total": total | {"window": "1h"}, "when": when})["undecided"]
+
+    assert undecided({"sum": "facts.order.paid", "by": "params.note"}) == 2
+    assert undecided({"sum": "params.amount", "by": "facts.order.paid"}) == 3
+    assert undecided({"sum": "facts.order.paid"}, "params.amount > 2 && total > 100000") == 1
+    assert undecided({"sum": "params.amount"}) == 0
+
+
+def test_a_replayed_session_has_what_it_saw_before_the_period(reach, target):
+    reach.apply(shop(target, direct_write(), get_order(labels=["untrusted"])))
+    read = (agent := reach.agent()).call("get_order", ORDER)
+    Call.objects.filter(pk=read["id"]).update(
+        created_at=datetime.fromisoformat(reach.since) - timedelta(seconds=1)
+    )
+    refunds(agent, 1)
+    assert changes(replay(reach, LARGE | {"when": "'untrusted' in session.labels"})) == [
+        ("allow", "deny", "large")
+    ]
 
 
 def test_a_faulty_draft_is_refused_with_its_line(reach, target):

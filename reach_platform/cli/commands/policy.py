@@ -46,6 +46,10 @@ class Format(StrEnum):
 _MOST_LISTED = 50
 
 
+def _in_words(outcome: str | None, approvers: str | None) -> str:
+    return f"{outcome} ({approvers})" if approvers else str(outcome)
+
+
 @policy.command()
 def replay(
     file: Path,
@@ -72,7 +76,7 @@ def replay(
         results, "Replaying", total, console=console, transient=True, disable=not console.is_terminal
     ):
         calls, undecided = calls + 1, undecided + (result.would_be is None)
-        if result.would_be not in (None, result.was):
+        if result.changed:
             changed.append(result)
     if format == Format.JSON:
         print(json.dumps({"calls": calls, "undecided": undecided, "changed": [*map(asdict, changed)]}))
@@ -82,8 +86,8 @@ def replay(
             {
                 "Call": one.id,
                 "Action": one.action,
-                "Was": one.was,
-                "Would be": str(one.would_be),
+                "Was": _in_words(one.was, one.needed),
+                "Would be": _in_words(one.would_be, one.would_need),
                 "Rule": one.rule or "",
             }
             for one in changed[-_MOST_LISTED:]
@@ -92,7 +96,7 @@ def replay(
     if len(changed) > _MOST_LISTED:
         print(f"These are the latest {_MOST_LISTED}. `--format json` lists them all.")
     for (was, would_be, rule), count in Counter(
-        (one.was, one.would_be, one.rule) for one in changed
+        (_in_words(one.was, one.needed), _in_words(one.would_be, one.would_need), one.rule) for one in changed
     ).most_common():
         print(f"{count} from {was} to {would_be}" + (f" (rule {rule})" if rule else ""))
     print(f"{calls} calls: {len(changed)} would change, {undecided} undecided.")

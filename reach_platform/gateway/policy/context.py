@@ -46,6 +46,7 @@ class PolicyContext:
     restores: bool = False  # it puts back what a write with these parameters changed
     totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `totals.name_of`
     unknown: tuple[str, ...] = ()  # variables and paths that have no value here
+    unknown_totals: frozenset[str] = frozenset()  # in a replay: an earlier call's share is not known
 
     @classmethod
     def of(
@@ -100,8 +101,8 @@ class PolicyContext:
     def variables(self) -> dict[str, Any]:
         return {
             "params": self.params,
-            "user": self.user | {"username": self.user["name"]},
-            "agent": dict.fromkeys(("name", "id"), self.agent),
+            "user": self.user,
+            "agent": {"id": self.agent},
             "action": self.action,
             "now": self.now,
             "ip": self.ip,

@@ -75,6 +75,8 @@ def evaluate(context: PolicyContext, policies: list[PolicyEntry]) -> PolicyDecis
 def _apply_rule(decision: PolicyDecision, policy: PolicyEntry, rule: Rule, context: PolicyContext) -> None:
     if context.restores and rule.total:
         return  # putting a write back adds nothing to a total
+    if rule.total and totals.name_of(rule) in context.unknown_totals:
+        context = replace(context, unknown=(*context.unknown, "total"))
     then, total, fault, watch = rule.then, None, "", rule.mode == "watch"
     try:
         total = _total(rule, context)

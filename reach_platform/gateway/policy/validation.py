@@ -16,6 +16,7 @@ from reach_platform.gateway.policy.expression_text import Path, fields_in, membe
 
 _SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array": []}
 _PER_ACTION = ("params", "facts")
+_MOST_LISTED = 10
 
 
 def _sample(schema: Any, depth: int = 0) -> Any:
@@ -38,7 +39,9 @@ def _missing(path: Path, known: Any) -> str | None:
         if known is None:
             return None  # the schema does not say what is inside
         if not isinstance(known, dict) or step not in known:
-            hint = did_you_mean(step, known if isinstance(known, dict) else ())
+            fields = list(known) if isinstance(known, dict) else []
+            listed = f" It has {', '.join(fields)}." if 0 < len(fields) <= _MOST_LISTED else ""
+            hint = did_you_mean(step, fields) or listed
             return f"there is no {'.'.join(path[: depth + 1])}.{hint}"
         known = known[step]
     return None
