@@ -4,7 +4,6 @@ import random
 import time
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from django.db import connection
@@ -117,15 +116,19 @@ def _attempts(
 ) -> Reply:
     """A write gets one attempt. A read is repeated within its timeout, each time after an event of its own."""
     until, pauses, rejected = time.monotonic() + job.timeout, iter(RETRY_PAUSES), ""
+    has_new_token = False
+
+    def announce() -> None:
+        nonlocal has_new_token
+        has_new_token = True
+        _follow_up(recorded, Kind.TOKEN_REQUESTED, {"personal": bool(identity.holder)})
+
     if identity.probe.pk:
         connections.watch(identity.probe)
     while True:
         if job.seconds_left() <= 0:
             raise past_deadline()
         if identity.probe.kind.config.token_secrets():
-            announce = partial(
-                _follow_up, recorded, Kind.TOKEN_REQUESTED, {"personal": bool(identity.holder)}
-            )
             token = tokens.access_token(identity, rejected=rejected, timeout=job.timeout, announce=announce)
             # A write keeps its whole timeout: cut short, it would end as `unknown`.
             job = replace(
@@ -138,6 +141,7 @@ def _attempts(
         pause = None
         if reply.token_rejected and job.token:
             tokens.discard(identity, job.token)
+            reply = reply if has_new_token or rejected else _with_lapsed_token(reply)
             pause, rejected = None if rejected else 0.0, job.token
         elif reply.retry_after is not None and (backoff := next(pauses, None)):
             pause = max(reply.retry_after, backoff * random.uniform(0.75, 1.25))
@@ -147,6 +151,15 @@ def _attempts(
         time.sleep(pause)
         _follow_up(recorded, Kind.READ_RETRIED, {"after": reply.error and reply.error["code"]})
         job = replace(job, timeout=max(until - time.monotonic(), 0.01))
+
+
+def _with_lapsed_token(reply: Reply) -> Reply:
+    """A stored token may have lapsed early, which says nothing against the credential or the target."""
+    message = (
+        "The target refused an access token that has probably lapsed, so nothing was changed. "
+        "The next call gets a new token. Ask again, with a new idempotency key."
+    )
+    return replace(reply, error=reply.error and reply.error | {"message": message}, callers_fault=True)
 
 
 def _follow_up(earlier: Event, kind: Kind, body: dict[str, Any]) -> None:

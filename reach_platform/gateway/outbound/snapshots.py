@@ -8,12 +8,13 @@ from audit import snapshots
 from audit.models import Kind, Snapshot
 from audit.redaction import Redactor, mark_changes
 from probes import expressions
+from probes.kinds.http.answers import means_absent
 from probes.models import Action
 from probes.outbound import Outcome
 from probes.parameters import fit_params, validate_params
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway.errors import Problem
-from reach_platform.gateway.fingerprints import fingerprint, sha256_of
+from reach_platform.gateway.fingerprints import fingerprint, folded, sha256_of
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound.send import send
@@ -99,7 +100,7 @@ def is_absent(reader: Action, outcome: Outcome) -> bool:
     else:
         answer = {"status": outcome.status, "body": outcome.result, "message": ""}
     values = {name: answer[name] for name in ABSENCE_VARIABLES}
-    return answer["status"] in (404, 410) or expressions.is_true(reader.absent_when, values)
+    return means_absent(answer) or expressions.is_true(reader.absent_when, values)
 
 
 def resource_of(call: Call) -> str:
@@ -111,11 +112,11 @@ def resource_of(call: Call) -> str:
         return ""
     if action.snapshot:
         mapping = action.snapshot["params"].items()
-        place = [action.snapshot["action"], {theirs: str(call.params.get(ours)) for theirs, ours in mapping}]
+        place = [action.snapshot["action"], {theirs: call.params.get(ours) for theirs, ours in mapping}]
     else:
         kind = action.probe.kind
         place = [kind.resource(action.defined, call.params), kind.keeps_sessions and str(call.session_id)]
-    return sha256_of(place)
+    return sha256_of(folded(place))
 
 
 def reader_of(action: Action) -> Action | None:

@@ -87,7 +87,7 @@ def _declared(
 
 def _value(name: str, expression: str, variables: dict[str, Any]) -> Any:
     try:
-        text = exact_json.dumps(value := expressions.evaluate_exactly(expression, variables))
+        text = exact_json.dumps(value := expressions.evaluate(expression, variables))
     except (ExpressionError, TypeError, ValueError):
         raise _NoValue(f"{name}: `{expression}` cannot be evaluated.") from None
     # A masked column that the snapshot's read never saw, or a secret that was taken out of it.
