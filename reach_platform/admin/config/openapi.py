@@ -10,6 +10,7 @@ from audit.actors import Actor
 from probes.models import Action, Probe
 from reach_platform.admin.base.pickers import Lines
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin, url_of
+from reach_platform.admin.base.typed_addresses import AddressForm
 from reach_platform.admin.base.uploads import read_openapi
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
@@ -21,7 +22,7 @@ from reach_platform.manifest.openapi.revision import Revision, identities
 from reach_platform.manifest.validation.drafts import draft_probe
 
 
-class ImportForm(forms.Form):
+class ImportForm(AddressForm, forms.Form):
     file = forms.FileField(
         label=_("Document"), help_text=_("Swagger 2.0 or OpenAPI 3, as JSON or YAML, up to 10 MB.")
     )
