@@ -87,7 +87,8 @@ class Runner:
         arguments = [request, job.argument] if job.operation == "observe" else [request]
         progress.mark_sent()
         result = await call_either(getattr(probe, job.operation), *arguments)
-        if len(exact_json.dumps(result).encode()) > request.max_result_size:
+        # An approver must see all of a preview, and each kind bounds its own.
+        if job.operation != "preview" and len(exact_json.dumps(result).encode()) > request.max_result_size:
             raise too_large(request.max_result_size, completed=True)
         return result
 
