@@ -1,5 +1,7 @@
 """Events that the gateway posts, signed as Standard Webhooks."""
 
+import base64
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,11 +19,19 @@ class Event:
     call: Call
 
 
+def _webhook(secret: str) -> Webhook:
+    """A bad secret is the receiver's own mistake, so it must not pass for a forged event."""
+    with contextlib.suppress(ValueError, AttributeError):
+        if key := base64.b64decode(secret.strip().removeprefix("whsec_"), validate=True):
+            return Webhook(key)
+    raise ValueError("The secret must be whsec_ followed by Base64, as in the agent's `events.secret`.")
+
+
 def verify_event(body: bytes | str, headers: Mapping[str, str], secret: str) -> Event:
     """`body` is the request's, exactly as it came. Raises ReachError if it is forged or over five minutes old."""
     named = {name.lower(): value for name, value in headers.items()}
     try:
-        Webhook(secret).verify(body, named, json_parse=False)
+        _webhook(secret).verify(body, named, json_parse=False)
     except WebhookVerificationError as error:
         raise ReachError("bad_signature", f"{error}.") from None
     event = exact_json.loads(body)

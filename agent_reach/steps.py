@@ -27,6 +27,12 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _path_of(call_id: str) -> str:
+    if not isinstance(call_id, str):
+        raise TypeError(f"Expected a call's id, such as call.id, but got {type(call_id).__name__}.")
+    return f"/calls/{quote(call_id, safe='')}"
+
+
 @dataclass(frozen=True)
 class Api:
     url: str
@@ -92,13 +98,7 @@ class Api:
         return DryRun(answer["decision"], answer["error"])
 
     def get(self, call_id: str, wait: float = 0) -> Steps[Call]:
-        return Call.of(
-            (
-                yield from self._exchange(
-                    "GET", f"/calls/{quote(call_id, safe='')}", query={"wait": round(wait, 3)}
-                )
-            )
-        )
+        return Call.of((yield from self._exchange("GET", _path_of(call_id), query={"wait": round(wait, 3)})))
 
     def wait(self, call_id: str, timeout: float | None) -> Steps[Call]:
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
@@ -110,10 +110,10 @@ class Api:
                 return call
 
     def cancel(self, call_id: str) -> Steps[Call]:
-        return Call.of((yield from self._exchange("POST", f"/calls/{quote(call_id, safe='')}/cancel")))
+        return Call.of((yield from self._exchange("POST", f"{_path_of(call_id)}/cancel")))
 
     def undo(self, call_id: str, reason: str | None) -> Steps[Call]:
-        path = f"/calls/{quote(call_id, safe='')}/undo"
+        path = f"{_path_of(call_id)}/undo"
         return Call.of((yield from self._exchange("POST", path, body=_given(reason=reason))))
 
     def run_tool_call(self, given: Any, wait: float | None, utterance: str | None) -> Steps[dict[str, Any]]:

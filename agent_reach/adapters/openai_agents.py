@@ -2,32 +2,95 @@
 
 import asyncio
 import json
+import uuid
 from typing import Any
 
-from agents import FunctionTool, RunState
+from agents import Agent, FunctionTool, RunContextWrapper, RunState, ToolApprovalItem
 
-from agent_reach import Client
+from agent_reach import Client, ReachError
 from agent_reach.adapters import common
 
+_NOTES_TOOL, _NOTES_AGENT = "agent_reach.notes", Agent("agent_reach")
 
-def _submit(client: Client, name: str, arguments: Any, call_id: str, conversation: str) -> common.Outcome:
-    try:
-        params = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-    except ValueError:
-        params = arguments  # the gateway's refusal tells the model
-    return common.run(client, name, params, identity=[conversation, call_id])
+
+class _Run:
+    """What a run must remember in any process: an id, since the model's may repeat, and its waiting calls.
+
+    The SDK saves nothing for a tool but decisions, so this is kept as the rejection of a tool that does not exist.
+    """
+
+    def __init__(self, client: Client, context: RunContextWrapper[Any], id_if_new: str) -> None:
+        self._client, self._context = client, context
+        if not context.get_rejection_message(_NOTES_TOOL, ""):
+            self._save({"id": id_if_new, "waiting": {}})
+
+    def _notes(self) -> Any:
+        return json.loads(self._context.get_rejection_message(_NOTES_TOOL, ""))
+
+    def _save(self, notes: dict[str, Any]) -> None:
+        item = ToolApprovalItem(_NOTES_AGENT, {}, tool_name=_NOTES_TOOL)
+        self._context.reject_tool(item, rejection_message=json.dumps(notes))
+
+    def submit(self, name: str, arguments: str, call_id: str) -> common.Outcome:
+        try:
+            params = json.loads(arguments or "{}")
+        except ValueError:
+            params = arguments  # the gateway's refusal tells the model
+        return common.run(self._client, name, params, identity=[self._notes()["id"], call_id])
+
+    def note_waiting(self, name: str, arguments: str, call_id: str, waiting: dict[str, Any]) -> None:
+        notes = self._notes()
+        tool_call = {"type": "function_call", "name": name, "arguments": arguments, "call_id": call_id}
+        notes["waiting"][call_id] = {"tool_call": tool_call, "gateway_id": waiting["call_id"]}
+        self._save(notes)
+
+    def rejected(self, name: str) -> list[dict[str, Any]]:
+        return [
+            note
+            for call_id, note in self._notes()["waiting"].items()
+            if note["tool_call"]["name"] == name and self._context.is_tool_approved(name, call_id) is False
+        ]
+
+    def cancel(self, note: dict[str, Any]) -> bool:
+        """False where it is too late."""
+        try:
+            self._client.cancel(note["gateway_id"])
+        except ReachError as error:
+            if error.code != "not_cancellable":
+                raise
+            return False
+        return True
+
+    def close(self, note: dict[str, Any], agent: Any, *, cancelled: bool) -> None:
+        """A rejection that came too late is taken back, so that the model hears what really happened."""
+        notes = self._notes()
+        del notes["waiting"][note["tool_call"]["call_id"]]
+        self._save(notes)
+        if not cancelled:
+            self._context.approve_tool(ToolApprovalItem(agent, note["tool_call"]))
 
 
 def _tool(client: Client, definition: dict[str, Any], conversation: str) -> FunctionTool:
     name = definition["name"]
 
-    async def is_waiting(context: Any, params: dict[str, Any], call_id: str) -> bool:
-        return bool((await asyncio.to_thread(_submit, client, name, params, call_id, conversation)).waiting)
+    def run_of(context: RunContextWrapper[Any]) -> _Run:
+        return _Run(client, context, conversation + uuid.uuid4().hex)
+
+    async def cancel_rejected(context: RunContextWrapper[Any], agent: Any) -> bool:
+        """Given as `is_enabled`, the only thing that the SDK asks of a tool whose call was rejected."""
+        run = run_of(context)
+        for note in run.rejected(name):
+            run.close(note, agent, cancelled=await asyncio.to_thread(run.cancel, note))
+        return True
+
+    async def is_waiting(context: RunContextWrapper[Any], params: dict[str, Any], call_id: str) -> bool:
+        run, arguments = run_of(context), json.dumps(params)
+        if waiting := (await asyncio.to_thread(run.submit, name, arguments, call_id)).waiting:
+            run.note_waiting(name, arguments, call_id, waiting)
+        return bool(waiting)
 
     async def invoke(context: Any, arguments: str) -> str:
-        return (
-            await asyncio.to_thread(_submit, client, name, arguments, context.tool_call_id, conversation)
-        ).text
+        return (await asyncio.to_thread(run_of(context).submit, name, arguments, context.tool_call_id)).text
 
     return FunctionTool(
         name,
@@ -35,6 +98,7 @@ def _tool(client: Client, definition: dict[str, Any], conversation: str) -> Func
         definition["parameters"],
         invoke,
         strict_json_schema=False,
+        is_enabled=cancel_rejected,
         needs_approval=is_waiting,
     )
 
@@ -42,17 +106,31 @@ def _tool(client: Client, definition: dict[str, Any], conversation: str) -> Func
 def reach_tools(
     client: Client, *, q: str | None = None, limit: int | None = None, conversation: str = ""
 ) -> list[FunctionTool]:
-    """Give `conversation`, here and to `resume`, if the model's tool call ids repeat between conversations."""
     return [_tool(client, definition, conversation) for definition in common.definitions(client, q, limit)]
 
 
+def _context_of(state: RunState[Any], item: ToolApprovalItem) -> RunContextWrapper[Any]:
+    """An agent that is used as a tool has a state of its own."""
+    nested = state._find_nested_approval_state(item)
+    return _context_of(*nested) if nested else state._context
+
+
 def resume(client: Client, state: RunState[Any], *, conversation: str = "") -> list[dict[str, Any]]:
-    """Lets the run go on with each call that has ended. Returns those that still wait."""
+    """Lets the run go on with each call that has ended, and cancels rejected ones. Returns those that still wait.
+
+    `conversation` was the id of a run that was saved before runs had their own.
+    """
     ours, waiting = {tool["name"] for tool in common.definitions(client, None, None)}, []
-    for item in state.get_interruptions():
-        if item.name in ours:
-            if still := _submit(client, item.name, item.arguments, item.call_id, conversation).waiting:
-                waiting.append(still)
-            else:
-                state.approve(item)  # only to fetch the outcome: the gateway's approvers have decided
+    for item in (item for item in state.get_interruptions() if item.name in ours):
+        context = _context_of(state, item)
+        run = _Run(client, context, conversation)
+        for note in run.rejected(item.name):
+            run.close(note, item.agent, cancelled=run.cancel(note))
+        if context.is_tool_approved(item.name, item.call_id) is False:
+            continue
+        if still := run.submit(item.name, item.arguments, item.call_id).waiting:
+            run.note_waiting(item.name, item.arguments, item.call_id, still)
+            waiting.append(still)
+        else:
+            state.approve(item)  # only to fetch the outcome: the gateway's approvers have decided
     return waiting
