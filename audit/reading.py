@@ -1,8 +1,11 @@
 """Walking over events in constant memory."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+from django.contrib.auth import get_user_model
 from django.db.models import Q, QuerySet
 
 from agent_reach import exact_json
@@ -43,9 +46,31 @@ def rows_between(first: int, last: int) -> list[Row]:
     return rows
 
 
-def involving(username: str) -> Q:
-    """What was done for this person or to them, and what they did."""
+def _naming(username: str) -> Q:
     return Q(user=username) | (BY_PEOPLE & Q(actor=f"user:{username}"))
+
+
+def _while_held(name: str, person: int, versions: QuerySet[Any]) -> Q:
+    """A name that passed between people is each one's from when they took it until the next did."""
+    holders = versions.filter(username=name).values_list("id", "history_date")
+    turns = [next(group) for _, group in groupby(holders, itemgetter(0))]
+    periods = []
+    for place, (holder, since) in enumerate(turns):
+        start = Q(at__gte=since) if place else Q()
+        end = Q(at__lt=turns[place + 1][1]) if turns[place + 1 :] else Q()
+        if holder == person:
+            periods.append(_naming(name) & start & end)
+    return Q(*periods, _connector=Q.OR)
+
+
+def involving(username: str) -> Q:
+    """What was done for the name's latest holder or to them, and what they did, under every name they have had."""
+    versions = get_user_model().history.order_by("history_date", "history_id")
+    person = versions.filter(username=username).values_list("id", flat=True).last()
+    if person is None:
+        return _naming(username)
+    names = set(versions.filter(id=person).values_list("username", flat=True))
+    return Q(*(_while_held(name, person, versions) for name in sorted(names)), _connector=Q.OR)
 
 
 def exported(event: Event) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from django.db.models import Max
+
 from agent_reach.receipts import leaf_hash
 from audit import archive, heads, mirror, tree
 from audit.append import link
@@ -58,8 +60,9 @@ def _has_root(seq: int, root: str) -> bool:
 
 
 def _rows() -> Iterator[tuple[Row, bytes | None]]:
-    """Every event, with its hash in the tree if that has reached it."""
-    remaining = Event.objects.order_by("seq").values_list("seq", flat=True)
+    """Every event that is there at the start, with its hash in the tree if that has reached it."""
+    last = Event.objects.aggregate(last=Max("seq"))["last"] or 0
+    remaining = Event.objects.filter(seq__lte=last).order_by("seq").values_list("seq", flat=True)
     following = remaining.first()
     while following is not None:
         start = (following - 1) // BATCH * BATCH
@@ -69,7 +72,7 @@ def _rows() -> Iterator[tuple[Row, bytes | None]]:
             for place in places
             for n, leaf in enumerate(tree.read_tile(0, place), 1)
         }
-        rows = rows_between(start + 1, start + BATCH)
+        rows = rows_between(start + 1, min(start + BATCH, last))
         yield from ((row, leaves.get(row.seq)) for row in rows)
         following = remaining.filter(seq__gt=rows[-1].seq).first()
 
@@ -145,7 +148,9 @@ def _mirrored(report: Report) -> Iterator[dict[str, Any]]:
         else:
             yield entry
     if unreadable:
-        report.warnings.append(f"{unreadable} line(s) of the mirror file cannot be read.")
+        report.warnings.append(
+            f"{unreadable} line(s) of the mirror file cannot be read, as when a full disk cuts one short."
+        )
 
 
 def _first_mismatch(claims: Iterator[Any], *, witness: str) -> list[str]:

@@ -35,11 +35,14 @@ def _database(home: Home) -> Finding:
 def _manifest(home: Home) -> Finding:
     from reach_platform.manifest.files.policy_files import read_policies
     from reach_platform.manifest.files.reader import read_manifest
+    from reach_platform.manifest.files.unread import unread_files
 
     read_policies(home)
-    if not home.manifest.exists():
+    manifest = read_manifest(home.manifest, home) if home.manifest.exists() else None
+    if unread := unread_files(home):
+        return Finding("warn", "\n".join(unread))
+    if manifest is None:
         return Finding("warn", f"There is no {home.manifest}; only the admin configures this gateway.")
-    manifest = read_manifest(home.manifest, home)
     return Finding("ok", f"{len(manifest.probes)} probe(s), {len(manifest.actions)} action(s)")
 
 
@@ -61,6 +64,18 @@ def _exposure(home: Home) -> Finding:
         for low in scored.exclude(earned=Probe.Exposure.OPEN).select_related("probe")
     ]
     return Finding("warn", "\n".join(lines)) if lines else Finding("ok", "no score holds a probe back")
+
+
+def _undo(home: Home) -> Finding:
+    from reach_platform.manifest.validation.dependencies import live_actions
+
+    lines = [
+        f"An undo of {action} waits for its asker's confirmation, since later changes cannot be seen. "
+        "To check for them, give the action `snapshot: {action: A_READ, params: {...}}`."
+        for action in live_actions().order_by("name")
+        if action.undo and not action.has_snapshot
+    ]
+    return Finding("warn", "\n".join(lines)) if lines else Finding("ok", "every undo notices later changes")
 
 
 def _probe_folder(home: Home) -> Finding:
@@ -182,6 +197,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Manifest": _manifest,
     "Configuration": _configuration,
     "Exposure": _exposure,
+    "Undo": _undo,
     "Probe folder": _probe_folder,
     "Log folder": _log_folder,
     "Broker": _broker,
@@ -190,6 +206,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Search": _search,
     "Intents": _intents,
 }
+_NEED_THE_DATABASE = (_manifest, _configuration, _exposure, _undo, _broker, _confinement, _search, _intents)
 
 
 def run_diagnostics() -> dict[str, Finding]:
@@ -198,10 +215,7 @@ def run_diagnostics() -> dict[str, Finding]:
     home, findings = Home.current(), dict[str, Finding]()
     for name, check in _CHECKS.items():
         try:
-            if (
-                check in (_manifest, _configuration, _exposure, _broker, _confinement, _search, _intents)
-                and findings["Database"].state == "FAIL"
-            ):
+            if check in _NEED_THE_DATABASE and findings["Database"].state == "FAIL":
                 findings[name] = Finding("warn", "Not checked until the database is right.")
             else:
                 findings[name] = check(home)

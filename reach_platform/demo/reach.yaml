@@ -83,6 +83,7 @@ probes:
     notify_via: chat
   - id: calendar
     type: custom
+    sandbox: {}
     allow: [group:support]
   - id: chat
     type: message

@@ -75,6 +75,7 @@ class Alert(models.Model):
         GUARD = "ineffective_guard", _("Guard protects nothing")
         SIGN_IN = "sign_in", _("Sign-in provider")
         STRANDED = "stranded", _("Approver missing")
+        MIRROR = "mirror", _("Audit file not written")
 
     kind = models.CharField(_("kind"), max_length=20, choices=Kind)
     probe = models.ForeignKey(
