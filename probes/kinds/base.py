@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
@@ -169,6 +169,22 @@ class Kind(Probe, Generic[C, D]):
     def warnings(self, definition: D) -> list[str]:
         """Sentences about what is valid, but probably not what its author meant."""
         return []
+
+    def validate_masks(self, definition: D, masked: Collection[str]) -> None:
+        """Raises SchemaError for an action that would reveal one of these fields in spite of `result.mask`."""
+
+    def fact_fault(self, definition: D) -> str:
+        """Why this read cannot serve as a fact, or nothing."""
+        return ""
+
+    @property
+    def watches_target(self) -> bool:
+        """Whether its protections depend on what its target held before. The gateway then keeps that."""
+        return False
+
+    def remember(self, seen: Any, observed: Any) -> Any:
+        """What to keep, from what was kept before and what a job has just observed."""
+        return observed
 
     def limits(self, definition: D) -> list[str]:
         """Sentences that tell a model what this action will not do."""

@@ -40,6 +40,7 @@ class Runner:
     async def answer(self, job_id: int, job: Job) -> None:
         seconds = job.seconds_left()
         state = progress.Progress(job.write, time.monotonic() + seconds, job.token, job.owner, sent=False)
+        state.seen = job.seen
         progress.current.set(state)
         reply = await self._reply(job_id, job, seconds) if seconds > 0 else Reply.failure(past_deadline())
         self._send(job_id, replace(reply, response=state.response))

@@ -15,6 +15,7 @@ class Progress:
     deadline: float  # on the monotonic clock
     token: str = ""  # the access token that the server obtained for this job
     owner: str = ""  # the user that the job is for, also in override mode
+    seen: Any = None  # of the target, by earlier jobs. A job reports a change as `response["observed"]`.
     response: dict[str, Any] = field(default_factory=dict)  # an HTTP `status` and `headers`; `undo`
     # Assumed until the probe says otherwise, so a probe that says nothing errs towards `unknown`.
     sent: bool = True

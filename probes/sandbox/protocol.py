@@ -37,6 +37,7 @@ class Job:
     token: str = ""
     owner: str = ""
     not_after: float | None = None  # Unix time. Past it, the call may have been given up as `unknown`.
+    seen: Any = None  # what the probe has seen of its target before
 
     def seconds_left(self) -> float:
         return self.timeout if self.not_after is None else min(self.timeout, self.not_after - time.time())
