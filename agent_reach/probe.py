@@ -35,6 +35,9 @@ class Request:
     restore: dict[str, Any] | None = field(default=None, repr=False)
     # The rules will read this result, and no model. It must be whole, with its real values.
     as_fact: bool = False
+    # From the action's `result`: the fields that the gateway will mask, and the only ones that it will keep whole.
+    masked_fields: list[str] = field(default_factory=list)
+    kept_fields: list[str] | None = None
 
     def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
         """Make a governed call as the same agent and user. Blocks, and returns it as the REST API would."""
@@ -50,6 +53,7 @@ class Health:
     credential: Literal["valid", "rejected", "missing", "not needed", "not verified"] = "not verified"
     # A guard in the configuration that protects nothing. It fails a test, though the target is well.
     ineffective_guard: str = ""
+    advice: str = ""  # for whoever applies its configuration
 
 
 class ProbeError(Exception):

@@ -172,6 +172,16 @@ class Token(Sealed):
         return f"token for {self.probe}"
 
 
+class TargetRecord(models.Model):
+    """What a probe has seen of its target, such as the tables of a database."""
+
+    probe = models.OneToOneField(Probe, primary_key=True, on_delete=models.CASCADE, related_name="+")
+    seen = JSONText(null=True)
+
+    def __str__(self) -> str:
+        return f"target of {self.probe}"
+
+
 class Action(Settings):
     class Effect(models.TextChoices):
         READ = "read", _("Read")

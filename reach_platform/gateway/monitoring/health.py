@@ -1,5 +1,6 @@
 """Checking a probe's target."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 
 from agent_reach import Health
@@ -12,6 +13,8 @@ from probes.sandbox import pool
 from reach_platform.gateway import notifications
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.models import Alert
+
+_INSPECTION_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ def check_probe(probe: Probe, *, timeout: float, actor: str) -> HealthResult:
     if probe.kind.pins_actions and result.answered:
         tool_pins.compare(probe, timeout=timeout)
     return result
+
+
+def protection_warnings(probes: Iterable[Probe], *, actor: str) -> Iterator[str]:
+    """What only a target can tell, such as which of its tables are views."""
+    for probe in probes:
+        if probe.state == Probe.State.ACTIVE and probe.kind.watches_target:
+            health = check_probe(probe, timeout=_INSPECTION_SECONDS, actor=actor).health
+            yield from (f"{probe}: {text}" for text in (health.ineffective_guard, health.advice) if text)
 
 
 def check_unsaved(draft: Probe, *, timeout: float, actor: str) -> HealthResult:
