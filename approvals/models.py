@@ -49,6 +49,7 @@ class Absence(models.Model):
     stand_in = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
     starts_at = models.DateTimeField()
     ends_at = models.DateTimeField()
+    announced = models.BooleanField(default=False, help_text="The stand-in was told what waited.")
 
     objects = AbsenceQuerySet.as_manager()
 
@@ -86,6 +87,9 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         return self.filter(
             seats, _unvoted_by(user.pk), status=Approval.Status.PENDING, expires_at__gt=timezone.now()
         )
+
+    def gained_through(self, absence: Absence) -> "ApprovalQuerySet":
+        return self.filter(_naming(absence.person_id)).exclude(_naming(absence.stand_in_id))
 
     def concerning(self, user: Any) -> "ApprovalQuerySet":
         ways = (
@@ -201,6 +205,8 @@ class Approval(models.Model):
         self.save(update_fields=["status", "digest", "expires_at"])
 
     def close(self, status: "Approval.Status") -> None:
+        lapsed = [vote.pk for vote in self.reviews.filter(digest=self.digest) if not self.counts(vote)]
+        self.reviews.filter(pk__in=lapsed).update(lapsed=True)
         self.status = status
         self.save(update_fields=["status"])
 
@@ -225,8 +231,10 @@ class Review(models.Model):
     decision = models.CharField(max_length=7, choices=Decision)
     digest = models.CharField(max_length=64)
     comment = models.TextField(blank=True)
+    edited = models.BooleanField(default=False, help_text="It came with an edit of the request.")
+    lapsed = models.BooleanField(default=False, help_text="It no longer counted when the request ended.")
     created_at = models.DateTimeField(default=timezone.now)
-    history = history()
+    history = history(excluded_fields=["lapsed"])
 
     class Meta:
         ordering = ["created_at"]

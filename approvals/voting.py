@@ -24,20 +24,24 @@ def seats_of(approval: Approval, reviewer: Any) -> list[Any]:
     )
 
 
-def _has_voted(approval: Approval, person: Any) -> bool:
+def _vote_of(approval: Approval, person: Any) -> Review | None:
+    """The one that they cast, or that was cast for them."""
     return approval.reviews.filter(
         Q(reviewer=person) | Q(on_behalf_of=person), digest=approval.digest
-    ).exists()
+    ).first()
+
+
+def open_seats(approval: Approval, reviewer: Any) -> list[Any]:
+    return [seat for seat in seats_of(approval, reviewer) if not _vote_of(approval, seat)]
 
 
 def seat_of(approval: Approval, reviewer: Any) -> Any:
     """Whose vote this person casts: one that is still needed, if there is such. They get only one."""
-    seats = seats_of(approval, reviewer)
+    seats = open_seats(approval, reviewer)
     if seats == [reviewer]:
         return reviewer
-    free = [seat for seat in seats if not _has_voted(approval, seat)]
     unmet = [need for need, votes in approval.progress() if votes < need.quorum]
-    return max(free, key=lambda seat: sum(need.includes(seat) for need in unmet), default=None)
+    return max(seats, key=lambda seat: sum(need.includes(seat) for need in unmet), default=None)
 
 
 def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection | None:
@@ -51,9 +55,20 @@ def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection
         return Objection(_("This request is already %s.") % approval.get_status_display().lower(), stale=True)
     if digest != approval.digest:
         return Objection(_("This request has changed since you opened it. Read it again."), stale=True)
-    if _has_voted(approval, reviewer) or all(_has_voted(approval, seat) for seat in seats):
-        return Objection(_("You have already voted on this request."), stale=True)
+    if earlier := _vote_of(approval, reviewer):
+        return Objection(_who_voted(earlier, reviewer), stale=True)
+    if not open_seats(approval, reviewer):
+        message = _("The vote of %s, for whom you stand in, has already been cast.")
+        return Objection(message % seats[0].label, stale=True)
     return None
+
+
+def _who_voted(earlier: Review, person: Any) -> str:
+    if earlier.reviewer != person:
+        return _("%s has already voted on this request, as your stand-in.") % earlier.reviewer.label
+    if earlier.standing:
+        return _("Your standing approval has already voted on this request.")
+    return _("You have already voted on this request.")
 
 
 def vote(
@@ -63,9 +78,11 @@ def vote(
     decision: Review.Decision,
     comment: str,
     standing: UUID | None = None,
+    seat: Any = None,
+    edited: bool = False,
 ) -> Review:
     """One denial decides. Approvals add up to the quorum."""
-    seat = seat_of(approval, reviewer)
+    seat = seat or seat_of(approval, reviewer)
     review = approval.reviews.create(
         reviewer=reviewer,
         on_behalf_of=None if seat == reviewer else seat,
@@ -73,6 +90,7 @@ def vote(
         decision=decision,
         digest=approval.digest,
         comment=comment,
+        edited=edited,
     )
     if decision == Review.Decision.DENY:
         approval.close(Approval.Status.REJECTED)

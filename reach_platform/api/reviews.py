@@ -17,7 +17,7 @@ from reach_platform.api.errors import refusal
 from reach_platform.gateway.calls.serializers import approval_as_json, call_as_json, timestamp
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.review import inbox
-from reach_platform.gateway.review.decisions import review
+from reach_platform.gateway.review.decisions import Seen, review
 from reach_platform.gateway.review.standing_terms import StandingTerms
 
 
@@ -69,7 +69,7 @@ class ApprovalsView(PersonView):
                 Q(created_at__lt=last.created_at) | Q(created_at=last.created_at, id__lt=last.id)
             )
         limit = query.get("limit", 50)
-        rows = inbox.rows_of(waiting[: limit + 1])
+        rows = inbox.rows_of(waiting[: limit + 1], self.person)
         following = str(rows[limit - 1].approval.id) if rows[limit:] else None
         return Response({"approvals": [*map(_as_json, rows[:limit])], "next": following})
 
@@ -87,6 +87,11 @@ class ReviewsView(PersonView):
             body["standing"] = StandingTerms(**body["standing"])
         decision = Review.Decision(body.pop("decision"))
         answer = review(
-            approval_id=id, reviewer=reviewer, decision=decision, fresh_mfa=mfa.is_fresh(request), **body
+            approval_id=id,
+            reviewer=reviewer,
+            decision=decision,
+            seen=Seen("api"),
+            fresh_mfa=mfa.is_fresh(request),
+            **body,
         )
         return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))

@@ -210,17 +210,20 @@ class Approvals(StrictSerializer):
 
 class StandingRequest(StrictSerializer):
     calls = serializers.IntegerField(min_value=1, required=False)
-    fixed = serializers.ListField(
-        child=serializers.CharField(), required=False, help_text="Parameters that may not differ."
+    free = serializers.ListField(
+        child=serializers.CharField(), required=False, help_text="Parameters that may have any value."
     )
-    caps = Object(required=False, help_text="The most for each number. Default: its present value.")
+    caps = Object(required=False, help_text="The most for each amount that may differ.")
+    fixed = serializers.ListField(
+        child=serializers.CharField(), required=False, help_text="Default: all that are not free or capped."
+    )
 
     def get_fields(self) -> dict[str, Any]:
         span = serializers.CharField(required=False, source="seconds", help_text="A duration, such as 8h.")
         return super().get_fields() | {"for": span}
 
     def to_internal_value(self, data: Any) -> Any:
-        # As in `read`: a misspelt `fixed` must not leave a parameter free.
+        # As in `read`: a misspelt term must not be dropped.
         for name in data.keys() - self.fields.keys() if isinstance(data, Mapping) else ():
             raise serializers.ValidationError({name[:64]: ["Unknown field."]})
         return super().to_internal_value(data)

@@ -79,6 +79,14 @@ def notify_escalated(call: Call, people: Iterable[User]) -> None:
         )
 
 
+def notify_stand_in(call: Call, stand_in: User) -> None:
+    """A channel that posts to a group has told them already."""
+    via = _channel(call.action.setting("notify_via"))
+    if call.approval and via and not via.kind.config.broadcasts:
+        about: dict[str, Any] = {"call": call, "digest": call.approval.digest}
+        _post(via, [stand_in], lambda: _("Approval needed: %s") % _summary(call), call.approval.url, **about)
+
+
 def notify_approvers(call: Call, *, after_preview: bool = False) -> None:
     """`after_preview` holds the notices until `release`, or a while, since the call may need nobody after all."""
     approval, via = call.approval, _channel(call.action.setting("notify_via"))

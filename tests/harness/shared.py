@@ -52,7 +52,9 @@ class Shared(Installation):
         from reach_platform.gateway.models import Call, Page
 
         Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
-        Call.objects.filter(status="rejected").update(fingerprint="")  # it holds the action's name
+        Call.objects.filter(status="rejected").update(
+            fingerprint="", likeness=""
+        )  # they hold the action's name
         self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
         shutil.rmtree(self.folder / "probes", ignore_errors=True)
         self.sql("UPDATE gateway_alert SET is_open = false")

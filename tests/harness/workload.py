@@ -74,7 +74,7 @@ class Workload:
     def begin(self):
         self.agent, self.fiona = self.site.agent(), self.site.person("fiona")
         self.approved.add(5)
-        assert self.fiona.review(self._ask(5), standing={"fixed": []}).http == 200
+        assert self.fiona.review(self._ask(5), standing={"free": ["order_id", "note"]}).http == 200
 
     def _read_order(self, request):
         request.reply(200, {"paid": PAID, "refunded": self.refunded[request.seen.path]})

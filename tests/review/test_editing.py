@@ -1,10 +1,12 @@
 """Edit, then approve."""
 
 import html
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from harness.shop import REFUND, refund_order, shop
+from harness.shop import OPEN_TO_SUPPORT, REFUND, refund_order, schema, shop
 
 LARGE = REFUND | {"amount": 5000}
 
@@ -35,6 +37,21 @@ def test_a_bad_edit_changes_nothing_and_is_no_vote(reach, target, params):
     assert reach.person("fiona").review(call, params=params).refusal == (422, "invalid_params")
     now = agent.get(f"/calls/{call['id']}")
     assert (now["status"], now["params"], now["approval"]) == ("pending_approval", LARGE, call["approval"])
+
+
+def test_the_preview_and_the_warning_of_twins_follow_an_edit(reach, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "crm.db")) as database:
+        database.executescript("CREATE TABLE c (id INTEGER PRIMARY KEY, n); INSERT INTO c VALUES (1, 5)")
+    action = {"name": "credit", "sql": "UPDATE c SET n = n + :amount", "editable": ["amount"], "quorum": 2}
+    action["parameters"] = schema("amount", amount="integer")
+    keys = {"target": f"sqlite:///{tmp_path}/crm.db", "permissions": ["update"], "actions": [action]}
+    reach.apply({"id": "crm", "type": "database"} | keys | OPEN_TO_SUPPORT)
+    call, frank = reach.agent().call("credit", {"amount": 800}), reach.person("frank")
+    assert '"new">805<' in frank.read(call["approval"]["url"])
+    reach.person("fiona").review(call, params={"amount": 100})
+    reach.agent("sue").call("credit", {"amount": 100})
+    page = frank.read(call["approval"]["url"])
+    assert ('"new">105<' in page, '"new">805<' in page, 'id="twins"' in page) == (True, False, True)
 
 
 def test_an_edit_is_checked_against_policy_again(reach, target):

@@ -79,6 +79,34 @@ def test_rows_say_what_will_happen_and_can_be_narrowed(reach, ask):
     ]
 
 
+def test_a_requester_is_warned_only_of_twins_that_they_may_see(reach, target):
+    reach.apply(shop(target, refund_order(auth_level=2), refund_order(name="tip")))
+    same = REFUND | {"order_id": "twin"}
+    for action in ("refund_order", "tip"):
+        reach.agent("sue").call(action, same)
+        reach.agent().call(action, same | {"order_id": "TWIN"})
+    assert ["asked twice" in reach.person(name).read(INBOX) for name in ("sam", "fiona")] == [False, True]
+    reach.agent().call("refund_order", same)
+    assert reach.person("sam").read(INBOX).count("asked twice") == 2
+
+
+def test_several_at_once_are_reported_and_logged_as_they_were_decided(reach, ask):
+    fiona, [listed_only, opened] = reach.person("fiona"), ask(1, 2, action="tip")
+    chosen = [f"{listed_only['approval']['id']}:{listed_only['approval']['digest']}"]
+    for _ in range(2):
+        page = fiona.post(INBOX, decision="approve", chosen=chosen).text
+        assert "You approved 1." in page and "Left out" not in page
+    assert "Left out" in fiona.post(INBOX, decision="deny", chosen=chosen).text
+    fiona.post(
+        f"{opened['approval']['url']}../do/review/", decision="approve", digest=opened["approval"]["digest"]
+    )
+    votes = [event["body"] for event in reach.events() if event["kind"] == "call.reviewed"]
+    assert [(vote["cast_from"], vote["preview"]) for vote in votes] == [
+        ("list", "not shown"),
+        ("page", "shown"),
+    ]
+
+
 def test_the_inbox_takes_a_fixed_number_of_queries(reach, ask):
     client, counts = Client(headers={"Host": "127.0.0.1"}), []
     client.force_login(User.objects.get(username="fiona"))
@@ -137,8 +165,11 @@ def test_a_standing_approval_and_a_stand_in_from_their_pages(reach, ask, page, i
     inbox()
     page.click("#inbox .what")
     page.click("#standing summary")
-    page.check("[name=standing-given]")
     page.check("[name='standing-free.order_id']")
+    page.fill("[name='standing-cap.amount']", "40")
+    page.click("button[value=approve]")
+    expect(page.locator("#standing .problem")).to_have_count(1)  # the first box is not ticked
+    page.check("[name=standing-given]")
     page.fill("[name=standing-span]", "9h")
     page.click("button[value=approve]")
     expect(page.locator("#standing .problem")).to_contain_text("8h")

@@ -72,6 +72,34 @@ def test_a_refused_edit_stays_in_the_form_and_the_button_names_what_will_run(rea
     assert "First line\nsecond line" in page.content() and "U+000D" not in page.content()
 
 
+def test_only_what_the_pressed_button_named_runs(reach, target, page, opened):
+    opened(standing_approvals={"for": "8h", "calls": 5})
+    button = page.get_by_role("button", name="Approve")
+    page.get_by_text("Edit before approving").click()
+    page.fill(AMOUNT, "100")
+    page.get_by_text("Timeline and changes").click()
+    page.go_back()
+    expect(button).to_have_text(f"Approve amount {page.input_value(AMOUNT)}")
+
+    page.reload()
+    for unnoticed, named in (
+        (f'document.querySelector("{AMOUNT}").value = "90"', "amount 90"),
+        (
+            'document.querySelector("[name=standing-given]").checked = true',
+            "amount 90, and later calls like it",
+        ),
+    ):
+        page.evaluate(unnoticed)
+        approve(page)
+        expect(page.get_by_text("Nothing was decided")).to_be_visible()
+        expect(button).to_have_text(f"Approve {named}")
+    assert target.writes == []
+    approve(page)
+    expect(page.locator("#status")).to_have_text("Succeeded")
+    assert [write.json for write in target.writes] == [{"amount": 90}]
+    assert "order_id = 7, amount = 90" in reach.person("fiona").read("/admin/gateway/standingapproval/")
+
+
 def test_the_page_says_what_changed_through_an_edit_and_in_a_masked_field(reach, target, page, opened):
     order = keep_accounts(target)
     order["card"] = "6222001"

@@ -8,6 +8,8 @@ from approvals.models import Absence
 from harness.clients import Answer
 from harness.programs import eventually
 from harness.shop import REFUND, refund_order, shop
+from harness.target import Target
+from harness.vendors import Vendors
 
 STAND_INS = "/admin/approvals/absence/"
 
@@ -89,6 +91,42 @@ def test_a_stand_in_casts_the_absent_persons_one_vote(reach, target, away):
     )
     assert frank.review(call).http == 200
     assert "otto, standing in for fiona" in frank.read(call["approval"]["url"])
+
+
+def test_a_stand_in_s_standing_approval_ends_with_them_and_neither_comes_back(reach, target, away):
+    absent = reach.new_user("--group", "finance")
+    agent, call = asked(reach, target, standing_approvals={"for": "8h", "calls": 9})
+    otto, terms = reach.person("otto"), {"caps": {"amount": 100}}
+
+    def refund(amount):
+        return agent.call("refund_order", REFUND | {"amount": amount})
+
+    away(absent, "otto")
+    assert (otto.review(call, standing=terms).http, refund(1).http) == (200, 200)
+    otto.post(f"{STAND_INS}{Absence.objects.get().pk}/do/end/")
+    away(absent, "otto")
+    assert (waiting := refund(2)).http == 202
+
+    assert (otto.review(waiting, standing=terms).http, refund(3).http) == (200, 200)
+    reach.run("user", "disable", absent)
+    reach.person("admin").save(reach.page_of("user", absent), is_active="on")
+    assert ((waiting := refund(4)).http, otto.review(waiting).http) == (202, 403)
+
+
+def test_a_new_stand_in_is_told_of_what_waits_and_the_absent_person_of_their_vote(reach, target, away):
+    with Target() as server:
+        vendors = Vendors(server)
+        reach.apply(shop(target, refund_order(quorum=2), notify_via="chat"), vendors.probe("feishu_app"))
+        call = reach.agent().call("refund_order", REFUND)
+        eventually(lambda: vendors.sent)
+        away("fiona", "admin")
+        eventually(lambda: len(vendors.sent) == 2)
+        assert (vendors.sent[1][0], call["approval"]["url"] in vendors.sent[1][1]) == (
+            "admin@example.com",
+            True,
+        )
+    reach.person("admin").review(call)
+    assert "as your stand-in" in reach.person("fiona").review(call)["error"]["message"]
 
 
 def test_a_stand_in_is_no_way_to_approve_ones_own_call(reach, target, away):

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -23,29 +23,28 @@ from reach_platform.admin.review import inbox
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import preview_for, rules_for, undo_for
 from reach_platform.admin.review.report import report_view
-from reach_platform.admin.review.review_form import EditForm, button_words
-from reach_platform.admin.review.standing import StandingForm
+from reach_platform.admin.review.review_form import Ballot, button_words
+from reach_platform.admin.review.standing import covered_by
 from reach_platform.admin.sign_in.mfa import check_address
-from reach_platform.gateway.calls import idempotency
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import CANCELLABLE, UNFINISHED, Call, Status
+from reach_platform.gateway.models import CANCELLABLE, UNFINISHED, Call, StandingApproval, Status
 from reach_platform.gateway.policy import engine
-from reach_platform.gateway.review import previews, standing_terms
-from reach_platform.gateway.review.decisions import expire_overdue, review
+from reach_platform.gateway.policy.approvers import AGAIN, unchecked_undo
+from reach_platform.gateway.review import previews
+from reach_platform.gateway.review.decisions import Seen, expire_overdue, review
+from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.summaries import headline_of
 
 
 def _others(call: Call, user: User) -> dict[str, Any]:
     """The calls that bear on this decision."""
-    twins = idempotency.twins_of(call).select_related("user")
-    twins = twins.filter(user=user) if user == call.user else twins
-    rejected = twins.filter(status=Status.REJECTED)[:3]
-    live = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
+    twins = twins_known_to(user, [call])[call.pk]
+    rejected = [twin for twin in twins if twin.status == Status.REJECTED][:3]
     return {
         "rejections": [
             (twin, twin.error["details"]["by"], shown(twin.error["details"]["comment"])) for twin in rejected
         ],
-        "twins": twins.filter(status__in=live)[:5] if call.write else [],
+        "twins": [twin for twin in twins if call.write and twin.status in LIVE][:5],
     }
 
 
@@ -70,7 +69,7 @@ def _outcome(call: Call) -> dict[str, Any]:
     }
 
 
-def _why(hold: str, rules: list[dict[str, Any]]) -> str:
+def _why(hold: str, call: Call, rules: list[dict[str, Any]]) -> str:
     """A rule is named with its description. Its condition and total are shown with what it saw."""
     for match in rules:
         if hold.startswith(f"rule {match['rule']}: "):
@@ -81,6 +80,10 @@ def _why(hold: str, rules: list[dict[str, Any]]) -> str:
         "rule": _("Rule"),
         engine.UNKNOWN_WRITE.why: _(
             "Nobody knows yet whether an earlier write to the same data took effect."
+        ),
+        AGAIN.why: _("The same was done before, and this would do it a second time."),
+        unchecked_undo(call.user).why: _(
+            "The gateway cannot see whether this has been changed since. If it has, the undo overwrites that change."
         ),
         "remembered values": _("Values taken from memory"),
         "sensitive time window": _("Sensitive time window"),
@@ -129,12 +132,9 @@ class ApprovalAdmin(RecordAdmin):
         # Those who decide must see what will really be sent. To anyone else this page is a log.
         deciding = approval.status == Approval.Status.PENDING and (not objection or user == call.user)
         reveal = call.for_those_involved if deciding else call.redactor
-        form, is_question = EditForm(call, request.POST), call.question_id == approval.pk
-        standing = StandingForm(call, request.POST) if standing_terms.is_offered(call) else None
-        if refusal and standing and refusal.details.get("params") == ["standing"]:
-            standing.add_error(None, refusal.message)
-        elif refusal and form.is_valid():
-            form.refuse(refusal)
+        ballot, is_question = Ballot(call, request.POST), call.question_id == approval.pk
+        if refusal:
+            ballot.refuse(refusal)
         rules, seat = rules_for(user, call), None if objection else voting.seat_of(approval, user)
         return self.page(
             request,
@@ -145,7 +145,7 @@ class ApprovalAdmin(RecordAdmin):
             rules=rules,
             title=_("A question for you") if is_question else headline_of(call),
             undo=None if is_question else undo_for(user, call),
-            standing=standing,
+            standing=ballot.standing,
             seat=seat if seat != user else None,
             may_cancel=call.status in CANCELLABLE and user == call.user and not is_question,
             onward=inbox.onward_query(request.GET) if request.GET.get("next") else "",
@@ -161,10 +161,10 @@ class ApprovalAdmin(RecordAdmin):
             mfa_check=call.action.setting("fresh_mfa")
             and not mfa.is_fresh(request)
             and check_address(url_of(approval)),
-            holds=[_why(hold["why"], rules) for hold in call.holds],
-            form=form,
+            holds=[_why(hold["why"], call, rules) for hold in call.holds],
+            form=ballot.edits,
             comment=request.POST.get("comment", ""),
-            button={} if objection else button_words(form, approval, user),
+            button={} if objection else button_words(ballot, approval, user),
             **_votes(approval, call),
             **_others(call, user) if deciding and not is_question else {},
             **_outcome(call) if call.status not in UNFINISHED and not is_question else {},
@@ -175,51 +175,81 @@ class ApprovalAdmin(RecordAdmin):
             raise PermissionDenied
         return Call.objects.behind(approval.pk).get()
 
-    def do_refresh(self, request: HttpRequest, approval: Approval) -> None:
+    def do_refresh(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         call = self._call_to_decide(request, approval)
         if call.status == Status.PENDING_APPROVAL and previews.refresh(call):
             messages.error(request, _("The preview could not be read."))
+        return self._page(request, approval)
 
     def do_check(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         if voting.objection_to(approval, reviewer=request.user, digest=approval.digest):
             raise PermissionDenied
-        form = EditForm(Call.objects.behind(approval.pk).get(), request.POST)
-        return JsonResponse(button_words(form, approval, person(request)))
+        ballot = Ballot(Call.objects.behind(approval.pk).get(), request.POST)
+        return JsonResponse(button_words(ballot, approval, person(request)))
 
     def do_review(self, request: HttpRequest, approval: Approval) -> HttpResponse | None:
         if not (given := inbox.read_decision(request)):
             return self._page(request, approval)
         (decision, comment), call = given, Call.objects.behind(approval.pk).get()
-        approving, edits = decision == Review.Decision.APPROVE, EditForm(call, request.POST)
-        standing = StandingForm(call, request.POST) if standing_terms.is_offered(call) else None
-        if approving and (edits.errors or (standing and standing.errors)):
-            return self._page(request, approval)
-        terms = standing.terms(edits.changes) if standing and approving else None
+        user, digest = person(request), request.POST.get("digest", "")[:64]
+        approving = decision == Review.Decision.APPROVE
+        ballot = Ballot(call, request.POST if approving else QueryDict())
+        if (
+            approving
+            and digest == approval.digest
+            and (page := self._unless_named(request, approval, ballot))
+        ):
+            return page
+        preview = preview_for(user, call)
         answer = review(
             approval_id=approval.id,
-            reviewer=person(request),
+            reviewer=user,
             decision=decision,
-            digest=request.POST.get("digest", "")[:64],
+            digest=digest,
+            seen=Seen("page", preview=bool(preview and "error" not in preview)),
             comment=comment,
-            params=edits.changes if approving else {},
-            standing=terms,
+            params=ballot.edits.changes,
+            standing=ballot.terms,
             fresh_mfa=mfa.is_fresh(request),
         )
         if not isinstance(answer, Problem):
-            agreed = _("You confirmed this.") if approval.is_confirmation else _("You approved this.")
-            if not request.GET.get("next"):
-                messages.success(request, agreed if approving else _("You denied this."))
-                return None
-            approval.refresh_from_db()
-            messages.success(
-                request, (_("You approved: %s") if approving else _("You denied: %s")) % approval
-            )
-            return redirect(inbox.next_address(person(request), request.GET, after=approval))
-        if (
-            approving
-            and (edits.changes or terms)
-            and answer.code not in (Code.STALE_APPROVAL, Code.PERMISSION_DENIED)
-        ):
+            return _after_vote(request, approval, ballot, approved=approving)
+        if ballot.seal and answer.code not in (Code.STALE_APPROVAL, Code.PERMISSION_DENIED):
             return self._page(request, approval, answer)
         messages.error(request, for_people(answer.message))
         return self._page(request, approval)
+
+    def _unless_named(self, request: HttpRequest, approval: Approval, ballot: Ballot) -> HttpResponse | None:
+        """The page again, if the form holds anything but what its button said, as after the browser's Back."""
+        if ballot.faults:
+            return self._page(request, approval)
+        if request.GET.get("named", "") == ballot.seal:
+            return None
+        if voting.objection_to(approval, reviewer=request.user, digest=approval.digest):
+            return None  # the vote is refused for that
+        if isinstance(checked := ballot.check_edit(approval), Problem):
+            return self._page(request, approval, checked)
+        messages.warning(
+            request, _("Nothing was decided, since the button did not name what the form holds. It does now.")
+        )
+        return self._page(request, approval)
+
+
+def _after_vote(
+    request: HttpRequest, approval: Approval, ballot: Ballot, *, approved: bool
+) -> HttpResponse | None:
+    goes_on = request.GET.get("next")
+    approval.refresh_from_db()
+    if goes_on:
+        said = (_("You approved: %s") if approved else _("You denied: %s")) % approval
+    elif approved:
+        said = _("You confirmed this.") if approval.is_confirmation else _("You approved this.")
+    else:
+        said = _("You denied this.")
+    messages.success(request, said)
+    if ballot.terms:
+        given = StandingApproval.objects.filter(call=ballot.call, reviewer=person(request)).latest(
+            "created_at"
+        )
+        messages.success(request, _("You gave a standing approval: %s") % ", ".join(covered_by(given)))
+    return redirect(inbox.next_address(person(request), request.GET, after=approval)) if goes_on else None

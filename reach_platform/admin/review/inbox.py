@@ -60,7 +60,7 @@ def inbox_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
         page=page,
         rows=[
             (row, param_rows(row.call, row.call.for_those_involved(row.call.params)))
-            for row in inbox.rows_of(page.object_list)
+            for row in inbox.rows_of(page.object_list, user)
         ],
         filters=filters,
         actions=inbox.actions_in(inbox.waiting_for(user)),

@@ -1,6 +1,5 @@
 """Giving a standing approval along with a vote, and the page that lists and withdraws them."""
 
-from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -18,8 +17,8 @@ from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, r
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.models import Call, StandingApproval
 from reach_platform.gateway.review import standing
-from reach_platform.gateway.review.amounts import read_number
-from reach_platform.gateway.review.standing_terms import StandingTerms, is_number
+from reach_platform.gateway.review.amounts import is_cap, read_number
+from reach_platform.gateway.review.standing_terms import StandingTerms
 
 _ENDED_SHOWN = 20
 
@@ -28,46 +27,46 @@ class _Cap(forms.CharField):
     def clean(self, value: Any) -> Any:
         text = super().clean(value)
         try:
-            return (
-                exact_json.loads(str(Decimal(text) if text == self.initial else read_number(text)))
-                if text
-                else None
-            )
+            return exact_json.loads(str(read_number(text))) if text else None
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 
 
 class StandingForm(forms.Form):
-    """It starts as narrow as it can be: every text fixed, and every number capped at its present value."""
+    """Untouched, it covers only calls with the very same parameters."""
 
     prefix = "standing"
 
     def __init__(self, call: Call, posted: QueryDict) -> None:
-        super().__init__(posted if posted.get("standing-given") else None)
         allowed, self._params = call.action.standing_approvals, call.params
-        self.fields["given"] = forms.BooleanField(
-            label=_("Approve later calls like this one too"), required=False
-        )
+        fields: dict[str, forms.Field] = {
+            "given": forms.BooleanField(
+                label=_("Approve later calls like this one too"),
+                error_messages={
+                    "required": _("Tick this to give a standing approval, or clear what you entered below.")
+                },
+            )
+        }
         for name, value in call.params.items():
-            if is_number(value):
-                self.fields[f"cap.{name}"] = _Cap(
-                    label=_("%s up to") % name,
-                    initial=exact_json.dumps(value),
-                    required=False,
-                    help_text=_("Blank means exactly this value."),
+            if is_cap(value, like=value):
+                fields[f"cap.{name}"] = _Cap(
+                    label=_("%s up to") % name, required=False, help_text=_("Blank means exactly this value.")
                 )
-            elif not isinstance(value, dict | list):
-                self.fields[f"free.{name}"] = forms.BooleanField(
-                    label=_("%s may differ") % name, required=False
-                )
-        self.fields["span"] = forms.CharField(label=_("For how long"), initial=allowed["for"], required=False)
-        self.fields["calls"] = forms.IntegerField(
+            fields[f"free.{name}"] = forms.BooleanField(label=_("%s may be anything") % name, required=False)
+        fields["span"] = forms.CharField(label=_("For how long"), initial=allowed["for"], required=False)
+        fields["calls"] = forms.IntegerField(
             label=_("For how many calls"),
             initial=allowed["calls"],
             min_value=1,
             max_value=allowed["calls"],
             required=False,
         )
+        touched = any(
+            posted.get(self.add_prefix(name), "").strip() not in ("", str(field.initial))
+            for name, field in fields.items()
+        )
+        super().__init__(posted if touched else None, use_required_attribute=False)
+        self.fields = fields
 
     def clean_span(self) -> float | None:
         text = self.cleaned_data["span"]
@@ -78,18 +77,20 @@ class StandingForm(forms.Form):
             pass
         raise forms.ValidationError(_("A duration, such as 10s, 30m or 24h."))
 
-    def terms(self, edited: dict[str, Any]) -> StandingTerms | None:
-        """A cap that was left as it was shown follows an edit of its number."""
+    @property
+    def terms(self) -> StandingTerms | None:
         if not self.is_valid():
             return None
         typed = self.cleaned_data
-        caps = {name: cap for name in self._params if (cap := typed.get(f"cap.{name}")) is not None}
-        fixed = [name for name in self._params if name not in caps and not typed.get(f"free.{name}")]
-        caps |= {name: edited[name] for name in edited if caps.get(name) == self._params[name]}
-        return StandingTerms(typed["span"], typed["calls"], fixed, caps)
+        return StandingTerms(
+            typed["span"],
+            typed["calls"],
+            free=[name for name in self._params if typed[f"free.{name}"]],
+            caps={name: cap for name in self._params if (cap := typed.get(f"cap.{name}")) is not None},
+        )
 
 
-def _covered(given: StandingApproval) -> list[str]:
+def covered_by(given: StandingApproval) -> list[str]:
     redact = given.call.redactor
     return [
         *(f"{name} = {shown(value)[:80]}" for name, value in redact(given.fixed).items()),
@@ -115,7 +116,7 @@ class StandingApprovalAdmin(RecordAdmin):
         listed = [
             {
                 "given": given,
-                "covered": _covered(given),
+                "covered": covered_by(given),
                 "active": given in active,
                 "own": user.is_superuser or given.reviewer == user,
             }

@@ -21,6 +21,7 @@ class StandingApproval(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     reviewer = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+")
+    on_behalf_of = models.ForeignKey(User, null=True, on_delete=models.PROTECT, related_name="+")
     call = models.ForeignKey(Call, on_delete=models.PROTECT, related_name="+")
     action = models.ForeignKey(Action, on_delete=models.PROTECT, related_name="+")
     requester = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+")
@@ -29,6 +30,7 @@ class StandingApproval(models.Model):
     caps = JSONText(default=dict)
     free = JSONText(default=list, help_text="The parameters that may differ.")
     reasons = JSONText(default=list, help_text="Why its call waited.")
+    seats = JSONText(default=list, help_text="Those of the reasons that this vote could answer.")
     terms = models.CharField(max_length=64, help_text="Signs the configuration that it was given under.")
     most_calls = models.PositiveIntegerField()
     used = models.PositiveIntegerField(default=0)
@@ -44,3 +46,8 @@ class StandingApproval(models.Model):
 
     def __str__(self) -> str:
         return f"{self.reviewer}: {self.action}"
+
+    @property
+    def seat(self) -> User:
+        """Whose vote it casts."""
+        return self.on_behalf_of or self.reviewer

@@ -72,6 +72,20 @@ def only_lowers(old: Any, new: Any) -> bool:
     )
 
 
+def is_cap(cap: Any, *, like: Any) -> bool:
+    """Whether it is an amount of zero or more, in the unit of `like` or with none."""
+    most, model = amount_in(cap), amount_in(like)
+    return bool(
+        most and model and most.unit in ("", model.unit) and most.value is not None and most.value >= 0
+    )
+
+
+def is_within(value: Any, *, cap: Any, like: Any) -> bool:
+    """Whether it is an amount from zero up to `cap`, in the unit of `like`."""
+    amount, most, model = amount_in(value), amount_in(cap), amount_in(like)
+    return bool(amount and most and model and _is_lower(Amount(model.unit, most.value), amount))
+
+
 def _is_lower(was: Amount, now: Amount) -> bool:
     if was.value is None or now.value is None or was.unit != now.unit:
         return False

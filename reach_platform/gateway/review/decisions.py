@@ -1,5 +1,6 @@
 """What people do to a waiting call. Every door approves through `review`."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -28,12 +29,21 @@ from reach_platform.gateway.state import end_unsent, record_event, transition
 LONGEST_COMMENT = 4000
 
 
+@dataclass(frozen=True)
+class Seen:
+    """For the audit log: where a vote was cast, and whether the preview of what it approves was there."""
+
+    where: str
+    preview: bool = False
+
+
 def review(
     *,
     approval_id: UUID,
     reviewer: User,
     decision: Review.Decision,
     digest: str,
+    seen: Seen,
     comment: str = "",
     params: dict[str, Any] | None = None,
     standing: StandingTerms | None = None,
@@ -70,13 +80,15 @@ def review(
         if problem:
             record_event(call, Kind.REVIEW_REFUSED, body | {"error": problem.as_json()}, actor=actor.label)
             return problem
-        vote = voting.vote(approval, reviewer=reviewer, decision=decision, comment=comment)
+        vote = voting.vote(
+            approval, reviewer=reviewer, decision=decision, comment=comment, edited=bool(changes)
+        )
         if given:
-            _give_standing(given, actor=actor.label)
+            _give_standing(given, vote, actor=actor.label)
         if is_question:
             questions.record_change(call, {"status": approval.status, "comment": comment}, actor=actor.label)
         else:
-            follow_vote(call, approval, vote, edited=bool(changes))
+            follow_vote(call, approval, vote, seen)
     return call
 
 
@@ -95,16 +107,28 @@ def review_many(
             reviewer=reviewer,
             decision=decision,
             digest=digest,
+            seen=Seen("list"),
             comment=comment,
             fresh_mfa=fresh_mfa,
         )
         for approval_id, digest in chosen.items()
     }
-    return {approval_id: answer for approval_id, answer in answers.items() if isinstance(answer, Problem)}
+    return {
+        approval_id: answer
+        for approval_id, answer in answers.items()
+        if isinstance(answer, Problem) and not is_cast(approval_id, reviewer, decision, chosen[approval_id])
+    }
 
 
-def _give_standing(standing: StandingApproval, *, actor: str) -> None:
-    standing_terms.seal(standing)
+def is_cast(approval_id: UUID, reviewer: User, decision: Review.Decision, digest: str) -> bool:
+    """Whether they have cast this very vote, as when a button is pressed twice."""
+    return Review.objects.filter(
+        approval=approval_id, reviewer=reviewer, decision=decision, digest=digest, standing=None
+    ).exists()
+
+
+def _give_standing(standing: StandingApproval, vote: Review, *, actor: str) -> None:
+    standing_terms.seal(standing, on_behalf_of=vote.on_behalf_of)
     standing.save()
     body: dict[str, Any] = {
         "standing_approval": str(standing.pk),
@@ -137,7 +161,7 @@ def _deny_if_void(call: Call, *, actor: str) -> Problem | None:
     return _will_not_run(call)
 
 
-def follow_vote(call: Call, approval: Approval, vote: Review, *, edited: bool = False) -> None:
+def follow_vote(call: Call, approval: Approval, vote: Review, seen: Seen) -> None:
     """Records a vote, and moves its call on. The caller holds the call's lock."""
     reviewer, comment = vote.reviewer, vote.comment
     actor = Actor.person(reviewer).label
@@ -146,13 +170,14 @@ def follow_vote(call: Call, approval: Approval, vote: Review, *, edited: bool = 
         "comment": comment,
         "digest": approval.digest,
         "votes": approval.tally(),
+        "cast_from": seen.where,
     }
     if vote.on_behalf_of:
         body["on_behalf_of"] = vote.on_behalf_of.username
     if vote.standing:
         body["standing_approval"] = str(vote.standing)
     if call.has_preview:
-        body["preview"] = "shown" if Preview.objects.filter(call=call).exclude(seal="").exists() else "none"
+        body["preview"] = _preview_seen(call, vote, seen)
     record_event(call, Kind.CALL_REVIEWED, body, actor=actor)
     if approval.status == Approval.Status.REJECTED:
         said = f" Their reason: {comment}" if comment else ""
@@ -162,9 +187,17 @@ def follow_vote(call: Call, approval: Approval, vote: Review, *, edited: bool = 
     elif approval.status == Approval.Status.APPROVED:
         transition(call, Status.QUEUED, actor=actor)
         transaction.on_commit(partial(enqueue, call.id))
-    elif edited:
+    elif vote.edited:
         notifications.notify_approvers(call)
         transaction.on_commit(lambda: previews.refresh(call), robust=True)
+
+
+def _preview_seen(call: Call, vote: Review, seen: Seen) -> str:
+    if not Preview.objects.filter(call=call).exclude(seal="").exists():
+        return "none"
+    if not seen.preview:
+        return "not shown"
+    return "shown before the edit" if vote.edited else "shown"
 
 
 def cancel(

@@ -11,13 +11,14 @@ from approvals.models import Approval
 from audit.models import Kind
 from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.fingerprints import fingerprint
+from reach_platform.gateway.fingerprints import fingerprint, likeness
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import snapshots
 from reach_platform.gateway.policy.approvers import ApprovalReason, ApprovalRequirements, requirements_for
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.policy.expression_text import reads
 from reach_platform.gateway.policy.schema import Fact
+from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.amounts import only_lowers
 from reach_platform.gateway.review.digest import recheck, start_new_round
 from reach_platform.gateway.state import record_event
@@ -102,9 +103,11 @@ def edit(
     call.holds = [asdict(hold) for hold in checked.holds]
     call.context, call.facts = decision.as_context(), _facts_after(call, changes)
     call.edited_fingerprint = fingerprint(call.action_name, call.params)
+    call.likeness = likeness(call.action_name, call.params) if call.write else ""
     call.resource = snapshots.resource_of(call)
     call.save()
     call.tallies.all().delete()
+    previews.forget_prediction(call)
     start_new_round(call, decision.action)
     checked.requirements.address(approval, asked_at=call.created_at)
     approval.summary = summary_of(call)

@@ -11,6 +11,7 @@ from audit.models import Kind
 from reach_platform.gateway import notifications
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
+from reach_platform.gateway.review import absences
 from reach_platform.gateway.review.digest import refresh_approvers
 from reach_platform.gateway.state import record_event
 
@@ -18,6 +19,7 @@ _MOST_AT_ONCE = 200
 
 
 def escalate_due() -> None:
+    absences.tell_new_stand_ins()
     due = Approval.objects.filter(escalates_at__lte=timezone.now())
     due.exclude(status=Approval.Status.PENDING).update(escalates_at=None)
     for approval_id in list(due.values_list("pk", flat=True)[:_MOST_AT_ONCE]):

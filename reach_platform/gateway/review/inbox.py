@@ -1,17 +1,16 @@
 """The requests that wait for a person, as rows. A page of them takes a fixed number of queries."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
 from audit.timeline import shown
 from probes.models import Action
 from reach_platform.accounts.models import User
-from reach_platform.gateway.models import UNFINISHED, Call, Preview, Status
+from reach_platform.gateway.models import Call, Preview, Status
+from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.summaries import summary_of
 from reach_platform.gateway.undo import availability
 
@@ -61,7 +60,7 @@ def actions_in(approvals: QuerySet[Approval]) -> QuerySet[Action]:
     return Action.objects.filter(pk__in=approvals.order_by().values("call__action")).select_related("probe")
 
 
-def rows_of(approvals: QuerySet[Approval]) -> list[Row]:
+def rows_of(approvals: QuerySet[Approval], user: User | None = None) -> list[Row]:
     found = list(approvals.prefetch_related("reviews__reviewer__groups", "reviews__on_behalf_of__groups"))
     behind = Call.objects.filter(Q(approval__in=found) | Q(question__in=found)).order_by()
     calls = list(
@@ -72,19 +71,13 @@ def rows_of(approvals: QuerySet[Approval]) -> list[Row]:
     by_approval = {
         approval_id: call for call in calls for approval_id in (call.approval_id, call.question_id)
     }
-    recent = Call.objects.filter(
-        fingerprint__in={call.fingerprint for call in calls},
-        updated_at__gt=timezone.now() - timedelta(days=7),
-    )
-    twins = list(recent.filter(write=True).order_by().values_list("fingerprint", "pk", "status"))
+    twins = twins_known_to(user, calls) if user else {}
     previews = dict(Preview.objects.filter(call__in=calls).exclude(seal="").values_list("call", "changes"))
     rows = []
     for approval in found:
         call = by_approval[approval.pk]
-        others = {status for same, pk, status in twins if same == call.fingerprint and pk != call.pk}
-        live = others & {*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN}
+        others = {twin.status for twin in twins.get(call.pk, ())}
+        live = call.write and not others.isdisjoint(LIVE)
         unseen = call.has_preview and call.pk not in previews
-        rows.append(
-            Row(approval, call, Status.REJECTED in others, bool(live), bool(previews.get(call.pk)), unseen)
-        )
+        rows.append(Row(approval, call, Status.REJECTED in others, live, bool(previews.get(call.pk)), unseen))
     return rows

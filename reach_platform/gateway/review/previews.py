@@ -59,6 +59,15 @@ def refresh(call: Call) -> Problem | None:
     return Problem(**outcome.error) if outcome.error else None
 
 
+def forget_prediction(call: Call) -> None:
+    """After an edit: the new values that it shows were worked out from the old parameters."""
+    preview = _sealed_preview(call)
+    if preview and preview.source == BUILT_IN and can_refresh(call):
+        outdated = Problem(Code.STALE_APPROVAL, "The call has been edited since. Refresh this.")
+        preview.data, preview.error = {"state": preview.data["state"]}, outdated.as_json()
+        preview.save(update_fields=["data", "error"])
+
+
 def _wait_for_host(call: Call) -> None:
     send_task("reach.preview", str(call.id))
     until = time.monotonic() + _HOST_SECONDS

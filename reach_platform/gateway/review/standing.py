@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from approvals import voting
@@ -12,7 +12,7 @@ from approvals.models import Review
 from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.gateway import notifications
-from reach_platform.gateway.models import Call, StandingApproval, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
 from reach_platform.gateway.policy.decision import Decision
 from reach_platform.gateway.review import decisions, previews, standing_terms
 from reach_platform.gateway.review.digest import digest_matches, start_new_round
@@ -28,14 +28,14 @@ def vote(call: Call, *, only_if_enough: bool = False) -> None:
     )
     covering = [
         one
-        for one in given.select_related("reviewer").order_by("created_at")
+        for one in given.select_related("reviewer", "call").order_by("created_at")
         if standing_terms.covers(one, call)
     ]
-    rejected = Call.objects.with_fingerprint(call.fingerprint).filter(status=Status.REJECTED)
+    rejected = Call.objects.like(call).filter(status=Status.REJECTED)
     if not covering or rejected.filter(updated_at__gt=timezone.now() - timedelta(days=7)).exists():
         return
     assert call.approval
-    people = {one.reviewer for one in covering}
+    people = {one.seat for one in covering}
     if only_if_enough and any(
         sum(map(need.includes, people)) < need.quorum for need, _ in call.approval.progress()
     ):
@@ -53,6 +53,8 @@ def _cast(standing: StandingApproval, asked: Call) -> None:
             return
         if voting.objection_to(approval, reviewer=standing.reviewer, digest=approval.digest):
             return
+        if standing.seat not in voting.open_seats(approval, standing.reviewer):
+            return
         # One statement checks and counts, so the cap holds when calls arrive together.
         if StandingApproval.objects.in_force().filter(pk=standing.pk).update(used=F("used") + 1):
             review = voting.vote(
@@ -61,15 +63,16 @@ def _cast(standing: StandingApproval, asked: Call) -> None:
                 decision=Review.Decision.APPROVE,
                 comment="",
                 standing=standing.pk,
+                seat=standing.seat,
             )
-            decisions.follow_vote(call, approval, review)
+            decisions.follow_vote(call, approval, review, decisions.Seen("standing approval"))
 
 
 def reopen_if_uncovered(call: Call, decision: Decision, *, actor: str) -> bool:
     """For a queued call, whose lock the caller holds. Fresh facts can bring up a rule that nobody has seen."""
     votes = call.approval.reviews.filter(digest=call.approval.digest) if call.approval else ()
     given = StandingApproval.objects.filter(pk__in=[vote.standing for vote in votes if vote.standing])
-    if all(standing_terms.still_covers(one, decision.holds) for one in given):
+    if all(standing_terms.still_covers(one, call, decision.holds) for one in given):
         return False
     start_new_round(call, decision.action, extend=True)
     notifications.notify_approvers(call)
@@ -88,18 +91,32 @@ def reopen_if_uncovered(call: Call, decision: Decision, *, actor: str) -> bool:
     return True
 
 
-def withdraw(standing: StandingApproval, *, actor: Actor) -> None:
-    """A call that still waits with its vote starts again from none."""
+def withdraw(*given: StandingApproval, actor: Actor) -> None:
+    """A call that still waits with one of their votes starts again from none."""
     with transaction.atomic(), acting_as(actor):
-        voted = Review.objects.filter(standing=standing.pk, digest=F("approval__digest")).values("approval")
-        waiting = list(Call.objects.locked().filter(status=Status.PENDING_APPROVAL, approval__in=voted))
-        if not StandingApproval.objects.filter(pk=standing.pk, withdrawn_at=None).update(
-            withdrawn_at=timezone.now()
-        ):
-            return
-        for call in (call for call in waiting if digest_matches(call, call.action)):
-            start_new_round(call, call.action)
-            notifications.notify_approvers(call)
-        record_event(
-            standing.call, Kind.STANDING_WITHDRAWN, {"standing_approval": str(standing.pk)}, actor=actor.label
+        votes = Review.objects.filter(standing__in=[one.pk for one in given], digest=F("approval__digest"))
+        waiting = list(
+            Call.objects.locked().filter(
+                status=Status.PENDING_APPROVAL, approval__in=votes.values("approval")
+            )
         )
+        live = StandingApproval.objects.filter(withdrawn_at=None)
+        ended = [one for one in given if live.filter(pk=one.pk).update(withdrawn_at=timezone.now())]
+        for call in waiting:
+            if ended and digest_matches(call, call.action):
+                start_new_round(call, call.action)
+                notifications.notify_approvers(call)
+        for one in ended:
+            record_event(
+                one.call, Kind.STANDING_WITHDRAWN, {"standing_approval": str(one.pk)}, actor=actor.label
+            )
+
+
+def withdraw_lapsed(*, actor: Actor) -> None:
+    """For good, so that none comes back when its person or their seat does."""
+    waiting = Review.objects.filter(approval__call__status__in=CANCELLABLE).values("standing")
+    live = StandingApproval.objects.filter(
+        Q(pk__in=StandingApproval.objects.in_force()) | Q(pk__in=waiting), withdrawn_at=None
+    ).select_related("reviewer", "on_behalf_of", "requester", "call__action__probe", "call__user")
+    if lapsed := [one for one in live if standing_terms.has_lapsed(one)]:
+        withdraw(*lapsed, actor=actor)

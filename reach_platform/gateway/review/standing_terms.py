@@ -2,36 +2,36 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
-from decimal import Decimal
 from typing import Any
 
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from agent_reach import exact_json
+from approvals.models import Absence, AbsenceQuerySet
 from audit.signing import is_signed, sign
 from probes.units import seconds
 from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.models import Call, StandingApproval
-from reach_platform.gateway.policy.approvers import ApprovalReason
+from reach_platform.gateway.policy.approvers import AGAIN, ApprovalReason, requirements_for
 from reach_platform.gateway.policy.engine import UNKNOWN_WRITE
+from reach_platform.gateway.review.amounts import is_cap, is_within
 from reach_platform.gateway.review.digest import configuration_terms
+
+_NEVER_COVERED = {UNKNOWN_WRITE.why, AGAIN.why}
 
 
 @dataclass(frozen=True)
 class StandingTerms:
-    """What is left out is the most that the action allows. A number is capped at its present value."""
+    """A parameter is fixed unless `free` or `caps` names it. Time and calls default to the most allowed."""
 
     seconds: float | None = None
     calls: int | None = None
-    fixed: list[str] = field(default_factory=list)
+    free: list[str] = field(default_factory=list)
     caps: dict[str, Any] = field(default_factory=dict)
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    fixed: list[str] = field(default_factory=list)
 
 
 def is_offered(call: Call) -> bool:
@@ -57,69 +57,98 @@ def draft(
             _("A standing approval of this action lasts at most %(for)s, and covers at most %(calls)d calls.")
             % allowed
         )
-    for name in {*terms.fixed, *terms.caps} - params.keys():
-        return refusal(_("%s is not a parameter of this call.") % name[:64])
+    named = [*{*terms.fixed}, *{*terms.free}, *terms.caps]
+    for name in named:
+        if name not in params:
+            return refusal(_("%s is not a parameter of this call.") % name[:64])
+        if named.count(name) > 1:
+            return refusal(_("%s can be fixed, free or capped, but only one of these.") % name)
     for name, cap in terms.caps.items():
-        if not (is_number(params[name]) and is_number(cap) and cap >= 0):
-            return refusal(_("Only a number can be capped, at zero or more: %s.") % name)
-    # A list or an object could hold any amount, so it must stay as it is.
-    fixed = [name for name, value in params.items() if name in terms.fixed or isinstance(value, dict | list)]
-    caps = {
-        name: terms.caps.get(name, value)
-        for name, value in params.items()
-        if is_number(value) and name not in fixed
-    }
+        if not is_cap(params[name], like=params[name]):
+            return refusal(_("Only an amount of zero or more can be capped, and %s is none.") % name)
+        if not is_cap(cap, like=params[name]):
+            return refusal(_("The cap of %s must be an amount of zero or more, in the same unit.") % name)
     return StandingApproval(
         reviewer=reviewer,
         call=call,
         action=call.action,
         requester=call.user,
         agent=call.agent,
-        fixed={name: params[name] for name in fixed},
-        caps=caps,
-        free=[name for name in params if name not in fixed and name not in caps],
+        fixed={name: value for name, value in params.items() if name not in (*terms.free, *terms.caps)},
+        caps=terms.caps,
+        free=[name for name in params if name in terms.free],
         most_calls=calls,
         expires_at=timezone.now() + timedelta(seconds=span),
     )
 
 
-def _reasons(call: Call) -> set[str]:
-    return {hold["why"].partition(": ")[0] for hold in call.holds}
+def _holds(call: Call) -> list[ApprovalReason]:
+    return [ApprovalReason(**hold) for hold in call.holds]
 
 
-def still_covers(standing: StandingApproval, holds: list[ApprovalReason]) -> bool:
-    """For a call that it has voted on, just before that runs."""
-    return standing.withdrawn_at is None and {hold.why.partition(": ")[0] for hold in holds} <= set(
-        standing.reasons
-    )
+def _reasons(holds: list[ApprovalReason]) -> set[str]:
+    return {hold.why.partition(": ")[0] for hold in holds}
+
+
+def _seats(person: User, call: Call, holds: list[ApprovalReason]) -> set[str]:
+    """The reasons to wait that this person's vote would answer today."""
+    waited = timezone.now() - call.created_at
+
+    def is_theirs(hold: ApprovalReason) -> bool:
+        needs = requirements_for(call.action, call.user, [hold], waited=waited).needs
+        return any(need.includes(person) for need in needs)
+
+    return _reasons([hold for hold in holds if is_theirs(hold)])
+
+
+def _absences(standing: StandingApproval) -> AbsenceQuerySet:
+    return Absence.objects.current().filter(person=standing.seat, stand_in=standing.reviewer)
 
 
 def _signed_text(call: Call) -> str:
     return exact_json.canonical(configuration_terms(call, call.action))
 
 
-def seal(standing: StandingApproval) -> None:
-    standing.terms = sign("standing", _signed_text(standing.call))
-    standing.reasons = sorted(_reasons(standing.call) - {UNKNOWN_WRITE.why})
+def seal(standing: StandingApproval, *, on_behalf_of: User | None) -> None:
+    """Binds it to today's configuration, and to the seat of the vote that it is given with."""
+    call = standing.call
+    standing.terms, standing.on_behalf_of = sign("standing", _signed_text(call)), on_behalf_of
+    standing.reasons = sorted(_reasons(_holds(call)) - _NEVER_COVERED)
+    standing.seats = sorted(_seats(standing.seat, call, _holds(call)))
+    if absence := _absences(standing).order_by("ends_at").last():
+        standing.expires_at = min(standing.expires_at, absence.ends_at)
 
 
-def covers(standing: StandingApproval, call: Call) -> bool:
-    """Not a call that waits for a reason which the approver did not see, or that has a further parameter."""
-    params, allowed = call.params, call.action.standing_approvals
-    capped = (
-        is_number(params.get(name)) and 0 <= Decimal(str(params[name])) <= Decimal(str(cap))
-        for name, cap in standing.caps.items()
-    )
+def has_lapsed(standing: StandingApproval) -> bool:
+    """Whether one of its people is disabled, or its giver has lost a seat that it was given in."""
+    if not all(one.is_active for one in (standing.reviewer, standing.seat, standing.requester)):
+        return True
+    if standing.on_behalf_of and not _absences(standing).exists():
+        return True
+    holds = _holds(standing.call)
+    return not set(standing.seats) & _reasons(holds) <= _seats(standing.seat, standing.call, holds)
+
+
+def still_covers(standing: StandingApproval, call: Call, holds: list[ApprovalReason]) -> bool:
+    """What must hold when it votes on a call, and again just before that call runs."""
+    params, approved = call.params, standing.call.params
     return (
-        standing.used < allowed["calls"]
-        and timezone.now() < standing.created_at + timedelta(seconds=seconds(allowed["for"]))
+        standing.withdrawn_at is None
         and params.keys() <= {*standing.fixed, *standing.caps, *standing.free}
         and fingerprint("", {name: params[name] for name in standing.fixed if name in params})
         == fingerprint("", standing.fixed)
-        and all(capped)
-        and not any(
-            is_number(params.get(name)) or isinstance(params.get(name), dict | list) for name in standing.free
-        )
-        and _reasons(call) <= set(standing.reasons)
+        and all(is_within(params.get(n), cap=cap, like=approved[n]) for n, cap in standing.caps.items())
+        and _reasons(holds) <= set(standing.reasons)
+        and _seats(standing.seat, call, holds) <= set(standing.seats)
+        and not has_lapsed(standing)
+    )
+
+
+def covers(standing: StandingApproval, call: Call) -> bool:
+    allowed = call.action.standing_approvals
+    return (
+        standing.used < allowed["calls"]
+        and timezone.now() < standing.created_at + timedelta(seconds=seconds(allowed["for"]))
+        and still_covers(standing, call, _holds(call))
         and is_signed("standing", _signed_text(call), standing.terms)
     )

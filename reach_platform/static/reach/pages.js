@@ -26,20 +26,55 @@ if (followed) {
   setTimeout(follow, 400, 600);
 }
 
-// While an approver edits, the server says what the button would run.
+// While an approver types, the server says what the button would run. The seal of that changes with the words.
 const review = document.getElementById("review");
 let latest = 0;
-review?.querySelector("#edit")?.addEventListener("input", async () => {
-  const turn = ++latest;
-  review.querySelector("#amounts").textContent = review.querySelector("#consequence").textContent = "";
+async function nameWhatRuns() {
+  const [turn, button] = [++latest, review.querySelector("[value=approve]")];
+  const show = (said) => {
+    const address = new URL(button.formAction);
+    address.searchParams.set("named", said.seal);
+    button.formAction = address;
+    review.querySelector("#named").textContent = said.names;
+    review.querySelector("#consequence").textContent = said.consequence;
+  };
+  const nothing = { names: "", seal: "", consequence: "" };
+  show(nothing);
+  button.disabled = true;
+  for (const details of review.querySelectorAll("details")) details.open ||= isFilledIn(details);
+  const note = document.getElementById("unedited");
+  if (note) note.hidden = !isFilledIn(review.querySelector("#edit"));
   await new Promise((resume) => setTimeout(resume, 150));
   if (turn !== latest) return;
-  const answer = await fetch(review.dataset.check, { method: "POST", body: new FormData(review) });
-  const said = await answer.json();
+  const said = await fetch(review.dataset.check, { method: "POST", body: new FormData(review) })
+    .then((answer) => answer.json())
+    .catch(() => nothing);
   if (turn !== latest) return;
-  review.querySelector("#amounts").textContent = said.amounts;
-  review.querySelector("#consequence").textContent = said.consequence;
-});
+  show(said);
+  button.disabled = false;
+}
+function isFilledIn(part) {
+  const fields = [...(part?.querySelectorAll("input, textarea") ?? [])];
+  return fields.some((field) => (field.type === "checkbox" ? field.checked !== field.defaultChecked : field.value !== field.defaultValue));
+}
+for (const details of review?.querySelectorAll("details") ?? []) {
+  details.addEventListener("input", nameWhatRuns);
+  // Back restores what was typed, after the page has loaded and with no event.
+  addEventListener("pageshow", () => setTimeout(() => isFilledIn(details) && nameWhatRuns()));
+}
+
+// A vote is sent once. A disabled button would be left out of the form, so it only looks busy.
+for (const form of document.querySelectorAll("form:has([name=decision])")) {
+  form.addEventListener("submit", (event) => {
+    if (form.ariaBusy === "true") return event.preventDefault();
+    form.ariaBusy = "true";
+    event.submitter?.classList.add("busy");
+  });
+  addEventListener("pageshow", () => {
+    form.ariaBusy = null;
+    document.querySelector(".busy")?.classList.remove("busy");
+  });
+}
 
 // The theme keeps the page hidden until its own scripts have run.
 addEventListener("load", () => setTimeout(() => document.querySelector("#review [aria-invalid]")?.focus(), 50));
