@@ -65,7 +65,7 @@ def _outcome(call: Call) -> dict[str, Any]:
     told = error.get("details", {}).get("body") if error else call.result
     return {
         "error": error and shown(error_text(error["code"], redact(error["message"]))),
-        "result": told is not None and shown(redact(told), indent=2)[:4000],
+        "result": told is not None and shown(redact(told), indent=2),
     }
 
 

@@ -93,7 +93,7 @@ class StandingForm(forms.Form):
 def covered_by(given: StandingApproval) -> list[str]:
     redact = given.call.redactor
     return [
-        *(f"{name} = {shown(value)[:80]}" for name, value in redact(given.fixed).items()),
+        *(f"{name} = {shown(value)}" for name, value in redact(given.fixed).items()),
         *(f"{name} ≤ {shown(cap)}" for name, cap in redact(given.caps).items()),
         *(_("any %s") % name for name in given.free),
     ]

@@ -27,7 +27,6 @@ from reach_platform.gateway.state import end_unsent, record_event, redacted, tra
 
 ACTOR = "gateway"
 _HOST_SECONDS = 20
-_MOST_CHANGES = 50
 _POINTLESS = (Code.TOO_FEW_ROWS, Code.CHANGED_SINCE, Code.NOT_UNDOABLE)  # no approval could make it run
 
 
@@ -55,7 +54,9 @@ def refresh(call: Call) -> Problem | None:
         return breaker.refusal(call.probe)
     reader = SnapshotReader.of(call)
     outcome = reader.read("preview", built_in="preview")
-    _publish(reader, outcome, ends_call=bool(outcome.error and outcome.error["code"] in _POINTLESS))
+    code = outcome.error and outcome.error["code"]
+    refused = code == Code.INVALID_PARAMS and reader.source == BUILT_IN  # as the write itself would be
+    _publish(reader, outcome, ends_call=refused or code in _POINTLESS)
     return Problem(**outcome.error) if outcome.error else None
 
 
@@ -175,7 +176,7 @@ def _changes(preview: Preview, reader: SnapshotReader, state: Any) -> list[dict[
     for path, seal in _masked_seals(reader, state).items():
         if (preview.masked_seals or {}).get(path, seal) != seal:
             found.setdefault(path, (MASK, CHANGED))
-    return [{"field": path, "from": old, "to": new} for path, (old, new) in found.items()][:_MOST_CHANGES]
+    return [{"field": path, "from": old, "to": new} for path, (old, new) in found.items()]
 
 
 def _store(call: Call, reader: SnapshotReader, outcome: Outcome, *, changes: Any) -> None:
