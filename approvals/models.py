@@ -204,9 +204,15 @@ class Approval(models.Model):
         self.status, self.digest = self.Status.PENDING.value, digest
         self.save(update_fields=["status", "digest", "expires_at"])
 
+    def note_lapsed_votes(self) -> bool:
+        """Returns whether one that had lapsed would count again."""
+        votes = self.reviews.filter(digest=self.digest)
+        lapsed = [vote.pk for vote in votes if not self.counts(vote)]
+        votes.filter(pk__in=lapsed).update(lapsed=True)
+        return bool(votes.filter(lapsed=True).exclude(pk__in=lapsed).update(lapsed=False))
+
     def close(self, status: "Approval.Status") -> None:
-        lapsed = [vote.pk for vote in self.reviews.filter(digest=self.digest) if not self.counts(vote)]
-        self.reviews.filter(pk__in=lapsed).update(lapsed=True)
+        self.note_lapsed_votes()
         self.status = status
         self.save(update_fields=["status"])
 

@@ -68,6 +68,15 @@ def test_an_actions_escalation_does_not_widen_a_rules_own_approvers(reach, targe
     assert agent.status(call) == "pending_approval"
 
 
+def test_a_vote_does_not_come_back_with_its_author(reach, target):
+    voter = reach.new_user("--group", "finance")
+    agent, call = asked(reach, target, quorum=2)
+    reach.person(voter).review(call)
+    reach.run("user", "disable", voter)
+    reach.person("admin").save(reach.page_of("user", voter), is_active="on")
+    assert reach.person("fiona").review(agent.get(f"/calls/{call['id']}"))["status"] == "pending_approval"
+
+
 def test_a_stand_in_casts_the_absent_persons_one_vote(reach, target, away):
     agent, call = asked(reach, target, quorum=2)
     fiona, frank, otto = map(reach.person, ("fiona", "frank", "otto"))

@@ -12,7 +12,7 @@ from reach_platform.gateway import notifications
 from reach_platform.gateway.access.checks import ACCESS_CHECKS
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
-from reach_platform.gateway.review.digest import recheck, refresh_approvers, start_new_round
+from reach_platform.gateway.review.digest import digest_matches, recheck, refresh_approvers, start_new_round
 from reach_platform.gateway.state import end_unsent
 
 _COLUMNS: dict[type, str] = {Probe: "probe", Action: "action", Agent: "agent", Key: "key", User: "user"}
@@ -29,7 +29,10 @@ def waiting_on(rows: Iterable[Model]) -> CallQuerySet:
         return waiting
     ways = [Q(**{f"{_COLUMNS[model]}__in": ids}) for model, ids in by_type.items()]
     if User in by_type:  # as a voter, or as the recipient of a message
-        ways += [Q(approval__reviews__reviewer__in=by_type[User]), Q(probe__type="message")]
+        ways += [
+            Q(**{f"approval__reviews__{role}__in": by_type[User]}) for role in ("reviewer", "on_behalf_of")
+        ]
+        ways += [Q(probe__type="message")]
     return (
         waiting.filter(pk__in=waiting.filter(Q(*ways, _connector=Q.OR)).values("pk"))
         if ways
@@ -63,8 +66,11 @@ def _end_if_void(call: Call, actor: Actor) -> bool:
         return True
     if call.approval and call.status == Status.PENDING_APPROVAL:
         refresh_approvers(call, checked.action, [])
-        # Votes that had lapsed would now be enough, but a change of configuration must not send a write.
-        if call.approval.is_met() and not checked.problem:
+        # A vote that has lapsed does not come back, and a change of configuration must not send a write.
+        revived = call.approval.note_lapsed_votes()
+        if (revived or call.approval.is_met()) and digest_matches(call, checked.action):
             start_new_round(call, checked.action)
             notifications.notify_approvers(call)
+    elif call.approval:
+        call.approval.note_lapsed_votes()
     return False
