@@ -18,6 +18,7 @@ from audit.models import Kind
 from reach_platform.accounts.models import User
 from reach_platform.gateway import locks
 from reach_platform.gateway.config import guesses
+from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.users import find_person
 from reach_platform.gateway.limits import rate_limits
 
@@ -61,6 +62,11 @@ class OwnPasswordForm(AdminOwnPasswordChangeForm):
     def clean_old_password(self) -> Any:
         with guess(self.user.username, "signed-in"):
             return super().clean_old_password()
+
+    def save(self, commit: bool = True) -> Any:
+        with changing(Actor.person(self.user)) as changes:
+            changes.watch(User.objects.get(pk=self.user.pk))  # `self.user` is a lazy proxy
+            return super().save(commit)
 
 
 @receiver(user_logged_in)
