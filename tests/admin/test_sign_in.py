@@ -95,6 +95,8 @@ def test_groups_and_department_follow_the_provider(company):
     )
     assert inside and page.url.path == "/admin/"
     assert standing(company, "ada") == ["department:Stores", "finance"]
+    assert sign_in(company, **ada)[1]  # some providers leave the claim out for a person with no groups
+    assert standing(company, "ada") == ["department:Care"]
 
 
 def test_only_a_verified_email_opens_an_account_that_exists(company):

@@ -105,19 +105,25 @@ def admit(claims: dict[str, Any]) -> User:
             user.department = Department.objects.get_or_create(name=name)[0] if name else None
         if settings.REACH_OIDC_MANAGER_CLAIM in claims:
             user.manager = find_person(str(claims[settings.REACH_OIDC_MANAGER_CLAIM] or "").replace("\0", ""))
-        earlier, told = user.provider_groups, settings.REACH_OIDC_GROUPS_CLAIM in claims
+        earlier, told = user.provider_groups, not _has_too_many_groups(claims)
         user.provider_groups = _groups(claims) if told else earlier
         user.save()
         user.groups.remove(*Group.objects.filter(name__in=set(earlier) - set(user.provider_groups)))
         user.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in user.provider_groups if told))
-    # Entra leaves the claim out above 200 groups, and other providers for a person with none.
-    if not told and (earlier or claims.keys() & {"_claim_names", "hasgroups"}):
+    if not told:
         said = (
             f"The sign-in provider sent no `{settings.REACH_OIDC_GROUPS_CLAIM}` claim for {user}, so their groups "
             "stay as they were. Check them by hand. With Entra, send only the groups assigned to the application."
         )
         notifications.raise_once(Alert.Kind.SIGN_IN, None, said)
     return user
+
+
+def _has_too_many_groups(claims: dict[str, Any]) -> bool:
+    """Entra then sends one of these in place of the claim. Without them, a missing claim means no groups."""
+    return settings.REACH_OIDC_GROUPS_CLAIM not in claims and bool(
+        claims.keys() & {"_claim_names", "hasgroups"}
+    )
 
 
 def _verified_email(claims: dict[str, Any]) -> str:
