@@ -4,6 +4,7 @@ import re
 
 from django.utils.translation import gettext as _
 
+from reach_platform.admin.base import refusals
 from reach_platform.gateway.errors import Code
 
 _ADVICE_FOR_MODELS = re.compile(
@@ -17,10 +18,12 @@ def for_people(message: str) -> str:
 
 
 def error_text(code: str, message: str) -> str:
-    """In the reader's language where the code says it all. Other errors quote a rule or a target, in English."""
+    """In the reader's language. What a rule or a target said is quoted as it is."""
     translated = {
         Code.CHANGED_SINCE: _("What this write changed has changed again since, so nothing was put back."),
         Code.EXPIRED: _("It was not decided or started in time, so it did not run."),
         Code.OUTCOME_UNKNOWN: f"{_('Nobody knows whether it took effect. Check the target.')} ({for_people(message)})",
     }
-    return {str(known): text for known, text in translated.items()}.get(code) or for_people(message)
+    return {str(known): text for known, text in translated.items()}.get(code) or refusals.translated(
+        code, for_people(message)
+    )

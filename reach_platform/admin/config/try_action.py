@@ -14,7 +14,7 @@ from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, Session
 from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
-from reach_platform.admin.base.wording import for_people
+from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.connect import steps
 from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.submit import dry_run, submit
@@ -62,13 +62,17 @@ def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
         )
         answer = dry_run(call_request, read_facts=True) if "dry_run" in request.POST else submit(call_request)
         if isinstance(answer, Call):
-            told = for_people(answer.error["message"]) if answer.error else answer.redactor(answer.result)
+            told = (
+                error_text(answer.error["code"], answer.error["message"])
+                if answer.error
+                else answer.redactor(answer.result)
+            )
             outcome = {"call": answer, "told": told is not None and shown(told, indent=2)}
         else:
             problem = answer if isinstance(answer, Problem) else answer.problem
             waits = not isinstance(answer, Problem) and answer.requirements
             would = _("It would wait for people.") if waits else _("It would run at once.")
-            outcome = {"told": shown(for_people(problem.message)) if problem else would}
+            outcome = {"told": shown(error_text(problem.code, problem.message)) if problem else would}
     outcome |= steps.frame("try", action.probe) if steps.is_connecting(request) else {}
     intro = _("This is a real call, made as you. You need a grant for it like anyone else.")
     return admin.page(request, "try", action, title=_("Try %s") % action, intro=intro, form=form, **outcome)
