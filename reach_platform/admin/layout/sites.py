@@ -44,7 +44,7 @@ class Site(UnfoldAdminSite):
 
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         user = person(request)
-        rows = inbox.rows_of(inbox.waiting_for(user)[: _IN_INBOX + 1])
+        rows = inbox.rows_of(inbox.waiting_for(user)[: _IN_INBOX + 1], user)
         context: dict[str, Any] = {"inbox": rows[:_IN_INBOX], "more": rows[_IN_INBOX:]}
         own_calls = Call.objects.filter(user=user).select_related("action__probe").defer("result")[:5]
         context["own_calls"] = [(call, summary_of(call)) for call in own_calls]

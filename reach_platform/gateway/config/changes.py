@@ -19,7 +19,7 @@ from reach_platform.gateway import locks
 from reach_platform.gateway.config import stale, stranded
 from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
 from reach_platform.gateway.models import Standing
-from reach_platform.gateway.review import voiding
+from reach_platform.gateway.review import absences, voiding
 from reach_platform.gateway.review.digest import upgrade_bindings
 
 
@@ -78,6 +78,8 @@ class Changes:
         for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
             probe = Probe.objects.get(slug=slug)
             Standing.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
+        if self.affecting_calls:
+            absences.end_lapsed(actor=actor)
         record_many(
             Kind.CONFIG_CHANGED, [(c.as_body(), _subjects(c.row)) for c in self.made], actor=actor.label
         )
