@@ -19,7 +19,7 @@ def effects_of_ending_keys(user: User) -> list[str]:
 
 
 def effects_of_disabling(user: User) -> list[str]:
-    standing = StandingApproval.objects.in_force().filter(reviewer=user)
+    standing = StandingApproval.objects.in_force().filter(Q(reviewer=user) | Q(on_behalf_of=user))
     absences = Absence.objects.filter(Q(person=user) | Q(stand_in=user), ends_at__gt=timezone.now())
     return [
         *_keys(user),

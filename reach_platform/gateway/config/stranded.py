@@ -38,7 +38,7 @@ def calls_short_of_votes() -> Iterator[Call]:
 def raise_alerts() -> None:
     _alert(
         stranded_calls(),
-        "Too few people can approve {action}. Name an approver, or cancel its waiting calls: {count}.",
+        "Too few people can approve {action}. Waiting calls that are stranded: {count}.",
     )
     _alert(
         calls_short_of_votes(),
