@@ -4,6 +4,7 @@ import hashlib
 import time
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -39,6 +40,7 @@ class Api:
     key: str = field(repr=False)
     timeout: float
     conversation: str = field(default_factory=lambda: uuid.uuid4().hex)
+    answered: deque[str] = field(default_factory=lambda: deque(maxlen=1000))  # keys of tool calls that ended
 
     def _exchange(
         self, method: str, path: str, *, query: Any = None, body: Any = None, key: str | None = None
@@ -116,17 +118,25 @@ class Api:
         path = f"{_path_of(call_id)}/undo"
         return Call.of((yield from self._exchange("POST", path, body=_given(reason=reason))))
 
+    def _is_read(self, action: str) -> Steps[bool]:
+        tools = (yield from self._exchange("GET", "/tools"))["tools"]
+        return any(tool["name"] == action and tool["effect"] == "read" for tool in tools)
+
     def run_tool_call(self, given: Any, wait: float | None, utterance: str | None) -> Steps[dict[str, Any]]:
         asked = ToolCall.of(given)
         try:
-            # Running the same tool call twice runs it once.
+            # Running the same write twice runs it once.
             basis = exact_json.canonical(
                 [self.conversation, asked.id or uuid.uuid4().hex, asked.name, asked.params]
             )
             key = hashlib.sha256(basis.encode()).hexdigest()
+            if key in self.answered and (yield from self._is_read(asked.action)):
+                key = uuid.uuid4().hex  # a model may reuse an id, and would get a stale answer
             call = yield from self.call(asked.action, asked.params, key, utterance=utterance)
             if wait != 0 and not call.finished:
                 call = yield from self.wait(call.id, wait)
+            if call.finished:
+                self.answered.append(key)
         except ReachError as error:
             if error.code in ("unreachable", "unauthenticated"):  # nothing that a model can put right
                 raise

@@ -4,8 +4,11 @@ import asyncio
 import json
 import uuid
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from agents import Agent, FunctionTool, RunContextWrapper, RunState, ToolApprovalItem
+from agents import Agent, FunctionTool, RunContextWrapper, RunState, ToolApprovalItem, ToolInputGuardrailData
+from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
 
 from agent_reach import Client, ReachError
 from agent_reach.adapters import common
@@ -70,21 +73,37 @@ class _Run:
             self._context.approve_tool(ToolApprovalItem(agent, note["tool_call"]))
 
 
+async def _passes_guardrails(context: RunContextWrapper[Any], agent: Any, tool_call: Any) -> bool:
+    """The SDK runs them only after it has asked about approval, by when the call would have been made."""
+    tool = next((tool for tool in agent.tools if tool.name == tool_call.name), None)
+    for guardrail in getattr(tool, "tool_input_guardrails", None) or ():
+        within = ToolContext.from_agent_context(context, tool_call.call_id, tool_call=tool_call, agent=agent)
+        if (await guardrail.run(ToolInputGuardrailData(within, agent))).behavior["type"] != "allow":
+            return False
+    return True
+
+
 def _tool(client: Client, definition: dict[str, Any], conversation: str) -> FunctionTool:
     name = definition["name"]
+    agents = WeakKeyDictionary[RunContextWrapper[Any], Any]()  # the SDK does not tell `is_waiting` the agent
 
     def run_of(context: RunContextWrapper[Any]) -> _Run:
         return _Run(client, context, conversation + uuid.uuid4().hex)
 
     async def cancel_rejected(context: RunContextWrapper[Any], agent: Any) -> bool:
         """Given as `is_enabled`, the only thing that the SDK asks of a tool whose call was rejected."""
-        run = run_of(context)
+        run, agents[context] = run_of(context), agent
         for note in run.rejected(name):
             run.close(note, agent, cancelled=await asyncio.to_thread(run.cancel, note))
         return True
 
     async def is_waiting(context: RunContextWrapper[Any], params: dict[str, Any], call_id: str) -> bool:
         run, arguments = run_of(context), json.dumps(params)
+        tool_call = ResponseFunctionToolCall(
+            type="function_call", name=name, arguments=arguments, call_id=call_id
+        )
+        if not await _passes_guardrails(context, agents[context], tool_call):
+            return False  # the SDK runs them again, and refuses
         if waiting := (await asyncio.to_thread(run.submit, name, arguments, call_id)).waiting:
             run.note_waiting(name, arguments, call_id, waiting)
         return bool(waiting)

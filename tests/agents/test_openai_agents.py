@@ -51,6 +51,25 @@ def test_a_tool_call_id_that_repeats_in_the_next_turn_is_a_new_call(client, targ
     assert len(target.writes) == 2
 
 
+def test_a_call_that_a_guardrail_refuses_is_never_made(reach, client, target):
+    from agents import ToolGuardrailFunctionOutput, tool_input_guardrail
+
+    from agent_reach.adapters.openai_agents import reach_tools
+
+    @tool_input_guardrail
+    def small_only(data):
+        small = json.loads(data.context.tool_arguments)["amount"] < 50
+        return (
+            ToolGuardrailFunctionOutput.allow() if small else ToolGuardrailFunctionOutput.reject_content("No")
+        )
+
+    for tool in (tools := reach_tools(client)):
+        tool.tool_input_guardrails = [small_only]
+    assert [run(scripted(tools, name, REFUND)).final_output for name in ("pay", "refund_order")] == ["No"] * 2
+    assert reach.agent().get("/calls")["calls"] == []
+    assert "succeeded" in run(scripted(tools, "pay", REFUND | {"amount": 1})).final_output
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_rejected_interruption_cancels_its_call_or_the_model_hears_that_it_ran(
     reach, client, target, nested

@@ -90,6 +90,7 @@ def test_a_lost_answer_and_a_repeated_tool_call_write_once(reach, target):
             request.reply(answer.http, answer)
 
     target.routes["POST /api/v1/calls"] = lossy_proxy
+    target.routes["GET /api/v1/tools"] = lambda request: request.reply(200, agent.get("/tools"))
     client = Client(target.url, agent.key)
     asked = {"id": "c", "function": {"name": "refund_order", "arguments": json.dumps(REFUND)}}
     assert all("succeeded" in client.run_tool_call(asked)["content"] for _ in range(2))
