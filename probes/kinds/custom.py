@@ -1,6 +1,5 @@
 """Probes written in a project's `probes/` folder. That code is imported here, in the sandbox, and nowhere else."""
 
-import hashlib
 import importlib
 import inspect
 import sys
@@ -16,6 +15,7 @@ from pydantic import Field, SecretStr
 from agent_reach import Health, Probe, ProbeError, ReachApp, Request
 from agent_reach.app import Declaration, Registration
 from probes.kinds.base import Effect, Kind, KindConfig, call_either
+from probes.kinds.custom_source import digest_of, files_of
 from probes.kinds.values import plain
 from probes.project import project_root
 from probes.sandbox import advice
@@ -25,10 +25,6 @@ from probes.schema import PublicValues, Schema, SchemaError, did_you_mean
 
 # Under its own name the folder would shadow this package.
 _PACKAGE = "_reach_project_probes"
-
-
-def digest_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 class CustomConfig(KindConfig):
@@ -69,9 +65,19 @@ class CustomProbe(Kind[CustomConfig, CustomAction]):
         return self._confinement.launcher()
 
     def config_warnings(self) -> list[str]:
-        code = advice.literals_in(project_root() / "probes" / self.config.file)
+        code = [text for file in files_of(self._file) for text in advice.literals_in(file)]
         texts = [*advice.texts_in(self.config.options), *code]
-        return advice.warnings(self._confinement, texts, declared="sandbox" in self.config.model_fields_set)
+        found = advice.warnings(self._confinement, texts, declared="sandbox" in self.config.model_fields_set)
+        return [*found, f"{change} Apply its manifest again."] if (change := self._change()) else found
+
+    @property
+    def _file(self) -> Path:
+        return project_root() / "probes" / self.config.file
+
+    def _change(self) -> str:
+        if digest_of(self._file) == self.config.digest:
+            return ""
+        return f"probes/{self.config.file}, or a file that it imports, has changed since it was applied."
 
     def describe(self) -> list[dict[str, Any]]:
         return [{"parameters": {}} | entry | {"operation": entry.get("name")} for entry in self.config.offers]
@@ -97,12 +103,13 @@ class CustomProbe(Kind[CustomConfig, CustomAction]):
         }
 
     def _registration(self) -> Registration:
-        folder = project_root() / "probes"
-        if not (path := folder / self.config.file).exists() or digest_of(path) != self.config.digest:
-            raise ProbeError(f"probes/{path.name} has changed since it was applied. Tell an administrator.")
-        package = sys.modules.setdefault(_PACKAGE, types.ModuleType(_PACKAGE))
-        package.__path__ = [str(folder)]
-        sys.modules.pop(f"{_PACKAGE}.{path.stem}", None)
+        path = self._file
+        if change := self._change():
+            raise ProbeError(f"{change} Tell an administrator.")
+        for name in [name for name in sys.modules if name.startswith(_PACKAGE)]:
+            del sys.modules[name]
+        package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
+        package.__path__ = [str(path.parent)]
         sys.dont_write_bytecode = True  # cached bytecode can miss a quick edit
         module = importlib.import_module(f"{_PACKAGE}.{path.stem}")
         for app in vars(module).values():

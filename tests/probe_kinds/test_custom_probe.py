@@ -108,6 +108,24 @@ def test_changed_code_does_not_run_under_an_earlier_approval(reach):
     assert reach.person("fiona").review(call).http == 409
 
 
+def test_an_imported_file_is_part_of_the_code(reach):
+    def apply(rate):
+        reach.write_code("rates.py", f"RATE = {rate}")
+        reach.apply({"id": "wild", "type": "custom", **OPEN_TO_SUPPORT})
+
+    reach.write_code("helpers.py", "from .rates import RATE")
+    reach.write_code("wild.py", WILD.replace("%s ", "").replace('print("imported")', "from . import helpers"))
+    apply(1)
+    agent, look = reach.agent(), {"code": "result = helpers.RATE"}
+    assert agent.result("look", look) == 1
+    waiting = agent.call("act", {"code": ""})
+    reach.write_code("rates.py", "RATE = 2")
+    assert "has changed since" in " ".join(reach.attempt("doctor").stdout.split())
+    apply(2)
+    assert reach.person("fiona").review(waiting).http == 409
+    assert agent.result("look", look) == 2
+
+
 def test_broken_code_is_named_when_applied(reach):
     manifest = reach.write({"id": "wild", "type": "custom"}, name="a.yaml")
     assert "no file in probes/" in reach.attempt("apply", manifest).stderr
