@@ -21,6 +21,7 @@ class Migration(migrations.Migration):
                     ("ineffective_guard", "Guard protects nothing"),
                     ("sign_in", "Sign-in provider"),
                     ("stranded", "Approver missing"),
+                    ("mirror", "Audit file not written"),
                 ],
                 max_length=20,
                 verbose_name="kind",

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from probes.expressions import ExpressionError
 from probes.units import seconds
@@ -77,13 +78,33 @@ def read(
     return sums
 
 
-def _sum(calls: QuerySet[Call], total: Total, group: str) -> Decimal:
-    key = key_of(total)
-    uncounted = calls.exclude(tallies__total=key).select_related("action__probe", "agent", "user__department")
+def count_recent(policies: list[PolicyEntry]) -> datetime:
+    """Tallies every call in a total's window while it still has its facts. Returns the earliest window's start."""
+    earliest = now = timezone.now()
+    for rule, total in ((rule, rule.total) for policy in policies for rule in policy.rules if rule.total):
+        since = now - timedelta(seconds=seconds(total.window))
+        calls = Call.objects.filter(
+            status__in=(Status.SUCCEEDED, Status.UNKNOWN), created_at__gt=since, pruned=False
+        )
+        _count(calls.filter(action__name__in=rule.actions) if rule.actions else calls, total)
+        earliest = min(earliest, since)
+    return earliest
+
+
+def _count(calls: QuerySet[Call], total: Total) -> None:
+    uncounted = calls.exclude(tallies__total=key_of(total)).select_related(
+        "action__probe", "agent", "user__department"
+    )
     Tally.objects.bulk_create(
         [_tally(call, total) for call in uncounted.defer("result")], ignore_conflicts=True
     )
-    amounts = Tally.objects.filter(total=key, group=group, call__in=calls).values_list("amount", flat=True)
+
+
+def _sum(calls: QuerySet[Call], total: Total, group: str) -> Decimal:
+    _count(calls, total)
+    amounts = Tally.objects.filter(total=key_of(total), group=group, call__in=calls).values_list(
+        "amount", flat=True
+    )
     return sum(map(Decimal, amounts), Decimal(0))
 
 
