@@ -1,4 +1,6 @@
 import json
+import random
+import re
 
 import pytest
 
@@ -17,6 +19,7 @@ from harness.shop import (
 )
 from harness.wrapped import Wrapped
 from reach_platform.gateway.shaping.mask import Masker
+from reach_platform.gateway.shaping.results import Shaping
 
 ALL = ["email", "phone", "bank_card", "cn_id", "iban"]
 CUSTOMER = {
@@ -95,7 +98,7 @@ def test_rows_files_and_json_inside_text(reach, target, db, tmp_path):
     assert "***5678" in str(table) and shows_none(table)
     [part] = agent.result("w_echo", {"text": json.dumps(CUSTOMER)})["content"]
     assert (part["type"], json.loads(part["text"])) == ("text", SHAPED)
-    assert shows_none(agent.result("w_echo", {"text": json.dumps(CUSTOMER)[:-9]}))
+    assert agent.call("w_echo", {"text": json.dumps(CUSTOMER)[:-9]})["result"] is None
     assert shows_none(agent.call("w_fail", {"text": json.dumps(CUSTOMER)})["error"])
 
 
@@ -114,7 +117,7 @@ def test_paging_renaming_and_prose_are_no_way_round(reach, target, tmp_path, res
     )
     agent = reach.agent()
     assert shows_none(
-        [agent.result("files_read", {"path": "a.json", "offset": n, "limit": 1}) for n in range(12)]
+        [agent.call("files_read", {"path": "a.json", "offset": n, "limit": 1}) for n in range(12)]
     )
     assert agent.result("files_list", {})["entries"][0]["name"] == "a.csv"
     for text in (
@@ -174,6 +177,11 @@ def test_a_masked_value_is_not_written_back(reach, target):
         ),
         *("010-62345678", "+44 20 7946 0958", "(202) 555-0143", "4111 1111 1111 1111", "6212262201023557228"),
         *("3782 822463 10005", "11010519491231002X", "GB82 WEST 1234 5698 7654 32", "DE89370400440532013000"),
+        *("dora%40mail.example", "j%C3%B6rg%2540mail.example", "dora&#64;mail.example", "dora＠mail.example"),
+        *("jörg.müller@mail.example", "jo\u0308rg@mail.example", "dora@bücher.example", "иван@почта.рф"),
+        *("dora@例子例子.中国", "dora@example.xn--p1ai", "(415)2345678", "(415) 2345678", "（415）234-5678"),
+        *("+44\u00a020\u00a07946\u00a00958", "415\u2011234\u20115678", "138\u202f1234\u200b5678"),
+        *("%2B44%2020%207946%200958", "138&nbsp;1234&nbsp;5678", "4111\u00a01111\u00a01111\u00a01111"),
     ],
 )
 def test_what_is_detected(value):
@@ -181,7 +189,7 @@ def test_what_is_detected(value):
         ("", ""),
         ("号码是", "，谢谢"),
         ("See ", " AND more."),
-        ("to:" if "@" in value else "Tel.", ". 12 left"),
+        ("to:" if re.search("[@＠]|40m|#64", value) else "Tel.", ". 12 left"),
     ]:
         assert Masker([], ALL)(before + value + after) == f"{before}***{value[-4:]}{after}"
 
@@ -203,6 +211,8 @@ def test_what_is_detected(value):
             "110105194912310021",
             "0.13812345678",
             "192.168.100.200",
+            "13812345678-0001",
+            "113-2345678-1234567",
         ),
         *("GB82WEST12345698765433", "550e8400-e29b-41d4-a716-446655440000", "12345678901", "1 2 " * 50_000),
     ],
@@ -210,3 +220,100 @@ def test_what_is_detected(value):
 )
 def test_what_is_left_alone(value):
     assert Masker([], ALL)(value) == value
+
+
+def test_numbers_joined_by_a_hyphen_are_each_detected():
+    masked = Masker([], ALL)("13812345678-13912345679-138-1234-5670 or +8613812345678-+8613912345679")
+    assert masked == "***5678-***5679-***5670 or ***5678-***5679"
+
+
+def test_what_cannot_be_shaped_is_an_error(reach, target):
+    keep, mask = {"keep": ["name"]}, {"mask": ["salary"]}
+    reach.apply(
+        shop(target, get_order(result=keep), get_order(name="masked", result=mask), direct_write(result=keep))
+    )
+    agent = reach.agent()
+    for media_type in ("application/json", "text/plain"):
+        body = b'{"name": "Kim", "salary": NaN, "a": [-Infinity, 1e999], "b": "x\ny"}'
+        target.answer("GET", 200, body, {"Content-Type": media_type})
+        assert agent.result("get_order", ORDER) == {"name": "Kim"}
+        assert agent.result("masked", ORDER) == {
+            "name": "Kim",
+            "salary": "***",
+            "a": ["-Infinity", "1e999"],
+            "b": "x\ny",
+        }
+    for body in [
+        b'  "net": 98765\n },\n "name": "Kim"',
+        b'{"name": "\xff", "salary": 98765}',
+        b"<p><name>Kim</name><salary>98765</salary></p>",
+        b"name,salary\nKim,98765",
+        b"name: Kim\nsalary: 98765",
+        b"{'name': 'Kim', 'salary': 98765}",
+    ]:
+        target.answer("GET", 200, body)
+        for action in ("get_order", "masked"):
+            call = agent.call(action, ORDER)
+            assert (call["status"], call["error"]["details"]) == ("failed", {"reason": "unshapeable"}), body
+        target.answer("GET", 400, body)
+        assert agent.call("masked", ORDER)["error"]["details"]["body"].startswith("(withheld")
+    target.answer("GET", 400, b"The order is locked.")
+    assert agent.call("get_order", ORDER)["error"]["details"]["body"] == "The order is locked."
+    target.answer("POST", 200, [["Kim", 98765]])
+    write = agent.call("refund_order", REFUND)
+    assert (write["status"], write["result"]) == ("succeeded", None) and "Do not repeat" in write["error"][
+        "message"
+    ]
+    assert not re.search(r"\b98765\b", str(reach.events()))
+
+
+def test_shaping_twice_gives_the_same_as_once():
+    chance, names = random.Random(7), ["id", "phone", "note", "text", "rows", "a@b.com"]
+    pieces = [
+        "13812345678",
+        "4111 1111 1111 1111",
+        " 1111",
+        "a@b.com",
+        "@c.com",
+        "%40",
+        "***",
+        "-",
+        " ",
+        "\n",
+    ]
+    pieces += ['"phone": ', "phone: ", "<id>", '"', "{", "}", "[", "]", ",", "word", "NaN", "\\"]
+
+    def value(depth):
+        kind = chance.randrange(7 if depth else 3)
+        if kind < 2:
+            return "".join(chance.choices(pieces, k=chance.randrange(7)))
+        if kind == 2:
+            return chance.choice([None, True, 7, 13812345678, 1.5])
+        if kind == 3:
+            return [value(depth - 1) for _ in range(chance.randrange(3))]
+        if kind == 4:
+            return chance.choice(["", "Found: "]) + json.dumps(value(depth - 1))[: chance.choice([None, -2])]
+        return {name: value(depth - 1) for name in chance.sample(names, 3)}
+
+    for _ in range(4000):
+        shaping = Shaping(
+            chance.choice([(), ("id", "phone"), ("note.id", "text")]),
+            chance.choice([(), ("phone",), ("note", "text")]),
+            chance.choice([(), tuple(ALL)]),
+            chance.choice([(), ("rows", "text")]),
+        )
+        error = {"code": "upstream_error", "message": str(value(1)), "details": {"body": value(3)}}
+        given = chance.choice([{"result": value(3)}, {"error": error}])
+        once = shaping.outcome(given)
+        assert shaping.outcome(once) == once, (shaping, given)
+
+
+def test_a_mask_that_has_matched_nothing_is_shown_on_the_action_s_page(reach, target):
+    target.answer("GET", 200, {"phone": "1", "inner": json.dumps({"Pin": 2})})
+    reach.apply(
+        shop(target, get_order(result={"mask": ["phnoe", "a.pin"]}), result={"mask": ["phone", "ibna"]})
+    )
+    admin, page = reach.person("admin"), reach.page_of("action", "get_order")
+    assert "has matched no field" not in admin.read(page)
+    reach.agent().result("get_order", ORDER)
+    assert re.findall("The mask “(.*?)” has matched no", admin.read(page)) == ["phnoe", "ibna"]

@@ -11,6 +11,7 @@ from typing import Any
 from playwright.async_api import Error, Locator
 
 from agent_reach import ProbeError, Request
+from audit.redaction import SHORTEST_SECRET, Redactor
 from probes.kinds.base import invalid
 from probes.kinds.browser.config import BrowserConfig
 from probes.kinds.browser.errors import lost
@@ -24,6 +25,7 @@ _ROLES: dict[str, tuple[Any, ...]] = {
 }
 _SETTLE_SECONDS = 0.25
 _READY_MS = 2000
+_SENSITIVE_FIELD = "data-reach-sensitive"
 
 
 @contextlib.asynccontextmanager
@@ -61,10 +63,15 @@ async def _outline(tab: Tab) -> str:
     return re.sub(r" \[(cursor=\w+|active)\]", "", await tab.page.aria_snapshot(mode="ai"))
 
 
+async def _heading(tab: Tab) -> dict[str, Any]:
+    return dict(Redactor(values=tab.sensitive)({"url": tab.page.url, "title": await tab.page.title()}))
+
+
 async def read(tab: Tab) -> dict[str, Any]:
-    outline, notes = await _outline(tab), tab.notes[:5]
+    hide = Redactor(values=tab.sensitive)
+    outline, notes = hide(await _outline(tab)), hide(tab.notes[:5])
     tab.notes.clear()
-    page = {"url": tab.page.url, "title": await tab.page.title(), "outline": outline[:LONGEST_OUTLINE]}
+    page = await _heading(tab) | {"outline": outline[:LONGEST_OUTLINE]}
     return page | {"truncated": len(outline) > LONGEST_OUTLINE} | ({"notes": notes} if notes else {})
 
 
@@ -119,13 +126,11 @@ async def _fingerprint(tab: Tab, element: Locator) -> str:
 
 
 async def picture(tab: Tab) -> dict[str, Any]:
-    mask = [tab.page.get_by_text(tab.password)] if tab.password else []
+    texts = [text for text in (tab.password, *tab.sensitive) if text]
+    mask = [frame.get_by_text(text) for frame in tab.page.frames for text in texts]
+    mask += [frame.locator(f"[{_SENSITIVE_FIELD}]") for frame in tab.page.frames]
     image = await tab.page.screenshot(type="jpeg", quality=60, mask=mask, caret="initial")
-    return {
-        "url": tab.page.url,
-        "title": await tab.page.title(),
-        "screenshot": base64.b64encode(image).decode(),
-    }
+    return await _heading(tab) | {"screenshot": base64.b64encode(image).decode()}
 
 
 async def preview(tab: Tab, operation: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -160,6 +165,9 @@ async def act(tab: Tab, operation: str, params: dict[str, Any]) -> dict[str, Any
             "target", f"That element does not take a {operation}: it is disabled, covered or no field."
         ) from None
     choosing = operation == "type" and await element.evaluate("element => element.tagName") == "SELECT"
+    if params.get("sensitive"):
+        await element.evaluate("(element, name) => element.setAttribute(name, '')", _SENSITIVE_FIELD)
+        tab.sensitive += [params["text"]] if len(params["text"]) >= SHORTEST_SECRET else []
     mark_sent()
     if operation == "click":
         await element.click()

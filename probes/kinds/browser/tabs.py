@@ -74,6 +74,7 @@ class Tab:
         self.key, self.config = key, config
         self.busy = asyncio.Lock()
         self.notes: list[str] = []
+        self.sensitive: list[str] = []  # texts that were typed by an action with `sensitive`
         self.context: BrowserContext | None = None
         self._proxy: Proxy | None = None
         tabs[key] = self

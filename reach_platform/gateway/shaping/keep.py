@@ -1,49 +1,41 @@
-"""Keeping only the listed paths of a result."""
+"""Keeping only the listed paths of a target's data."""
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
-from agent_reach import exact_json
+from agent_reach import binary, exact_json
 from audit.field_paths import parse_document, steps_of
 from audit.redaction import MASK
+from reach_platform.gateway.shaping.data import Tree, Unshapeable, tree_of
+from reach_platform.gateway.shaping.mask import is_masked
 
-Tree = dict[str, Any]  # None as a value means all that is below that key
-_HOLDS_JSON = re.compile(r'"\s*:|^\s*"[^\n]*",?\s*$', re.M)
-
-
-def _tree(paths: Iterable[list[str]]) -> Tree:
-    tree: Tree = {}
-    for *parents, name in sorted(paths, key=len, reverse=True):  # so that `orders` wins over `orders.id`
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-        branch[name] = None
-    return tree
+_HOLDS_JSON = re.compile(r'"\s*+:|^[ \t]*+"[^\n]*",?[ \t\r]*+$', re.M)
 
 
-def keep(value: Any, paths: Iterable[str], *, data_paths: Iterable[str] = ()) -> Any:
-    """`data_paths` are where a probe type puts the target's data. Paths start there, and the rest is left."""
+def kept_tree(paths: Iterable[str], data_paths: Iterable[str]) -> Tree:
+    """A path starts at the target's data, and may also be written from the top, as `rows.id`."""
     wrappers = [steps_of(path) for path in data_paths]
     wanted = [steps_of(path) for path in paths]
     wanted += [steps[len(w) :] for steps in wanted for w in wrappers if steps[: len(w)] == w and steps != w]
-    return _within(value, _tree(wrappers) or None, _tree(wanted))
+    return tree_of(wanted)
 
 
-def _within(value: Any, wrapper: Tree | None, tree: Tree) -> Any:
-    if wrapper is None:
-        return _select(value, tree, at_top=True)
-    if isinstance(value, list):
-        return [_within(item, wrapper, tree) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: _within(item, wrapper[key.casefold()], tree) if key.casefold() in wrapper else item
-        for key, item in value.items()
-    }
+def keep(data: Any, tree: Tree) -> Any:
+    """Raises Unshapeable where the data has no named fields to choose from."""
+    if isinstance(data, str) and data.strip() and not is_masked(data):
+        return exact_json.dumps(keep(_document_in(data), tree))
+    if isinstance(data, list):
+        if any(isinstance(item, int | float | Decimal) for item in data):
+            raise Unshapeable
+        return [keep(item, tree) for item in data]
+    if binary.is_encoded(data) and "base64" not in tree:
+        raise Unshapeable
+    return _select(data, tree) if isinstance(data, dict) else data
 
 
-def _select(value: Any, tree: Tree | None, *, at_top: bool = False) -> Any:
+def _select(value: Any, tree: Tree | None) -> Any:
     if tree is None or value is None:
         return value
     if isinstance(value, dict):
@@ -51,20 +43,19 @@ def _select(value: Any, tree: Tree | None, *, at_top: bool = False) -> Any:
             key: _select(item, tree[key.casefold()]) for key, item in value.items() if key.casefold() in tree
         }
     if isinstance(value, list):
-        return [_select(item, tree, at_top=at_top) for item in value]
+        return [_select(item, tree) for item in value]
     if isinstance(value, str) and (document := parse_document(value)) is not None:
-        return exact_json.dumps(_select(document, tree, at_top=at_top))
-    return _in_text(value, tree) if at_top and isinstance(value, str) else value if at_top else MASK
+        return exact_json.dumps(_select(document, tree))
+    return MASK
 
 
-def _in_text(text: str, tree: Tree) -> str:
-    """Plain text has no fields to choose from. A piece of JSON has, but their paths cannot be told."""
+def _document_in(text: str) -> Any:
+    """The JSON that this text is, or that stands in it between sentences."""
+    if (document := parse_document(text)) is not None:
+        return document
     start, end = len(re.split(r"[\[{]", text, maxsplit=1)[0]), max(text.rfind("}"), text.rfind("]")) + 1
     document = parse_document(text[start:end])
-    if _HOLDS_JSON.search(text if document is None else text[:start] + text[end:]):
-        return MASK
-    return (
-        text
-        if document is None
-        else text[:start] + exact_json.dumps(_select(document, tree, at_top=True)) + text[end:]
-    )
+    # In a piece of a larger document, the paths cannot be told.
+    if not document or _HOLDS_JSON.search(text[:start] + text[end:]):
+        raise Unshapeable
+    return document

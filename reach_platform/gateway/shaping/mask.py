@@ -11,13 +11,18 @@ from audit.redaction import MASK, Redactor, base64_key
 
 _SHOWS_ITS_END_FROM = 11
 _SHORTEST_FOUND = 6
+_MOST_PASSES = 5
+
+
+def is_masked(text: str) -> bool:
+    return text.startswith(MASK) and len(text) in (len(MASK), len(MASK) + 4)
 
 
 def masked(value: Any) -> Any:
     if value is None:
         return None
     text = "" if isinstance(value, dict | list | bool) else str(value)
-    if text.startswith(MASK) and len(text) == len(MASK) + 4:
+    if is_masked(text):
         return text
     return MASK + text[-4:] if len(text) >= _SHOWS_ITS_END_FROM else MASK
 
@@ -63,11 +68,15 @@ class Masker:
         return self._detected(text)
 
     def _detected(self, text: str) -> str:
-        if not (self._kinds and (spans := self._find(text, self._kinds))):
-            return text
-        pieces, copied = [], 0
-        for start, end in spans:
-            if end > copied:
+        """Until nothing is found, since a mask's last characters can form a new value with what follows."""
+        for _ in range(_MOST_PASSES):
+            if not (self._kinds and (spans := self._find(text, self._kinds))):
+                return text
+            pieces, copied = [], 0
+            for start, end in spans:
                 pieces += [text[copied:start], masked(text[start:end])]
                 copied = end
-        return "".join([*pieces, text[copied:]])
+            text = "".join([*pieces, text[copied:]])
+            if is_masked(text):
+                return text
+        return MASK
