@@ -37,7 +37,7 @@ def apply_or_warn(home: Home) -> bool:
 
 def stamps(home: Home) -> dict[Path, tuple[int, int]]:
     found = {}
-    for path in [home.manifest, home.dotenv, *home.policies.glob("[!.]*"), *home.probes.glob("*.py")]:
+    for path in [home.manifest, home.dotenv, *home.policies.glob("[!.]*"), *home.probes.rglob("*.py")]:
         try:
             status = path.stat()
         except OSError:

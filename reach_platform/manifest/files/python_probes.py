@@ -8,7 +8,7 @@ from typing import Any
 
 from agent_reach import ProbeError, exact_json
 from audit.redaction import Redactor
-from probes.kinds.custom import digest_of
+from probes.kinds.custom_source import digest_of
 from probes.kinds.http.paths import is_within
 from probes.sandbox import pool
 from probes.sandbox.protocol import Job

@@ -7,6 +7,7 @@ from functools import cache
 from django.contrib.auth.models import Group
 from django.db.models import Q
 
+from probes import secret_checks
 from probes.models import Action, Level, Probe
 from probes.units import format_duration
 from reach_platform.accounts import grants
@@ -72,6 +73,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
         *dependencies.faults([probe.pk for probe in probes]),
         *(warning for probe in probes for warning in pointless_grants(probe)),
         *(warning for probe in probes for warning in _doubtful_definitions(probe)),
+        *(warning for probe in probes for warning in secret_checks.warnings(probe)),
         *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
         *_unused_labels(),
         *_look_alike_groups(),
