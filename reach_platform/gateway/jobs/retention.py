@@ -18,36 +18,79 @@ from reach_platform.gateway.models import (
     Notice,
     Preview,
     Status,
+    Tally,
     UndoRecord,
 )
+from reach_platform.gateway.policy import engine, totals
 
 _BATCH = 1000
+_REMOVED = "What went wrong is no longer kept."
 
 
-def old_results(before: datetime) -> QuerySet[Call]:
+def _settled(before: datetime) -> QuerySet[Call]:
     settled = Call.objects.exclude(status__in=[*UNFINISHED, Status.UNKNOWN]).exclude(
         question__status="pending"
     )
     settled = settled.exclude(
         pk__in=Call.objects.filter(undoes__isnull=False, status__in=UNFINISHED).values("undoes")
     )
-    return settled.filter(created_at__lt=before, updated_at__lt=before, pruned=False)
+    return settled.filter(created_at__lt=before, updated_at__lt=before)
+
+
+def old_results(before: datetime) -> QuerySet[Call]:
+    return _settled(before).filter(pruned=False)
+
+
+def _error_left(call: Call) -> dict[str, Any] | None:
+    """A target's words may be in the message as well as the details."""
+    if call.error and call.status in (Status.FAILED, Status.SUCCEEDED):
+        return dict(call.error, message=_REMOVED, details={})
+    return call.error
+
+
+def _context_left(call: Call) -> dict[str, Any] | None:
+    """Each rule that applied holds the values that it read, and its error may quote one."""
+    if not (call.context and call.context.get("rules")):
+        return call.context
+    rules = [
+        rule
+        | {
+            "values": {path: value for path, value in rule["values"].items() if not path.startswith("facts")},
+            "error": rule["error"] and _REMOVED,
+        }
+        for rule in call.context["rules"]
+    ]
+    return dict(call.context, rules=rules)
+
+
+def _remove_quoted_data(calls: QuerySet[Call]) -> None:
+    changed = []
+    for call in calls.only("status", "error", "context"):
+        if (left := (_error_left(call), _context_left(call))) != (call.error, call.context):
+            call.error, call.context = left
+            changed.append(call)
+    Call.objects.bulk_update(changed, ["error", "context"], batch_size=100)
 
 
 def prune_results(before: datetime) -> None:
-    calls, since = old_results(before).order_by("created_at"), dict[str, Any]()
-    while batch := dict(calls.filter(**since).values_list("pk", "created_at")[:_BATCH]):
-        since = {"created_at__gte": max(batch.values())}
+    """It also goes over calls that were pruned before, since earlier releases left more of them."""
+    counting_since = totals.count_recent(engine.stored_policies())
+    calls, after = _settled(before).order_by("pk"), dict[str, Any]()
+    while batch := list(calls.filter(**after).values_list("pk", flat=True)[:_BATCH]):
+        after = {"pk__gt": batch[-1]}
+        fresh = list(Call.objects.filter(pk__in=batch, pruned=False).values_list("pk", flat=True))
         with transaction.atomic():
-            Call.objects.filter(pk__in=batch).update(
+            _remove_quoted_data(Call.objects.filter(pk__in=batch))
+            Tally.objects.filter(call__in=batch, call__created_at__lt=counting_since).delete()
+            Call.objects.filter(pk__in=fresh).update(
                 result=None, facts=None, headers=None, cache_key="", pruned=True, undoable=False
             )
-            UndoRecord.objects.filter(call__in=batch).only("pk").delete()
-            FactUse.objects.filter(call__in=batch).delete()
-            Preview.objects.filter(call__in=batch).delete()
-            Delivery.objects.filter(call__in=batch).delete()
-            Notice.objects.filter(call__in=batch).exclude(status=Notice.Status.PENDING).delete()
-        search_index.index(Call.objects.filter(pk__in=batch))
+            UndoRecord.objects.filter(call__in=fresh).only("pk").delete()
+            FactUse.objects.filter(call__in=fresh).delete()
+            Preview.objects.filter(call__in=fresh).delete()
+            Delivery.objects.filter(call__in=fresh).delete()
+            Notice.objects.filter(call__in=fresh).exclude(status=Notice.Status.PENDING).delete()
+        search_index.index(Call.objects.filter(pk__in=fresh))
 
 
 def old_memories(before: datetime) -> QuerySet[Memory]:
