@@ -128,6 +128,10 @@ def test_several_at_once_on_a_phone_leave_out_one_that_changed(reach, ask, page,
     expect(page.locator("button[value=approve]")).to_contain_text("4")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     Approval.objects.filter(pk=calls[1]["approval"]["id"]).update(digest="0" * 64)
+    page.evaluate("addEventListener('submit', (event) => event.preventDefault(), {once: true})")
+    page.click("button[value=approve]")
+    expect(page.locator("#inbox[aria-busy=true] .busy")).to_be_visible()
+    page.evaluate("dispatchEvent(new Event('pageshow'))")
     page.click("button[value=approve]")
     expect(page.locator("#inbox .what")).to_have_text(["Refund 2 on order 7"])
     expect(page.get_by_text(re.compile("(Left out: |未处理：)Refund 2 on order 7"))).to_be_visible()

@@ -142,8 +142,13 @@ def test_twins_are_flagged_and_an_old_preview_can_be_refreshed(reach, target, pa
     page.reload()
     expect(page.locator("#preview")).to_contain_text("minutes ago")
     expect(page.locator("#preview")).to_contain_text("Another call has written here")
+    page.get_by_text("Edit before approving").click()
+    page.fill(AMOUNT, "60")
+    page.fill("#comment", "Half")
     page.get_by_role("button", name="Refresh").click()
     expect(page.locator("#preview")).to_contain_text("refunded 100", use_inner_text=True)
+    expect(page.get_by_role("button", name="Approve")).to_have_text("Approve amount 60")
+    assert (page.input_value(AMOUNT), page.input_value("#comment")) == ("60", "Half")
 
 
 def test_a_disabled_approver_s_vote_is_marked_and_counted_nowhere(reach, target, page, opened):

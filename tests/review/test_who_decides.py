@@ -99,7 +99,7 @@ def test_a_stand_in_casts_the_absent_persons_one_vote(reach, target, away):
         "pending_approval",
     )
     assert frank.review(call).http == 200
-    assert "otto, standing in for fiona" in frank.read(call["approval"]["url"])
+    assert "standing in for fiona" in frank.read(call["approval"]["url"])
 
 
 def test_a_stand_in_s_standing_approval_ends_with_them_and_neither_comes_back(reach, target, away):

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.db.models import Q, QuerySet
+from django.utils import translation
 
 from audit import snapshots
+from reach_platform.admin.review import votes
 from reach_platform.gateway.calls.serializers import timestamp
 from reach_platform.gateway.models import Call
 
@@ -15,14 +17,9 @@ COLUMNS = (
 )
 
 
-def approvers_of(call: Call) -> str:
-    """Those who voted on its last version. To read it for many, prefetch `approval__reviews__reviewer`."""
-    votes = (
-        [vote for vote in call.approval.reviews.all() if vote.digest == call.approval.digest]
-        if call.approval
-        else []
-    )
-    return ", ".join(vote.reviewer.username + " (denied)" * (vote.decision == "deny") for vote in votes)
+def _voters(call: Call) -> str:
+    with translation.override(None):  # programs read an export
+        return votes.voters_of(call)
 
 
 def _changes(call: Call) -> list[dict[str, str]]:
@@ -40,16 +37,14 @@ def _newest_first(calls: QuerySet[Call]) -> Iterable[Call]:
 
 
 def exported(calls: QuerySet[Call]) -> Iterator[dict[str, Any]]:
-    related = calls.select_related("action", "probe", "user", "agent").prefetch_related(
-        "approval__reviews__reviewer"
-    )
+    related = calls.select_related("action", "probe", "user", "agent").prefetch_related(*votes.PREFETCHED)
     for call in _newest_first(related.defer("result", "facts", "context")):
         names = (call.user.username, call.agent.slug, call.probe.slug, call.action_name)
         outcome = (
             call.status,
             call.error and call.error["code"],
             call.duration_ms,
-            approvers_of(call),
+            _voters(call),
             _changes(call),
         )
         values = (

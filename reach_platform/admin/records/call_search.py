@@ -1,23 +1,26 @@
 """Searching and filtering the list of calls."""
 
 import re
+from collections import defaultdict
+from collections.abc import Container
 from typing import Any
 from uuid import UUID
 
-from django.contrib import admin
+from django.contrib import messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
-from unfold.contrib.filters.admin import TextFilter
+from unfold.contrib.filters.admin import RadioFilter, TextFilter
 
 from approvals.models import Review
 from probes.models import Action, Probe
+from reach_platform.accounts.grants import folded
 from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.lists import starting
 from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.models import Call
 
-_MOST_NAMES = 200
+_MOST_NAMES, _MOST_WORDS_IN_NAME = 200, 5
 _NUMBER = r"(-?\d{1,30}(?:\.\d{1,30})?)"
 _LOOKUPS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte"}
 _NAMES: dict[str, tuple[Any, str]] = {
@@ -28,12 +31,38 @@ _NAMES: dict[str, tuple[Any, str]] = {
 }
 
 
+def catch_up(request: HttpRequest) -> None:
+    if not search_index.catch_up(seconds=0.3):
+        messages.warning(request, _("Some calls are not in the search index yet, so this may miss them."))
+
+
+def people_by_name() -> dict[str, list[int]]:
+    """Under their folded username, name and email address. SQLite ignores case only in ASCII."""
+    people = defaultdict(list)
+    for pk, *names in User.objects.values_list("pk", "username", "display_name", "email"):
+        for name in {folded(name) for name in names if name}:
+            people[name].append(pk)
+    return dict(people)
+
+
 def search(calls: QuerySet[Call], text: str) -> QuerySet[Call]:
     """Every term must match. Call `search_index.catch_up` first."""
-    terms = re.findall(r'(?:[^\s"]|"[^"]*")+', re.sub(r"\s*([<>]=?|=)\s*", r"\1", text[:500]))
-    for term in (term.replace('"', "") for term in terms[:5]):
-        calls = calls.filter(_by_parameter(term) or _by_name(term))
+    words = re.findall(r'(?:[^\s"]|"[^"]*")+', re.sub(r"\s*([<>]=?|=)\s*", r"\1", text[:500]))
+    people = people_by_name() if words else {}
+    for term in _with_names_joined([word.replace('"', "") for word in words], people)[:5]:
+        calls = calls.filter(_by_parameter(term) or _by_name(term, people))
     return calls
+
+
+def _with_names_joined(words: list[str], people: Container[str]) -> list[str]:
+    """The words of a person's name are one term."""
+    terms = []
+    while words:
+        lengths = range(min(len(words), _MOST_WORDS_IN_NAME), 1, -1)
+        length = next((n for n in lengths if folded(" ".join(words[:n])) in people), 1)
+        terms.append(" ".join(words[:length]))
+        words = words[length:]
+    return terms
 
 
 def _by_parameter(term: str) -> Q | None:
@@ -46,11 +75,16 @@ def _by_parameter(term: str) -> Q | None:
     return None
 
 
-def _by_name(term: str) -> Q:
+def _by_name(term: str, people: dict[str, list[int]]) -> Q:
     """The whole name of a person, action, agent or probe means just that. Anything else is also sought in the data."""
     if whole := _named(term, "exact"):
         return Q(*whole, _connector=Q.OR)
     ways = [search_index.with_words(search_index.words_in(term)), *_named(term, "icontains")]
+    wanted = folded(term)
+    if named := [
+        pk for name, ids in people.items() if wanted == name or wanted in name.split() for pk in ids
+    ]:
+        ways.append(Q(user__in=named[:_MOST_NAMES]))
     if re.fullmatch("[0-9a-f]{6,32}", digits := term.lower().replace("-", "")):
         ways += [
             Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))),
@@ -71,8 +105,9 @@ def _named(term: str, lookup: str) -> list[Q]:
     return [Q(**{f"{column}__in": ids}) for column, ids in found.items() if ids]
 
 
-def decided_by(calls: QuerySet[Call], username: str) -> QuerySet[Call]:
-    votes = Review.objects.filter(Q(reviewer__username=username) | Q(on_behalf_of__username=username))
+def decided_by(calls: QuerySet[Call], name: str) -> QuerySet[Call]:
+    people = people_by_name().get(folded(name), [])
+    votes = Review.objects.filter(Q(reviewer__in=people) | Q(on_behalf_of__in=people))
     return calls.filter(approval__in=votes.values("approval"))
 
 
@@ -80,7 +115,7 @@ class ApproverFilter(TextFilter):
     title, parameter_name = _("approver"), "approver"
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return decided_by(queryset, self.value().strip()) if self.value() else queryset
+        return decided_by(queryset, self.value()) if self.value() else queryset
 
 
 class ParameterFilter(TextFilter):
@@ -90,7 +125,7 @@ class ParameterFilter(TextFilter):
         return search(queryset, self.value()) if self.value() else queryset
 
 
-class EffectFilter(admin.SimpleListFilter):
+class EffectFilter(RadioFilter):
     title, parameter_name = _("effect"), "effect"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Any:

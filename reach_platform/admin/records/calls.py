@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
-from unfold.contrib.filters.admin import AutocompleteSelectFilter
+from unfold.contrib.filters.admin import AutocompleteSelectFilter, ChoicesRadioFilter
 
 from audit import timeline
 from audit.models import Event, Kind
@@ -28,10 +28,17 @@ from reach_platform.admin.base.record_admin import (
 from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.records import call_export
-from reach_platform.admin.records.call_search import ApproverFilter, EffectFilter, ParameterFilter, search
+from reach_platform.admin.records.call_search import (
+    ApproverFilter,
+    EffectFilter,
+    ParameterFilter,
+    catch_up,
+    search,
+)
+from reach_platform.admin.review import outcomes, votes
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import rules_for, snapshot_for, undo_for
-from reach_platform.gateway.calls import idempotency, search_index
+from reach_platform.gateway.calls import idempotency
 from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.calls.undo import undo_for_person
 from reach_platform.gateway.errors import Problem
@@ -52,7 +59,7 @@ class CallAdmin(ExportingAdmin):
         "what",
         "user",
         "agent",
-        "status",
+        "outcome",
         "decided_by",
         "duration_ms",
     ]
@@ -69,22 +76,32 @@ class CallAdmin(ExportingAdmin):
     def what(self, call: Call) -> str:
         return Truncator(summary_of(call)).chars(110)
 
+    @admin.display(description=gettext_lazy("status"))
+    def outcome(self, call: Call) -> str:
+        return str(call.get_status_display())
+
     @admin.display(description=gettext_lazy("Decided by"))
     def decided_by(self, call: Call) -> str:
-        return call_export.approvers_of(call)
+        return votes.voters_of(call)
 
     def get_list_filter(self, request: HttpRequest) -> list[Any]:
         pickers = [(name, AutocompleteSelectFilter) for name in ("action", "user", "agent", "probe")]
-        general = [ParameterFilter, ApproverFilter, ("created_at", DayRangeFilter), EffectFilter, "status"]
+        general = [
+            ParameterFilter,
+            ApproverFilter,
+            ("created_at", DayRangeFilter),
+            EffectFilter,
+            ("status", ChoicesRadioFilter),
+        ]
         return [*(pickers if person(request).sees_everything else ()), *general]
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        if (request.GET.get("q") or request.GET.get("parameter")) and not search_index.catch_up(seconds=0.3):
-            messages.warning(request, _("Some calls are not in the search index yet, so this may miss them."))
+        if request.GET.get("q") or request.GET.get("parameter"):
+            catch_up(request)
         return super().get_changelist_instance(request)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        found = search(queryset, search_term).prefetch_related("action", "approval__reviews__reviewer")
+        found = search(queryset, search_term).prefetch_related("action", *votes.PREFETCHED)
         return found.defer("result", "facts", "context"), False
 
     def exported(self, rows: QuerySet[Call]) -> Iterable[dict[str, Any]]:
@@ -106,6 +123,7 @@ class CallAdmin(ExportingAdmin):
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, call = person(request), self.row_or_404(request, object_id)
+        outcomes.hide_undo_values(user, call)
         events = list(in_order(Event.objects.filter(call_id=str(call.id))))
         # A caller chooses its trace id, so only this person's part of the trace is shown.
         around = Event.objects.filter(
@@ -122,6 +140,8 @@ class CallAdmin(ExportingAdmin):
             timeline.tell(event, private=user.sees_everything)
             for event in sorted(events, key=lambda event: event.seq)
         ]
+        if not user.sees_everything:
+            steps = [outcomes.without_answers(step, call) for step in steps]
         undo_call = idempotency.undo_of(call) if call.write else None
         return self.page(
             request,
@@ -129,8 +149,6 @@ class CallAdmin(ExportingAdmin):
             call,
             call=call,
             params=param_rows(call, call.redactor(call.params)),
-            error=call.error
-            and timeline.shown(error_text(call.error["code"], call.redactor(call.error["message"]))),
             headline=headline_of(call),
             steps=[step for step in steps if step.event.kind not in _NOTICES],
             notices=[step for step in steps if step.event.kind in _NOTICES],
@@ -144,6 +162,7 @@ class CallAdmin(ExportingAdmin):
             snapshot=snapshot_for(user, call),
             may_cancel=call.status in CANCELLABLE and (user == call.user or user.is_superuser),
             may_resolve=call.status == Status.UNKNOWN and user.is_superuser,
+            **outcomes.outcome_for(user, call),
         )
 
     def do_cancel(self, request: HttpRequest, call: Call) -> None:

@@ -12,12 +12,33 @@ from django.views.decorators.http import require_POST
 from audit import reading, timeline
 from audit.models import Event
 from audit.verify import verify
+from reach_platform.accounts.grants import folded
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, KindFilter, starting
 from reach_platform.admin.base.record_admin import require_reader
 from reach_platform.admin.layout.sites import site
+from reach_platform.admin.records import call_search
 from reach_platform.gateway.models import Call
+
+_MOST_CALLS = 500
+
+
+def _matching(ways: list[Q]) -> list[Q]:
+    """Only those that match at all: with one left, the database reads that index in order."""
+    return [way for way in ways if Event.objects.filter(way).exists()]
+
+
+def _of_calls(request: HttpRequest, term: str) -> list[Q]:
+    """By the start of an id, or by what the list of calls finds."""
+    call_search.catch_up(request)
+    found = list(call_search.search(Call.objects.all(), term).values_list("pk", flat=True)[: _MOST_CALLS + 1])
+    if found[_MOST_CALLS:]:
+        messages.warning(
+            request, _("Only the events of the newest %d matching calls are found.") % _MOST_CALLS
+        )
+    ids = [Q(**starting(column, term.lower())) for column in ("call_id", "trace_id") if len(term) >= 6]
+    return [*ids, Q(call_id__in=[str(pk) for pk in found[:_MOST_CALLS]])]
 
 
 @admin.register(Event, site=site)
@@ -26,7 +47,7 @@ class EventAdmin(ExportingAdmin):
     list_filter = [("at", DayRangeFilter), KindFilter]
     list_filter_submit = True
     search_fields = ["call_id"]
-    search_help_text = gettext_lazy("A user, a probe, or the start of a call or trace id")
+    search_help_text = gettext_lazy("A person, a probe, an order number, or the start of a call or trace id")
     ordering, sortable_by, paginator = ["-seq"], ["seq"], CappedPaginator
     exported_columns = (
         "seq",
@@ -50,13 +71,10 @@ class EventAdmin(ExportingAdmin):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not (term := search_term.strip()):
             return queryset, False
-        person = User.objects.filter(Q(username__iexact=term) | Q(display_name__iexact=term))
-        ways = [reading.involving(name) for name in {term, *person.values_list("username", flat=True)[:5]}]
-        ways += [Q(probe=term)]
-        ways += [Q(**starting(column, term.lower())) for column in ("call_id", "trace_id") if len(term) >= 6]
-        # Only those that match at all: with one left, the database reads that index in order.
-        matching = [way for way in ways if Event.objects.filter(way).exists()]
-        return queryset.filter(Q(*matching, _connector=Q.OR)) if matching else queryset.none(), False
+        people = User.objects.filter(pk__in=call_search.people_by_name().get(folded(term), [])[:5])
+        names = [reading.involving(name) for name in {term, *people.values_list("username", flat=True)}]
+        ways = _matching([*names, Q(probe=term)]) or _matching(_of_calls(request, term))
+        return queryset.filter(Q(*ways, _connector=Q.OR)) if ways else queryset.none(), False
 
     def exported(self, rows: QuerySet[Event]) -> Iterable[dict[str, Any]]:
         return map(reading.exported, reading.in_order(rows))

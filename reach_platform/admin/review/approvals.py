@@ -17,17 +17,19 @@ from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.lists import CappedPaginator
 from reach_platform.admin.base.record_admin import RecordAdmin, person, url_of
-from reach_platform.admin.base.wording import error_text, for_people
+from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
+from reach_platform.admin.review.outcomes import hide_undo_values, outcome_for
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import preview_for, rules_for, undo_for
 from reach_platform.admin.review.report import report_view
 from reach_platform.admin.review.review_form import Ballot, button_words
 from reach_platform.admin.review.standing import covered_by
+from reach_platform.admin.review.votes import is_open, qualifiers
 from reach_platform.admin.sign_in.mfa import check_address
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import CANCELLABLE, UNFINISHED, Call, StandingApproval, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
 from reach_platform.gateway.policy import engine
 from reach_platform.gateway.policy.approvers import AGAIN, unchecked_undo
 from reach_platform.gateway.review import previews
@@ -49,24 +51,13 @@ def _others(call: Call, user: User) -> dict[str, Any]:
 
 
 def _votes(approval: Approval, call: Call) -> dict[str, Any]:
-    """Once it has been decided, a vote that counted then stays counted."""
-    is_open = approval.status == Approval.Status.PENDING or call.status == Status.QUEUED
     reviews = [
-        (vote, shown(vote.comment), approval.counts(vote) if is_open else vote.digest == approval.digest)
-        for vote in approval.reviews.select_related("reviewer")
+        (vote, shown(vote.comment), qualifiers(vote, approval, call))
+        for vote in approval.reviews.select_related("reviewer", "on_behalf_of")
     ]
-    passed = approval.status == Approval.Status.APPROVED and not is_open
+    passed = approval.status == Approval.Status.APPROVED and not is_open(approval, call)
     progress = [(need, max(votes, need.quorum * passed)) for need, votes in approval.progress()]
     return {"reviews": reviews, "progress": progress}
-
-
-def _outcome(call: Call) -> dict[str, Any]:
-    error, redact = call.error or {}, call.redactor
-    told = error.get("details", {}).get("body") if error else call.result
-    return {
-        "error": error and shown(error_text(error["code"], redact(error["message"]))),
-        "result": told is not None and shown(redact(told), indent=2),
-    }
 
 
 def _why(hold: str, call: Call, rules: list[dict[str, Any]]) -> str:
@@ -83,7 +74,7 @@ def _why(hold: str, call: Call, rules: list[dict[str, Any]]) -> str:
         ),
         AGAIN.why: _("The same was done before, and this would do it a second time."),
         unchecked_undo(call.user).why: _(
-            "The gateway cannot see whether this has been changed since. If it has, the undo overwrites that change."
+            "Later changes cannot be seen here. If anybody has made one, this undo overwrites it."
         ),
         "remembered values": _("Values taken from memory"),
         "sensitive time window": _("Sensitive time window"),
@@ -98,7 +89,7 @@ class ApprovalAdmin(RecordAdmin):
     list_display = ["summary", "requester", "outcome", "created_at", "expires_at"]
     list_filter = ["status"]
     list_select_related = ["requester", "call"]
-    search_fields = ["summary", "requester__username"]
+    search_fields = ["summary", "requester__username", "requester__display_name"]
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Approval]:
         return rows.concerning(user)
@@ -127,6 +118,7 @@ class ApprovalAdmin(RecordAdmin):
         user = person(request)
         expire_overdue(Call.objects.behind(approval.pk))
         call = Call.objects.select_related("action__probe", "agent", "user").behind(approval.pk).get()
+        hide_undo_values(user, call)
         approval.refresh_from_db()
         objection = voting.objection_to(approval, reviewer=user, digest=approval.digest)
         # Those who decide must see what will really be sent. To anyone else this page is a log.
@@ -167,7 +159,7 @@ class ApprovalAdmin(RecordAdmin):
             button={} if objection else button_words(ballot, approval, user),
             **_votes(approval, call),
             **_others(call, user) if deciding and not is_question else {},
-            **_outcome(call) if call.status not in UNFINISHED and not is_question else {},
+            **{} if is_question else outcome_for(user, call),
         )
 
     def _call_to_decide(self, request: HttpRequest, approval: Approval) -> Call:

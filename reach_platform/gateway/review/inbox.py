@@ -60,7 +60,7 @@ def actions_in(approvals: QuerySet[Approval]) -> QuerySet[Action]:
     return Action.objects.filter(pk__in=approvals.order_by().values("call__action")).select_related("probe")
 
 
-def rows_of(approvals: QuerySet[Approval], user: User | None = None) -> list[Row]:
+def rows_of(approvals: QuerySet[Approval], user: User) -> list[Row]:
     found = list(approvals.prefetch_related("reviews__reviewer__groups", "reviews__on_behalf_of__groups"))
     behind = Call.objects.filter(Q(approval__in=found) | Q(question__in=found)).order_by()
     calls = list(
@@ -71,7 +71,7 @@ def rows_of(approvals: QuerySet[Approval], user: User | None = None) -> list[Row
     by_approval = {
         approval_id: call for call in calls for approval_id in (call.approval_id, call.question_id)
     }
-    twins = twins_known_to(user, calls) if user else {}
+    twins = twins_known_to(user, calls)
     previews = dict(Preview.objects.filter(call__in=calls).exclude(seal="").values_list("call", "changes"))
     rows = []
     for approval in found:
