@@ -1,10 +1,22 @@
 """What is sent to a target and made of its answer, with no setting to help."""
 
 import base64
+import uuid
 from urllib.parse import parse_qsl
 
 from harness.oauth import Provider
-from harness.shop import OPEN_TO_SUPPORT, ORDER, ORDER_FACT, REFUND, direct_write, get_order, schema, shop
+from harness.shop import (
+    OPEN_TO_SUPPORT,
+    ORDER,
+    ORDER_FACT,
+    REFUND,
+    SNAPSHOT,
+    direct_write,
+    get_order,
+    refund_order,
+    schema,
+    shop,
+)
 
 HTML = b"<html><h1>404 Not Found</h1></html>"
 
@@ -77,8 +89,11 @@ def test_a_person_s_calls_carry_their_slack_token_and_never_the_bot_s(reach, tar
         asked = {name: values[0] for name, values in request.seen.query.items()}
         request.reply(302, headers={"Location": f"{asked['redirect_uri']}?code=c&state={asked['state']}"})
 
-    auth = {"authorization_endpoint": f"{target.url}/authorize"}
-    reach.apply(Provider(target).probe(auth, personal_credentials=True))
+    auth = {"authorization_endpoint": f"{target.url}/authorize", "scope": "chat:write"}
+    auth["authorization_params"] = {"user_scope": "search:read"}
+    probe = Provider(target).probe(auth, personal_credentials=True)
+    applied = reach.attempt("apply", reach.write(probe))
+    assert "asks for a bot's token" in applied.stdout + applied.stderr
     target.routes = {"POST /token": issue, "GET /authorize": authorize}
     agent, sam, page = reach.agent(), reach.person("sam"), "/admin/probes/credential/"
     signed_in = tokens("bot") | {"authed_user": {"id": "U1"}}
@@ -124,3 +139,13 @@ def test_a_webhook_s_address_may_hold_a_password_and_a_bad_slack_token_is_explai
     assert sent.headers["Authorization"] == "Basic " + base64.b64encode(b"bot:p@ss-w0rd").decode()
     assert errors[0]["details"]["body"] == {"you": "Basic ***"} and "w0rd" not in str(reach.events())
     assert "must be entered again" in errors[1]["message"]
+
+
+def test_one_record_is_one_however_its_id_is_spelt(reach, target):
+    reach.apply(shop(target, get_order(), refund_order(snapshot=SNAPSHOT)))
+    agent, ids = reach.agent(), ["7", "007", " ７", "ab", "AB", "70"]
+    calls = [agent.call("refund_order", REFUND | {"order_id": text})["id"] for text in ids]
+    rows = reach.sql("SELECT id, resource FROM gateway_call")
+    stored = {str(uuid.UUID(str(call))): resource for call, resource in rows}
+    records = [stored[call] for call in calls]
+    assert [records.index(record) for record in records] == [0, 0, 0, 3, 3, 5]

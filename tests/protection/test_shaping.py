@@ -317,3 +317,13 @@ def test_a_mask_that_has_matched_nothing_is_shown_on_the_action_s_page(reach, ta
     assert "has matched no field" not in admin.read(page)
     reach.agent().result("get_order", ORDER)
     assert re.findall("The mask “(.*?)” has matched no", admin.read(page)) == ["phnoe", "ibna"]
+
+
+def test_apply_names_an_action_whose_answers_a_new_keep_withholds(reach, target):
+    target.answer("GET", 200, b"<name>Kim</name>")
+    reach.apply(shop(target, get_order()))
+    agent = reach.agent()
+    call = agent.call("get_order", ORDER)
+    applied = reach.attempt("apply", reach.write(shop(target, get_order(), result={"keep": ["id"]})))
+    assert "get_order is not whole JSON" in applied.stdout + applied.stderr
+    assert agent.wait(call)["error"]["details"] == {"reason": "unshapeable"}

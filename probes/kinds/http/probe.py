@@ -121,6 +121,17 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             "Allowed paths": "those of its actions" if allowed is None else ", ".join(allowed),
         }
 
+    def config_warnings(self) -> list[str]:
+        client = self.config.auth
+        if not (
+            self.config.connects_accounts and client.scope and "user_scope" in client.authorization_params
+        ):
+            return []
+        return [
+            "`auth.scope` asks for a bot's token, which is never used as a person's. Remove it and keep "
+            "`user_scope`. Anyone whose stored credential is the bot's must connect their account again."
+        ]
+
     def warnings(self, definition: HttpAction) -> list[str]:
         return [
             f"Its path is sent with :{name} as it stands. For a parameter, write {{{name}}}."

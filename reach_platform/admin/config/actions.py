@@ -22,7 +22,7 @@ from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.shaping import unmatched
+from reach_platform.gateway.shaping.advice import unmatched_masks
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.manifest.export import action_entry, action_file, probe_entry
 from reach_platform.manifest.validation import advice, dependencies
@@ -88,7 +88,7 @@ class ActionAdmin(EntryAdmin):
 
     def warnings(self, row: Action) -> list[str]:
         overlaps = [warning for warning in advice.pointless_grants(row.probe) if row.name in warning]
-        return dependencies.action_faults(row) + overlaps + unmatched.warnings(row) if row.is_active else []
+        return dependencies.action_faults(row) + overlaps + unmatched_masks(row) if row.is_active else []
 
     def entry_of(self, row: Action) -> dict[str, Any]:
         return action_entry(row)

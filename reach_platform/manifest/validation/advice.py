@@ -17,6 +17,7 @@ from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import memberships_in
 from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.gateway.policy.validation import unguarded_params
+from reach_platform.gateway.shaping.advice import unshapeable_answers
 from reach_platform.manifest.validation import dependencies
 from reach_platform.manifest.validation.schema import secret_variable
 
@@ -74,6 +75,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
         *(warning for probe in probes for warning in pointless_grants(probe)),
         *(warning for probe in probes for warning in _doubtful_definitions(probe)),
         *(warning for probe in probes for warning in secret_checks.warnings(probe)),
+        *(warning for probe in probes for warning in unshapeable_answers(probe)),
         *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
         *_unused_labels(),
         *_look_alike_groups(),
