@@ -12,7 +12,7 @@ from agent_reach import ProbeError, Request, exact_json
 from audit.chain import record
 from audit.models import Event, Kind
 from audit.redaction import Redactor
-from probes import connections, tokens
+from probes import connections, target_records, tokens
 from probes.credentials import Identity, identity_for
 from probes.models import Probe
 from probes.sandbox import pool
@@ -37,6 +37,8 @@ class Outcome:
     # A record or a Blocker. It is not scrubbed, since it must restore exactly, and is only ever stored encrypted.
     undo: dict[str, Any] | str | None = field(default=None, repr=False)
     scrubbed: bool = False  # a secret was taken out of the answer
+    # Of a fact with masked columns: `result` as it really is, for the rules alone, and those `fields`.
+    unmasked: dict[str, Any] | None = field(default=None, repr=False)
 
 
 def run(
@@ -79,8 +81,10 @@ def run(
             argument=argument,
             owner=recorded.user,
             not_after=not_after.timestamp() if not_after else None,
+            seen=target_records.recall(probe),
         )
         reply = _attempts(identity, job, recorded, nested, hidden)
+        target_records.update(probe, reply.response.get("observed"))
     except ProbeError as error:
         reply = Reply.failure(error)
     rejected = reply.token_rejected or bool(
@@ -108,6 +112,7 @@ def run(
         headers,
         reply.response.get("undo"),
         scrubbed,
+        unmasked=scrub(reply.response.get("unmasked")),
     )
 
 

@@ -13,7 +13,7 @@ from hypothesis import settings
 from harness.blank import database_for
 from harness.databases import made
 from harness.installation import STARTUP, Installation
-from harness.programs import MariaDb, Postgres, RabbitMq, Redis, program
+from harness.programs import MariaDb, MySql, Postgres, RabbitMq, Redis, program
 from harness.shared import PEOPLE, Shared
 from harness.target import Target
 from reach_platform.cli.boot import set_up
@@ -24,7 +24,17 @@ settings.load_profile(os.environ.get("REACH_TEST_FUZZ", "seeded"))
 
 _postgres = cache(Postgres)
 # A test that uses one of these starts its own gateway, a browser or an outside program.
-SYSTEM_FIXTURES = {"installation", "company", "stage", "chromium", "browser", "broker", "mariadb", "postgres"}
+SYSTEM_FIXTURES = {
+    "installation",
+    "company",
+    "stage",
+    "chromium",
+    "browser",
+    "broker",
+    "mariadb",
+    "mysql",
+    "postgres",
+}
 
 
 def _installed(kind, folder):
@@ -114,7 +124,19 @@ def mariadb():
     server.remove()
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+@pytest.fixture(scope="session")
+def mysql():
+    server = MySql()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["mariadb", "mysql"])
+def mysql_like(request):
+    return made(request.param, request.getfixturevalue(request.param).new_database())
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb", "mysql"])
 def db(request, tmp_path):
     if request.param == "sqlite":
         return made("sqlite", f"sqlite:///{tmp_path}/shop.db")

@@ -48,9 +48,11 @@ def _manifest(home: Home) -> Finding:
 
 def _configuration(home: Home) -> Finding:
     from probes.models import Probe
+    from reach_platform.gateway.monitoring.health import protection_warnings
     from reach_platform.manifest.validation.advice import configuration_warnings
 
-    warnings = configuration_warnings(list(Probe.objects.filter(state=Probe.State.ACTIVE)))
+    probes = list(Probe.objects.filter(state=Probe.State.ACTIVE))
+    warnings = [*configuration_warnings(probes), *protection_warnings(probes, actor="reach doctor")]
     return Finding("warn", "\n".join(warnings)) if warnings else Finding("ok", "its parts fit together")
 
 

@@ -20,6 +20,10 @@ class Database:
     kind: str
     url: str
 
+    @property
+    def is_mysql(self):
+        return self.kind in ("mariadb", "mysql")
+
     def run(self, script):
         driver = self.url.replace("mysql:", "mysql+pymysql:").replace("postgresql:", "postgresql+psycopg:")
         with sa.create_engine(driver, poolclass=sa.NullPool).begin() as connection:

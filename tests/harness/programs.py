@@ -293,3 +293,29 @@ class MariaDb(Service):
         with pymysql.connect(host="127.0.0.1", port=self.port, user="root") as connection:
             connection.cursor().execute(f"CREATE DATABASE {name}")
         return f"mysql://root@127.0.0.1:{self.port}/{name}"
+
+
+class MySql(MariaDb):
+    def prepare(self):
+        # By its path, since MariaDB installs a mysqld too.
+        if not (server := TOOLS / "mysql/bin/mysqld").exists():
+            missing("MySQL")
+        self.server = [
+            str(server),
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--innodb-doublewrite=OFF",
+            "--performance-schema=OFF",
+            "--skip-log-bin",
+            "--mysqlx=OFF",
+        ]
+        subprocess.run([*self.server, "--initialize-insecure"], check=True, **self.options)
+
+    def command(self):
+        return [
+            *self.server,
+            "--bind-address=127.0.0.1",
+            f"--port={self.port}",
+            f"--socket={self.folder}/socket",
+        ]

@@ -1,4 +1,4 @@
-"""The database probe, against real PostgreSQL, MariaDB and SQLite."""
+"""The database probe, against real PostgreSQL, MariaDB, MySQL and SQLite."""
 
 import json
 import re
@@ -86,7 +86,7 @@ NAMES = st.text(st.sampled_from("aZ 订\"'`%:;?.-()[]\\/*"), min_size=1, max_siz
 def test_any_identifier_is_only_a_name(reach, db, column, other):
     if not reach.sql("SELECT 1 FROM probes_probe WHERE slug = 'db'"):
         db.agent = deployed(reach, db.probe())
-    mark = "`" if db.kind == "mariadb" else '"'
+    mark = "`" if db.is_mysql else '"'
     quoted = mark + column.replace(mark, mark * 2) + mark
     db.run(f"DROP TABLE IF EXISTS odd;\nCREATE TABLE odd ({quoted} INTEGER);\nINSERT INTO odd VALUES (7)")
     query = {"table": "odd", "where": [{"column": column, "value": 7}], "order_by": [{"column": column}]}
@@ -190,6 +190,7 @@ def test_a_refused_write_has_failed_and_a_slow_read_is_stopped(reach, db):
     forever = {
         "postgres": "SELECT pg_sleep(30)",
         "mariadb": "SELECT count(*) FROM seq_1_to_10000000000 WHERE seq % 7 = 9",
+        "mysql": f"SELECT sum(t0.id * t29.id) FROM {', '.join(f'orders t{n}' for n in range(30))}",
         "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n",
     }[db.kind]
     actions = [statement("INSERT INTO items VALUES (70, 2)"), statement(forever, "slow", {"timeout": 1})]
@@ -250,10 +251,13 @@ def test_a_million_rows_are_cut_at_the_server(reach, db):
     numbers = {
         "postgres": "generate_series(1, 1000000) AS n(i)",
         "mariadb": "(SELECT seq AS i FROM seq_1_to_1000000) n",
+        "mysql": f"(SELECT t0.id AS i FROM {', '.join(f'orders t{n}' for n in range(13))}) n",
         "sqlite": "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1000000) SELECT i FROM n)",
     }[db.kind]
     db.run(f"CREATE VIEW big AS SELECT i, '{'x' * 300}' AS padding FROM {numbers}")
-    agent = deployed(reach, db.probe("select", statement("SELECT * FROM big")))
+    agent = deployed(
+        reach, db.probe("select", statement("SELECT * FROM big"), allowed_tables=["big", "items"])
+    )
 
     def peak():
         statuses = [Path(f"/proc/{pid}/status") for pid in descendants(reach.processes[0].pid)]
@@ -268,8 +272,8 @@ def test_a_million_rows_are_cut_at_the_server(reach, db):
     assert peak() - before < 30_000  # KB; the rows are 300 MB
 
 
-def test_passwords_stay_hidden_and_personal_ones_never_fall_back(reach, mariadb):
-    db = made("mariadb", mariadb.new_database())
+def test_passwords_stay_hidden_and_personal_ones_never_fall_back(reach, mysql_like):
+    db = mysql_like
     service, installation = f"service{time.time_ns()}", f"own{time.time_ns()}"
     for name in (service, installation):
         db.run(
@@ -414,8 +418,8 @@ def test_bytes_go_in_and_come_out_exactly(reach, db):
     assert agent.result("run")["rows"] == [{"content": file}]
 
 
-def test_a_mariadb_password_may_be_chinese(reach, mariadb):
-    db = made("mariadb", mariadb.new_database())
+def test_a_mysql_password_may_be_chinese(reach, mysql_like):
+    db = mysql_like
     db.run("CREATE USER li@localhost IDENTIFIED BY '密码镕123';\nGRANT SELECT ON *.* TO li@localhost")
     agent = deployed(reach, db.probe(username="li", password="密码镕123"))
     assert len(agent.result("db_select", {"table": "items"})["rows"]) == 1

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from agent_reach import ProbeError
 from agent_reach.receipts import InvalidReceipt, check_receipt
 from audit.field_paths import FieldPaths
-from probes.kinds.database import statements
+from probes.kinds.database import binding, bounds, statements
 from probes.kinds.database.config import DatabaseConfig
+from probes.kinds.database.protection import Protection
 from probes.kinds.http import paths
 from probes.schema import SchemaError
 from reach_platform.gateway.shaping.keep import keep
@@ -67,7 +68,9 @@ VALUE = st.deferred(
 NOISE = st.lists(
     pick([*"();,:'\"*", "--", "/*", " DELETE FROM items", " WHERE ", " IS NULL", ":a", " "]), max_size=4
 ).map("".join)
-BOUNDS = DatabaseConfig(target="sqlite:///x.db", denied_tables=["salaries"], masked_columns=["orders.phone"])
+BOUNDS = Protection(
+    DatabaseConfig(target="sqlite:///x.db", denied_tables=["salaries"], masked_columns=["orders.phone"])
+)
 
 
 def answer(statement, phones, salary):
@@ -78,11 +81,14 @@ def answer(statement, phones, salary):
             "PRAGMA query_only = on"
         )
         try:
-            cursor = database.execute(*statements.bind(statement.sql, "sqlite", {"a": 1}))
+            cursor = database.execute(*binding.bind(statement.sql, "sqlite", {"a": 1}))
         except sqlite3.Error as error:
             assert "readonly" not in str(error)
             return None
-        masked, names = statement.masked(BOUNDS), [column[0].casefold() for column in cursor.description]
+        masked, names = (
+            bounds.masked_in_result(statement, BOUNDS),
+            [column[0].casefold() for column in cursor.description],
+        )
         return [
             [value for name, value in zip(names, row, strict=True) if name not in masked] for row in cursor
         ]
@@ -92,7 +98,7 @@ def answer(statement, phones, salary):
 @given(joined(SELECT, st.just("") | NOISE))
 def test_accepted_sql_gives_the_same_whatever_the_hidden_data_is(sql):
     try:
-        statements.check_bounds(statement := statements.parse(sql, "sqlite"), BOUNDS)
+        bounds.check_bounds(statement := statements.parse(sql, "sqlite"), BOUNDS)
     except SchemaError:
         return
     assert answer(statement, ("0", "99"), 1) == answer(statement, ("888", "0"), 7)

@@ -19,7 +19,9 @@ COLUMNS = {
     "at TIMESTAMP(6) NULL ON UPDATE CURRENT_TIMESTAMP(6), twice INT AS (n * 2)",
 }
 BYTES = {"sqlite": "x'00ff80'", "postgres": "'\\x00ff80'", "mariadb": "x'00ff80'"}
+COLUMNS["mysql"], BYTES["mysql"] = COLUMNS["mariadb"], BYTES["mariadb"]
 LONG = 2**62 + 1
+UNDOES_INSERTS = pytest.mark.parametrize("db", ["sqlite", "postgres", "mariadb"], indirect=True)
 
 
 def undo(agent, call):
@@ -73,10 +75,8 @@ def test_random_writes_all_undone_leave_the_table_as_it_began(reach, db, seed):
     }
     listing = f"SELECT {exactly.get(db.kind, '*, ratio + 0e0')} FROM t ORDER BY id, part"
     began = db.run(listing)
-    calls = [
-        agent.call(chance.choice(["add", "edit", "price", "drop"]), {"n": n})
-        for n in chance.sample(range(10, 99), 12)
-    ]
+    names = ["edit", "price", "drop"] if db.kind == "mysql" else ["add", "edit", "price", "drop"]
+    calls = [agent.call(chance.choice(names), {"n": n}) for n in chance.sample(range(10, 99), 12)]
     assert {call["status"] for call in calls} == {"succeeded"} and db.run(listing) != began
     for call in reversed(calls):
         answer = undo(agent, call)
@@ -112,6 +112,7 @@ def test_only_a_change_to_what_was_written_is_a_conflict(reach, db):
     assert db.run("SELECT owner, status, phone FROM orders WHERE id = 1") == [("sue", "paid", "1380001")]
 
 
+@UNDOES_INSERTS
 def test_an_insert_keeps_its_own_result_and_is_not_undone_from_under_a_new_child(reach, db):
     db.run(
         "CREATE TABLE notes (id INT PRIMARY KEY, o INT, FOREIGN KEY (o) REFERENCES orders (id) ON DELETE CASCADE)"
@@ -139,6 +140,7 @@ TRIGGERS = {
     "mariadb": "CREATE TRIGGER log AFTER UPDATE ON items FOR EACH ROW INSERT INTO salaries VALUES (1)",
     "postgres": "CREATE TRIGGER log BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
 }
+TRIGGERS["mysql"] = TRIGGERS["mariadb"]
 
 
 def test_a_write_that_cannot_be_undone_whole_says_so_before_and_after(reach, db):
@@ -148,7 +150,7 @@ INSERT INTO notes VALUES (1, 1);
 CREATE TABLE heap (n INT);
 {TRIGGERS[db.kind]}"""
     )
-    upsert = "ON DUPLICATE KEY UPDATE" if db.kind == "mariadb" else "ON CONFLICT (id) DO UPDATE SET"
+    upsert = "ON DUPLICATE KEY UPDATE" if db.is_mysql else "ON CONFLICT (id) DO UPDATE SET"
     writes = {
         "cascade": "DELETE FROM orders WHERE id = 1",
         "trigger": "UPDATE items SET order_id = 2",
@@ -195,6 +197,7 @@ def test_an_undo_is_not_judged_as_the_same_write_again(reach, db):
     assert (agent.wait(waiting)["status"], agent.call("pay", {"n": 5}).http) == ("succeeded", 200)
 
 
+@UNDOES_INSERTS
 def test_more_rows_than_an_answer_holds_are_undone(reach, db):
     db.run("CREATE TABLE wide (id INT PRIMARY KEY, note TEXT)")
     add = statement("INSERT INTO wide SELECT id, :note FROM orders", settings={"max_rows": 3}, note="string")

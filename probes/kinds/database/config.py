@@ -7,9 +7,9 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from probes.kinds.base import KindConfig
+from probes.kinds.database.statements import Dialect, validate_row_filter
 from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
 
-Dialect = Literal["postgres", "mysql", "sqlite"]
 _SCHEMES: dict[str, Dialect] = {
     "postgres": "postgres",
     "postgresql": "postgres",
@@ -88,8 +88,6 @@ class DatabaseConfig(KindConfig):
 
     @model_validator(mode="after")
     def _filters_are_conditions(self) -> Self:
-        from probes.kinds.database.statements import validate_row_filter  # which imports this module
-
         for table, condition in self.row_filters.items():
             try:
                 validate_row_filter(condition, self.dialect)
@@ -115,6 +113,21 @@ class DatabaseConfig(KindConfig):
         default = {"postgres": "public", "mysql": self.database, "sqlite": "main"}[self.dialect]
         return [default] if self.allowed_schemas is None else self.allowed_schemas
 
+    @property
+    def named_schemas(self) -> set[str]:
+        tables = [
+            entry.split(".")
+            for entry in (*(self.allowed_tables or ()), *self.denied_tables, *self.row_filters)
+        ]
+        tables += [entry.split(".")[:-1] for entry in self.masked_columns]
+        return {self.database, *self.schemas, *(parts[-2] for parts in tables if len(parts) > 1)}
+
+    @property
+    def is_protected(self) -> bool:
+        return self.allowed_tables is not None or bool(
+            self.denied_tables or self.masked_columns or self.row_filters
+        )
+
     def secret_names(self) -> list[str]:
         return [] if self.dialect == "sqlite" else ["password"]
 
@@ -131,20 +144,19 @@ class DatabaseConfig(KindConfig):
         )
         if system or (schema or "").lower() in _SYSTEM_SCHEMAS or (schema or "").lower().startswith("pg_"):
             return True
-        if self.allowed_tables is not None and not self.lists(schema, table):
-            return True
-        return any(matches(entry.split("."), [schema, table]) for entry in self.denied_tables)
+        return names_table(self.denied_tables, schema, table)
 
     def lists(self, schema: str | None, table: str) -> bool:
-        return any(matches(entry.split("."), [schema, table]) for entry in self.allowed_tables or ())
-
-    def filters_on(self, schema: str, table: str) -> list[str]:
-        return [sql for entry, sql in self.row_filters.items() if matches(entry.split("."), [schema, table])]
+        return names_table(self.allowed_tables or (), schema, table)
 
     def masked_in(self, schema: str | None, table: str) -> set[str]:
         """Column names, case-folded."""
         entries = (entry.split(".") for entry in self.masked_columns)
         return {parts[-1].casefold() for parts in entries if matches(parts[:-1], [schema, table])}
+
+
+def names_table(entries: Sequence[str], schema: str | None, table: str) -> bool:
+    return any(matches(entry.split("."), [schema, table]) for entry in entries)
 
 
 def matches(entry: list[str], name: Sequence[str | None]) -> bool:
@@ -159,13 +171,18 @@ class DatabaseAction(Schema):
     sql: Annotated[str, Field(max_length=20_000)] | None = None
     max_rows: Annotated[int, Field(ge=1, le=100_000)] = 1
     min_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
-    row_filters: bool | None = (
-        None  # unset, the probe's filters apply, but the statement cannot serve as a fact
-    )
+    row_filters: bool | None = None  # unset, they apply, but what they cut cannot serve as a fact
+    allowed_tables: FieldNames | None = None  # narrows a default action further than its probe
     operation: Literal["tables", "select"] | None = None  # of the default actions
 
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
         if self.min_rows > self.max_rows:
             raise SchemaError("cannot be above `max_rows`", "min_rows")
+        return self
+
+    @model_validator(mode="after")
+    def _statement_names_its_tables(self) -> Self:
+        if self.allowed_tables is not None and not self.operation:
+            raise SchemaError("belongs on the probe, or on its `tables` or `select` action", "allowed_tables")
         return self

@@ -1,21 +1,26 @@
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agent_reach import Health, Request
 from probes.kinds.base import Effect, Kind, network_security, object_schema, out_of_bounds, text_schema
-from probes.kinds.database import select_schema, statements
-from probes.kinds.database.config import DatabaseAction, DatabaseConfig
+from probes.kinds.database import bounds, rewriting, select_schema, statements
+from probes.kinds.database.config import DatabaseAction, DatabaseConfig, names_table
+from probes.kinds.database.protection import Protection
+from probes.kinds.database.schema_changes import Comparison
 from probes.kinds.database.statements import CALLER_PARAMETERS, Statement
-from probes.kinds.undo import Blocker
+from probes.kinds.undo import Blocker, no_longer_undoable
 from probes.project import refuse_own_files
-from probes.sandbox.progress import mark_unsent
+from probes.sandbox import progress
 from probes.schema import SchemaError, did_you_mean
 
 # SQLAlchemy and the drivers are imported where they are used, so that only the sandbox loads them.
 if TYPE_CHECKING:
+    from probes.kinds.database.affected import Affected
     from probes.kinds.database.sessions import Session
-    from probes.kinds.database.writes import Affected
+    from probes.kinds.database.undo import Restorer
 
 
 class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
@@ -53,9 +58,19 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             raise SchemaError(f"this {verb.upper()} is a {actual}", "effect")
         return actual
 
+    def _bounded(self, definition: DatabaseAction, protection: Protection) -> Statement:
+        """The statement under its row filters. Raises SchemaError."""
+        statement = self._statement(definition)
+        bounds.check_bounds(statement, protection)
+        return (
+            statement
+            if definition.row_filters is False
+            else rewriting.with_row_filters(statement, protection)
+        )
+
     def _check_bounds(self, definition: DatabaseAction) -> None:
         if definition.operation is None:
-            statements.check_bounds(self._statement(definition), self.config)
+            self._bounded(definition, Protection(self.config))
         elif "select" not in self.config.permissions:
             raise SchemaError("it needs `select` in the probe's `permissions`")
 
@@ -76,15 +91,57 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             )
 
     def address(self, definition: DatabaseAction, params: dict[str, Any]) -> str:
-        try:
+        with _refusing():
             self._check_bounds(definition)
-        except SchemaError as error:
-            raise out_of_bounds(f"This action is outside its probe's bounds: {error.message}.") from None
         if self.config.dialect == "sqlite":
             refuse_own_files(self.config.database)
         if definition.operation == "select":
             select_schema.Select.read(params)
         return f"{self.config.target}: {' '.join((definition.sql or definition.operation or '').split())}"
+
+    def validate_masks(self, definition: DatabaseAction, masked: Collection[str]) -> None:
+        if definition.sql:
+            bounds.check_bounds(self._statement(definition), Protection(self.config, hidden=masked))
+
+    def _undeclared_filters(self, definition: DatabaseAction, protection: Protection) -> str:
+        """The filtered tables that an action reaches without saying `row_filters`."""
+        if definition.row_filters is not None or definition.operation == "tables":
+            return ""
+        if definition.operation:
+            return ", ".join(self.config.row_filters)
+        tables = self._statement(definition).tables
+        return ", ".join(sorted({name for schema, name in tables if protection.filters_on(schema, name)}))
+
+    def config_warnings(self) -> list[str]:
+        if not self.config.denied_tables or self.config.allowed_tables is not None:
+            return []
+        return [
+            "`denied_tables` leaves every other table open, also one that is made later. "
+            "Add `allowed_tables: [...]` with the tables that agents need."
+        ]
+
+    def warnings(self, definition: DatabaseAction) -> list[str]:
+        if not (definition.sql and (tables := self._undeclared_filters(definition, Protection(self.config)))):
+            return []
+        return [
+            f"The row filter of {tables} limits this statement to the user's own rows. "
+            "Add `row_filters: true` if that is meant, or `row_filters: false` to let it reach every row."
+        ]
+
+    def fact_fault(self, definition: DatabaseAction) -> str:
+        tables = self._undeclared_filters(definition, Protection(self.config))
+        return tables and rewriting.undeclared_filters(tables)
+
+    def is_partial(self, definition: DatabaseAction, params: dict[str, Any], result: Any) -> bool:
+        asked_for_no_more = definition.operation == "select" and len(result["rows"]) == params.get("limit")
+        return bool(result["truncated"]) and not asked_for_no_more
+
+    @property
+    def watches_target(self) -> bool:
+        return self.config.is_protected
+
+    def remember(self, seen: Any, observed: Any) -> Any:
+        return Comparison.of(self.config, seen, observed).to_remember()
 
     def renamed_fields(self, definition: DatabaseAction, params: dict[str, Any]) -> dict[str, str]:
         totals = params.get("aggregates", ()) if definition.sql is None else ()
@@ -100,6 +157,9 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             "Target": config.target,
             "Permissions": ", ".join(config.permissions),
             "Schemas": ", ".join(config.schemas),
+            "Allowed tables": "all"
+            if config.allowed_tables is None
+            else ", ".join(config.allowed_tables) or "none",
             "Denied tables": ", ".join(config.denied_tables) or "none",
             "Masked columns": ", ".join(config.masked_columns) or "none",
             "Filtered tables": ", ".join(config.row_filters) or "none",
@@ -140,8 +200,12 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
             return wide == narrow
         statement, schemas = self._statement(narrow), self.config.schemas
         tables = [(schema or next(iter(schemas), ""), name) for schema, name in statement.tables]
+        protection = Protection(self.config)
         open_tables = all(
-            schema in schemas and not self.config.filters_on(schema, name) for schema, name in tables
+            schema in schemas
+            and (wide.allowed_tables is None or names_table(wide.allowed_tables, schema, name))
+            and (wide.row_filters is False or not protection.filters_on(schema, name))
+            for schema, name in tables
         )
         return statement.verb == "select" and open_tables
 
@@ -151,59 +215,120 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
 
         return make_engine(self.config)
 
-    def _transaction(self, *, write: bool = False, size: int) -> AbstractContextManager["Session"]:
+    def _transaction(
+        self, *, size: int, write: bool = False, repeatable: bool = False
+    ) -> AbstractContextManager["Session"]:
         from probes.kinds.database.sessions import transaction
 
-        return transaction(self._engine, self.config, write=write, size=size)
+        return transaction(self._engine, self.config, write=write, size=size, repeatable=repeatable)
+
+    @contextmanager
+    def _session(self, request: Request) -> Iterator["Session"]:
+        """A call's transaction, with the protections as they apply to the database at this moment."""
+        from probes.kinds.database.inspection import Inspection
+
+        definition = self.definition(request.definition)
+        statement = self._statement(definition) if definition.sql else None
+        counts_rows = bool(
+            self.config.row_filters and statement and statement.verb == "insert" and not request.restore
+        )
+        with self._transaction(
+            size=request.max_result_size, write=request.write, repeatable=counts_rows
+        ) as session:
+            session.reads_fact = request.as_fact
+            if self.config.is_protected:
+                schemas = [schema for schema, _ in statement.tables if schema] if statement else []
+                inspection = Inspection(session, schemas=schemas)
+                inspection.refuse_idle_entries(
+                    reads_any_table=not statement and definition.allowed_tables is None
+                )
+                session.protection = inspection.protection
+            session.protection = replace(
+                session.protection,
+                hidden=() if request.as_fact else request.masked_fields,
+                action_tables=definition.allowed_tables or (),
+            )
+            with _refusing():
+                yield session
+
+    def _prepared(self, session: "Session", request: Request) -> tuple[Statement, dict[str, Any]]:
+        """The statement and its values, as they go to the database."""
+        from probes.kinds.database import lists
+
+        definition, values = self.definition(request.definition), _values(request)
+        if request.as_fact and (tables := self._undeclared_filters(definition, session.protection)):
+            raise out_of_bounds(rewriting.undeclared_filters(tables))
+        statement = rewriting.without_left_out(self._bounded(definition, session.protection), values)
+        return statement, lists.as_expected(session, statement, values)
+
+    def _written_filter(self, session: "Session", request: Request) -> str:
+        definition = self.definition(request.definition)
+        if definition.row_filters is False:
+            return ""
+        return rewriting.written_filter(self._statement(definition), session.protection)
+
+    def _affected(self, session: "Session", request: Request) -> "Affected":
+        from probes.kinds.database.affected import Affected
+
+        max_rows = self.definition(request.definition).max_rows
+        return Affected(session, *self._prepared(session, request), max_rows=max_rows)
+
+    def _restorer(self, session: "Session", request: Request) -> "Restorer":
+        from probes.kinds.database.undo import Restorer
+
+        assert request.restore
+        if self.undo_blocker(self.definition(request.definition)):
+            raise no_longer_undoable(Blocker.STATEMENT)
+        statement, values = self._prepared(session, request)
+        return Restorer(session, request.restore, statement, values, self._written_filter(session, request))
 
     def invoke(self, request: Request) -> Any:
-        mark_unsent()
-        from probes.kinds.database import structured, undo, writes
+        progress.mark_unsent()
+        from probes.kinds.database import structured, writes
 
         definition = self.definition(request.definition)
         self.address(definition, request.params)
-        with self._transaction(write=request.write, size=request.max_result_size) as session:
+        with self._session(request) as session:
             if request.restore:
-                return undo.Restorer(session, request.restore).restore()
+                return self._restorer(session, request).restore()
             if definition.operation == "tables":
-                return structured.list_tables(session, request.params)
+                return structured.list_tables(session, definition, request.params)
             if definition.operation == "select":
-                return structured.select(session, select_schema.Select.read(request.params), _values(request))
-            statement = self._statement(definition)
+                return structured.select(session, definition, request, _values(request))
+            statement, values = self._prepared(session, request)
             if request.write:
                 return writes.run(
                     session,
                     statement,
-                    _values(request),
+                    values,
                     min_rows=definition.min_rows,
                     max_rows=definition.max_rows,
                     keep_undo=request.keep_undo,
+                    row_filter=self._written_filter(session, request),
                 )
-            result = session.execute(statement.sql, _values(request))
-            return session.rows(result, limit=self.config.row_limit, masked=statement.masked(self.config))
-
-    def _affected(self, session: "Session", request: Request) -> "Affected":
-        from probes.kinds.database.writes import Affected
-
-        definition = self.definition(request.definition)
-        return Affected(session, self._statement(definition), _values(request), max_rows=definition.max_rows)
+            masked = bounds.masked_in_result(self._statement(definition), session.protection)
+            return session.rows(
+                session.execute(statement.sql, values), limit=self.config.row_limit, masked=masked
+            )
 
     def observe(self, request: Request, earlier: Any) -> Any:
-        from probes.kinds.database.undo import Restorer
-
-        with self._transaction(size=request.max_result_size) as session:
+        with self._session(request) as session:
             if request.restore:
-                return Restorer(session, request.restore).state()
+                restorer = self._restorer(session, request)
+                return _with_row_keys(restorer.state(), restorer.key)
             affected = self._affected(session, request)
-            return affected.matching() if earlier is None else affected.again(earlier)
+            return (
+                _with_row_keys(affected.matching(), affected.key)
+                if earlier is None
+                else affected.again(earlier)
+            )
 
     def preview(self, request: Request) -> Any:
-        from probes.kinds.database.undo import Restorer
         from probes.kinds.database.writes import require_rows
 
-        with self._transaction(size=request.max_result_size) as session:
+        with self._session(request) as session:
             if request.restore:
-                restorer = Restorer(session, request.restore)
+                restorer = self._restorer(session, request)
                 restorer.check(lock=False)
                 return {"state": restorer.state(), "after": restorer.predicted()}
             affected = self._affected(session, request)
@@ -215,33 +340,52 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
     def foresee_undo(self, request: Request) -> str | None:
         from probes.kinds.database.undo import Recorder
 
-        definition = self.definition(request.definition)
-        with self._transaction(size=request.max_result_size) as session:
-            statement, values = self._statement(definition), _values(request)
-            blocker = Recorder(session, statement, values, max_rows=definition.max_rows, lock=False).blocker
+        max_rows = self.definition(request.definition).max_rows
+        with self._session(request) as session:
+            blocker = Recorder(
+                session, *self._prepared(session, request), max_rows=max_rows, lock=False
+            ).blocker
         return blocker and blocker.value
 
     def check(self) -> Health:
-        from probes.kinds.database import structured
+        from probes.kinds.database.inspection import Inspection
 
         with self._transaction(size=1024) as session:
-            # SQLite reads nothing of the file for a bare SELECT.
-            session.execute(
-                "SELECT 1" + " FROM sqlite_master LIMIT 1" * (self.config.dialect == "sqlite"), {}
-            ).all()
-            idle = structured.unmatched_bounds(session)
-        fault = f"These match nothing, so protect nothing: {', '.join(idle)}." if idle else ""
-        return Health(True, "The database answers.", "valid" if self.config.password else "not needed", fault)
+            inspection = Inspection(session)
+        return Health(
+            True,
+            "The database answers.",
+            "valid" if self.config.password else "not needed",
+            ineffective_guard=" ".join(inspection.faults()),
+            advice=" ".join(inspection.notes_on_views()),
+        )
 
     def survey(self) -> dict[str, Any]:
         from probes.kinds.database import structured
+        from probes.kinds.database.inspection import Inspection
 
         with self._transaction(size=1024) as session:
+            session.protection = Inspection(session).protection
             return structured.survey(session)
 
     def revoke(self) -> None:
         if "_engine" in self.__dict__:
             self._engine.dispose()
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except SchemaError as error:
+        raise out_of_bounds(f"This action is outside its probe's bounds: {error.message}.") from None
+
+
+def _with_row_keys(state: dict[str, Any], key: list[str]) -> dict[str, Any]:
+    """Tells the gateway which rows these are, so that writes to the same row take turns."""
+    if key and state["rows"] and not (state["truncated"] or state.get("more")):
+        progress.current.get().response["row_keys"] = [[row[name] for name in key] for row in state["rows"]]
+    return state
 
 
 def _values(request: Request) -> dict[str, Any]:

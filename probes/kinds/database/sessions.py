@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
@@ -11,8 +11,9 @@ from urllib.parse import parse_qsl, unquote
 import sqlalchemy as sa
 
 from agent_reach import ProbeError, exact_json
+from probes.kinds.database.binding import bind
 from probes.kinds.database.config import DatabaseConfig
-from probes.kinds.database.statements import bind
+from probes.kinds.database.protection import Protection
 from probes.kinds.values import table
 from probes.project import refuse_own_files
 from probes.sandbox import progress
@@ -71,6 +72,20 @@ class Session:
         self.connection = connection
         self.config = config
         self.size = size
+        self.protection = Protection(config)
+        self.reads_fact = False
+
+    @property
+    def is_mariadb(self) -> bool:
+        return getattr(self.connection.dialect, "is_mariadb", False)
+
+    def sqlite_columns(self, table: str) -> list[str]:
+        try:
+            return list(
+                self.connection.exec_driver_sql("SELECT name FROM pragma_table_xinfo(?)", (table,)).scalars()
+            )
+        except sa.exc.OperationalError:  # a view over a table that is gone, or an extension's virtual table
+            return []
 
     def value(self, given: Any) -> Any:
         """As the driver should get it, so that 0.1 is not sent as a binary fraction."""
@@ -88,16 +103,23 @@ class Session:
         self, result: sa.CursorResult[Any], *, limit: int, masked: set[str], names: list[str] | None = None
     ) -> dict[str, Any]:
         names = names or list(result.keys())
-        hidden = [name.casefold() in masked for name in names]
-
-        def shown(row: Sequence[Any]) -> list[Any]:
-            return [MASK if hide else value for hide, value in zip(hidden, row, strict=True)]
-
         finished = False
         try:
-            found = table(names, map(shown, result), limit=limit, size=self.size)
+            # A masked value takes no room in the answer, unless rules will read it.
+            unread = [name.casefold() in masked and not self.reads_fact for name in names]
+            rows = (
+                [MASK if hide else cell for hide, cell in zip(unread, row, strict=True)] for row in result
+            )
+            found = table(names, rows, limit=limit, size=self.size)
             finished = not found["truncated"]
-            return found
+            hidden = [
+                column
+                for column, name in zip(found["columns"], names, strict=True)
+                if name.casefold() in masked
+            ]
+            if self.reads_fact and hidden:
+                progress.current.get().response["unmasked"] = {"result": found, "fields": hidden}
+            return found | {"rows": [row | dict.fromkeys(hidden, MASK) for row in found["rows"]]}
         finally:
             if finished or self.config.dialect != "mysql" or progress.current.get().write:
                 result.close()
@@ -105,9 +127,11 @@ class Session:
                 self.connection.invalidate()  # MySQL's cursor would read every remaining row to close
 
 
-def _begin(connection: sa.Connection, config: DatabaseConfig, *, write: bool) -> None:
+def _begin(connection: sa.Connection, config: DatabaseConfig, *, write: bool, repeatable: bool) -> None:
     seconds = progress.time_left()
     milliseconds, run = int(seconds * 1000) + 1, connection.exec_driver_sql
+    if repeatable and config.dialect != "sqlite":
+        run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     if config.dialect == "postgres":
         run(
             f"SET TRANSACTION READ {'WRITE' if write else 'ONLY'}; SET LOCAL statement_timeout = {milliseconds}"
@@ -131,14 +155,16 @@ def _begin(connection: sa.Connection, config: DatabaseConfig, *, write: bool) ->
 
 
 @contextmanager
-def transaction(engine: sa.Engine, config: DatabaseConfig, *, write: bool, size: int) -> Iterator[Session]:
-    """Only a write that reaches the end is committed."""
+def transaction(
+    engine: sa.Engine, config: DatabaseConfig, *, write: bool, size: int, repeatable: bool = False
+) -> Iterator[Session]:
+    """Only a write that reaches the end is committed. A `repeatable` one sees no later commit of others."""
     progress.mark_unsent()
     connected = False
     try:
         with engine.connect() as connection:
             connected = True
-            _begin(connection, config, write=write)
+            _begin(connection, config, write=write, repeatable=repeatable)
             yield Session(connection, config, size=size)
             if write:
                 progress.mark_sent()

@@ -1,24 +1,23 @@
-"""An administrator's SQL: parsed, held to the probe's bounds, and given bound parameters."""
+"""An administrator's SQL: parsed, with its tables, clauses and parameters."""
 
 import logging
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import Token, TokenType
 
-from agent_reach import binary, exact_json
-from probes.kinds.base import invalid
-from probes.kinds.database.config import DatabaseConfig, Dialect
-from probes.kinds.values import bytes_of
 from probes.schema import SchemaError
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
+Dialect = Literal["postgres", "mysql", "sqlite"]
+Name = tuple[str | None, str]  # of a table, with its schema where a statement gives one
 CALLER_PARAMETERS = ("reach_user", "reach_department")
 _VERBS: dict[type, str] = {exp.Insert: "insert", exp.Update: "update", exp.Delete: "delete"}
 _CONDITION_OPENERS = ("WHERE", "AND", "OR", "NOT", "WHEN", "HAVING", "L_PAREN")
@@ -48,19 +47,40 @@ class Statement:
         return {node.name for node in self.tree.find_all(exp.Placeholder)}
 
     @cached_property
-    def tables(self) -> list[tuple[str | None, str]]:
-        return [(table.db or None, table.name) for table in self.tree.find_all(exp.Table) if table.name]
+    def table_nodes(self) -> list[Any]:
+        """Each mention of a table or view of the database."""
+        written = None if self.verb == "select" else self.written_table
+        return [
+            table
+            for table in self.tree.find_all(exp.Table)
+            if table is written or (table.name and not self._only_looks_like_a_table(table))
+        ]
 
-    def masked(self, config: DatabaseConfig) -> set[str]:
-        """The names in the result that come from a masked column."""
-        returning = self.tree.args.get("returning")
-        found = set[str]()
-        for node in (returning or self.tree).expressions:
-            if node.is_star:
-                found |= _masked_for(node, config)
-            elif isinstance(node, exp.Column):
-                found |= _masked_for(node, config) & {node.name.casefold()}
-        return found
+    def _only_looks_like_a_table(self, table: Any) -> bool:
+        """An index, an alias that MySQL's DELETE lists, its DUAL, or the result of a WITH."""
+        if table.arg_key in ("indexed", "tables"):
+            return True
+        if table.db:
+            return False
+        name = stored_name(table.this, self.dialect)
+        if self.dialect == "mysql" and name.lower() == "dual":
+            return True
+        return any(
+            stored_name(cte.args["alias"].this, self.dialect) == name for cte in self._ctes_around(table)
+        )
+
+    def _ctes_around(self, node: Any) -> Iterator[Any]:
+        while holder := node.parent:
+            if isinstance(holder, exp.With):  # a CTE sees those before it, or all if they may be recursive
+                sees_all = holder.args.get("recursive") or self.dialect == "sqlite"
+                yield from holder.expressions if sees_all else holder.expressions[: node.index or 0]
+            elif not isinstance(node, exp.With) and (clause := holder.args.get("with_")):
+                yield from clause.expressions
+            node = holder
+
+    @property
+    def tables(self) -> list[Name]:
+        return [name_of(table) for table in self.table_nodes]
 
     @property
     def written_table(self) -> Any:
@@ -68,9 +88,42 @@ class Statement:
         return named.this if isinstance(named, exp.Schema) else named
 
     @property
+    def assignments(self) -> list[Any]:
+        """Of an UPDATE or an upsert."""
+        holder = self.tree if self.verb == "update" else self.tree.args.get("conflict")
+        return list(holder.expressions) if holder else []
+
+    @property
     def assigned_columns(self) -> list[str]:
-        pairs = self.tree.expressions if self.verb == "update" else ()
-        return [column.name for pair in pairs for column in pair.this.find_all(exp.Column)]
+        return [column.name for pair in self.assignments for column in pair.this.find_all(exp.Column)]
+
+    def inserted_values(self, node: Any) -> list[Any]:
+        """What an upsert's `excluded.email` or `VALUES(email)` stands for. Nothing for any other node."""
+        source = self.tree.expression
+        if self.verb != "insert" or not isinstance(source, exp.Values):
+            return []
+        if isinstance(node, exp.Anonymous) and node.name.upper() == "VALUES":
+            node = node.expressions[0]
+        elif not (
+            isinstance(node, exp.Column) and node.table.lower() in ("excluded", source.alias.lower() or None)
+        ):
+            return []
+        columns = self.tree.this.expressions or self.tree.this.args.get("alias", exp.TableAlias()).columns
+        return [
+            value
+            for row in source.expressions
+            for column, value in zip(columns, row.expressions, strict=False)
+            if column.name.casefold() == node.name.casefold()
+        ]
+
+    @property
+    def joins_what_it_writes(self) -> bool:
+        """MySQL's writes to several tables."""
+        if self.dialect != "mysql" or self.verb not in ("update", "delete"):
+            return False
+        return bool(
+            self.tree.this.args.get("joins") or self.tree.args.get("using") or self.tree.args.get("tables")
+        )
 
     @property
     def only_inserts(self) -> bool:
@@ -100,28 +153,90 @@ class Statement:
         )
 
     @cached_property
-    def clauses(self) -> dict[str, list[str]]:
-        """Of such a write: the text after UPDATE or FROM, SET and WHERE, split at top-level commas."""
+    def _clause_tokens(self) -> dict[str, list[list[Token]]]:
         found: dict[str, list[list[Token]]] = {}
-        depth, pieces = 0, list[list[Token]]([[]])
-        for token in sqlglot.tokenize(self.sql, dialect=self.dialect):
+        clause, pieces, previous = "", list[list[Token]]([[]]), ""
+        for token, depth in _with_depth(sqlglot.tokenize(self.sql, dialect=self.dialect)):
             kind = token.token_type.name
-            depth += (kind in ("L_PAREN", "L_BRACKET")) - (kind in ("R_PAREN", "R_BRACKET"))
-            opens = {"UPDATE": "table", "FROM": "table", "SET": "set", "WHERE": "where"}.get(kind, kind)
-            if (
-                not depth
-                and opens in ("table", "set", "where", "RETURNING", "SEMICOLON")
-                and opens not in found
-            ):
-                pieces = found[opens] = [[]]
-            elif not depth and kind == "COMMA":
+            opens = "" if depth else self._clause_opened(kind, previous, found)
+            if opens:
+                clause, pieces = opens, [[]]
+                found[clause] = pieces
+            elif not depth and kind == "COMMA" and clause == "set":
                 pieces.append([])
             else:
                 pieces[-1].append(token)
+            previous = kind
+        return found
+
+    def _clause_opened(self, kind: str, previous: str, found: Collection[str]) -> str:
+        if kind in ("RETURNING", "SEMICOLON", "ORDER_BY", "LIMIT") or (kind == "WHERE" and "where" in found):
+            return "rest"
+        if self.verb == "insert":  # only an upsert's assignments matter, and what ends them
+            return {"UPDATE": "set", "WHERE": "rest"}.get(
+                kind, "set" if (previous, kind) == ("UPDATE", "SET") else ""
+            )
+        if kind == "FROM" and "table" in found:
+            return "from" if previous != "DISTINCT" and "where" not in found else ""
+        opens = {"UPDATE": "table", "FROM": "table", "SET": "set", "WHERE": "where"}.get(kind, "")
+        return "" if opens in found else opens
+
+    @cached_property
+    def spans(self) -> dict[str, list[tuple[int, int]]]:
+        """Of a write: where its `table`, each assignment of its `set`, its `from` and its `where` stand in the text."""
         return {
-            name: [self.sql[piece[0].start : piece[-1].end + 1] for piece in pieces if piece]
-            for name, pieces in found.items()
+            name: [(piece[0].start, piece[-1].end + 1) for piece in pieces if piece]
+            for name, pieces in self._clause_tokens.items()
         }
+
+    @cached_property
+    def clauses(self) -> dict[str, list[str]]:
+        return {name: [self.sql[start:end] for start, end in spans] for name, spans in self.spans.items()}
+
+    def conditions_without(self, columns: Collection[str]) -> list[str]:
+        """The conditions that its WHERE joins with AND, but for those that name one of these columns."""
+        [tokens] = self._clause_tokens.get("where", [[]])
+        names = {name.casefold() for name in columns}
+        return [
+            self.sql[part[0].start : part[-1].end + 1]
+            for part in _conjuncts(tokens)
+            if part and names.isdisjoint(token.text.casefold() for token in part)
+        ]
+
+
+def _with_depth(tokens: list[Token]) -> Iterator[tuple[Token, int]]:
+    depth = 0
+    for token in tokens:
+        kind = token.token_type.name
+        depth += (kind in ("L_PAREN", "L_BRACKET")) - (kind in ("R_PAREN", "R_BRACKET"))
+        yield token, depth
+
+
+def _conjuncts(tokens: list[Token]) -> list[list[Token]]:
+    outer = [token.token_type.name for token, depth in _with_depth(tokens) if not depth]
+    if outer == ["R_PAREN"] and tokens[1].token_type.name not in ("SELECT", "WITH"):
+        return _conjuncts(tokens[1:-1])
+    if {"OR", "XOR", "DPIPE", "CASE"} & set(outer):
+        return [tokens]
+    parts, in_between = list[list[Token]]([[]]), False
+    for token, depth in _with_depth(tokens):
+        kind = "" if depth else token.token_type.name
+        if kind == "AND" and not in_between:
+            parts.append([])
+        else:
+            parts[-1].append(token)
+            in_between = kind == "BETWEEN" or (in_between and kind != "AND")
+    return parts if len(parts) == 1 else [inner for part in parts for inner in _conjuncts(part)]
+
+
+def name_of(table: Any) -> Name:
+    return table.db or None, table.name
+
+
+def stored_name(identifier: Any, dialect: Dialect) -> str:
+    """PostgreSQL folds a name that has no quotes."""
+    folds = dialect == "postgres" and not identifier.args.get("quoted")
+    return str(identifier.name.lower() if folds else identifier.name)
 
 
 @lru_cache(maxsize=1024)
@@ -150,100 +265,13 @@ def parse(sql: str, dialect: Dialect) -> Statement:
         if _ESCAPES.fullmatch(function.name.lower()):
             raise _refusal(f"{function.name}() reaches past the probe's bounds")
     statement = Statement(sql, dialect, tree)
-    if statement.names != {name for name, *_ in _placeholders(sql, dialect)}:
+    if statement.names != {name for name, *_ in placeholders(sql, dialect)}:
         raise _refusal("write each parameter as :name")
     return statement
 
 
-def check_bounds(statement: Statement, config: DatabaseConfig) -> None:
-    """Raises ShapeError. Run on every call too, since the probe may have been narrowed since."""
-    tree, needed = statement.tree, {statement.verb}
-    if (conflict := tree.args.get("conflict")) and conflict.expressions:
-        needed.add("update")
-    if str(tree.args.get("alternative")).upper() == "REPLACE":
-        needed.add("delete")
-    if statement.verb != "select" and tree.find(exp.Select):
-        needed.add("select")
-    for verb in sorted(needed - set(config.permissions)):
-        raise _refusal(f"it needs `{verb}` in the probe's `permissions`")
-
-    local = {cte.alias for cte in tree.find_all(exp.CTE)}
-    for schema, table in statement.tables:
-        if config.denies(schema, table):
-            raise _refusal(f"the table {table} is denied")
-        # PostgreSQL finds a bare name by the search path, which is set to the allowed schemas.
-        bare_is_safe = config.dialect == "postgres" or (config.dialect == "sqlite" and table in local)
-        actual = schema or (
-            None if bare_is_safe else config.database if config.dialect == "mysql" else "main"
-        )
-        if config.allowed_schemas is not None and actual and actual not in config.allowed_schemas:
-            raise _refusal(f"the schema {actual} is outside `allowed_schemas`")
-    if masked := {name for table in statement.tables for name in config.masked_in(*table)}:
-        _check_masked_columns(tree, masked, config)
-
-
-def _masked_for(node: Any, config: DatabaseConfig) -> set[str]:
-    """The masked columns of every table that this column or star could belong to."""
-    tree, qualifier = node.root(), getattr(node, "table", "").casefold()
-    tables = [table for table in tree.find_all(exp.Table) if table.name]
-    named = [table for table in tables if table.alias_or_name.casefold() == qualifier]
-    # A bare name may mean a table of its own query or of one around it. `old` and `excluded` count as bare.
-    around, query = [tree], node
-    while query := query.find_ancestor(exp.Select):
-        around.append(query)
-    visible = [t for t in tables if any((t.find_ancestor(exp.Select) or tree) is query for query in around)]
-    sources = named if any(table is other for table in named for other in visible) else visible
-    return {name for table in sources for name in config.masked_in(table.db or None, table.name)}
-
-
-def _check_masked_columns(tree: Any, masked: set[str], config: DatabaseConfig) -> None:
-    """A masked column may be returned under its own name, or written. Any other use could reveal it."""
-
-    def is_returned(node: Any) -> bool:
-        holder = node.parent
-        top = (holder is tree and isinstance(tree, exp.Select)) or isinstance(holder, exp.Returning)
-        return top and node.arg_key == "expressions" and not tree.args.get("distinct")
-
-    def is_assigned(node: Any) -> bool:
-        holder = node.parent
-        in_set = holder.arg_key == "expressions" and isinstance(holder.parent, exp.Update | exp.OnConflict)
-        return isinstance(holder, exp.EQ) and node.arg_key == "this" and in_set
-
-    rows = {name.casefold() for table in tree.find_all(exp.Table) for name in (table.name, table.alias)}
-    for column in tree.find_all(exp.Column):
-        name = column.name.casefold()
-        if name in _masked_for(column, config) and not is_returned(column) and not is_assigned(column):
-            advice = "" if column.table else ". If another table's is meant, qualify it"
-            raise _refusal(f"{column.name} is masked, so it can only be returned under its own name{advice}")
-        if name in rows and not column.table:
-            raise _refusal(f"{column.name} may mean a whole row, with its masked columns. Qualify it")
-    for star in tree.find_all(exp.Star):
-        node = star.parent if isinstance(star.parent, exp.Column) else star
-        if _masked_for(node, config) and not is_returned(node) and not isinstance(star.parent, exp.Count):
-            raise _refusal("* would pass masked columns on. Name the columns")
-    for join in tree.find_all(exp.Join):
-        if join.method == "NATURAL" or masked & {
-            name.name.casefold() for name in join.args.get("using") or ()
-        }:
-            raise _refusal("this join could compare masked columns")
-    if any(
-        table.args.get("alias") and table.args["alias"].columns
-        for table in tree.find_all(exp.Table)
-        if table.name
-    ):
-        raise _refusal("renaming a table's columns could reveal masked ones")
-    keys = [
-        key.this if isinstance(key, exp.Ordered) else key
-        for part in ("order", "group")
-        for key in getattr(tree.args.get(part), "expressions", ())
-    ]
-    hidden = any(node.is_star or node.name.casefold() in masked for node in tree.expressions)
-    if hidden and any(key.is_int for key in keys):
-        raise _refusal("a column's position could mean a masked one. Name the column")
-
-
 def validate_row_filter(condition: str, dialect: Dialect) -> None:
-    """Raises ShapeError. It must stand alone, or a stray parenthesis could lift the other conditions."""
+    """Raises SchemaError. It must stand alone, or a stray parenthesis could lift the other conditions."""
     try:
         [alone] = sqlglot.parse(condition, dialect=dialect)
     except (sqlglot.errors.SqlglotError, ValueError):
@@ -254,17 +282,8 @@ def validate_row_filter(condition: str, dialect: Dialect) -> None:
         raise _refusal(f":{name} is not known here. A filter can use :reach_user and :reach_department")
 
 
-def split_at_placeholders(sql: str, dialect: Dialect) -> list[str]:
-    """Text, name, text, and so on."""
-    pieces, position = [], 0
-    for name, start, end, _ in _placeholders(sql, dialect):
-        pieces += [sql[position:start], name]
-        position = end
-    return [*pieces, sql[position:]]
-
-
 @lru_cache(maxsize=1024)
-def _placeholders(sql: str, dialect: Dialect) -> list[tuple[str, int, int, str]]:
+def placeholders(sql: str, dialect: Dialect) -> list[tuple[str, int, int, str]]:
     """Name, start, end, and the keyword that governs it. By token, so a colon inside a string is left alone."""
     tokens, found = sqlglot.tokenize(sql, dialect=dialect), []
     for place, (colon, word) in enumerate(pairwise(tokens)):
@@ -280,32 +299,3 @@ def _placeholders(sql: str, dialect: Dialect) -> list[tuple[str, int, int, str]]
                 role = "IS"
             found.append((name, colon.start, word.end + 1, role))
     return found
-
-
-def bind(sql: str, dialect: Dialect, values: dict[str, Any]) -> tuple[str, list[Any]]:
-    """The driver's form of a statement. No value ever enters its text."""
-    mark, percent = ("?", "%") if dialect == "sqlite" else ("%s", "%%")
-    text, bound, position = "", list[Any](), 0
-    for name, start, end, role in _placeholders(sql, dialect):
-        value, items = values.get(name), list[Any]()
-        if role == "IS":  # only whether it is given; PostgreSQL could not infer a type here
-            items, marks = (
-                [None if value is None else True],
-                "CAST(%s AS boolean)" if dialect == "postgres" else mark,
-            )
-        elif role == "IN" and value == [] and re.search(r"NOT\s+IN\s*\(\s*$", sql[:start], re.I):
-            raise invalid(name, f"{name}: give at least one value.")  # SQL has no empty list to exclude
-        else:
-            items = (value or [None]) if role == "IN" and isinstance(value, list) else [value]
-            marks = ", ".join([mark] * len(items))
-        items = [bytes_of(name, item) if _is_bytes(item) else item for item in items]
-        structured = dict if dialect == "postgres" else dict | list
-        bound += [exact_json.dumps(item) if isinstance(item, structured) else item for item in items]
-        text += sql[position:start].replace("%", percent) + marks
-        position = end
-    return text + sql[position:].replace("%", percent), bound
-
-
-def _is_bytes(value: Any) -> bool:
-    """Any other object is bound as JSON."""
-    return binary.is_encoded(value) and value.keys() <= {"base64", "media_type"}

@@ -4,12 +4,15 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.sql.expression import ClauseList, Grouping
+from sqlglot import exp
 
+from agent_reach import Request
 from probes.kinds.base import invalid, out_of_bounds
-from probes.kinds.database.config import matches
+from probes.kinds.database.binding import split_at_placeholders
+from probes.kinds.database.config import DatabaseAction, names_table
+from probes.kinds.database.rewriting import filter_condition, undeclared_filters
 from probes.kinds.database.select_schema import Select
 from probes.kinds.database.sessions import Session
-from probes.kinds.database.statements import split_at_placeholders
 from probes.schema import did_you_mean
 
 _MOST_SURVEYED = 200
@@ -24,7 +27,7 @@ _COMPARISONS = {
 }
 
 
-def _catalogue(session: Session) -> dict[str, tuple[str, str]]:
+def _tables(session: Session) -> dict[str, tuple[str, str]]:
     """By the name that a model uses: with the schema only where the probe has several."""
     inspector, config = sa.inspect(session.connection), session.config
     return {
@@ -32,7 +35,15 @@ def _catalogue(session: Session) -> dict[str, tuple[str, str]]:
         for schema in config.schemas
         if config.dialect == "postgres" or schema in inspector.get_schema_names()
         for name in sorted([*inspector.get_table_names(schema), *inspector.get_view_names(schema)])
-        if not config.denies(schema, name)
+    }
+
+
+def _offered(session: Session, action: DatabaseAction) -> dict[str, tuple[str, str]]:
+    return {
+        label: place
+        for label, place in _tables(session).items()
+        if not session.protection.refusal(*place)
+        and (action.allowed_tables is None or names_table(action.allowed_tables, *place))
     }
 
 
@@ -42,15 +53,15 @@ def _columns(session: Session, schema: str, name: str) -> dict[str, Any]:
     return {column["name"].replace(escaped, "`"): column["type"] for column in reflected}
 
 
-def list_tables(session: Session, params: dict[str, Any]) -> dict[str, Any]:
+def list_tables(session: Session, action: DatabaseAction, params: dict[str, Any]) -> dict[str, Any]:
     matching = [
         pair
-        for pair in _catalogue(session).items()
+        for pair in _offered(session, action).items()
         if params.get("search", "").casefold() in pair[0].casefold()
     ]
     tables, limit = [], max(session.config.row_limit, 100)
     for label, place in matching[:limit]:
-        masked = session.config.masked_in(*place)
+        masked = session.protection.secret_in(*place)
         columns = [
             {"name": name, "type": type(kind).__name__.lower()}
             | ({"masked": True} if name.casefold() in masked else {})
@@ -61,10 +72,12 @@ def list_tables(session: Session, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def survey(session: Session) -> dict[str, Any]:
-    """Each table with its key, and its columns with their JSON types."""
-    inspector, places, tables = sa.inspect(session.connection), _catalogue(session), []
+    """Each table that `allowed_tables` could name, with its key, and its columns with their JSON types."""
+    inspector, protection, tables = sa.inspect(session.connection), session.protection, []
+    places = {label: place for label, place in _tables(session).items() if not protection.is_denied(*place)}
+    views = [label for label, place in places.items() if protection.is_view(*place)]
     for label, (schema, name) in list(places.items())[:_MOST_SURVEYED]:
-        masked = session.config.masked_in(schema, name)
+        masked = protection.masked_in(schema, name)
         columns = [
             {
                 "name": column["name"],
@@ -81,38 +94,21 @@ def survey(session: Session) -> dict[str, Any]:
             if column["name"].casefold() not in masked
         ]
         key = inspector.get_pk_constraint(name, schema)["constrained_columns"]
-        tables.append({"label": label, "schema": schema, "name": name, "key": key, "columns": columns})
-    return {"tables": tables, "all": list(places)}
+        tables.append(
+            {
+                "label": label,
+                "schema": schema,
+                "name": name,
+                "key": key,
+                "columns": columns,
+                "is_view": label in views,
+            }
+        )
+    return {"tables": tables, "all": list(places), "views": views}
 
 
-def unmatched_bounds(session: Session) -> list[str]:
-    """Entries of `denied_tables`, `row_filters` and `masked_columns` that name nothing, and so may be misspelt."""
-    config, inspector = session.config, sa.inspect(session.connection)
-    guarded = [*config.denied_tables, *config.row_filters]
-    if not (guarded or config.masked_columns):
-        return []
-    entries = [entry.split(".") for entry in guarded]
-    entries += [entry.split(".")[:-1] for entry in config.masked_columns]
-    schemas = {*config.schemas, *(parts[0] for parts in entries if len(parts) == 2)} & set(
-        inspector.get_schema_names()
-    )
-    tables = [
-        [schema, name]
-        for schema in schemas
-        for name in inspector.get_table_names(schema) + inspector.get_view_names(schema)
-    ]
-
-    def has_column(entry: str) -> bool:
-        *table, column = entry.casefold().split(".")
-        holders = (place for place in tables if matches(table, place))
-        return any(column in map(str.casefold, _columns(session, *place)) for place in holders)
-
-    denied = [entry for entry in guarded if not any(matches(entry.split("."), place) for place in tables)]
-    return denied + [entry for entry in config.masked_columns if not has_column(entry)]
-
-
-def _find_table(session: Session, typed: str) -> tuple[str, str]:
-    known = _catalogue(session)
+def _find_table(session: Session, action: DatabaseAction, typed: str) -> tuple[str, str]:
+    known = _offered(session, action)
     spellings = {place: (place[1], ".".join(place)) for place in known.values()}
     found = [place for place, names in spellings.items() if typed in names] or [
         place for place, names in spellings.items() if typed.casefold() in map(str.casefold, names)
@@ -126,12 +122,30 @@ def _find_table(session: Session, typed: str) -> tuple[str, str]:
 
 
 class _Query:
-    def __init__(self, session: Session, asked: Select, caller: dict[str, Any]) -> None:
-        schema, name = _find_table(session, asked.table)
+    def __init__(
+        self,
+        session: Session,
+        place: tuple[str, str],
+        filters: list[str],
+        caller: dict[str, Any],
+        kept: list[str] | None,
+    ) -> None:
+        schema, name = place
         self._session = session
         self._types = _columns(session, schema, name)
-        self.masked = session.config.masked_in(schema, name)
-        self._filters = [self._row_filter(sql, caller) for sql in session.config.filters_on(schema, name)]
+        self._masked = session.protection.masked_in(schema, name)
+        self._secret = session.protection.secret_in(schema, name) | {
+            column.casefold()
+            for column, kind in self._types.items()
+            # The gateway also masks fields inside a JSON value.
+            if (kept is not None and column.casefold() not in kept)
+            or (session.protection.hidden and isinstance(kind, sa.JSON))
+        }
+        reference = exp.to_identifier(name, quoted=True).sql(session.config.dialect)
+        self._filters = [
+            self._row_filter(filter_condition([sql], reference, session.config.dialect), caller)
+            for sql in filters
+        ]
         # Untyped columns, so that values pass to and from the driver unconverted.
         columns: list[Any] = [sa.column(sa.quoted_name(column, True)) for column in self._types]
         self.table = sa.table(sa.quoted_name(name, True), *columns, schema=sa.quoted_name(schema, True))
@@ -153,7 +167,7 @@ class _Query:
             raise invalid(
                 parameter, f"{parameter}: there is no such column.{did_you_mean(typed, self._types)}"
             )
-        if parameter != "columns" and found[0].casefold() in self.masked:
+        if parameter != "columns" and found[0].casefold() in self._secret:
             raise out_of_bounds(f"{found[0]} is masked, so it cannot be used in `{parameter}`.")
         return self.table.c[found[0]]
 
@@ -202,7 +216,9 @@ class _Query:
             order.append(term.desc() if key.direction == "desc" else term.asc())
         self.labels = [column.name for column in groups] + list(totals) if groups or totals else None
         stable = (
-            groups if self.labels else [self.table.c[n] for n in self._key if n.casefold() not in self.masked]
+            groups
+            if self.labels
+            else [self.table.c[n] for n in self._key if n.casefold() not in self._masked]
         )
         conditions = [self.condition(test.column, test.op, test.value) for test in asked.where]
         query = (
@@ -211,13 +227,21 @@ class _Query:
         return query.group_by(*groups).order_by(*order, *stable)
 
 
-def select(session: Session, asked: Select, caller: dict[str, Any]) -> dict[str, Any]:
-    query, limit = (
-        _Query(session, asked, caller),
-        min(asked.limit or session.config.row_limit, session.config.row_limit),
-    )
+def select(
+    session: Session, action: DatabaseAction, request: Request, caller: dict[str, Any]
+) -> dict[str, Any]:
+    asked, protection = Select.read(request.params), session.protection
+    place = _find_table(session, action, asked.table)
+    if request.as_fact and action.row_filters is None and protection.filters_on(*place):
+        raise out_of_bounds(undeclared_filters(place[1]))
+    filters = [] if action.row_filters is False else protection.filters_on(*place)
+    query = _Query(session, place, filters, caller, None if request.as_fact else request.kept_fields)
+    limit = min(asked.limit or session.config.row_limit, session.config.row_limit)
     statement = query.build(asked).limit(limit + 1).offset(asked.offset or None)
     result = session.connection.execute(statement, execution_options={"stream_results": True})
     return session.rows(
-        result, limit=limit, masked=set() if query.labels else query.masked, names=query.labels
+        result,
+        limit=limit,
+        masked=set() if query.labels else protection.masked_in(*place),
+        names=query.labels,
     )

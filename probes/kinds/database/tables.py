@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from probes.kinds.database.mysql_grants import has_privilege
 from probes.kinds.database.sessions import Session
 from probes.kinds.undo import Blocker, CannotUndo
 
@@ -37,7 +38,7 @@ class Reference:
     columns: list[str]
     to: list[str]
     cascades: set[str]  # the verbs that change its rows too
-    hides_rows: bool = False  # by row-level security, which a cascade ignores
+    hides_rows: bool = False  # from this account, though a cascade reaches them
 
 
 @dataclass
@@ -142,10 +143,8 @@ class Table:
     def read(self, rows: Sequence[Row], *, lock: bool) -> list[Row | None]:
         """Each of these rows as it is now, found by its key."""
         names, found = [column.name for column in self.columns], {}
-        for start in range(0, len(rows), _KEYS_AT_ONCE):
-            condition, values = self.matching(
-                self.key, [*map(self.key_of, rows[start : start + _KEYS_AT_ONCE])]
-            )
+        for batch in batches(rows):
+            condition, values = self.matching(self.key, [*map(self.key_of, batch)])
             for cells in self.run(
                 f"SELECT {self.exact(names)} FROM {self.sql} WHERE {condition}{self.lock_clause(lock)}",
                 values,
@@ -159,8 +158,8 @@ class Table:
         for reference in references:
             if rows and reference.hides_rows and reference.cascades:
                 return True
-            for start in range(0, len(rows), _KEYS_AT_ONCE):
-                wanted = [[row[name] for name in reference.to] for row in rows[start : start + _KEYS_AT_ONCE]]
+            for batch in batches(rows):
+                wanted = [[row[name] for name in reference.to] for row in batch]
                 condition, values = self.matching(reference.columns, wanted)
                 own = [repr(self.key_of(row)) for row in rows] if reference.table == self.sql else []
                 listed = self.exact(self.key) if own else "1"
@@ -172,6 +171,10 @@ class Table:
                     if not own or repr(self.key_of(self.row_from(self.key, cells))) not in own:
                         return True
         return False
+
+
+def batches(rows: Sequence[Row]) -> list[Sequence[Row]]:
+    return [rows[start : start + _KEYS_AT_ONCE] for start in range(0, len(rows), _KEYS_AT_ONCE)]
 
 
 def _as_json(value: Any, stored_as: str) -> Any:
@@ -233,7 +236,7 @@ def _describe_postgres(table: Table) -> bool:
 
 def _describe_mysql(table: Table) -> bool:
     table.schema = table.schema or table.session.config.database
-    table.returns_inserted = getattr(table.session.connection.dialect, "is_mariadb", False)
+    table.returns_inserted = table.session.is_mariadb
 
     def listed(columns: str, source: str, prefix: str = "table", more: str = "") -> list[Any]:
         sql = f"SELECT {columns} FROM information_schema.{source} WHERE {prefix}_schema = \0 AND {prefix}_name = \0 {more}"
@@ -249,6 +252,8 @@ def _describe_mysql(table: Table) -> bool:
     triggers = """SELECT lower(event_manipulation) FROM information_schema.triggers
         WHERE event_object_schema = \0 AND event_object_table = \0"""
     table.triggers = {verb for (verb,) in table.run(triggers, [table.schema, table.name])}
+    if not table.session.is_mariadb and not has_privilege(table.session, "TRIGGER", table.schema, table.name):
+        table.triggers = set(_VERBS)
     links = listed(
         "k.table_schema, k.table_name, k.constraint_name, update_rule, delete_rule, column_name, referenced_column_name",
         """key_column_usage k LEFT JOIN information_schema.referential_constraints r
@@ -257,6 +262,11 @@ def _describe_mysql(table: Table) -> bool:
         "ORDER BY ordinal_position",
     )
     _add_references(table, links)
+    if not has_privilege(
+        table.session, "SELECT", table.schema
+    ):  # so a table that it cannot see may refer to this
+        unique = [name for (name,) in listed("column_name", "statistics", more="AND non_unique = 0") if name]
+        table.references.append(Reference("", [], unique, {"update", "delete"}, hides_rows=True))
     return listed("engine, table_type", "tables") == [("InnoDB", "BASE TABLE")]  # others cannot roll back
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_reach import ProbeError, exact_json
-from probes.kinds.database.sessions import Session
-from probes.kinds.database.statements import Statement
-from probes.kinds.database.tables import Row, Table, from_json
+from probes.kinds.database.binding import bind
+from probes.kinds.database.sessions import MASK, Session
+from probes.kinds.database.statements import Statement, name_of, stored_name
+from probes.kinds.database.tables import Row, Table, batches, from_json
 from probes.kinds.undo import Blocker, CannotUndo, changed_since, no_longer_undoable
 from probes.kinds.values import plain
 
@@ -24,6 +25,11 @@ def _savepoint(session: Session) -> Iterator[None]:
     """Only in PostgreSQL does a statement that fails spoil its transaction."""
     with session.connection.begin_nested() if session.config.dialect == "postgres" else nullcontext():
         yield
+
+
+def _written_by(statement: Statement) -> tuple[str | None, str]:
+    table, dialect = statement.written_table, statement.dialect
+    return stored_name(table.args["db"], dialect) if table.db else None, stored_name(table.this, dialect)
 
 
 class Recorder:
@@ -62,15 +68,7 @@ class Recorder:
             self.blocker = Blocker.UNREADABLE
 
     def _describe(self) -> Table:
-        named, verb = self._statement.written_table, self._statement.verb
-
-        def stored(name: Any) -> str:
-            return str(
-                name.name.lower() if self._statement.dialect == "postgres" and not name.quoted else name.name
-            )
-
-        schema = named.args.get("db")
-        table = Table.describe(self._session, schema and stored(schema), stored(named.this))
+        verb, table = self._statement.verb, Table.describe(self._session, *_written_by(self._statement))
         if table.triggers & {verb, _INVERSE[verb]}:
             raise CannotUndo(Blocker.TRIGGER)
         if verb == "insert" and not table.returns_inserted:
@@ -157,12 +155,25 @@ class Recorder:
 
 
 class Restorer:
-    """Puts a record back. `check` and `restore` belong in one transaction."""
+    """Puts a record back. `check` and `restore` belong in one transaction.
 
-    def __init__(self, session: Session, record: dict[str, Any]) -> None:
+    `statement` and `values` are the write's own. It must still reach its rows, or they are someone else's by now.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        record: dict[str, Any],
+        statement: Statement,
+        values: dict[str, Any],
+        row_filter: str,
+    ) -> None:
         self._session, self._changes = session, record["changes"]
-        if record["target"] != session.config.target or session.config.denies(
-            record["schema"], record["table"]
+        self._statement, self._values, self._row_filter = statement, values, row_filter
+        if (
+            record["target"] != session.config.target
+            or session.protection.refusal(record["schema"], record["table"])
+            or statement.written_table.name.casefold() != record["table"].casefold()
         ):
             raise no_longer_undoable(Blocker.OTHER_TARGET)
         try:
@@ -176,6 +187,8 @@ class Restorer:
             c.name for c in table.columns
         }:
             raise no_longer_undoable(Blocker.TABLE)
+        if self._verb != _INVERSE[statement.verb]:
+            raise no_longer_undoable(Blocker.STATEMENT)
         if self._verb in table.triggers:
             raise no_longer_undoable(Blocker.TRIGGER)
         if self._verb == "update":
@@ -188,6 +201,19 @@ class Restorer:
             for wanted, row in pairs
         )
 
+    def _all_meet(self, conditions: list[str]) -> bool:
+        table, statement = self._table, self._statement
+        if not (tests := "".join(f" AND ({condition}\n)" for condition in conditions if condition)):
+            return True
+        source = table.sql if statement.verb == "insert" else statement.clauses["table"][0]
+        tests, values = bind(tests, statement.dialect, self._values, for_driver=False)
+        for rows in batches(self._keyed):
+            keys, key_values = table.matching(table.key, [*map(table.key_of, rows)])
+            sql = f"SELECT count(*) FROM {source} WHERE ({keys}){tests}"
+            if table.run(sql, [*key_values, *map(self._session.value, values)]).scalar_one() != len(rows):
+                return False
+        return True
+
     def check(self, *, lock: bool) -> None:
         """Raises changed_since. A row that has come to refer to one of these is a later change too."""
         table = self._table
@@ -195,6 +221,10 @@ class Restorer:
         if not self._holds(1, now):
             raise changed_since()
         restored = {name for row in self._keyed for name in row} - set(table.key)
+        # The rest of the condition is about what the write changed, so it can hold only once that is put back.
+        untouched = self._statement.conditions_without(restored) if self._verb == "update" else []
+        if self._verb != "insert" and not self._all_meet([self._row_filter, *untouched]):
+            raise changed_since()
         affected = [
             r
             for r in table.references
@@ -218,6 +248,8 @@ class Restorer:
                 "The database did not store the old values exactly, so nothing was changed.",
                 callers_fault=True,
             )
+        if self._verb != "delete" and not self._all_meet(self._statement.clauses.get("where", [])):
+            raise changed_since()
         return {"rows_affected": len(self._changes)}
 
     def _attempt(self, sql: str, values: list[Any]) -> bool:
@@ -255,6 +287,10 @@ class Restorer:
         """The rows as they are, shaped like the snapshot of any write."""
         return self._shown(self._table.read(self._keyed[: self._shown_count()], lock=False))
 
+    @property
+    def key(self) -> list[str]:
+        return self._table.key
+
     def predicted(self) -> dict[str, Any]:
         now = self._table.read(self._keyed[: self._shown_count()], lock=False)
         return self._shown(
@@ -267,7 +303,15 @@ class Restorer:
         return sum(size < self._session.size // 3 for size in sizes)
 
     def _shown(self, rows: list[Row | None]) -> dict[str, Any]:
-        shown = [{name: plain(from_json(value)) for name, value in row.items()} for row in rows if row]
+        masked = self._session.protection.inherited_masks(*name_of(self._statement.written_table))
+        shown = [
+            {
+                name: MASK if name.casefold() in masked else plain(from_json(value))
+                for name, value in row.items()
+            }
+            for row in rows
+            if row
+        ]
         return {
             "columns": [column.name for column in self._table.columns],
             "rows": shown,

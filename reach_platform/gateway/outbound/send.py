@@ -14,6 +14,7 @@ from probes.sandbox.protocol import Operation
 from reach_platform.gateway import tracing
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call, Status, UndoRecord
+from reach_platform.gateway.shaping.hidden_fields import hidden_from
 
 NestedCall = Callable[[Call, str, dict[str, Any]], dict[str, Any]]
 _submit_nested: NestedCall
@@ -56,6 +57,7 @@ def send(
         session_id=str(call.session_id),
         keep_undo=action.derives_undo and not call.undoes_id,
         restore=restore,
+        **(hidden_from(user, action) if action.pk == call.action_id else {}),
     )
 
     with telemetry.child_span(f"target {action.name}", kind="CLIENT", span_id=span_id) as span:

@@ -17,6 +17,7 @@ from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.changes import Change, changing
 from reach_platform.gateway.config.diff import CONFIG, SECRET, state_of
 from reach_platform.gateway.models import Policy
+from reach_platform.gateway.monitoring.health import protection_warnings
 from reach_platform.gateway.review import voiding
 from reach_platform.home import Home
 from reach_platform.manifest.apply.rows import RowWriter, public
@@ -45,6 +46,10 @@ def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry
     document = Document(path, home.variables())
     manifest = (DownloadReader if is_download(document, home) else Reader)(document, home).read()
     report = _apply(home, manifest, read_policies(home), actor=actor, force=force, dry_run=dry_run)
+    if manifest and not dry_run:
+        report.warnings += protection_warnings(
+            Probe.objects.filter(slug__in=manifest.probes), actor=actor.label
+        )
     report.warnings += unread_files(home)
     return report
 

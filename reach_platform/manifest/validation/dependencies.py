@@ -8,6 +8,7 @@ from probes.models import Action, Probe
 from probes.schema import SchemaError
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import names_quoted_in
+from reach_platform.gateway.shaping.hidden_fields import masked_for_everyone
 from reach_platform.manifest.validation.drafts import (
     SchemaErrors,
     errors_under,
@@ -32,6 +33,7 @@ def action_faults(action: Action) -> list[str]:
     try:
         with errors_under():
             action.probe.kind.validate_action(action.defined, action.parameters)
+            action.probe.kind.validate_masks(action.defined, masked_for_everyone(action))
             validate_references(action, {})
             validate_notifier(action, {})
     except (SchemaErrors, SchemaError) as error:

@@ -21,6 +21,7 @@ from reach_platform.gateway.config.diff import State, columns_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
 from reach_platform.gateway.policy.validation import validate_expression
+from reach_platform.gateway.shaping.hidden_fields import masked_for_everyone
 from reach_platform.gateway.summaries import PLACEHOLDER
 from reach_platform.manifest.validation.fact_order import in_reading_order
 from reach_platform.manifest.validation.schema import (
@@ -127,6 +128,7 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
             validate_schema(action.parameters, by_hand=not action.pinned or action.parameters != default)
         action.effect = kind.effect(definition, entry.effect)
         kind.validate_action(definition, action.parameters)
+        kind.validate_masks(definition, masked_for_everyone(action))
         _require_override_reason(action.setting("permission_mode"), action.setting("override_reason"))
         _validate_settings(action)
     return Draft(action, {"allow": entry.allow, "approvers": entry.approvers}, entry.imported or "")
