@@ -13,6 +13,7 @@ from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call
+from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.shaping.data import (
     WITHHELD,
     Unshapeable,
@@ -157,7 +158,8 @@ def params_for_agent(call: Call) -> dict[str, Any]:
         return dict(call.params)
     write = call.undoes.action
     sources = [write, *Action.objects.filter(name=(write.snapshot or {}).get("action"))]
-    if not any(shaping_for(action, call.user) for action in sources):
+    found = [catalogue.find(call.agent, call.user, action.name) for action in sources]
+    if all(one and one.granted and not shaping_for(one.action, call.user) for one in found):
         return dict(call.params)
     given = list(call.undoes.params.values())
     return {name: value if value in given else MASK for name, value in call.params.items()}
