@@ -77,6 +77,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
         *(warning for probe in probes for warning in secret_checks.warnings(probe)),
         *(warning for probe in probes for warning in unshapeable_answers(probe)),
         *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
+        *_unfit_facts(),
         *_unused_labels(),
         *_look_alike_groups(),
     ]
@@ -119,6 +120,15 @@ def _doubtful_definitions(probe: Probe) -> Iterator[str]:
     yield from (f"{probe}: {warning}" for warning in probe.kind.config_warnings())
     for action in probe.actions.filter(is_active=True):
         yield from (f"{action}: {warning}" for warning in probe.kind.warnings(action.defined))
+
+
+def _unfit_facts() -> Iterator[str]:
+    lists = dependencies.live_actions().filter(facts__isnull=False).values_list("facts", flat=True)
+    for reader in dependencies.live_actions().filter(
+        name__in={fact["action"] for facts in lists for fact in facts.values()}
+    ):
+        if fault := reader.probe.kind.fact_fault(reader.defined):
+            yield f"{reader}: {fault}"
 
 
 def _unused_labels() -> Iterator[str]:
