@@ -6,13 +6,13 @@ from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
-from unfold.contrib.filters.admin import RangeDateFilter
+from unfold.contrib.filters.admin import RadioFilter, RangeDateFilter
 
 from audit.models import Kind
 
@@ -55,7 +55,7 @@ class DayRangeFilter(RangeDateFilter):
         return queryset
 
 
-class KindFilter(admin.SimpleListFilter):
+class KindFilter(RadioFilter):
     """From the enumeration, since asking a long log for its distinct kinds is slow."""
 
     title = _("kind")
