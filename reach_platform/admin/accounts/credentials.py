@@ -10,6 +10,7 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from agent_reach import ProbeError
+from probes import secret_checks
 from probes.credentials import personal_credential, target_digest
 from probes.models import Credential, Probe
 from reach_platform.admin.base.record_admin import RecordAdmin, person
@@ -93,6 +94,10 @@ class CredentialAdmin(RecordAdmin):
             )
         elif not all(secrets.values()):
             messages.error(request, _("Fill in every field."))
+        elif faults := secret_checks.unsendable(probe.kind.config, secrets):
+            messages.error(request, " ".join(faults.values()))
         else:
             store_credential(probe, user, secrets)
             messages.success(request, _("The credential is stored."))
+            for warning in secret_checks.ordinary(secrets).values():
+                messages.warning(request, warning)

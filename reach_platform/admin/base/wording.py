@@ -8,7 +8,8 @@ from reach_platform.admin.base import refusals
 from reach_platform.gateway.errors import Code
 
 _ADVICE_FOR_MODELS = re.compile(
-    r"(?:^|(?<=[.!?] ))(?:Tell the user|Correct the parameters|Do not (?:repeat|guess|ask)|Ask again|Use only the actions)"
+    r"(?:^|(?<=[.!?] ))(?:Tell the user|See details\.body|Correct the parameters|Do not (?:repeat|guess|ask)|Ask again"
+    r"|Use only the actions)"
     r"[^.]*\. ?"
 )
 

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 from pydantic import BaseModel
 from unfold.widgets import UnfoldBooleanWidget
 
+from probes import secret_checks
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
 from probes.schema import SchemaError
@@ -116,7 +117,7 @@ class ProbeAdmin(EntryAdmin):
             empty.append(_("No agent lists this probe, so nothing can call it. Add it on an agent's page."))
         if any(draft.row.is_write for draft in _missing_default_actions(row)) and row.type == "filesystem":
             empty.append(_("This folder is writable, but has no action that writes. A button below adds it."))
-        return [*guards, *empty, *broken, *advice.pointless_grants(row)][:20]
+        return [*guards, *empty, *secret_checks.warnings(row), *broken, *advice.pointless_grants(row)][:20]
 
     def extra_fields(self, request: HttpRequest, row: Probe | None) -> dict[str, forms.Field]:
         kind = kind_named(_type_of(request, row))
@@ -163,6 +164,8 @@ class ProbeAdmin(EntryAdmin):
         draft = draft_probe(none_yet | entry | kept | {"type": kind})
         if not form.instance.pk and Probe.objects.filter(slug=draft.row.slug).exists():
             raise SchemaError(_("Another probe has this id."), "id")
+        if faults := secret_checks.unsendable(draft.row.kind.config, draft.row.secrets):
+            raise SchemaErrors([SchemaError(reason, *name.split(".")) for name, reason in faults.items()])
         validate_notifier(draft.row, {})
         return draft
 
