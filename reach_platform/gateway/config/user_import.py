@@ -100,6 +100,7 @@ def _set_managers(entries: list[Entry], planner: "_Planner", *, actor: Actor, dr
                 people[name].manager = people[wanted[name]]
                 changes.add(people[name], {"manager": stored[name][1]}, {"manager": wanted[name]})
             User.objects.bulk_update([people[name] for name in batch], ["manager"])
+            _write_history([people[name] for name in batch], edited=True)
 
 
 class _Planner:
@@ -179,9 +180,9 @@ def _named(model: Any, names: set[str]) -> dict[str, Any]:
 
 def _set_groups(people: list[_Person], groups: dict[str, Group]) -> None:
     """And write each person's history, which lists their groups."""
-    link, versions = User.groups.through, dict[int, Any]()
+    link = User.groups.through
     link.objects.filter(user__in=[person.user.pk for person in people if person.before]).delete()
-    links = link.objects.bulk_create(
+    link.objects.bulk_create(
         link(user_id=person.user.pk, group_id=group)
         for person in people
         for group in [
@@ -190,13 +191,14 @@ def _set_groups(people: list[_Person], groups: dict[str, Group]) -> None:
         ]
     )
     for edited in (False, True):
-        users = [person.user for person in people if bool(person.before) == edited]
-        made = User.history.bulk_history_create(
-            users, update=edited, custom_historical_attrs=history_columns()
-        )
-        versions |= {version.id: version for version in made}
-    listed = User.history.model.groups.model
+        _write_history([person.user for person in people if bool(person.before) == edited], edited=edited)
+
+
+def _write_history(users: list[User], *, edited: bool) -> None:
+    """A version lists the person's groups too."""
+    made = User.history.bulk_history_create(users, update=edited, custom_historical_attrs=history_columns())
+    versions, listed = {version.id: version for version in made}, User.history.model.groups.model
     listed.objects.bulk_create(
         listed(id=row.pk, user_id=row.user_id, group_id=row.group_id, history=versions[row.user_id])
-        for row in links
+        for row in User.groups.through.objects.filter(user__in=users)
     )
