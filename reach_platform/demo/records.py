@@ -21,7 +21,7 @@ def make_records(folder: Path) -> None:
         database.executescript(_DATABASE)
     (folder / "reports").mkdir()
     (folder / "reports/returns.csv").write_text(
-        "十二月退货\n\n订单号,金额\n007,12.50\n1002,149.50\n", "gb18030"
+        "十二月退货\n\n订单号,金额\n007,12.50\n1002,149.50\n", "utf-8-sig"
     )
     (folder / "reports/notes.txt").write_text("Refunds over 500 need two approvers.\n")
     (folder / "probes").mkdir()

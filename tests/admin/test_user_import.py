@@ -119,3 +119,48 @@ def test_look_alike_names_become_one_and_a_preview_comes_first(reach, tmp_path):
     reach.run("user", "import", str(path))
     history = reach.person("admin").read(reach.page_of("user", f"a{tag}") + "../history/")
     assert re.search(rf"groups.*old.*finance.*new.*Ops{tag}", history)
+
+
+def test_an_encoding_is_named_in_the_form_or_the_command(reach, tmp_path):
+    name, admin = f"u{uuid.uuid4().hex[:8]}", reach.person("admin")
+    (path := tmp_path / "staff.csv").write_bytes(text().format(name).encode("gb18030"))
+    upload = ("/admin/accounts/user/import/", path.name, path.read_bytes())
+    assert "Line 2 is not utf-8 text" in admin.upload(*upload)
+    assert "Name an encoding" in admin.upload(*upload, encoding="zip")
+    assert f"+ {name}" in admin.upload(*upload, encoding="GB18030")
+    reach.run("user", "import", str(path), "--encoding", "gb18030")
+    assert stored(reach, name) == [("张三", "财务部")]
+
+
+def test_a_workbook_s_other_sheets_totals_and_stray_cells_are_named(reach):
+    book = openpyxl.Workbook()
+    for title, rows in {
+        "Cover": [["Staff list"], ["User", "hr-export"], ["Made", "today"]],
+        "Staff": [
+            ["Username", "Name"],
+            ["ada-one", "Ada"],
+            ["total", "Tom Otal"],
+            ["Total", 2],
+            ["合计：2人"],
+        ],
+        "Interns": [["Username", "Name"], ["bo-two", "Bo"]],
+    }.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+
+    def preview(**fields):
+        book.save(saved := io.BytesIO())
+        return reach.person("admin").upload(
+            "/admin/accounts/user/import/", "a.xlsx", saved.getvalue(), **fields
+        )
+
+    book["Staff"]["XFD1048576"].number_format = "0%"
+    page = preview()
+    for said in ("add 2 ", "+ total", "Left out: Sheet, Cover, Interns", "Row 4 was left", "Row 5 was left"):
+        assert said in page
+    assert "+ bo-two" in preview(sheet="Interns")
+    book["Staff"]["B2"] = "#N/A"
+    assert "Row 2: display_name holds #N/A" in preview()
+    book["Staff"]["XFD1048576"] = " "
+    assert "The cell XFD1048576" in preview()

@@ -41,7 +41,7 @@ def read(agent, root, name, content, **params):
 
 
 def test_a_table_as_people_save_it_gives_the_same_rows(agent, root):
-    for encoding, named in {"gb18030": "gb18030", "utf-8-sig": "utf_8", "utf-16": "utf_16"}.items():
+    for encoding, named in {"utf-8": "utf-8", "utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.items():
         found = read(agent, root, "a.csv", CLEAN.encode(encoding))["result"]
         assert (found["rows"], found["encoding"]) == (ROWS, named)
     for name, content in [
@@ -76,7 +76,7 @@ def test_odd_tables_lose_nothing_or_say_why(agent, root):
     assert "commas or semicolons" in read(agent, root, "a.csv", ambiguous)["error"]["message"]
     assert rows(ambiguous, delimiter=";") == [{"item": "tea", "price, EUR": "1,50"}]
     assert "line 3" in read(agent, root, "a.csv", 'a,b\n1,2\n3,"4\n5,6\n')["error"]["message"]
-    assert "not text" in read(agent, root, "a.txt", bytes(range(256)))["error"]["message"]
+    assert "line 2 is not utf-8 text" in read(agent, root, "a.txt", bytes(range(256)))["error"]["message"]
 
 
 def test_rows_and_lines_come_in_pages(agent, root):

@@ -1,7 +1,5 @@
-import codecs
 import contextlib
 import hashlib
-import mimetypes
 import os
 import stat
 from collections.abc import Iterator
@@ -12,29 +10,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from agent_reach import Health, ProbeError, Request, binary
+from agent_reach import Health, ProbeError, Request
+from agent_reach.text import encoding_named
 from probes.kinds.base import Effect, Kind, KindConfig, invalid, object_schema, out_of_bounds, text_schema
-from probes.kinds.filesystem import tables, writing
-from probes.kinds.filesystem.paths import folder_at, resolve_in_root
+from probes.kinds.filesystem import delimited, reading, workbooks, writing
+from probes.kinds.filesystem.paths import first_text_files, folder_at, resolve_in_root
+from probes.kinds.filesystem.reading import LINES, ROWS
+from probes.kinds.filesystem.text_files import Written, asked_encoding, rewritten, text_or_none
 from probes.kinds.undo import Blocker
-from probes.kinds.values import is_binary_type
 from probes.project import located
 from probes.sandbox.progress import mark_unsent
 from probes.schema import OneOrMore, Schema, SchemaError
 from probes.units import FileSize, byte_count
 
-ROWS, LINES, MOST_ITEMS = 100, 1000, 10_000
+MOST_ITEMS = 10_000
 _LONGEST_OBSERVED = 100_000
-_ALWAYS_BYTES = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError("expected an encoding such as utf-8 or gb18030") from None
-    found = codecs.lookup(name).name
-    return "gbk" if found == "gb2312" else found  # files that are labelled gb2312 are GBK in practice
 
 
 Extension = Annotated[str, AfterValidator(lambda text: "." + text.strip().lstrip("*.").lower())]
@@ -48,7 +38,7 @@ class FilesystemConfig(KindConfig):
     read_only: bool = True
     allow_extensions: Annotated[list[Extension], OneOrMore] | None = None
     max_file_size: FileSize = "10MB"
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(encoding_named)] | None = None
 
 
 class FilesystemAction(Schema):
@@ -63,6 +53,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
 
     def describe(self) -> list[dict[str, Any]]:
         path = text_schema("The file's path, relative to the root")
+        encoding = text_schema("Only when an error asks for it. Such as gb18030 or cp1252.")
         paging = {
             "offset": {"type": "integer", "minimum": 0, "description": "How many to skip"},
             "limit": {
@@ -80,7 +71,7 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
                 "maximum": 50,
                 "description": "If the columns are wrong: which non-blank row has the headings",
             },
-            "delimiter": text_schema("Only when an error asks for it", enum=list(tables.DELIMITERS)),
+            "delimiter": text_schema("Only when an error asks for it", enum=list(delimited.DELIMITERS)),
         }
         offered = {
             "list": (
@@ -89,11 +80,13 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
             ),
             "read": (
                 f"Read a file of {self.id}: lines of text, or rows from CSV, TSV and Excel.",
-                object_schema("path", path=path, **paging, **tabular),
+                object_schema("path", path=path, **paging, **tabular, encoding=encoding),
             ),
             "write": (
                 f"Create or replace a text file in {self.id}.",
-                object_schema("path", "content", path=path, content=text_schema("The whole new text")),
+                object_schema(
+                    "path", "content", path=path, content=text_schema("The whole new text"), encoding=encoding
+                ),
             ),
         }
         return [
@@ -115,7 +108,10 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     def validate_action(self, definition: FilesystemAction, parameters: dict[str, Any]) -> None:
         if definition.operation == "write" and self.config.read_only:
             raise SchemaError("writing needs `read_only: false` on the probe", "operation")
-        if parameters != self.default_parameters(definition.operation):
+        default = self.default_parameters(definition.operation) or {}
+        # A manifest that was downloaded before `encoding` existed lists the other parameters.
+        others = {name: rule for name, rule in default.get("properties", {}).items() if name != "encoding"}
+        if parameters not in (default, default | {"properties": others}):
             raise SchemaError("a file action has no `parameters` of its own", "operation")
 
     def _allows(self, name: str) -> bool:
@@ -129,9 +125,9 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         if operation == "write":
             if self.config.read_only:
                 raise out_of_bounds("This probe is read-only.")
-            if inner.suffix.lower() in tables.WORKBOOKS:
+            if inner.suffix.lower() in workbooks.SUFFIXES:
                 raise invalid("path", "Only text can be written. Write a .csv file instead.")
-            if len(self._encoded(params["content"])) > byte_count(self.config.max_file_size):
+            if len(params["content"]) > byte_count(self.config.max_file_size):
                 raise invalid("content", f"A file may be at most {self.config.max_file_size}.")
         return base, inner
 
@@ -140,7 +136,19 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
         return f"{definition.operation} {base / inner}"
 
     def renamed_fields(self, definition: FilesystemAction, params: dict[str, Any]) -> dict[str, str]:
-        return next(({"*": name} for name in ("header_row", "delimiter") if name in params), {})
+        renaming = ("header_row", "delimiter", "encoding") if definition.operation == "read" else ()
+        return next(({"*": name} for name in renaming if name in params), {})
+
+    def config_warnings(self) -> list[str]:
+        if self.config.encoding:
+            return []
+        unreadable = []
+        for name in first_text_files(located(self.config.root)):
+            with contextlib.suppress(ProbeError, OSError):
+                if self._text(self._content(*self._place("read", {"path": name})), {}) is None:
+                    unreadable.append(name)
+        advice = "Give the probe its encoding, such as `encoding: gb18030` or `encoding: cp1252`."
+        return [f"{name} is not UTF-8 text, so reading it fails. {advice}" for name in unreadable[:1]]
 
     def boundary(self) -> dict[str, str]:
         allowed = self.config.allow_extensions
@@ -154,7 +162,8 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
     def limits(self, definition: FilesystemAction) -> list[str]:
         files = f"Files up to {self.config.max_file_size}; extensions: {self.boundary()['Extensions']}."
         pages = f"Returns {ROWS} rows or {LINES} lines unless `limit` is given; `truncated` says when more follow."
-        return [files, pages] if definition.operation == "read" else [files]
+        whole = "It replaces the whole file: read all of a file before you write it back."
+        return [files, *{"read": [pages], "write": [whole]}.get(definition.operation, [])]
 
     def resource(self, definition: FilesystemAction, params: dict[str, Any]) -> str:
         return self.address(definition, params)
@@ -214,80 +223,63 @@ class FilesystemProbe(Kind[FilesystemConfig, FilesystemAction]):
                 raise ProbeError(message, code="result_too_large", callers_fault=True)
             return file.read(largest)
 
-    def _decoded(self, content: bytes) -> tuple[str, str]:
-        return tables.decoded(content, self.config.encoding)
-
-    def _encoded(self, text: str) -> bytes:
-        try:
-            return text.encode(self.config.encoding or "utf-8")
-        except UnicodeEncodeError:
-            raise invalid(
-                "content", f"Some characters cannot be written in {self.config.encoding}."
-            ) from None
-
     def _read(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
-        params, content, suffix = request.params, self._content(base, inner), inner.suffix.lower()
-        offset, limit = int(params.get("offset", 0)), int(params.get("limit", 0))
-        media_type = mimetypes.guess_type(inner.name)[0] or ""
-        # The system's table names many a source file, such as .ts, as media, so the content decides too.
-        is_media = is_binary_type(media_type) and (b"\0" in content or suffix in _ALWAYS_BYTES)
-        if is_media and suffix not in tables.WORKBOOKS:
-            return binary.encode(content, media_type)
-        if suffix in tables.WORKBOOKS:
-            rows, about = tables.workbook_rows(content, params.get("sheet"))
-        else:
-            text, encoding = self._decoded(content)
-            about = {"encoding": encoding}
-            if suffix not in tables.DELIMITED:
-                lines, end = text.splitlines(keepends=True), offset + (limit or LINES)
-                return {
-                    "text": "".join(lines[offset:end]),
-                    "truncated": len(lines) > end,
-                    "total_lines": len(lines),
-                    **about,
-                }
-            rows = tables.delimited_rows(text, suffix, params.get("delimiter"))
-        return (
-            tables.page(
-                rows,
-                offset=offset,
-                limit=limit or ROWS,
-                size=request.max_result_size,
-                header_row=int(params.get("header_row", 0)),
-            )
-            | about
-        )
+        return reading.read(inner, self._content(base, inner), request, self._usual_encoding)
+
+    @property
+    def _usual_encoding(self) -> str:
+        return self.config.encoding or "utf-8"
+
+    def _text(self, content: bytes, params: dict[str, Any]) -> str | None:
+        return text_or_none(content, asked_encoding(params.get("encoding")) or self._usual_encoding)
+
+    def _earlier(self, base: Path, inner: Path) -> bytes | None:
+        try:
+            return self._content(base, inner)
+        except FileNotFoundError:
+            return None
+
+    def _rewritten(self, params: dict[str, Any], earlier: bytes | None) -> Written:
+        asked = asked_encoding(params.get("encoding"))
+        written = rewritten(params["content"], earlier or b"", asked, self._usual_encoding)
+        if len(written.content) > byte_count(self.config.max_file_size):
+            raise invalid("content", f"A file may be at most {self.config.max_file_size}.")
+        return written
 
     def _write(self, base: Path, inner: Path, request: Request) -> dict[str, Any]:
         current = partial(self._content, base, inner)
         if request.restore:
             return writing.restore(base, inner, request.restore, current)
-        content = self._encoded(request.params["content"])
-        writing.write(base, inner, content, earlier=current if request.keep_undo else None)
-        return {"size": len(content)}
+        written = self._rewritten(request.params, self._earlier(base, inner))
+        writing.write(base, inner, written.content, earlier=current if request.keep_undo else None)
+        return {"size": len(written.content), "encoding": written.encoding}
+
+    def _state(self, content: bytes | None, params: dict[str, Any]) -> dict[str, Any]:
+        if content is None:
+            return {"exists": False}
+        state = {"exists": True, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        text = self._text(content, params) if len(content) <= _LONGEST_OBSERVED else None
+        return state if text is None else state | {"text": text}
 
     def observe(self, request: Request, earlier: Any) -> Any:
         with _as_probe_errors():
-            try:
-                content = self._content(*self._place("write", request.params))
-            except FileNotFoundError:
-                return {"exists": False}
-        state = {"exists": True, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-        with contextlib.suppress(ProbeError):
-            state |= {"text": self._decoded(content)[0]} if len(content) <= _LONGEST_OBSERVED else {}
-        return state
+            return self._state(self._earlier(*self._place("write", request.params)), request.params)
 
     def preview(self, request: Request) -> Any:
-        state = self.observe(request, None)
-        if not request.restore:
-            return {"state": state, "text": request.params["content"][:_LONGEST_OBSERVED]}
-        base, inner = self._place("write", request.params)
+        """`before` has the whole text, which `state` lacks for a long file."""
+        params = request.params
+        base, inner = self._place("write", params)
         with _as_probe_errors():
-            before = writing.check(base / inner, request.restore, partial(self._content, base, inner))
-        text = ""
-        with contextlib.suppress(ProbeError):
-            text = self._decoded(before or b"")[0][:_LONGEST_OBSERVED]
-        return {"state": state, "text": text, "deletes": before is None}
+            content = self._earlier(base, inner)
+            found = {
+                "state": self._state(content, params),
+                "before": {"text": self._text(content or b"", params)},
+            }
+            if not request.restore:
+                return found | {"text": self._rewritten(params, content).text}
+            restored = writing.check(base / inner, request.restore, partial(self._content, base, inner))
+        text = self._text(restored or b"", params)
+        return found | {"text": text or "", "deletes": restored is None, "restores_bytes": text is None}
 
 
 @contextlib.contextmanager

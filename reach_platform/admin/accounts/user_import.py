@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from audit.timeline import shown
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
 from reach_platform.gateway.config.user_import import import_people
-from reach_platform.gateway.config.user_sheet import Entry, read_sheet
+from reach_platform.gateway.config.user_sheet import Entry, Sheet, read_sheet
 
 _TITLE = _("Import people")
 _SALT, _PREVIEW_SECONDS, _MOST_LISTED = "reach.people", 3600, 500
@@ -23,6 +23,16 @@ class SheetForm(forms.Form):
             "feishu, dingtalk, slack. A blank cell changes nothing."
         ),
     )
+    encoding = forms.CharField(
+        label=_("Encoding"),
+        required=False,
+        help_text=_("For a CSV file that is not UTF-8: for example gb18030 or cp1252."),
+    )
+    sheet = forms.CharField(
+        label=_("Sheet"),
+        required=False,
+        help_text=_("For a workbook. If blank, the first sheet with a username column is read."),
+    )
 
 
 def import_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
@@ -34,7 +44,10 @@ def import_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
                 admin, request, signing.loads(request.POST["rows"], salt=_SALT, max_age=_PREVIEW_SECONDS)
             )
         if form.is_valid():
-            return _preview(admin, request, form.cleaned_data["file"].name, form.cleaned_data["file"].read())
+            file, encoding, sheet = (form.cleaned_data[name] for name in ("file", "encoding", "sheet"))
+            return _preview(
+                admin, request, read_sheet(file.name, file.read(), encoding=encoding, sheet=sheet)
+            )
     except signing.BadSignature:
         form.add_error(None, _("The preview is too old. Choose the file again."))
     except ValidationError as error:
@@ -42,8 +55,7 @@ def import_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
     return admin.page(request, "form", None, title=_TITLE, form=form, submit=_("Preview"))
 
 
-def _preview(admin: RecordAdmin, request: HttpRequest, name: str, content: bytes) -> HttpResponse:
-    sheet = read_sheet(name, content)
+def _preview(admin: RecordAdmin, request: HttpRequest, sheet: Sheet) -> HttpResponse:
     report = import_people(sheet.entries, actor=actor(request), dry_run=True)
     counts = {"added": len(report.added), "updated": len(report.updated)}
     lines = report.lines[::-1]  # changes to people who exist matter more than additions
@@ -53,9 +65,9 @@ def _preview(admin: RecordAdmin, request: HttpRequest, name: str, content: bytes
         None,
         title=_TITLE,
         intro=_("Nothing is imported yet. This would add %(added)d and update %(updated)d.") % counts,
-        notes=[shown(note) for note in (*sheet.notes, *report.notes)][:_MOST_LISTED],
+        notes=[shown(note) for note in (*sheet.notes, *report.notes)],
         lines=[shown(line) for line in lines[:_MOST_LISTED]][::-1],
-        more=max(len(lines) - _MOST_LISTED, 0),
+        more=[shown(line) for line in lines[_MOST_LISTED:]][::-1],
         hidden={"rows": signing.dumps(sheet.entries, salt=_SALT, compress=True)},
         submit=_("Import"),
     )
@@ -67,6 +79,4 @@ def _import(admin: RecordAdmin, request: HttpRequest, entries: list[Entry]) -> H
         "added": len(report.added),
         "updated": len(report.updated),
     }
-    return admin.page(
-        request, "imported", None, title=_TITLE, said=said, notes=report.notes[:_MOST_LISTED], link="../"
-    )
+    return admin.page(request, "imported", None, title=_TITLE, said=said, notes=report.notes, link="../")

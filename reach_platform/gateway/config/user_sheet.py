@@ -1,16 +1,16 @@
 """Reading and checking a spreadsheet of people."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
-from agent_reach import ProbeError
-from probes.kinds.filesystem import tables
+from agent_reach.text import NotText, decode, encoding_named
+from probes.kinds.filesystem import delimited, workbooks
+from probes.kinds.filesystem.cells import Fault, NoValue, Row, Unreadable, typed_cells, value_of
 from probes.schema import did_you_mean
 from reach_platform.accounts.grants import folded
 from reach_platform.accounts.models import CHANNELS, User
@@ -62,6 +62,22 @@ _LANGUAGES = {
     "en": r"en([-_].*)?|english.*|英[文语]",
     "zh-hans": r"zh([-_](hans|cn|sg).*)?|(simplified )?chinese( \(simplified\))?|(简体)?中文(\(简体\))?|汉语",
 }
+_DEEPEST_HEADER, _MOST_FAULTS = 50, 20
+_TOTAL = re.compile(
+    r"((grand |sub-? ?)?totals?( [a-z]+)?|sum|(head)?count|合 ?计|总 ?计|小 ?计|总人?数|共计?)([ :]*$|[ :(]+\d.*|(?<![a-z])\d.*)"
+)
+_COUNT = re.compile(r"=.+|[-$€£¥共]? ?\d[\d.,% ]*( [A-Za-z]+|人)?")
+_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_FAULTS = {
+    Fault.QUOTE: gettext_lazy("Line %(detail)s has a quotation mark that is stray or never closed."),
+    Fault.DAMAGED: gettext_lazy(
+        "This workbook cannot be read. It may be damaged or have a password (%(detail)s)."
+    ),
+    Fault.UNPACKED: gettext_lazy("This workbook unpacks to more than %(detail)s."),
+    Fault.FAR_CELL: gettext_lazy(
+        "The cell %(detail)s makes the sheet too large to read. Delete its row and its column."
+    ),
+}
 _CHECKED = ("username", "display_name", "first_name", "last_name", "email", "time_zone", "addresses")
 
 
@@ -71,62 +87,126 @@ class Sheet:
     notes: list[str]
 
 
-def read_sheet(name: str, content: bytes) -> Sheet:
+def read_sheet(name: str, content: bytes, *, encoding: str = "", sheet: str = "") -> Sheet:
     """Raises ValidationError, naming each faulty row."""
-    entries, ignored = _entries(_rows(PurePath(name).suffix.lower(), content))
-    return Sheet(entries, [_("Ignored column: %s") % heading for heading in ignored])
-
-
-def _rows(suffix: str, content: bytes) -> list[list[str]]:
     if len(content) > LARGEST_FILE:
         raise ValidationError(_("The file is larger than 10 MB."))
+    suffix = PurePath(name).suffix.lower()
     try:
-        rows: Iterable[list[Any]] = (
-            tables.workbook_rows(content, None)[0]
-            if suffix in tables.WORKBOOKS
-            else tables.delimited_rows(tables.decoded(content)[0], suffix, None)
+        if suffix in workbooks.SUFFIXES:
+            rows, notes = _workbook_rows(workbooks.Workbook(content), sheet)
+        else:
+            rows, notes = _text_rows(_text(content, encoding or "utf-8"), suffix), []
+    except Unreadable as error:
+        raise ValidationError(_FAULTS[error.fault] % {"detail": error.detail}) from None
+    found = _entries(rows)
+    return Sheet(found.entries, notes + found.notes)
+
+
+def _text(content: bytes, encoding: str) -> str:
+    try:
+        return decode(content, encoding_named(encoding)).text
+    except NotText as error:
+        said = _(
+            "Line %(line)d is not %(encoding)s text. Save the file as CSV UTF-8, "
+            "or name its encoding, such as gb18030 or cp1252."
         )
-        return [[str(cell).strip() for cell in row] for row in rows]
-    except ProbeError:
-        raise ValidationError(
-            _("This cannot be read as a table. Save it as CSV in UTF-8, or as .xlsx.")
-        ) from None
+        raise ValidationError(said % {"line": error.line, "encoding": error.encoding}) from None
+    except ValueError:
+        raise ValidationError(_("Name an encoding such as utf-8, gb18030 or cp1252.")) from None
+
+
+def _text_rows(text: str, suffix: str) -> list[Row]:
+    """The separator is the one that gives the most known headings."""
+    lines = text[:100_000].splitlines()
+    delimiter = max(delimited.DELIMITERS, key=lambda each: _header([line.split(each) for line in lines])[0])
+    return list(delimited.read_rows(text, suffix, delimiter))
+
+
+def _workbook_rows(book: workbooks.Workbook, asked: str) -> tuple[list[Row], list[str]]:
+    if asked and asked not in book.sheets:
+        raise ValidationError(_("The sheets are: %s.") % ", ".join(book.sheets))
+    best, chosen, found = (-1, -1), "", list[Row]()
+    for name in [asked] if asked else book.sheets:
+        rows = book.rows(name)
+        known, top = _header(rows)
+        # A cover sheet may mention one heading, and a template has no people.
+        claim = (int(known > 0 and any(map(typed_cells, rows[top + 1 :]))), min(known, 2))
+        if claim > best:
+            best, chosen, found = claim, name, rows
+        if best == (1, 2):
+            break
+    left = [name for name in book.sheets if name != chosen]
+    note = _("Only the sheet %(sheet)s was read. Left out: %(others)s.")
+    return found, [note % {"sheet": chosen, "others": ", ".join(left)}] if left else []
 
 
 def _column(heading: str) -> str | None:
-    return _COLUMNS.get(re.sub(r"[\W_]", "", heading).casefold())
+    return _COLUMNS.get(re.sub(r"[\W_]", "", folded(heading)))
 
 
-def _entries(rows: list[list[str]]) -> tuple[list[Entry], list[str]]:
-    top = next((at for at, row in enumerate(rows[:20]) if "username" in map(_column, row)), None)
-    if top is None:
+def _header(rows: list[Row]) -> tuple[int, int]:
+    """How many known headings the best row with a username has, and its place. Titles may stand above it."""
+    best = (0, 0)
+    for place, row in enumerate(rows[:_DEEPEST_HEADER]):
+        known = {_column(text) for text in typed_cells(row).values()} - {None}
+        if "username" in known and len(known) > best[0]:
+            best = (len(known), place)
+    return best
+
+
+def _is_total(row: Row) -> bool:
+    label, *others = typed_cells(row).values()
+    return bool(_TOTAL.fullmatch(folded(label))) and all(_COUNT.fullmatch(text) for text in others)
+
+
+def _entry(columns: list[str | None], row: Row) -> Entry:
+    """Raises ValueError."""
+    if any(place >= len(columns) for place in typed_cells(row)):
+        raise ValueError(_("It has more cells than there are headings."))
+    entry = {}
+    for column, cell in zip(columns, map(value_of, row), strict=False):
+        text = str(cell).strip()
+        if column and (isinstance(cell, NoValue) or _ERROR.fullmatch(text)):
+            said = _("%(column)s holds %(cell)s, not a value. Correct it and save the file again.")
+            raise ValueError(said % {"column": column, "cell": text})
+        if column and text:
+            entry[column] = text
+    return _cleaned(entry)
+
+
+def _entries(rows: list[Row]) -> Sheet:
+    known, top = _header(rows)
+    if not known:
         raise ValidationError(_("No column is headed username."))
-    columns = [_column(heading) for heading in rows[top]]
+    headings = [str(value_of(cell)).strip() for cell in rows[top]]
+    columns = [_column(heading) for heading in headings]
     if repeated := [column for column in columns if column and columns.count(column) > 1]:
         raise ValidationError(_("Two columns both mean %s. Remove one.") % repeated[0])
-    if len(rows) - top - 1 > MOST_PEOPLE:
+    below = enumerate(rows[top + 1 :], top + 2)
+    filled = [(number, row) for number, row in below if typed_cells(row) and row != rows[top]]
+    if len(filled) > MOST_PEOPLE:
         raise ValidationError(_("Import at most %d people at a time.") % MOST_PEOPLE)
     entries, faults = dict[str, Entry](), list[str]()
-    for number, row in enumerate(rows[top + 1 :], top + 2):
-        entry = {column: cell for column, cell in zip(columns, row, strict=False) if column and cell}
-        if not any(row) or row == rows[top]:
+    notes = [
+        _("Ignored column: %s") % f"{heading}{did_you_mean(heading.lower(), _HEADINGS)}"
+        for heading in headings
+        if heading and not _column(heading)
+    ]
+    for number, row in filled:
+        if _is_total(row):
+            notes.append(_("Row %d was left out: it is a total.") % number)
             continue
         try:
-            if any(row[len(columns) :]):
-                raise ValueError(_("It has more cells than there are headings."))
-            entry = _cleaned(entry)
+            entry = _entry(columns, row)
             if entries.setdefault(entry["username"].casefold(), entry) != entry:
                 raise ValueError(_("An earlier row has this username."))
         except ValueError as error:
             faults.append(_("Row %(row)d: %(fault)s") % {"row": number, "fault": error})
     if faults:
-        raise ValidationError([*faults[:20], _("Nobody was imported.")])
-    ignored = [
-        f"{heading}{did_you_mean(heading.lower(), _HEADINGS)}"
-        for heading in rows[top]
-        if heading and not _column(heading)
-    ]
-    return list(entries.values()), ignored
+        more = [_("and %d more") % len(faults[_MOST_FAULTS:])] if faults[_MOST_FAULTS:] else []
+        raise ValidationError([*faults[:_MOST_FAULTS], *more, _("Nobody was imported.")])
+    return Sheet(list(entries.values()), notes)
 
 
 def groups_in(entry: Entry) -> list[str]:
