@@ -32,7 +32,10 @@ def leading_params(call: Call) -> list[str]:
         for name in dict.fromkeys([*call.action.parameters.get("properties", {}), *params])
         if name in params
     ]
-    return [f"{_short(name)}: {_short(params[name])}" for name in names[:_MOST_VALUES]]
+    listed = [f"{_short(name)}: {_short(params[name])}" for name in names[:_MOST_VALUES]]
+    if len(names) > _MOST_VALUES:
+        listed.append(_("and %d more") % (len(names) - _MOST_VALUES))
+    return listed
 
 
 def headline_of(call: Call) -> str:

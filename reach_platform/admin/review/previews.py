@@ -1,6 +1,5 @@
 """A preview or a snapshot, shaped for a page."""
 
-import difflib
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -8,14 +7,16 @@ from django.utils.translation import gettext as _
 from approvals.models import Approval
 from audit import snapshots
 from audit.models import Snapshot
+from audit.redaction import MASK
 from audit.timeline import shown
 from reach_platform.accounts.models import User
+from reach_platform.admin.review.file_diff import FileDiff, file_diff
 from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.outbound.snapshots import BUILT_IN
 from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.undo import availability
 
-_MOST_SHOWN = 200
+_LONGEST_OLD_PREVIEW = 100_000  # a stored preview without `before` had its text cut here
 
 
 def _may_see(user: User, call: Call, source: str) -> bool:
@@ -57,11 +58,6 @@ def undo_for(user: User, call: Call) -> dict[str, Any] | None:
     return {"why_not": blocker and availability.REASONS[blocker], "unchecked": unchecked}
 
 
-def _changes(found: list[snapshots.Change]) -> dict[str, Any]:
-    rows = [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in found[:_MOST_SHOWN]]
-    return {"changes": rows, "more": max(len(found) - _MOST_SHOWN, 0)}
-
-
 def _picture(data: Any, source: str) -> str | None:
     return data.get("screenshot") if source == BUILT_IN and isinstance(data, dict) else None
 
@@ -82,7 +78,25 @@ def snapshot_for(user: User, call: Call, *, on_behalf_of: Call | None = None) ->
         for label, version in ((_("Before"), before), (_("After"), after))
         if version
     ]
-    return _changes(compared or []) | {"compared": compared is not None, "sides": sides}
+    is_file = before.source == BUILT_IN and call.probe.type == "filesystem"
+    return {
+        "changes": [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in compared or []],
+        "compared": compared is not None,
+        "sides": sides,
+        "is_file": is_file,
+        "diff": _written(call, before.data, after.data) if is_file and compared and after else None,
+    }
+
+
+def _written(call: Call, before: dict[str, Any], after: dict[str, Any]) -> FileDiff | None:
+    """A snapshot has no text of a long file, but the preview of a write that waited has."""
+    if all("text" in state or not state["exists"] for state in (before, after)):
+        return file_diff(before.get("text", ""), after.get("text", ""))
+    data = Preview.objects.filter(call=call).values_list("data", flat=True).first()
+    if call.status != Status.SUCCEEDED or not data or data["state"] != before:
+        return None
+    text = data.get("before", {}).get("text")
+    return None if text is None else file_diff(text, data["text"])
 
 
 def _rows(state: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]:
@@ -104,24 +118,27 @@ def _rows(state: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]
     ]
     table = {
         "columns": columns,
-        "rows": rows[:_MOST_SHOWN],
+        "rows": rows,
         "too_many": state["truncated"],
         "more": state.get("more"),
     }
     return {"table": table | {"deleted": bool(rows and not later), "unpredicted": after is None}}
 
 
-def _diff(state: dict[str, Any], text: str) -> dict[str, Any]:
-    old = state.get("text", "").splitlines()
-    lines = list(difflib.unified_diff(old, text.splitlines(), lineterm=""))[2:]
-    marked = [
-        ({"+": "new", "-": "old"}.get(line[0], "quiet"), shown(line)) for line in lines[: 5 * _MOST_SHOWN]
-    ]
+def _file(data: dict[str, Any]) -> dict[str, Any]:
+    state = data["state"]
+    before = data.get("before", state).get("text")
+    diff = file_diff(before or "", data["text"])
+    is_comparable = MASK not in (before, data["text"]) and not data.get("restores_bytes")
     return {
-        "diff": marked,
+        "diff": diff,
+        "lost": diff.lost if is_comparable else 0,
         "is_file": True,
         "new_file": not state["exists"],
-        "unreadable": state["exists"] and "text" not in state,
+        "deletes": data.get("deletes"),
+        "unreadable": state["exists"] and before is None,
+        "restores_bytes": data.get("restores_bytes"),
+        "cut": "before" not in data and len(data["text"]) >= _LONGEST_OLD_PREVIEW,
     }
 
 
@@ -143,12 +160,6 @@ def preview_for(user: User, call: Call) -> dict[str, Any] | None:
     if picture := _picture(state, preview.source):
         return found | {"picture": picture, "url": shown(state["url"])}
     if preview.source == BUILT_IN:
-        return found | (
-            _rows(state, data.get("after"))
-            if "rows" in state
-            else _diff(state, data["text"]) | {"deletes": data.get("deletes")}
-        )
+        return found | (_rows(state, data.get("after")) if "rows" in state else _file(data))
     fields = state.items() if isinstance(state, dict) else [("", state)]
-    return found | {
-        "state": [(shown(name), shown(value, indent=2)[:4000]) for name, value in fields][:_MOST_SHOWN]
-    }
+    return found | {"state": [(shown(name), shown(value, indent=2)) for name, value in fields]}
