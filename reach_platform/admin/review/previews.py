@@ -14,6 +14,7 @@ from reach_platform.admin.review.file_diff import FileDiff, file_diff
 from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.outbound.snapshots import BUILT_IN
 from reach_platform.gateway.policy import catalogue
+from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.undo import availability
 
 _LONGEST_OLD_PREVIEW = 100_000  # a stored preview without `before` had its text cut here
@@ -28,7 +29,7 @@ def _may_see(user: User, call: Call, source: str) -> bool:
     if source == BUILT_IN:
         return call.probe.type == "browser"  # their own page
     resolved = catalogue.find(call.agent, user, source)
-    return bool(resolved and resolved.granted)
+    return bool(resolved and resolved.granted and not shaping_for(resolved.action, user))
 
 
 def rules_for(user: User, call: Call) -> list[dict[str, Any]]:
