@@ -45,6 +45,7 @@ from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.jobs import recovery
 from reach_platform.gateway.models import CANCELLABLE, Call, Status
 from reach_platform.gateway.review import decisions
+from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of, summary_of
 from reach_platform.gateway.undo import availability
 
@@ -123,7 +124,7 @@ class CallAdmin(ExportingAdmin):
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, call = person(request), self.row_or_404(request, object_id)
-        outcomes.hide_undo_values(user, call)
+        hide_undo_values(user, call)
         events = list(in_order(Event.objects.filter(call_id=str(call.id))))
         # A caller chooses its trace id, so only this person's part of the trace is shown.
         around = Event.objects.filter(

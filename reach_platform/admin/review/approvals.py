@@ -20,7 +20,7 @@ from reach_platform.admin.base.record_admin import RecordAdmin, person, url_of
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
-from reach_platform.admin.review.outcomes import hide_undo_values, outcome_for
+from reach_platform.admin.review.outcomes import outcome_for
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import preview_for, rules_for, undo_for
 from reach_platform.admin.review.report import report_view
@@ -35,6 +35,7 @@ from reach_platform.gateway.policy.approvers import AGAIN, unchecked_undo
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.decisions import Seen, expire_overdue, review
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
+from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of
 
 

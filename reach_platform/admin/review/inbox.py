@@ -16,7 +16,6 @@ from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.record_admin import RecordAdmin, person
 from reach_platform.admin.base.wording import for_people
-from reach_platform.admin.review.outcomes import hide_undo_values
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.gateway.review import inbox
 from reach_platform.gateway.review.decisions import LONGEST_COMMENT, review_many
@@ -53,16 +52,16 @@ def inbox_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
         return redirect(request.get_full_path())
     user, filters = person(request), _filters(request.GET)
     page: Any = Paginator(inbox.waiting_for(user, **filters), PAGE_SIZE).get_page(request.GET.get("p"))
-    rows = inbox.rows_of(page.object_list, user)
-    for row in rows:
-        hide_undo_values(user, row.call)
     return admin.page(
         request,
         "inbox",
         None,
         title=_("Inbox"),
         page=page,
-        rows=[(row, param_rows(row.call, row.call.for_those_involved(row.call.params))) for row in rows],
+        rows=[
+            (row, param_rows(row.call, row.call.for_those_involved(row.call.params)))
+            for row in inbox.rows_of(page.object_list, user)
+        ],
         filters=filters,
         actions=inbox.actions_in(inbox.waiting_for(user)),
         risks=[

@@ -9,7 +9,6 @@ from reach_platform.admin.base.wording import error_text
 from reach_platform.gateway.access.stored_results import outcomes_today
 from reach_platform.gateway.models import UNFINISHED, Call
 from reach_platform.gateway.policy.session_history import ANSWERED
-from reach_platform.gateway.shaping.results import params_for_agent
 
 
 def outcome_for(user: User, call: Call) -> dict[str, Any]:
@@ -36,10 +35,3 @@ def without_answers(step: Step, call: Call) -> Step:
     if call.undoes_id:
         hidden |= {"params", "target"}
     return replace(step, facts=[(name, text) for name, text in step.facts if name not in hidden])
-
-
-def hide_undo_values(user: User, call: Call) -> None:
-    """Makes `call.redactor` mask for its requester what is masked for their agent. Do not save the call afterwards."""
-    if call.undoes_id and call.user_id == user.pk and not user.sees_everything:
-        given = params_for_agent(call)
-        call.sensitive = [*call.sensitive, *(name for name in given if given[name] != call.params[name])]

@@ -11,6 +11,7 @@ from probes.models import Action
 from reach_platform.accounts.models import User
 from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
+from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import summary_of
 from reach_platform.gateway.undo import availability
 
@@ -76,6 +77,7 @@ def rows_of(approvals: QuerySet[Approval], user: User) -> list[Row]:
     rows = []
     for approval in found:
         call = by_approval[approval.pk]
+        hide_undo_values(user, call)
         others = {twin.status for twin in twins.get(call.pk, ())}
         live = call.write and not others.isdisjoint(LIVE)
         unseen = call.has_preview and call.pk not in previews
