@@ -27,9 +27,6 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
     return compiled(expression, tuple(values))(values)
 
 
-evaluate_exactly = evaluate
-
-
 def paths_from(variable: str, expression: str) -> list[list[str | int]]:
     """The fields of `variable` that it reads, such as ["lines", 0] for `before.lines[0]`."""
     return [list(path[1:]) for _, path in parse(expression).uses() if path[0] == variable]

@@ -10,7 +10,9 @@ from playwright.sync_api import expect
 from harness.browser import editor, pick, sign_in
 from harness.shop import ORDER_FACT, REFUND, WITHIN_PAID, direct_write, get_order, keep_accounts, shop
 from probes import expressions
-from reach_platform.admin.rules import conditions
+from reach_platform.admin.rules.condition_cel import as_cel
+from reach_platform.admin.rules.conditions import Condition
+from reach_platform.admin.rules.subjects import Subject
 from reach_platform.gateway.models import Policy
 
 RULE = "/admin/gateway/policy/rule/"
@@ -49,8 +51,8 @@ def test_a_rule_is_built_tried_watched_and_enforced(reach, page, refund):
         '“A refund” needs 2 from finance if amount is over 500 and order › status is one of paid, "odd".'
     )
     expect(page.locator("#tried h2")).to_have_text(sentence)
-    expect(page.locator("#tried .row")).to_have_text(
-        [re.compile("amount: 600.*runs at once → needs approval")]
+    expect(page.locator("#tried .row", has_text="A refund")).to_have_text(
+        [re.compile("amount: 600.*runs at once → needs approval .2 from group:finance")]
     )
     press(page, "Save in watch mode")
 
@@ -116,7 +118,9 @@ def test_an_error_in_cel_stands_at_its_field_and_a_stored_rule_is_saved_as_it_wa
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12))
 def test_typed_text_stays_text_in_a_condition(text):
-    cel = conditions.Condition("params.note", "==", text).as_cel()
+    [cel] = as_cel(
+        [Condition("params.note", "==", (text,))], {"params.note": Subject("params.note", "string")}
+    )
     assert [expressions.holds(cel, {"params": {"note": note}}) for note in (text, f"{text}x")] == [
         True,
         False,

@@ -1,89 +1,158 @@
-"""The simple conditions that the rule builder can write as CEL, and read back."""
+"""The rule builder's conditions, and reading them back from a rule's syntax tree."""
 
-import json
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from agent_reach import exact_json
+from audit.timeline import shown
+from probes.cel.errors import ExpressionError
+from probes.cel.syntax import Node, parse
 
-_PATH = r"(?:total|[a-z]+(?:\.[A-Za-z_]\w*)+)"
-_TEXT = r'"(?:[^"\\]|\\["\\])*"'
-_LITERAL = rf"(?:{_TEXT}|-?\d+(?:\.\d+)?|true|false)"
-_LIST = rf"\[{_LITERAL}(?:, {_LITERAL})*\]"
-# By operator: its CEL, and its words. The two that test for null come first, so that they are read first.
 OPERATORS = {
-    "absent": ("{subject} == null", _("%(subject)s does not exist")),
-    "present": ("{subject} != null", _("%(subject)s exists")),
-    ">": ("{subject} > {value}", _("%(subject)s is over %(value)s")),
-    ">=": ("{subject} >= {value}", _("%(subject)s is at least %(value)s")),
-    "<": ("{subject} < {value}", _("%(subject)s is under %(value)s")),
-    "<=": ("{subject} <= {value}", _("%(subject)s is at most %(value)s")),
-    "==": ("{subject} == {value}", _("%(subject)s is %(value)s")),
-    "!=": ("{subject} != {value}", _("%(subject)s is not %(value)s")),
-    "in": ("{subject} in {list}", _("%(subject)s is one of %(value)s")),
-    "not_in": ("!({subject} in {list})", _("%(subject)s is none of %(value)s")),
-    "includes": ("{literal} in {subject}", _("%(subject)s includes %(value)s")),
-    "lacks": ("!({literal} in {subject})", _("%(subject)s does not include %(value)s")),
+    ">": _("%(subject)s is over %(value)s"),
+    ">=": _("%(subject)s is at least %(value)s"),
+    "<": _("%(subject)s is under %(value)s"),
+    "<=": _("%(subject)s is at most %(value)s"),
+    "==": _("%(subject)s is %(value)s"),
+    "!=": _("%(subject)s is not %(value)s"),
+    "in": _("%(subject)s is one of %(value)s"),
+    "not_in": _("%(subject)s is none of %(value)s"),
+    "includes": _("%(subject)s includes %(value)s"),
+    "lacks": _("%(subject)s does not include %(value)s"),
+    "absent": _("%(subject)s does not exist"),
+    "present": _("%(subject)s exists"),
 }
-_PARTS = {
-    "subject": f"(?P<subject>{_PATH})",
-    "value": f"(?:(?P<value>{_LITERAL})|(?P<other>{_PATH}))",
-    "literal": f"(?P<value>{_LITERAL})",
-    "list": f"(?P<value>{_LIST})",
-}
-_PATTERNS = {
-    name: re.compile(
-        r"(?:has\([\w.]+\) && )?"
-        + re.sub(r"\\{(\w+)\\}", lambda part: _PARTS[part[1]], re.escape(cel))
-        + "(?: && |$)"
-    )
-    for name, (cel, _words) in OPERATORS.items()
-}
+ORDER = (">", ">=", "<", "<=")
+# Each of these is true exactly where its partner is false, so also of a value that is left out.
+NEGATES = {"!=": "==", "not_in": "in", "lacks": "includes", "absent": "present"}
+EMPTY = '[null, "", []]'
+FIXED_LISTS = ("user.groups", "session.labels", "session.actions", "action.risk")
+_OPPOSITE = NEGATES | {positive: negative for negative, positive in NEGATES.items()}
 
 
 @dataclass(frozen=True)
 class Condition:
     subject: str
     operator: str
-    value: Any = None
-    other: str = ""  # a second subject, in place of the value
+    values: tuple[Any, ...] = ()
+    other: str = ""  # a second subject, in place of the values
 
-    def as_cel(self, *, guarded: bool = False) -> str:
-        """`guarded` first tests that an optional parameter is there."""
-        written = self.other or _literal(self.value)
-        text = OPERATORS[self.operator][0].format(
-            subject=self.subject, value=written, literal=written, list=written
-        )
-        return f"has({self.subject}) && {text}" if guarded else text
+    @property
+    def values_in_words(self) -> str:
+        return ", ".join(map(shown, self.values))
 
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else exact_json.dumps(value)
+    def depends_on(self, path: str) -> bool:
+        return any(f"{own}.".startswith(f"{path}.") for own in (self.subject, self.other))
 
 
-def is_path(text: str) -> bool:
-    return bool(re.fullmatch(_PATH, text, re.ASCII))
+def is_field_name(name: Any) -> bool:
+    """Whether CEL can write it after a dot."""
+    is_word = isinstance(name, str) and name.isascii() and name.isidentifier()
+    return is_word and name not in ("in", "null", "true", "false")
 
 
-def parse(expression: str) -> list[Condition] | None:
+def operands(node: Node, operator: str) -> list[Node]:
+    """Of a chain such as `a && b && c`, however it is bracketed."""
+    if node.kind != operator:
+        return [node]
+    return [operand for child in node.children for operand in operands(child, operator)]
+
+
+def read(expression: str) -> list[Condition] | None:
     """None unless it is just such conditions, joined by &&."""
-    found, position = [], 0
-    while position < len(expression) and expression != "true":
-        matches = ((name, pattern.match(expression, position)) for name, pattern in _PATTERNS.items())
-        operator, match = next((pair for pair in matches if pair[1]), ("", None))
-        if match is None or (
-            match[0].startswith("has(") and not match[0].startswith(f"has({match['subject']})")
+    try:
+        tests = operands(parse(expression), "_&&_")
+    except ExpressionError:
+        return None
+    if tests == [parse("true")]:
+        return []
+    found: list[Condition] = []
+    guarded: list[str] = []
+    for test in tests:
+        if path := _guarded_path(test):
+            guarded.append(path)
+            continue
+        if (condition := _with_alternatives(test)) is None:
+            return None
+        if condition.operator not in NEGATES:  # it is false without them anyway
+            guarded = [path for path in guarded if not condition.depends_on(path)]
+        found += [*(Condition(path, "present") for path in dict.fromkeys(guarded)), condition]
+        guarded = []
+    return found + [Condition(path, "present") for path in dict.fromkeys(guarded)]
+
+
+def _path(node: Node) -> str:
+    """Empty unless it is a subject, as it is or converted to a number."""
+    path = (node.children[0] if node.kind == "double" else node).path or ()
+    is_subject = (len(path) > 1 or path == ("total",)) and all(map(is_field_name, path))
+    return ".".join(map(str, path)) if is_subject else ""
+
+
+def _guarded_path(node: Node) -> str:
+    """Of `has(path)` or `path != null`."""
+    match node:
+        case Node("has"):
+            return _path(node)
+        case Node("_!=_", (subject, Node("literal", value=None))):
+            return _path(subject)
+    return ""
+
+
+def _missing_path(node: Node) -> str:
+    """Of `!has(path)` or `path == null`."""
+    match node:
+        case Node("!_", (Node("has") as subject,)) | Node("_==_", (subject, Node("literal", value=None))):
+            return _path(subject)
+    return ""
+
+
+def _with_alternatives(node: Node) -> Condition | None:
+    """Such as `!has(params.note) || params.note != "x"`."""
+    *alternatives, last = operands(node, "_||_")
+    condition = _condition(last)
+    if condition is None or not alternatives:
+        return condition
+    paths = [_missing_path(alternative) for alternative in alternatives]
+    implied = condition.operator in NEGATES and all(path and condition.depends_on(path) for path in paths)
+    return condition if implied else None
+
+
+def _condition(node: Node) -> Condition | None:
+    if path := _missing_path(node):
+        return Condition(path, "absent")
+    match node:
+        case Node("!_", (inner,)):
+            found = _condition(inner)
+            if found and found.operator in _OPPOSITE:
+                return replace(found, operator=_OPPOSITE[found.operator])
+        case Node("@in", (subject, items)) if items == parse(EMPTY) and _path(subject):
+            return Condition(_path(subject), "absent")
+        case Node("@in", (Node("literal") as item, holder)) | Node(".contains", (holder, item)):
+            return _comparison(holder, "includes", item)
+        case Node("exists", (holder, Node("@in", (item, items))), variable):
+            if item in (named := Node("name", value=variable), Node("double", (named,))):
+                return _comparison(holder, "in", items)
+        case Node(
+            "_?_:_", (Node("_==_", (Node("type", (holder,)), Node("name", value="string"))), text, items)
         ):
-            return None
-        parts, position = match.groupdict(), match.end()
-        try:
-            value = exact_json.loads(parts["value"]) if parts.get("value") else None
-        except ValueError:
-            return None
-        found.append(Condition(parts["subject"], operator, value, parts.get("other") or ""))
-    return found
+            of_text, of_list = _condition(text), _condition(items)
+            if of_text and of_list and of_text.subject == of_list.subject == _path(holder):
+                return of_text if of_text.values_in_words == of_list.values_in_words else None
+        case Node(kind, (subject, value)) if kind.strip("_@") in OPERATORS:
+            if _path(subject) not in FIXED_LISTS:  # a list never equals a text, whatever the words suggest
+                return _comparison(subject, kind.strip("_@"), value)
+    return None
+
+
+def _comparison(subject: Node, operator: str, value: Node) -> Condition | None:
+    if not _path(subject) or "has" in (subject.kind, value.kind):
+        return None
+    if other := _path(value):
+        return Condition(_path(subject), operator, other=other)
+    if (value.kind == "[]") != (operator == "in"):
+        return None
+    items = value.children if operator == "in" else (value,)
+    if not items or any(item.kind != "literal" or isinstance(item.value, bytes | None) for item in items):
+        return None
+    return Condition(_path(subject), operator, tuple(item.value for item in items))

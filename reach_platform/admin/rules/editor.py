@@ -8,23 +8,24 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from probes.models import Action
 from reach_platform.admin.base.config_admin import report_ended_calls
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
 from reach_platform.admin.rules.form import RuleForm
 from reach_platform.admin.rules.sentences import RECENT, sentence_of
+from reach_platform.admin.rules.trial import MOST_LISTED, try_on_recent_calls
+from reach_platform.gateway.config import stale
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.fingerprints import sha256_of
-from reach_platform.gateway.models import Call, Policy, RuleHit
-from reach_platform.gateway.policy import engine, replay
+from reach_platform.gateway.models import Policy, RuleHit
+from reach_platform.gateway.policy import engine
 from reach_platform.gateway.policy.schema import Rule
 from reach_platform.gateway.summaries import summary_of
 from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
 from reach_platform.manifest.validation.policies import draft_policy, validate_policy
+from reach_platform.manifest.validation.rule_advice import rule_warnings
 
 DEFAULT_POLICY = "rules"
-_MOST_REPLAYED, _MOST_LISTED = 5000, 20
 
 
 def _find(request: HttpRequest) -> tuple[Policy, dict[str, Any]]:
@@ -59,15 +60,15 @@ def rule_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
             draft = _draft(policy, stored, entry)
             # A rule is saved only as it was tried, so that nobody enforces one unseen.
             as_tried = step != "try" and request.POST.get("tried") == sha256_of(entry)
-            if as_tried and _save(request, entry | ({"mode": "watch"} if step == "watch" else {})):
+            saved = entry | {"mode": "watch"} if step == "watch" else entry
+            if as_tried and _save(request, saved, switch_on=form.cleaned_data["switch_on"]):
                 return redirect("admin:gateway_policy_changelist")
-            titles = dict(
-                Action.objects.filter(name__in=entry.get("actions", ())).values_list("name", "title")
-            )
+            rule, titles = Rule.model_validate(entry), {one.name: one.title for one in form.chosen_actions}
             context = {
                 "tried": sha256_of(entry),
-                "sentence": sentence_of(Rule.model_validate(entry), titles),
-                **_replay(draft.row),
+                "sentence": sentence_of(rule, titles),
+                "warnings": [*form.doubts(), *rule_warnings(rule)],
+                **try_on_recent_calls(draft.row),
             }
         except SchemaErrors as error:
             for fault in error.faults:
@@ -76,7 +77,7 @@ def rule_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
         policy=policy.slug, rule=stored.get("id", ""), at__gt=timezone.now() - RECENT
     ).order_by("-at")
     context["hits"] = [
-        (hit, summary_of(hit.call)) for hit in hits.select_related("call__action")[:_MOST_LISTED]
+        (hit, summary_of(hit.call)) for hit in hits.select_related("call__action")[:MOST_LISTED]
     ]
     title = _("Change a rule") if stored else _("Write a rule")
     return admin.page(
@@ -92,10 +93,11 @@ def rule_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
     )
 
 
-def _save(request: HttpRequest, rule: dict[str, Any] | None) -> bool:
+def _save(request: HttpRequest, rule: dict[str, Any] | None, *, switch_on: bool = False) -> bool:
     with changing(actor(request)) as changes:
         policy, stored = _find(request)
         if request.POST.get("version") != sha256_of(stored):
+            stale.catch_up()
             messages.error(
                 request,
                 _(
@@ -103,49 +105,12 @@ def _save(request: HttpRequest, rule: dict[str, Any] | None) -> bool:
                 ),
             )
             return False
+        if rule and not (policy.is_active or switch_on):
+            text = _("Nothing was saved, because the policy %s is switched off, so its rules do nothing.")
+            messages.error(request, text % policy)
+            return False
         changes.watch(policy)
-        save_state(policy, _draft(policy, stored, rule).state | {"is_active": policy.is_active})
+        save_state(policy, _draft(policy, stored, rule).state | {"is_active": policy.is_active or switch_on})
     messages.success(request, _("The rule is saved.") if rule else _("The rule is removed."))
     report_ended_calls(request, changes.ended_calls)
     return True
-
-
-def _replay(draft: Policy) -> dict[str, Any]:
-    """What differs from today's policies, since earlier changes to those are not this rule's doing."""
-    oldest = Call.objects.values_list("created_at", flat=True)[_MOST_REPLAYED - 1 : _MOST_REPLAYED].first()
-    since = max(filter(None, [oldest, timezone.now() - RECENT]))
-    today = {result.id: result.would_be for result in replay.replay(engine.stored_policies(), since=since)}
-    results = [
-        result for result in replay.replay(engine.policies_with(draft), since=since) if result.id in today
-    ]
-    changed = [
-        result
-        for result in results
-        if result.would_be and result.would_be != (today[result.id] or result.was)
-    ]
-    calls = {
-        str(call.pk): call
-        for call in Call.objects.filter(pk__in=[one.id for one in changed[-_MOST_LISTED:]]).select_related(
-            "action"
-        )
-    }
-    words = {
-        "allow": _("runs at once"),
-        "confirm": _("needs confirmation"),
-        "approve": _("needs approval"),
-        "deny": _("is denied"),
-    }
-    return {
-        "replayed": len(results),
-        "undecided": sum(result.would_be is None for result in results),
-        "changing": len(changed),
-        "changes": [
-            (
-                calls[one.id],
-                summary_of(calls[one.id]),
-                words[today[one.id] or one.was],
-                words[str(one.would_be)],
-            )
-            for one in reversed(changed[-_MOST_LISTED:])
-        ],
-    }

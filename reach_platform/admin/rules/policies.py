@@ -15,9 +15,9 @@ from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.gateway.policy.schema import PolicyEntry
-from reach_platform.manifest.validation import advice
 from reach_platform.manifest.validation.drafts import Draft
 from reach_platform.manifest.validation.policies import draft_policy, validate_policy
+from reach_platform.manifest.validation.rule_advice import policy_warnings
 
 
 @admin.register(Policy, site=site)
@@ -54,7 +54,7 @@ class PolicyAdmin(EntryAdmin):
         return "" if row.is_active else _("This policy is switched off.")
 
     def warnings(self, row: Policy) -> list[str]:
-        return list(advice.unguarded_rules(PolicyEntry.model_validate(entry_of(row))))
+        return list(policy_warnings(PolicyEntry.model_validate(entry_of(row))))
 
     def draft(self, entry: dict[str, Any], form: Any) -> Draft[Policy]:
         draft = draft_policy(entry)

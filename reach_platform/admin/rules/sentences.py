@@ -7,7 +7,6 @@ from django.db.models import Count
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from audit.timeline import shown
 from probes.models import Action
 from reach_platform.admin.rules import conditions
 from reach_platform.admin.rules.subjects import words_for
@@ -18,11 +17,9 @@ RECENT = timedelta(days=30)
 
 
 def _condition(condition: conditions.Condition) -> str:
-    values = condition.value if isinstance(condition.value, list) else [condition.value]
-    value = words_for(condition.other) if condition.other else ", ".join(map(shown, values))
+    value = words_for(condition.other) if condition.other else condition.values_in_words
     return str(
-        conditions.OPERATORS[condition.operator][1]
-        % {"subject": words_for(condition.subject), "value": value}
+        conditions.OPERATORS[condition.operator] % {"subject": words_for(condition.subject), "value": value}
     )
 
 
@@ -43,7 +40,7 @@ def sentence_of(rule: Rule, titles: dict[str, str] | None = None) -> str:
         "call": _(" or ").join(f"“{name}”" for name in names) or _("Any call"),
         "outcome": _outcome(rule),
     }
-    if (parsed := conditions.parse(rule.when)) == []:
+    if (parsed := conditions.read(rule.when)) == []:
         return _("%(call)s always %(outcome)s.") % parts
     when = _(" and ").join(map(_condition, parsed)) if parsed else _("its condition holds")
     return _("%(call)s %(outcome)s if %(when)s.") % (parts | {"when": when})
@@ -68,7 +65,7 @@ def listed(policies: list[Policy]) -> list[dict[str, Any]]:
             "policy": policy,
             "rule": rule,
             "sentence": sentence_of(rule, titles),
-            "cel": conditions.parse(rule.when) is None and rule.when,
+            "cel": conditions.read(rule.when) is None and rule.when,
             "count": counts.get((policy.slug, rule.id, rule.mode == "watch"), 0),
         }
         for policy, rule in rules

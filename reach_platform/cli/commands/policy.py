@@ -63,6 +63,7 @@ def replay(
     from reach_platform.gateway.policy import replay as recorded
     from reach_platform.gateway.policy.engine import policies_with
     from reach_platform.manifest.files.policy_files import read_policy
+    from reach_platform.manifest.validation.rule_advice import policy_warnings
 
     start, draft = past_moment(since, "--since") if since else None, read_policy(file, home)
     draft.validate()
@@ -70,7 +71,11 @@ def replay(
     if watching := [rule["id"] for rule in draft.draft.row.rules if rule.get("mode") == "watch"]:
         hint = "Leave `mode` out to see what they would do."
         typer.echo(f"Rules in watch mode change no call: {', '.join(watching)}. {hint}", err=True)
-    results = recorded.replay(policies_with(draft.draft.row), since=start)
+    policies = policies_with(draft.draft.row)
+    [drafted] = [policy for policy in policies if policy.id == draft.draft.row.slug]
+    for warning in policy_warnings(drafted):
+        typer.echo(f"Warning: {warning}", err=True)
+    results = recorded.replay(policies, since=start)
     total = recorded.calls_since(start).count()
     for result in track(
         results, "Replaying", total, console=console, transient=True, disable=not console.is_terminal

@@ -7,12 +7,15 @@ from django.utils import timezone
 
 from probes import expressions
 from probes.cel.errors import ExpressionError, TypeMismatch
+from probes.cel.library import type_name
 from probes.cel.numbers import is_number
+from probes.cel.program import compile_tree
+from probes.cel.syntax import Node
 from probes.models import Action, Probe
 from probes.schema import did_you_mean
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.policy.context import PolicyContext
-from reach_platform.gateway.policy.expression_text import Path, fields_in, memberships_in, runnable
+from reach_platform.gateway.policy.expression_text import Path, fields_in, memberships_in, runnable, tree_of
 
 _SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array": []}
 _PER_ACTION = ("params", "facts")
@@ -62,6 +65,44 @@ def unguarded_params(expression: str, action: Action) -> Iterator[str]:
             schema = schema["properties"][step]
 
 
+def never_equal(expression: str, actions: list[Action]) -> Iterator[tuple[str, str, str]]:
+    """Each path that is compared with a value of another type, and the two types. CEL takes that for false."""
+    samples = [_variables(action) for action in actions or [_any_action()]]
+    for node in tree_of(expression).walk():
+        values = _compared_with(node)
+        if not (values and (path := node.children[0].path)):
+            continue
+        types = [
+            (_type_in(node.children[0], one), _type_in(value, one)) for one in samples for value in values
+        ]
+        if all(ours and theirs and ours != theirs for ours, theirs in types):
+            yield ".".join(map(str, path)), *types[0]
+
+
+def _compared_with(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Node("_!=_", (_, Node("literal", value=None))):
+            return ()  # a harmless guard
+        case Node("_==_" | "_!=_", (_, value)):
+            return (value,)
+        case Node("@in", (_, Node("[]", items))) if Node("literal") not in items:
+            return items
+    return ()
+
+
+def _type_in(node: Node, sample: dict[str, Any]) -> str:
+    """Empty where the schema does not say. A sample of an object does not tell whether it may be null."""
+    try:
+        name = type_name(compile_tree(node)(sample))
+    except ExpressionError:
+        return ""
+    return name if node.kind == "literal" or name not in ("null", "map") else ""
+
+
+def _any_action() -> Action:
+    return Action(probe=Probe(), parameters={"properties": {}})
+
+
 def validate_expression(
     expression: str, actions: list[Action], *, gives: str = "condition", more: dict[str, Any] | None = None
 ) -> None:
@@ -69,7 +110,7 @@ def validate_expression(
 
     `more` holds samples of further variables.
     """
-    checked = actions or [Action(probe=Probe(), parameters={"properties": {}})]
+    checked = actions or [_any_action()]
     samples = [_variables(action) | (more or {}) for action in checked]
     expressions.compiled(expression, tuple(sorted(samples[0])))
     uses = fields_in(expression)
