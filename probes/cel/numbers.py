@@ -72,8 +72,8 @@ def remainder(dividend: Exact, divisor: Exact) -> Exact:
 
 
 def round_half_up(number: Exact, places: Exact) -> Exact:
-    if places.denominator != 1 or abs(places) > _MOST_DIGITS:
+    if places.denominator != 1 or abs(int(places)) > _MOST_DIGITS:
         raise ExpressionError("round takes a whole number of places")
     unit = Fraction(10) ** -int(places)
-    rounded = math.floor(abs(number) / unit + Fraction(1, 2)) * unit
+    rounded = math.floor(abs(Fraction(number)) / unit + Fraction(1, 2)) * unit
     return -rounded if number < 0 else rounded

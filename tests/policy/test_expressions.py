@@ -1,5 +1,6 @@
 """CEL: exact numbers, and everything else as the library has it."""
 
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -135,3 +136,14 @@ def test_rules_totals_auto_when_and_facts_count_exactly(reach, target):
     assert [call.http for call in calls] == [403, 403, 200]
     assert [call["error"]["details"]["rule"] for call in calls[:2]] == ["left", "half"]
     assert target.received[0].path == "/orders/7"
+
+
+def test_apply_points_out_a_division_of_whole_numbers(reach, target):
+    texts = {"whole": "params.amount / 2", "kept": "params.amount / 2.0", "dropped": "int(params.amount / 2)"}
+    rule = {"actions": ["refund_order"], "then": "deny"}
+    reach.write_policy(*(rule | {"id": name, "when": f"{text} > 9"} for name, text in texts.items()))
+    fact = ORDER_FACT | {"params": {"order_id": "string(14 / 2)"}}
+    write = refund_order(auto_when="params.amount / 3 < 1", facts={"order": fact})
+    said = reach.attempt("apply", reach.write(shop(target, get_order(), write), name="applied.yaml"))
+    named = re.findall(r"(\S+) divides whole numbers", " ".join((said.stdout + said.stderr).split()))
+    assert sorted(named) == ["auto_when", "facts.order", "whole"]

@@ -15,10 +15,9 @@ from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.policy.approvers import ApprovalReason, approvers_source, requirements_for
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import memberships_in
-from reach_platform.gateway.policy.schema import PolicyEntry
-from reach_platform.gateway.policy.validation import unguarded_params
 from reach_platform.gateway.shaping.advice import unshapeable_answers
 from reach_platform.manifest.validation import dependencies
+from reach_platform.manifest.validation.rule_advice import action_warnings, policy_warnings
 from reach_platform.manifest.validation.schema import secret_variable
 
 
@@ -76,7 +75,7 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
         *(warning for probe in probes for warning in _doubtful_definitions(probe)),
         *(warning for probe in probes for warning in secret_checks.warnings(probe)),
         *(warning for probe in probes for warning in unshapeable_answers(probe)),
-        *(warning for policy in stored_policies() for warning in unguarded_rules(policy)),
+        *(warning for policy in stored_policies() for warning in policy_warnings(policy)),
         *_unfit_facts(),
         *_unused_labels(),
         *_look_alike_groups(),
@@ -105,21 +104,11 @@ def pointless_grants(probe: Probe) -> Iterator[str]:
                     )
 
 
-def unguarded_rules(policy: PolicyEntry) -> Iterator[str]:
-    for rule in policy.rules:
-        actions = Action.objects.filter(name__in=rule.actions or (), is_active=True)
-        read = (unguarded_params(text, action) for action in actions for text in rule.expressions)
-        for name in sorted({name for names in read for name in names}):
-            yield (
-                f"The rule {rule.id} reads {name}, which is optional, so it denies every call that leaves it out. "
-                f"Test it first with has({name})."
-            )
-
-
 def _doubtful_definitions(probe: Probe) -> Iterator[str]:
     yield from (f"{probe}: {warning}" for warning in probe.kind.config_warnings())
     for action in probe.actions.filter(is_active=True):
         yield from (f"{action}: {warning}" for warning in probe.kind.warnings(action.defined))
+        yield from action_warnings(action)
 
 
 def _unfit_facts() -> Iterator[str]:

@@ -60,7 +60,9 @@ def _divides_whole_numbers(node: Node) -> bool:
     if node.kind == "int" and node.children[0].kind == "_/_":
         return any(map(_divides_whole_numbers, node.children[0].children))
     if node.kind == "_/_":
-        return not any(part.kind == "double" or isinstance(part.value, float | Decimal) for part in node.walk())
+        return not any(
+            part.kind == "double" or isinstance(part.value, float | Decimal) for part in node.walk()
+        )
     return any(map(_divides_whole_numbers, node.children))
 
 
