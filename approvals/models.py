@@ -23,6 +23,7 @@ class QuorumRule:
     users: list[int]
     groups: list[int]
     quorum: int
+    confirms: bool = False  # it asks someone to confirm their own request, which no stand-in can do
 
     def __str__(self) -> str:
         return f"{self.quorum} from {self.label}"
@@ -30,8 +31,9 @@ class QuorumRule:
     def includes(self, user: Any) -> bool:
         return user.pk in self.users or any(group.pk in self.groups for group in user.groups.all())
 
-    def people(self, *, excluding: list[int]) -> models.QuerySet[Any]:
-        return _eligible(users=self.users, groups=self.groups, excluding=excluding)
+    def people(self, *, barring: list[int]) -> models.QuerySet[Any]:
+        """`barring` are those whose request it is."""
+        return _eligible(users=self.users, groups=self.groups, excluding=[] if self.confirms else barring)
 
 
 class AbsenceQuerySet(models.QuerySet["Absence"]):
@@ -72,18 +74,27 @@ def _naming(person: int) -> Q:
 
 
 def _unvoted_by(person: int) -> Q:
-    """Their vote is still to be had, and it is not their own request."""
     votes = Review.objects.filter(approval=OuterRef("pk"), digest=OuterRef("digest"))
-    own = (Q(requester=person) | Q(asked_by=person, asked_by__isnull=False)) & Q(is_confirmation=False)
-    return ~Q(Exists(votes.filter(Q(reviewer=person) | Q(on_behalf_of=person)))) & ~own
+    return ~Q(Exists(votes.filter(Q(reviewer=person) | Q(on_behalf_of=person))))
+
+
+def _own(person: int) -> Q:
+    return Q(requester=person) | Q(asked_by=person, asked_by__isnull=False)
 
 
 class ApprovalQuerySet(models.QuerySet["Approval"]):
     def awaiting(self, user: Any) -> "ApprovalQuerySet":
         """Those that this person may decide now, for themselves or as a stand-in."""
-        seats = _naming(user.pk)
+        to_confirm = Q(is_confirmation=True) | Q(confirmer=user.pk, confirmer__isnull=False)
+        seats = _naming(user.pk) & (to_confirm | ~_own(user.pk))
         for absent in stood_in_for(user):
-            seats |= _naming(absent) & _unvoted_by(absent) & Q(is_confirmation=False)
+            seats |= (
+                _naming(absent)
+                & _unvoted_by(absent)
+                & ~_own(absent)
+                & ~_own(user.pk)
+                & Q(is_confirmation=False)
+            )
         return self.filter(
             seats, _unvoted_by(user.pk), status=Approval.Status.PENDING, expires_at__gt=timezone.now()
         )
@@ -124,6 +135,14 @@ class Approval(models.Model):
         help_text="For the requester.",
     )
     is_confirmation = models.BooleanField(help_text="The requester decides, not other people.")
+    confirmer = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        null=True,
+        on_delete=models.PROTECT,
+        related_name="+",
+        db_index=False,
+        help_text="The requester, where they must confirm and other people must approve too.",
+    )
     quorum = models.PositiveSmallIntegerField(default=1)
     needs = JSONText(default=list, help_text="Each must be met. The reviewers are everyone they name.")
     reviewers = models.ManyToManyField(settings.AUTH_USER_MODEL, related_name="+", blank=True)
@@ -153,13 +172,16 @@ class Approval(models.Model):
     def ask(self, needs: list[QuorumRule]) -> None:
         if (stored := [asdict(need) for need in needs]) != self.needs:
             self.needs, self.quorum = stored, max(need.quorum for need in needs)
-            self.save(update_fields=["needs", "quorum"])
+            confirmers = [need.users[0] for need in needs if need.confirms]
+            self.is_confirmation = len(confirmers) == len(needs)
+            self.confirmer_id = None if self.is_confirmation else next(iter(confirmers), None)
+            self.save(update_fields=["needs", "quorum", "is_confirmation", "confirmer"])
             self.reviewers.set({user for need in needs for user in need.users})
             self.reviewer_groups.set({group for need in needs for group in need.groups})
 
     @property
     def barred(self) -> list[int]:
-        """Those whose request it is."""
+        """Those who may not approve it, since it is their request."""
         return (
             []
             if self.is_confirmation
@@ -168,16 +190,26 @@ class Approval(models.Model):
 
     def eligible(self) -> models.QuerySet[Any]:
         """The people who have a vote now. A superuser is no exception."""
+        excluded = [person for person in self.barred if person != self.confirmer_id]
         return _eligible(
-            users=self.reviewers.values("pk"), groups=self.reviewer_groups.all(), excluding=self.barred
+            users=self.reviewers.values("pk"), groups=self.reviewer_groups.all(), excluding=excluded
         )
+
+    def is_for_confirming_by(self, person: Any) -> bool:
+        return self.is_confirmation or person.pk == self.confirmer_id
+
+    def takes(self, need: QuorumRule, seat: Any) -> bool:
+        """Whether this person's vote would count towards that need."""
+        return need.includes(seat) and (need.confirms or seat.pk not in self.barred)
 
     def counts(self, review: "Review") -> bool:
         """Whether a vote still stands: it is on this version, and its author may still decide."""
         people = {review.reviewer, review.seat}
-        if review.digest != self.digest or any(not one.is_active or one.pk in self.barred for one in people):
+        if review.digest != self.digest or not all(one.is_active for one in people):
             return False
-        return any(QuorumRule(**need).includes(review.seat) for need in self.needs)
+        if review.on_behalf_of and any(one.pk in self.barred for one in people):
+            return False
+        return any(self.takes(QuorumRule(**need), review.seat) for need in self.needs)
 
     def progress(self) -> list[tuple[QuorumRule, int]]:
         """To read this for many approvals, prefetch the groups of each review's reviewer and `on_behalf_of`."""
@@ -187,7 +219,7 @@ class Approval(models.Model):
             if review.decision == Review.Decision.APPROVE and self.counts(review)
         ]
         needs = [QuorumRule(**need) for need in self.needs]
-        return [(need, sum(map(need.includes, agreeing))) for need in needs]
+        return [(need, sum(self.takes(need, seat) for seat in agreeing)) for need in needs]
 
     def is_met(self) -> bool:
         return bool(self.needs) and all(votes >= need.quorum for need, votes in self.progress())

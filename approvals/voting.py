@@ -19,6 +19,7 @@ class Objection:
 def seats_of(approval: Approval, reviewer: Any) -> list[Any]:
     """The people whose vote this person could cast, themselves first."""
     absent = [] if approval.is_confirmation or reviewer.pk in approval.barred else stood_in_for(reviewer)
+    absent = [person for person in absent if person not in approval.barred]
     return sorted(
         approval.eligible().filter(pk__in=[reviewer.pk, *absent]), key=lambda seat: seat != reviewer
     )
@@ -41,7 +42,7 @@ def seat_of(approval: Approval, reviewer: Any) -> Any:
     if seats == [reviewer]:
         return reviewer
     unmet = [need for need, votes in approval.progress() if votes < need.quorum]
-    return max(seats, key=lambda seat: sum(need.includes(seat) for need in unmet), default=None)
+    return max(seats, key=lambda seat: sum(approval.takes(need, seat) for need in unmet), default=None)
 
 
 def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection | None:

@@ -8,80 +8,68 @@ from django.utils import timezone
 
 from agent_reach import exact_json
 from audit import group_commit, mirror, telemetry
-from audit.append import Entry, append, link
-from audit.models import Body, Event, Head, Kind
+from audit.append import Entry, SignedEvent, append, link
+from audit.models import REVISING, Body, Event, Head, Kind
 from audit.signing import sign
-from audit.sql.statements import Statement, insert_many
+from audit.sql import insert_many
 
 
-class Unchanged(Exception):
-    pass
-
-
-def _publish(entries: Sequence[Entry]) -> None:
-    if lines := [entry.event.as_line(entry.text) for entry in entries]:
+def _publish(events: Sequence[SignedEvent]) -> None:
+    if lines := [event.as_line(text) for event, text in events]:
         mirror.append(*lines)
         telemetry.export_events(lines)
 
 
-def record(
-    kind: Kind,
-    body: dict[str, Any],
-    changes: Sequence[Statement] = (),
-    earlier: Sequence[Statement] = (),
-    /,
-    *,
-    actor: str,
-    call_id: str = "",
-    trace_id: str = "",
-    user: str = "",
-    agent: str = "",
-    probe: str = "",
-) -> Event:
-    """Append one event within the caller's transaction, or else in a commit that other threads may share.
-
-    The head stays locked until that commits, so lock other rows first and record last. `changes` are made
-    together with the event. If the first changes no row, nothing is done, and this raises Unchanged.
-    `earlier` statements run in the same commit, one after another, and the event does not depend on them.
-    """
-    event = Event(
-        at=timezone.now(),
-        kind=kind.value,
-        actor=actor,
-        call_id=call_id,
-        trace_id=trace_id,
-        user=user,
-        agent=agent,
-        probe=probe,
+def _signed(kind: Kind, body: dict[str, Any], actor: str, subjects: dict[str, str]) -> SignedEvent:
+    event, text = (
+        Event(at=timezone.now(), kind=kind.value, actor=actor, **subjects),
+        exact_json.canonical(body),
     )
-    text = exact_json.canonical(body)
     event.digest = sign("event", event.signed_text(text))
-    entry, database = Entry(event, text, changes, earlier), connections["default"]
-    if database.in_atomic_block:
-        append([entry], database)
-    else:
+    return SignedEvent(event, text)
+
+
+def entry_of(kind: Kind, body: dict[str, Any], *, actor: str, **subjects: str) -> Entry:
+    """One event, not yet stored. `subjects` are its `call_id`, `trace_id`, `user`, `agent` and `probe`."""
+    return Entry(events=(_signed(kind, body, actor, subjects),), revises=kind in REVISING)
+
+
+def commit(entry: Entry) -> Event:
+    """Stores it within the caller's transaction, or else in a commit that other threads may share.
+
+    The head stays locked until that commits, so lock other rows first and commit last.
+    Returns the entry's last event. Raises Conflict.
+    """
+    database = connections["default"]
+    if not database.in_atomic_block:
         group_commit.commit(entry, _publish)
-    if event.seq is None:
-        raise Unchanged
-    if database.in_atomic_block:
-        transaction.on_commit(lambda: _publish([entry]))
-    return event
+    elif conflict := append([entry], database)[0]:
+        raise conflict
+    else:
+        transaction.on_commit(lambda: _publish(entry.events))
+    return entry.events[-1].event
+
+
+def record(kind: Kind, body: dict[str, Any], *, actor: str, **subjects: str) -> Event:
+    return commit(entry_of(kind, body, actor=actor, **subjects))
+
+
+def lock_head() -> Head:
+    """In a transaction. No event, and so no change of a call, is committed until it ends."""
+    return Head.objects.select_for_update().get()
 
 
 def record_many(kind: Kind, entries: Sequence[tuple[dict[str, Any], dict[str, str]]], *, actor: str) -> None:
     """As `record`, for bodies and their subjects by the thousand. Every call waits while the head is locked."""
     if not entries:
         return
-    events = [Event(at=timezone.now(), kind=kind.value, actor=actor, **subjects) for _, subjects in entries]
-    texts = [exact_json.canonical(body) for body, _ in entries]
-    for event, text in zip(events, texts, strict=True):
-        event.digest = sign("event", event.signed_text(text))
+    signed = [_signed(kind, body, actor, subjects) for body, subjects in entries]
     with transaction.atomic(savepoint=False):
-        head = Head.objects.select_for_update().get()
-        for event in events:
+        head = lock_head()
+        for event, _ in signed:
             event.seq, event.hash = head.seq, head.hash = head.seq + 1, link(head.hash, event.digest)
-        head.revision = head.seq if kind == Kind.CONFIG_CHANGED else head.revision
+        head.revision = head.seq if kind in REVISING else head.revision
         head.save()
-        insert_many(events)
-        insert_many([Body(event_id=event.seq, text=text) for event, text in zip(events, texts, strict=True)])
-    transaction.on_commit(lambda: _publish([*map(Entry, events, texts)]))
+        insert_many([event for event, _ in signed])
+        insert_many([Body(event_id=event.seq, text=text) for event, text in signed])
+    transaction.on_commit(lambda: _publish(signed))

@@ -13,7 +13,7 @@ from typing import Any
 
 from django.db import connection, connections
 
-from audit.append import Entry, append
+from audit.append import Entry, SignedEvent, append
 
 LARGEST_BATCH = 64
 
@@ -45,8 +45,8 @@ def disconnect() -> None:
     _own_connection().close()
 
 
-def commit(entry: Entry, publish: Callable[[Sequence[Entry]], None]) -> None:
-    """Outside any transaction. `publish` is given each batch's events once they are durable."""
+def commit(entry: Entry, publish: Callable[[Sequence[SignedEvent]], None]) -> None:
+    """Outside any transaction. `publish` is given each batch's events once they are durable. Raises Conflict."""
     me = _Waiter(entry)
     me.turn.acquire()
     with _lock:
@@ -60,7 +60,7 @@ def commit(entry: Entry, publish: Callable[[Sequence[Entry]], None]) -> None:
         raise copy(me.error) from me.error.__cause__
 
 
-def _write_for_all(publish: Callable[[Sequence[Entry]], None]) -> None:
+def _write_for_all(publish: Callable[[Sequence[SignedEvent]], None]) -> None:
     batch = _queue[:LARGEST_BATCH]
     try:
         _write(batch, publish)
@@ -80,13 +80,13 @@ def _write_for_all(publish: Callable[[Sequence[Entry]], None]) -> None:
             waiter.turn.release()
 
 
-def _write(batch: list[_Waiter], publish: Callable[[Sequence[Entry]], None]) -> None:
+def _write(batch: list[_Waiter], publish: Callable[[Sequence[SignedEvent]], None]) -> None:
     """Raises where the database cannot be reached. It may have committed then, so nothing is tried again."""
     database: Any = _own_connection() if connection.vendor == "postgresql" else connection
     if database.vendor == "postgresql":
         database.close_if_ended()
     try:
-        append([waiter.entry for waiter in batch], database)
+        conflicts = append([waiter.entry for waiter in batch], database)
     except Exception as error:
         is_busy = getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
         if is_busy or getattr(database, "has_lost_connection", False):
@@ -97,6 +97,6 @@ def _write(batch: list[_Waiter], publish: Callable[[Sequence[Entry]], None]) -> 
             for waiter in batch:
                 _write([waiter], publish)
         return
-    for waiter in batch:
-        waiter.is_done = True
-    publish([waiter.entry for waiter in batch if waiter.entry.event.seq])
+    for waiter, conflict in zip(batch, conflicts, strict=True):
+        waiter.is_done, waiter.error = True, conflict
+    publish([event for waiter in batch if not waiter.error for event in waiter.entry.events])

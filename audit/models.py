@@ -81,6 +81,19 @@ class Kind(models.TextChoices):
     CONFIG_CHANGED = "config.changed"
 
 
+# These change what calls are decided on, so each makes a new revision: see `Head`.
+REVISING = {
+    Kind.CONFIG_CHANGED,
+    Kind.CREDENTIAL_CHANGED,
+    Kind.BREAKER_OPENED,
+    Kind.BREAKER_CLOSED,
+    Kind.AGENT_SUSPENDED,
+    Kind.SUSPENSION_LIFTED,
+    Kind.STANDING_WITHDRAWN,
+    Kind.PROBE_SCORED,
+}
+
+
 class Event(models.Model):
     """One link of the chain. Names are copied in, so that they outlive what they name."""
 

@@ -4,22 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import connection
 from django.utils import timezone
 
 from agent_reach import exact_json
+from audit.append import Entry
 from audit.models import Event, Snapshot
 from audit.signing import is_signed, sign
-from audit.sql.statements import Statement, insert
+from audit.sql import Statement, db_time, insert, update
 from audit.timeline import shown
 
 ABSENT = object()
 
-_OR_UPDATE = """ON CONFLICT (call_id) DO UPDATE
-    SET source = excluded.source, stage = excluded.stage, data = excluded.data, error = excluded.error"""
 _ADD_HISTORY = """INSERT INTO audit_historicalsnapshot
     (id, call_id, source, stage, data, error, history_actor, history_date, history_type)
-    SELECT id, call_id, source, stage, data, error, %s, %s, %s FROM audit_snapshot WHERE call_id = %s"""
+    SELECT id, call_id, source, stage, data, error, %s, %s, %s FROM audit_snapshot snapshot
+    WHERE call_id = %s AND NOT EXISTS (
+        SELECT 1 FROM audit_historicalsnapshot WHERE call_id = snapshot.call_id AND stage = snapshot.stage
+    )"""
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,15 @@ class Change:
         return "" if side is ABSENT else shown(side)
 
 
-def saving(snapshot: Snapshot, *, actor: str) -> list[Statement]:
-    """What `save` would do, history included, as statements that can share a commit with other calls."""
-    row, now = insert(snapshot), connection.ops.adapt_datetimefield_value(timezone.now())
-    kind_of_change = "+" if snapshot.stage == Snapshot.Stage.BEFORE else "~"
-    return [
-        Statement(f"{row.sql} {_OR_UPDATE}", row.values),
-        Statement(_ADD_HISTORY, [actor, now, kind_of_change, snapshot.call_id]),
-    ]
+def saving(snapshot: Snapshot, *, actor: str) -> Entry:
+    """What `save` would do, history included, in a form that can share a commit with other calls."""
+    if snapshot.stage == Snapshot.Stage.BEFORE:
+        change, sign_of_change = insert(snapshot), "+"
+    else:
+        values = {name: getattr(snapshot, name) for name in ("stage", "data", "error")}
+        change, sign_of_change = update(snapshot, values, by="call_id"), "~"
+    history = Statement(_ADD_HISTORY, [actor, db_time(timezone.now()), sign_of_change, snapshot.call_id])
+    return Entry(changes=(change,), afterwards=(history,))
 
 
 def event_body(snapshot: Snapshot) -> dict[str, Any]:

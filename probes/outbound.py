@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -39,6 +40,9 @@ class Outcome:
     scrubbed: bool = False  # a secret was taken out of the answer
     # Of a fact with masked columns: `result` as it really is, for the rules alone, and those `fields`.
     unmasked: dict[str, Any] | None = field(default=None, repr=False)
+    # The primary keys of the rows that a write would change, where they are known.
+    row_keys: list[Any] | None = field(default=None, repr=False)
+    event: int = 0  # the audit event that announced the request
 
 
 def run(
@@ -52,10 +56,12 @@ def run(
     argument: Any = None,
     nested: Nested | None = None,
     not_after: datetime | None = None,
+    before_sending: Callable[[], None] = lambda: None,
 ) -> Outcome:
     """`user` is whose rights the target should see, or None for the service account.
 
-    Nothing is sent after `not_after`, however long this process or the sandbox stalls.
+    Nothing is sent after `not_after`, however long this process or the sandbox stalls. `before_sending` is called
+    after every wait, for a token or a free process, and may raise ProbeError.
     """
     if connection.in_atomic_block or not recorded.seq:
         raise RuntimeError("An outbound request needs a committed audit event.")
@@ -83,7 +89,7 @@ def run(
             not_after=not_after.timestamp() if not_after else None,
             seen=target_records.recall(probe),
         )
-        reply = _attempts(identity, job, recorded, nested, hidden)
+        reply = _attempts(identity, job, recorded, nested, hidden, before_sending)
         target_records.update(probe, reply.response.get("observed"))
     except ProbeError as error:
         reply = Reply.failure(error)
@@ -113,11 +119,18 @@ def run(
         reply.response.get("undo"),
         scrubbed,
         unmasked=scrub(reply.response.get("unmasked")),
+        row_keys=reply.response.get("row_keys"),
+        event=recorded.seq,
     )
 
 
 def _attempts(
-    identity: Identity, job: Job, recorded: Event, nested: Nested | None, hidden: list[str]
+    identity: Identity,
+    job: Job,
+    recorded: Event,
+    nested: Nested | None,
+    hidden: list[str],
+    before_sending: Callable[[], None],
 ) -> Reply:
     """A write gets one attempt. A read is repeated within its timeout, each time after an event of its own."""
     until, pauses, rejected = time.monotonic() + job.timeout, iter(RETRY_PAUSES), ""
@@ -141,7 +154,7 @@ def _attempts(
             )
             hidden.append(token)
         connections.release_connection()
-        reply = pool.run(job, nested)
+        reply = pool.run(job, nested, before_sending)
 
         pause = None
         if reply.token_rejected and job.token:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from django.db import close_old_connections
 
-from reach_platform.gateway.calls import waiting
+from reach_platform.gateway import waiting
 
 T = TypeVar("T")
 
@@ -39,24 +39,24 @@ class Threads:
 
     async def run(self, work: Callable[[], T]) -> T:
         """Where `work` is a long poll, its answer is kept back, and it runs again when its call changes."""
-        hold = waiting.Hold()
+        poll = waiting.LongPoll()
 
         def on_thread() -> T:
-            earlier = waiting.hold.set(hold)
+            earlier = waiting.long_poll.set(poll)
             try:
                 return work()
             finally:
-                waiting.hold.reset(earlier)
+                waiting.long_poll.reset(earlier)
                 close_old_connections()
 
         while True:
             answer = await asyncio.shield(await self._start(on_thread))
-            if not (hold.woken and hold.until):
+            if not (poll.woken and poll.until):
                 return answer
-            woken, hold.woken = asyncio.wrap_future(hold.woken), None
+            woken, poll.woken = asyncio.wrap_future(poll.woken), None
             self._waiting += 1
             try:
-                await asyncio.wait_for(woken, hold.until - monotonic())
+                await asyncio.wait_for(woken, poll.until - monotonic())
             except TimeoutError:
                 return answer
             finally:

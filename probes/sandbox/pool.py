@@ -8,6 +8,7 @@ import atexit
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from agent_reach import ProbeError
@@ -36,10 +37,12 @@ def warm(kind: str = "http") -> Process:
         return _shared[kind]
 
 
-def run(job: Job, nested: Nested | None = None) -> Reply:
+def run(job: Job, nested: Nested | None = None, before_sending: Callable[[], None] = lambda: None) -> Reply:
     kind = kind_named(job.type)
     if not kind.isolated:
-        return warm(job.type if kind.keeps_sessions and job.request else "http").run(job)
+        process = warm(job.type if kind.keeps_sessions and job.request else "http")
+        before_sending()
+        return process.run(job)
     with _lock:
         # By depth too, or calls that wait for their own nested calls could hold every place.
         turn = _turns[f"{job.probe} {job.request and job.request['depth']}"]
@@ -48,6 +51,7 @@ def run(job: Job, nested: Nested | None = None) -> Reply:
         busy = "The probe is busy with other calls. Nothing was sent; try again."
         return Reply.failure(ProbeError(busy, code="timeout", callers_fault=True))
     try:
+        before_sending()
         return _run_alone(
             replace(job, timeout=round(job.timeout - (time.monotonic() - started), 1) or job.timeout), nested
         )

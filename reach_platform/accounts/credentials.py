@@ -7,12 +7,10 @@ from datetime import timedelta
 from uuid import UUID, uuid4
 
 from django.db import transaction
-from django.db.models import CharField, DateTimeField, QuerySet
 from django.utils import timezone
 
 from audit.chain import record
 from audit.models import Kind
-from audit.sql.prepared import Prepared, Slot
 from probes.units import seconds
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Key, OAuthToken, Session, User
@@ -71,15 +69,24 @@ def key_problem(key: Key, user: User | None) -> str | None:
     return None
 
 
-def _sessions(**matching: Slot) -> QuerySet[Session]:
+def session_problem(session: Session) -> str | None:
+    """Why it can make no further request."""
+    if fault := _unusable(session.key, session.user):
+        return fault
+    return "The session has ended. Open a new one." if session.expires_at <= timezone.now() else None
+
+
+def _unusable(key: Key, user: User | None) -> str | None:
+    return key_problem(key, user) or ("The key has expired." if key.status == "expired" else None)
+
+
+def find_session(**matching: object) -> Session | None:
+    """With its key, its agent and its user."""
     sessions = Session.objects.select_related("key__agent", "user__department").defer("key__agent__applied")
-    return sessions.filter(**matching)[:1]
-
-
-_by_token = Prepared(lambda: _sessions(token_hash=Slot("hash", CharField)))
-_by_key = Prepared(
-    lambda: _sessions(key__token_hash=Slot("hash", CharField), expires_at__gt=Slot("now", DateTimeField))
-)
+    session = sessions.filter(**matching).first()
+    if session:
+        session.agent = session.key.agent
+    return session
 
 
 def _key_behind(token_hash: str) -> str:
@@ -96,10 +103,10 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     """A session for a personal key or a session token; the key itself for an agent key."""
     token_hash, now, client_ip = hashed(token), timezone.now(), _address(client_ip)
     if token.startswith(_SESSION):
-        session = _by_token.first(hash=token_hash)
+        session = find_session(token_hash=token_hash)
     elif token.startswith((_PERSONAL, OAUTH)):
         token_hash = _key_behind(token_hash) if token.startswith(OAUTH) else token_hash
-        session = _by_key.first(hash=token_hash, now=now)
+        session = find_session(key__token_hash=token_hash, expires_at__gt=now)
     else:
         session = None
     key = session.key if session else Key.objects.filter(token_hash=token_hash).first()
@@ -107,14 +114,13 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
         raise Refused("This key or session token is not known.")
 
     user = session.user if session else key.user
-    if fault := key_problem(key, user) or ("The key has expired." if key.status == "expired" else None):
+    if fault := _unusable(key, user):
         _record_refusal(key, user.username if user else "", fault)
         raise Refused(fault)
     if session is None:
         return _open(key, user, client_ip=client_ip, token_hash=None) if user else key
-    if session.expires_at <= now:
-        raise Refused("The session has ended. Open a new one.")
-    session.agent = key.agent
+    if fault := session_problem(session):
+        raise Refused(fault)
     if key.user_id:  # such a session is shared by wherever the key is used
         session.client_ip = client_ip
         if session.use_noted_until <= now:

@@ -6,15 +6,13 @@ guardian's own `has_perm` is not used: it passes superusers and costs several qu
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Annotated, Any
 
 from django.contrib.auth.models import Group, Permission
 from django.contrib.contenttypes.models import ContentType
-from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 from pydantic import AfterValidator
 
-from audit.sql.prepared import Prepared, Slot
 from probes.models import Action, Probe
 from probes.schema import OneOrMore, did_you_mean
 from reach_platform.accounts.models import DEPARTMENT_PREFIX, Agent, Department, User
@@ -112,48 +110,25 @@ def set_principals(target: Guarded, verb: str, wanted: Iterable[str]) -> None:
             rows.create(**grant)
 
 
-def held_by(user: User | Slot, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
-    """A condition for an outer query whose `on` column points at a `model`."""
-    matching = Q(content_object=OuterRef(on), permission__codename=_codename(model, verb))
-    by_user, by_group = (getattr(model, name).field.model.objects for name in ("user_grants", "group_grants"))
-    return Q(Exists(by_user.filter(matching, user=user))) | Q(
-        Exists(by_group.filter(matching, group__user=user))
-    )
-
-
-def among_held(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
-    """The same for a query over many rows: the grants are read once, not once a row."""
+def held_by(user: User, model: type[Guarded], verb: str, *, on: str = "pk") -> Q:
+    """A condition for a query whose `on` column points at a `model`."""
     matching = Q(permission__codename=_codename(model, verb))
     by_user, by_group = (getattr(model, name).field.model.objects for name in ("user_grants", "group_grants"))
     held = (by_user.filter(matching, user=user), by_group.filter(matching, group__user=user))
     return Q(*((f"{on}__in", rows.values("content_object")) for rows in held), _connector=Q.OR)
 
 
-@Prepared
-def _acting() -> QuerySet[Any, Any]:
-    held = held_by(Slot("user", BigIntegerField), Agent, "use")
-    return Agent.objects.filter(held, pk=Slot("agent", BigIntegerField)).order_by().values_list("pk")
-
-
 def acts_for(agent: Agent, user: User) -> bool:
-    return bool(_acting.rows(agent=agent.pk, user=user.pk))
+    return Agent.objects.filter(held_by(user, Agent, "use"), pk=agent.pk).exists()
 
 
-@Prepared
-def _groups() -> QuerySet[Any, Any]:
-    return Group.objects.filter(user=Slot("user", BigIntegerField), department__isnull=True).values_list(
-        "name"
-    )
+def names_of(user: User) -> list[str]:
+    """Every principal that a grant can name them by."""
+    return [label(user), *map(label, user.groups.all())]
 
 
-def group_names(user_id: int) -> list[str]:
-    return [name for (name,) in _groups.rows(user=user_id)]
-
-
-@lru_cache(maxsize=4096)
-def group_names_at(user_id: int, revision: int) -> list[str]:
-    """Every change of membership makes a new revision of the configuration."""
-    return group_names(user_id)
+def group_names(principals: Iterable[str]) -> list[str]:
+    return [name.removeprefix("group:") for name in principals if name.startswith("group:")]
 
 
 def folded(name: str) -> str:

@@ -35,7 +35,7 @@ def is_required(user: User) -> bool:
         any(
             model.objects.filter(grants.held_by(user, model, "approve")).exists() for model in (Probe, Action)
         )
-        or Approval.objects.awaiting(user).filter(is_confirmation=False).exists()
+        or Approval.objects.awaiting(user).filter(is_confirmation=False).exclude(confirmer=user).exists()
     )
 
 

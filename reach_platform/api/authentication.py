@@ -9,8 +9,8 @@ from rest_framework.views import APIView
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Key, Session
 from reach_platform.api.wire import AlwaysJson
+from reach_platform.gateway.access import config
 from reach_platform.gateway.access.checks import identity_problem
-from reach_platform.gateway.calls import config_cache
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -21,7 +21,7 @@ class BearerAuthentication(BaseAuthentication):
             return None
         try:
             submits = request.method == "POST" and request.path == "/api/v1/calls"
-            return None, (config_cache if submits else credentials).authenticate(
+            return None, (config.shared() if submits else credentials).authenticate(
                 token, client_ip=client_ip(request)
             )
         except credentials.Refused as refused:

@@ -10,8 +10,8 @@ from reach_platform.api import serializers
 from reach_platform.api.authentication import AgentView
 from reach_platform.api.errors import refusal, status_of
 from reach_platform.gateway import tracing
+from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.calls import queries
-from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.serializers import answer_as_json, call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.calls.undo import undo_for_agent

@@ -12,7 +12,7 @@ from agent_reach import exact_json
 from approvals.models import Review
 from probes.schema import did_you_mean
 from probes.units import seconds
-from reach_platform.gateway.calls.call_request import LONGEST
+from reach_platform.gateway.access.request import LONGEST
 from reach_platform.gateway.calls.dialects import DIALECTS
 from reach_platform.gateway.models import Status
 

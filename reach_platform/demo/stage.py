@@ -16,7 +16,7 @@ from reach_platform.demo.office import console, outbox
 from reach_platform.demo.records import make_records
 from reach_platform.demo.serving import serving
 from reach_platform.demo.shop import shop
-from reach_platform.gateway.calls.call_request import CallRequest
+from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.calls.submit import submit
 from reach_platform.gateway.config.changes import issue_key
 from reach_platform.gateway.config.users import add_user

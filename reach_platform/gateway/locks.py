@@ -1,14 +1,11 @@
-"""Named locks.
-
-A shared commit takes its locks in alphabetical order: `call:`, `fact:`, then `probe:`. So must a transaction.
-"""
+"""Named locks, for work that is not a call. A call takes none: it makes claims when it commits."""
 
 from django.db import connection
 
-from audit.sql.statements import Statement, run
+from audit.sql import Statement, run
 
 
 def hold(*names: str) -> None:
     """Until the transaction ends, and across machines. On SQLite a transaction is already the only writer."""
-    if connection.vendor == "postgresql" and names:
-        run(Statement("SELECT 1", [], locks=names))
+    for name in sorted(names) if connection.vendor == "postgresql" else ():
+        run(Statement("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"reach:{name}"]))

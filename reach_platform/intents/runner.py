@@ -16,8 +16,8 @@ from audit.models import Kind
 from probes.models import Action
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import locks
+from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.calls import queries, tool_list
-from reach_platform.gateway.calls.call_request import CallRequest
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem

@@ -17,7 +17,8 @@ from probes.parameters import normalize_params, validate_params
 from probes.schema import Names, Schema, SchemaError, did_you_mean
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Department, User
-from reach_platform.gateway.policy import catalogue, engine, totals
+from reach_platform.gateway.access.config import Config
+from reach_platform.gateway.policy import engine, totals
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.home import Home
 from reach_platform.manifest.apply.run import apply_if_changed
@@ -112,9 +113,9 @@ def _decide(example: Example) -> tuple[str, str]:
         if example.agent
         else action.probe.agents.first()
     )
-    resolved = catalogue.find(agent, user, action.name) if agent else None
+    config = Config()
     somebody = example.user or example.groups or example.department
-    if resolved is None or (somebody and not resolved.granted):
+    if not (agent and config.action(agent, action.name)) or (somebody and not config.may_call(user, action)):
         return "deny", "it is not granted"
     params = normalize_params(action.parameters, example.params)
     try:
@@ -138,10 +139,10 @@ def _decide(example: Example) -> tuple[str, str]:
         facts=example.facts,
     )
     earlier = dict.fromkeys(totals.covering(policies, action.name), example.earlier_total)
-    decision = engine.evaluate(
-        replace(context, totals=earlier, session=example.session.model_dump()), policies
-    )
+    decision = engine.decide(replace(context, totals=earlier, session=example.session.model_dump()), policies)
     if decision.is_undecided:
         return "depends_on_facts", f"give {', '.join(context.unknown)} in the example"
-    reasons = decision.denial.message if decision.denial else "; ".join(hold.why for hold in decision.holds)
+    reasons = (
+        decision.denial.message if decision.denial else "; ".join(reason.why for reason in decision.reasons)
+    )
     return decision.outcome, reasons or "nothing holds it"

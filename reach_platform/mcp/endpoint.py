@@ -19,7 +19,7 @@ from agent_reach import exact_json
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
 from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
-from reach_platform.gateway.calls import config_cache
+from reach_platform.gateway.access import config
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.gateway.models import UNFINISHED
 from reach_platform.mcp import oauth, tasks, tools
@@ -51,7 +51,7 @@ def _session_of(scope: Message, *, submits: bool) -> Session | Problem:
     if token is None:
         return Problem(Code.UNAUTHENTICATED, _HOW_TO_AUTHENTICATE)
     try:
-        found = (config_cache if submits else credentials).authenticate(
+        found = (config.shared() if submits else credentials).authenticate(
             token, client_ip=(scope.get("client") or [""])[0]
         )
     except credentials.Refused as refused:

@@ -7,8 +7,8 @@ from uuid import UUID
 
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
+from reach_platform.gateway.access.request import LONGEST
 from reach_platform.gateway.calls import queries, tool_list
-from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.undo import undo_for_agent

@@ -10,8 +10,8 @@ from probes.parameters import normalize_params, validate_params
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import tracing
 from reach_platform.gateway.access.checks import identity_problem
+from reach_platform.gateway.access.request import LONGEST, CallRequest
 from reach_platform.gateway.calls import tool_list
-from reach_platform.gateway.calls.call_request import LONGEST, CallRequest
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import answer_as_json
 from reach_platform.gateway.calls.submit import submit

@@ -8,7 +8,6 @@ from django.db.backends.postgresql import base
 
 from reach_platform.postgresql.pipeline import Pipeline, Query
 
-_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
 _checking = threading.Lock()
 
 
@@ -48,15 +47,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
             finally:
                 _checking.release()
 
-    def run_prepared(self, queries: Sequence[Query], locks: Sequence[str]) -> list[list[Any]]:
-        """The locks travel with the queries, so outside a transaction no Python runs while they are held."""
+    def run_prepared(self, queries: Sequence[Query]) -> list[list[Any]]:
+        """In one round trip, so outside a transaction no Python runs while they hold their locks."""
         if self.connection is None:
             self.ensure_connection()
         self.validate_no_broken_transaction()
         kept = vars(self.connection)
         pipeline = kept.get("reach_pipeline") or kept.setdefault("reach_pipeline", Pipeline(self.connection))
         with self.wrap_database_errors:
-            return pipeline.run([*((_LOCK, [f"reach:{lock}"]) for lock in locks), *queries])[len(locks) :]
+            return pipeline.run(queries)
 
     @property
     def has_lost_connection(self) -> bool:

@@ -16,18 +16,23 @@ from harness.shop import ORDER, REFUND, direct_write, get_order, shop
 def test_one_bad_event_in_a_batch_fails_alone(reach):
     from django.db import connection
 
-    from audit.chain import Unchanged, record
+    from audit.append import Claim, Conflict, Entry
+    from audit.chain import commit, entry_of
     from audit.models import Kind
-    from audit.sql.statements import Statement
+    from audit.sql import Statement
 
-    changes = {3: "UPDATE no_such_table SET id = 1", 5: "UPDATE audit_tile SET count = 0 WHERE id < 0"}
+    spoilt = {
+        3: Entry(changes=(Statement("UPDATE no_such_table SET id = 1 WHERE true"),)),
+        5: Entry(claims=(Claim(Statement("SELECT 1 WHERE false")), Claim(Statement("SELECT 'unchanged'")))),
+    }
 
     def append(number):
         try:
-            given = [Statement(changes[number % 8], [])] if number % 8 in changes else []
-            return record(Kind.EXPORTED, {"number": number}, given, actor="test").seq
-        except (DatabaseError, Unchanged) as error:
-            return "unchanged" if isinstance(error, Unchanged) else "failed"
+            return commit(
+                spoilt.get(number % 8, Entry()) + entry_of(Kind.EXPORTED, {"number": number}, actor="test")
+            ).seq
+        except (DatabaseError, Conflict) as error:
+            return error.holder if isinstance(error, Conflict) else "failed"
         finally:
             connection.close()
 
@@ -81,13 +86,14 @@ def test_a_change_holds_from_the_very_next_call(reach, target, door, change, cod
             reach.write_policy({"id": "no", "when": "true", "then": "deny"}),
             reach.apply(probe),
         ),
-        "exposure": lambda: reach.sql("UPDATE gateway_standing SET earned = 'closed'"),
+        "exposure": lambda: reach.apply(probe | {"exposure": "closed"}),
         "breaker": lambda: reach.person("admin").post(
             reach.page_of("probe", "shop").replace("change", "do/trip")
         ),
-        "suspension": lambda: reach.sql(
-            "INSERT INTO gateway_suspension (agent_id, user_id, created_at, until) "
-            f"SELECT agent_id, user_id, created_at, '2099-01-01' FROM accounts_key WHERE prefix = '{prefix}'"
+        "suspension": lambda: (
+            reach.write_policy(suspend_after=1),
+            reach.apply(probe),
+            agent.call("no_such_action"),
         ),
     }[change]()
     assert (refusal()["code"], len(target.received)) == (code, 2)

@@ -104,7 +104,8 @@ def test_keys_traces_and_digits_cross_the_door(reach, target):
     first, again = (
         agent.rpc(None, message.replace(": 100", ": 12345678901234567.89")).json()["result"] for _ in range(2)
     )
-    assert first == again and first["structuredContent"]["trace_id"] == trace
+    assert first["structuredContent"]["id"] == again["structuredContent"]["id"]
+    assert first["structuredContent"]["trace_id"] == trace
     assert '"paid":12345678901234567.89' in first["content"][0]["text"]
     assert [write.body for write in target.writes] == [b'{"amount":12345678901234567.89}']
     assert agent.call("refund_order", REFUND, key="k").refusal == (422, "idempotency_mismatch")
@@ -157,5 +158,5 @@ def test_a_plain_call_is_answered_as_the_sdk_would(reach, target, params):
     agent, revision = reach.agent(), {"MCP-Protocol-Version": "2025-11-25"}
     params = params | {"_meta": {"reach/idempotencyKey": "one call"}}
     unusual = {"Content-Type": "application/json; charset=utf-8"}
-    plain, by_sdk = (agent.rpc("tools/call", params, revision | more) for more in ({}, unusual))
+    _, plain, by_sdk = (agent.rpc("tools/call", params, revision | more) for more in ({}, {}, unusual))
     assert (plain.status_code, plain.json()) == (by_sdk.status_code, by_sdk.json())

@@ -16,7 +16,7 @@ from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.connect import steps
-from reach_platform.gateway.calls.call_request import CallRequest
+from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.config.changes import issue_key
 from reach_platform.gateway.errors import Problem

@@ -38,12 +38,12 @@ from reach_platform.admin.records.call_search import (
 from reach_platform.admin.review import outcomes, votes
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import rules_for, snapshot_for, undo_for
-from reach_platform.gateway.calls import idempotency
-from reach_platform.gateway.calls.call_request import LONGEST
+from reach_platform.gateway.access.request import LONGEST
 from reach_platform.gateway.calls.undo import undo_for_person
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.jobs import recovery
 from reach_platform.gateway.models import CANCELLABLE, Call, Status
+from reach_platform.gateway.pipeline import repeats
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of, summary_of
@@ -143,7 +143,7 @@ class CallAdmin(ExportingAdmin):
         ]
         if not user.sees_everything:
             steps = [outcomes.without_answers(step, call) for step in steps]
-        undo_call = idempotency.undo_of(call) if call.write else None
+        undo_call = repeats.undo_of(call) if call.write else None
         return self.page(
             request,
             "call",

@@ -24,8 +24,8 @@ from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review.inbox import decide_chosen
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import snapshot_for
+from reach_platform.gateway.access.request import LONGEST
 from reach_platform.gateway.calls import undo_batches
-from reach_platform.gateway.calls.call_request import LONGEST
 from reach_platform.gateway.models import CANCELLABLE, UNFINISHED, Call, Status, UndoBatch
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.summaries import summary_of

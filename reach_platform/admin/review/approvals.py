@@ -1,4 +1,3 @@
-import re
 from functools import partial
 from typing import Any
 
@@ -30,8 +29,7 @@ from reach_platform.admin.review.votes import is_open, qualifiers
 from reach_platform.admin.sign_in.mfa import check_address
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
-from reach_platform.gateway.policy import engine
-from reach_platform.gateway.policy.approvers import AGAIN, unchecked_undo
+from reach_platform.gateway.policy.reasons import Cause, Reason, reasons_of
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.decisions import Seen, expire_overdue, review
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
@@ -61,26 +59,26 @@ def _votes(approval: Approval, call: Call) -> dict[str, Any]:
     return {"reviews": reviews, "progress": progress}
 
 
-def _why(hold: str, call: Call, rules: list[dict[str, Any]]) -> str:
+def _why(reason: Reason, call: Call, rules: list[dict[str, Any]]) -> str:
     """A rule is named with its description. Its condition and total are shown with what it saw."""
-    for match in rules:
-        if hold.startswith(f"rule {match['rule']}: "):
-            return shown(match["description"] or _("The rule %s applies.") % match["rule"])
+    description = next((match["description"] for match in rules if match["rule"] == reason.subject), "")
+    by_level = (
+        _("This action always needs the requester's confirmation.")
+        if reason.confirm
+        else _("This action needs approval.")
+    )
     words = {
-        "auth level 2": _("This action always needs the requester's confirmation."),
-        "auth level 3": _("This action needs approval."),
-        "rule": _("Rule"),
-        engine.UNKNOWN_WRITE.why: _(
-            "Nobody knows yet whether an earlier write to the same data took effect."
-        ),
-        AGAIN.why: _("The same was done before, and this would do it a second time."),
-        unchecked_undo(call.user).why: _(
+        Cause.LEVEL: by_level,
+        Cause.RULE: description or _("The rule %s applies.") % reason.subject,
+        Cause.TIME_WINDOW: f"{_('Sensitive time window')} {reason.subject}",
+        Cause.UNKNOWN_WRITE: _("Nobody knows yet whether an earlier write to the same data took effect."),
+        Cause.REMEMBERED: f"{_('Values taken from memory')}: {', '.join(call.remembered)}",
+        Cause.AGAIN: _("The same was done before, and this would do it a second time."),
+        Cause.UNCHECKED_UNDO: _(
             "Later changes cannot be seen here. If anybody has made one, this undo overwrites it."
         ),
-        "remembered values": _("Values taken from memory"),
-        "sensitive time window": _("Sensitive time window"),
     }
-    return shown(re.sub(f"^({'|'.join(words)})", lambda start: words[start[0]], hold))
+    return shown(words[reason.cause])
 
 
 @admin.register(Approval, site=site)
@@ -154,7 +152,8 @@ class ApprovalAdmin(RecordAdmin):
             mfa_check=call.action.setting("fresh_mfa")
             and not mfa.is_fresh(request)
             and check_address(url_of(approval)),
-            holds=[_why(hold["why"], call, rules) for hold in call.holds],
+            holds=[_why(reason, call, rules) for reason in reasons_of(call)],
+            confirming=approval.is_for_confirming_by(user),
             form=ballot.edits,
             comment=request.POST.get("comment", ""),
             button={} if objection else button_words(ballot, approval, user),
@@ -236,7 +235,11 @@ def _after_vote(
     if goes_on:
         said = (_("You approved: %s") if approved else _("You denied: %s")) % approval
     elif approved:
-        said = _("You confirmed this.") if approval.is_confirmation else _("You approved this.")
+        said = (
+            _("You confirmed this.")
+            if approval.is_for_confirming_by(request.user)
+            else _("You approved this.")
+        )
     else:
         said = _("You denied this.")
     messages.success(request, said)

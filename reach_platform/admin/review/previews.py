@@ -11,10 +11,9 @@ from audit.redaction import MASK
 from audit.timeline import shown
 from reach_platform.accounts.models import User
 from reach_platform.admin.review.file_diff import FileDiff, file_diff
+from reach_platform.gateway.access.stored_results import may_read_whole
 from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.outbound.snapshots import BUILT_IN
-from reach_platform.gateway.policy import catalogue
-from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.undo import availability
 
 _LONGEST_OLD_PREVIEW = 100_000  # a stored preview without `before` had its text cut here
@@ -28,8 +27,7 @@ def _may_see(user: User, call: Call, source: str) -> bool:
         return Approval.objects.concerning(user).filter(call=call).exists()
     if source == BUILT_IN:
         return call.probe.type == "browser"  # their own page
-    resolved = catalogue.find(call.agent, user, source)
-    return bool(resolved and resolved.granted and not shaping_for(resolved.action, user))
+    return may_read_whole(call, source)
 
 
 def rules_for(user: User, call: Call) -> list[dict[str, Any]]:

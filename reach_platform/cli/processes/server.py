@@ -52,7 +52,7 @@ class _Server(uvicorn.Server):
 def answer_requests(listener: socket.socket, *, greeting: str = "", children: Sequence[Child] = ()) -> None:
     from django.conf import settings
 
-    from reach_platform.gateway.calls import waiting
+    from reach_platform.gateway import waiting
 
     config = uvicorn.Config(
         "reach_platform.asgi:application",
@@ -79,7 +79,7 @@ def serve(
     from django.db import DatabaseError
 
     from audit.heads import sign_head
-    from reach_platform.gateway.calls import waiting
+    from reach_platform.gateway import waiting
     from reach_platform.manifest.apply import watcher
 
     roles: list[Role] = [] if settings.REACH_BROKER_URL else ["reach-worker"]

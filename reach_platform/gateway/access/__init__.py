@@ -1,1 +1,1 @@
-"""The checks on a call, and explaining them."""
+"""Assessing a request: the configuration that it is checked against, the checks, and explaining them."""

@@ -9,12 +9,12 @@ from probes.credentials import personal_credential
 from probes.models import Action, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Key, User
+from reach_platform.gateway.access import config
 from reach_platform.gateway.access.checks import exposure_problem
 from reach_platform.gateway.limits import breaker
-from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.policy.approvers import requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
-from reach_platform.gateway.policy.engine import evaluate, stored_policies
+from reach_platform.gateway.policy.engine import decide
 from reach_platform.gateway.policy.schema import PolicyEntry
 
 
@@ -41,11 +41,12 @@ def general_notes(agent: Agent, user: User) -> list[str]:
 
 
 def explain(agent: Agent, user: User, actions: list[Action]) -> list[Verdict]:
-    policies, own = stored_policies(), {grants.label(user), *map(grants.label, user.groups.all())}
+    today = config.latest()
+    policies, own = today.policies, set(today.names_of(user))
     verdicts = []
     for action in actions:
         allowed = grants.callers(action)
-        if reason := _denial_reason(agent, user, action, allowed):
+        if reason := _denial_reason(today, agent, user, action, allowed):
             verdicts.append(Verdict(action, "denied", [reason]))
         else:
             outcome, reasons = _by_policy(agent, user, action, policies)
@@ -59,40 +60,44 @@ def _by_policy(
 ) -> tuple[str, list[str]]:
     """What holds for any parameters, address, total, facts and session, at this time."""
     context = PolicyContext.of(action, {}, user=user, agent=agent, ip=None, now=timezone.now())
-    decision = evaluate(replace(context, unknown=("params", "ip", "total", "facts", "session")), policies)
+    decision = decide(replace(context, unknown=("params", "ip", "total", "facts", "session")), policies)
     if decision.denial:
         return "denied", [_("The rule %s denies every call.") % decision.denial.details["rule"]]
     outcome, reasons = "depends" if decision.open_rules else "approved", list[str]()
-    if decision.holds:
-        outcome, requirements = "pending", requirements_for(action, user, decision.holds)
+    if decision.reasons:
+        outcome, requirements = "pending", requirements_for(action, user, decision.reasons)
         needs = [
-            _("Needs %(quorum)d from %(people)s.") % {"quorum": n.quorum, "people": n.label}
+            _("They confirm each call.")
+            if n.confirms
+            else _("Needs %(quorum)d from %(people)s.") % {"quorum": n.quorum, "people": n.label}
             for n in requirements.needs
         ]
-        reasons += [_("They confirm each call.")] if requirements.is_confirmation else needs
+        reasons += needs
         if requirements.unmet(user):
             outcome, reasons = "denied", [*reasons, _("There are too few approvers.")]
-    if action.auto_when and decision.level_hold and not decision.rule_holds:
+    if action.auto_when and decision.reasons and not decision.reasons_beside_level:
         reasons.append(_("Runs at once if %s.") % action.auto_when)
-    reasons += [f"{hold.why}." for hold in decision.rule_holds]
+    reasons += [f"{reason.why}." for reason in decision.reasons_beside_level]
     reasons += [f"{_('Rule')} {rule.id}: {rule.when} → {rule.then}." for rule in decision.open_rules]
     return outcome, reasons + [_("Only from trusted networks.")] * any(p.trusted_networks for p in policies)
 
 
-def _denial_reason(agent: Agent, user: User, action: Action, allowed: list[str]) -> str | None:
+def _denial_reason(
+    today: config.Config, agent: Agent, user: User, action: Action, allowed: list[str]
+) -> str | None:
     """In the order of the pipeline's checks, and from the same queries."""
-    probe, resolved = action.probe, catalogue.find(agent, user, action.name)
+    probe = action.probe
     if not (agent.is_active and user.is_active):
         return _("This person is disabled.") if agent.is_active else _("The agent is stopped.")
     if probe.state != Probe.State.ACTIVE:
         return _("The probe is not active.")
     if not action.is_active:
         return _("The action is switched off.")
-    if resolved is None:
+    if today.action(agent, action.name) is None:
         return _("The agent does not list the probe %s.") % probe
-    if resolved.suspended_until:
+    if today.suspended_until(agent, user):
         return _("The agent is suspended for this person.")
-    if not resolved.granted:
+    if not today.may_call(user, action):
         return _("Not granted. It is allowed for: %s.") % (", ".join(allowed) or _("nobody"))
     if action.withheld:
         return action.get_withheld_display()

@@ -1,30 +1,38 @@
 """What an agent may have today of a result that was stored earlier."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
 from agent_reach import ProbeError
 from probes.models import Action, Probe
+from reach_platform.gateway.access import config
 from reach_platform.gateway.access.checks import revealing_parameter
 from reach_platform.gateway.models import Call
-from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.shaping.results import shaping_for
 
 
-def outcomes_today(calls: Iterable[Call]) -> list[dict[str, Any] | None]:
+def outcomes_today(calls: Sequence[Call]) -> list[dict[str, Any] | None]:
     """For each call, its `result`, `headers` and `error` under today's shaping, or None where they are withheld."""
-    granted: dict[tuple[int, int, str], Action | None] = {}
-    outcomes = []
-    for call in calls:
-        name = (call.agent_id, call.user_id, call.action_name)
-        if name not in granted:
-            resolved = catalogue.find(call.agent, call.user, call.action_name)
-            granted[name] = resolved.action if resolved and resolved.granted else None
-        action = granted[name]
-        outcomes.append(_shaped(call, action) if action and _is_within_bounds(call, action) else None)
-    return outcomes
+    if not calls:
+        return []
+    today = config.latest()
+    return [_outcome_under(today, call) for call in calls]
+
+
+def _outcome_under(today: config.Config, call: Call) -> dict[str, Any] | None:
+    action = today.action(call.agent, call.action_name)
+    if action and today.may_call(call.user, action) and _is_within_bounds(call, action):
+        return _shaped(call, action)
+    return None
+
+
+def may_read_whole(call: Call, action_name: str) -> bool:
+    """Whether the call's agent and user may call that action today, and are hidden nothing of its results."""
+    today = config.latest()
+    action = today.action(call.agent, action_name)
+    return bool(action and today.may_call(call.user, action) and not shaping_for(action, call.user))
 
 
 def _shaped(call: Call, action: Action) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from probes.models import Action
 from probes.units import seconds
-from reach_platform.gateway.calls.call_request import CallRequest
+from reach_platform.gateway.access.request import CallRequest
 
 AGAIN, FRESH = "reach_again", "reach_fresh"
 _DESCRIPTIONS = {

@@ -14,7 +14,7 @@ from approvals.models import Approval
 from audit.actors import Actor
 from probes.connections import release_connection
 from reach_platform.accounts.models import Session
-from reach_platform.gateway.calls import waiting
+from reach_platform.gateway import waiting
 from reach_platform.gateway.calls.serializers import calls_as_json
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
@@ -85,16 +85,16 @@ def _read_when_settled(
     call_id: UUID,
     seconds: float,
     goes_on: Callable[[Call], bool],
-    hold: waiting.Hold | None,
+    poll: waiting.LongPoll | None,
 ) -> Call | None:
-    until = (hold and hold.until) or time.monotonic() + min(seconds, LONGEST_WAIT)
+    until = (poll and poll.until) or time.monotonic() + min(seconds, LONGEST_WAIT)
     while until > time.monotonic() and not waiting.stopping.is_set():
         with contextlib.ExitStack() as cleanup:
             cleanup.callback((woken := waiting.next_event_of(call_id)).cancel)
             if not ((call := _read(session, call_id)) and goes_on(call)):
                 return call
-            if hold:
-                hold.until, hold.woken = until, woken
+            if poll:
+                poll.until, poll.woken = until, woken
                 cleanup.pop_all()
                 return call
             release_connection()
@@ -110,7 +110,9 @@ def _handed_to(session: Session, call: Call | None) -> Call | None:
 
 def fetch(session: Session, call_id: UUID, *, wait: float = 0) -> Call | None:
     """It also waits for an approval, or for the answer to a question. The door may repeat the whole request."""
-    return _handed_to(session, _read_when_settled(session, call_id, wait, _is_unsettled, waiting.hold.get()))
+    return _handed_to(
+        session, _read_when_settled(session, call_id, wait, _is_unsettled, waiting.long_poll.get())
+    )
 
 
 def await_worker(session: Session, call_id: UUID) -> Call | None:

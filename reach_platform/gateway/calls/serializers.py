@@ -11,12 +11,16 @@ from reach_platform.gateway.access.stored_results import outcomes_today
 from reach_platform.gateway.calls.flags import AGAIN, FRESH
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.policy.session_history import ANSWERED
-from reach_platform.gateway.shaping.results import params_for_agent
+from reach_platform.gateway.review.undo_values import params_for_agent
 
 _UNDER_WAY = "This is still running. Tell the user so, and fetch the result later by this call's id."
 _EDITED = "An approver edited this call, so `params` is not what you asked for. Tell the user."
 _PRUNED = "This call is old, and its result is no longer kept."
 _WITHHELD = "The answer to this call is withheld, because access has changed since it ran."
+_SCRUBBED = (
+    f"Text that matches a secret was removed from this answer, and {MASK} stands in its place. "
+    "Do not write that part back."
+)
 _CACHED = f"This answer is from the cache, and is %d seconds old. For a new one, call with {FRESH}: true."
 _DONE = "Already done: this repeats an earlier call, and nothing was sent again."
 _AGAIN = (
@@ -97,6 +101,7 @@ def _message(call: Call, cache_age: int | None, *, withheld: bool) -> str | None
         _AGAIN: was_done and not call.undoes_id and call.action.dedupe_seconds,
         _EDITED: call.edited_by,
         _CACHED % (cache_age or 0): cache_age is not None,
+        _SCRUBBED: call.scrubbed and not (withheld or call.pruned),
         _PRUNED: call.pruned,
         _WITHHELD: withheld and call.status in ANSWERED and not call.pruned,
     }

@@ -9,11 +9,13 @@ from probes.kinds.undo import Blocker
 from reach_platform.accounts.models import Session, User
 from reach_platform.gateway import deliveries
 from reach_platform.gateway.access.checks import identity_problem
-from reach_platform.gateway.calls import idempotency, queries
-from reach_platform.gateway.calls.call_request import CallRequest, Undo
+from reach_platform.gateway.access.request import CallRequest, Undo
+from reach_platform.gateway.calls import queries
 from reach_platform.gateway.calls.submit import submit
+from reach_platform.gateway.claims import Subject
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call, Status, UndoBatch, UndoRecord
+from reach_platform.gateway.pipeline import repeats
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.state import record_event
 from reach_platform.gateway.undo import availability
@@ -48,12 +50,11 @@ def _undo(
     tracing: dict[str, Any],
 ) -> Call | Problem:
     actor = Actor.person(person).label if person else f"agent:{session.agent.slug}"
-    if earlier := idempotency.undo_of(original):
-        session_history.mark_calls(session, [earlier])
-        record_event(earlier, Kind.CALL_REPEATED, {"recognised_by": "the call that it undoes"}, actor=actor)
+    # Before its record is looked for, which is gone once it has been undone.
+    if earlier := repeats.undo_of(original):
+        repeats.answer_with(earlier, session, Subject.UNDO, actor=actor)
         if not person:
             deliveries.expect(earlier)
-        earlier.repeated = True
         return earlier
     ran = original.status == Status.SUCCEEDED or not original.write
     blocker = availability.blocker_of(original) if ran else Blocker.NOT_SUCCEEDED

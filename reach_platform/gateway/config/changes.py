@@ -20,7 +20,6 @@ from reach_platform.gateway.config import stale, stranded
 from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
 from reach_platform.gateway.models import Standing
 from reach_platform.gateway.review import absences, voiding
-from reach_platform.gateway.review.digest import upgrade_bindings
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,6 @@ class Changes:
 
 @contextmanager
 def changing(actor: Actor) -> Iterator[Changes]:
-    upgrade_bindings()
     with transaction.atomic(), acting_as(actor):
         locks.hold("configuration")
         changes = Changes()

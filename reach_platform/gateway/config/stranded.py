@@ -13,12 +13,13 @@ def stranded_calls() -> Iterator[Call]:
 
     @cache
     def able(users: tuple[int, ...], groups: tuple[int, ...]) -> set[int]:
-        return set(QuorumRule("", [*users], [*groups], 1).people(excluding=[]).values_list("pk", flat=True))
+        return set(QuorumRule("", [*users], [*groups], 1).people(barring=[]).values_list("pk", flat=True))
 
     def lacks_people(approval: Approval) -> bool:
         return any(
             len(able(tuple(need["users"]), tuple(need["groups"])) - set(approval.barred)) < need["quorum"]
             for need in approval.needs
+            if not need.get("confirms")
         )
 
     waiting = Call.objects.filter(status=Status.PENDING_APPROVAL, approval__is_confirmation=False)

@@ -12,7 +12,6 @@ from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
 from reach_platform.gateway.limits import cache
 from reach_platform.gateway.review import voiding
-from reach_platform.gateway.review.digest import upgrade_bindings
 
 
 def probes_needing_credential(user: User) -> list[Probe]:
@@ -25,7 +24,6 @@ def probes_needing_credential(user: User) -> list[Probe]:
 
 def store_credential(probe: Probe, user: User, secrets: dict[str, str]) -> None:
     """No secrets removes it."""
-    upgrade_bindings()
     with transaction.atomic():
         Credential.objects.filter(probe=probe, user=user).delete()
         if secrets:
@@ -33,7 +31,7 @@ def store_credential(probe: Probe, user: User, secrets: dict[str, str]) -> None:
             Credential.objects.create(
                 probe=probe, user=user, target=target_digest(probe), sealed_secrets=sealed
             )
-        cache.clear(probe.pk)
+        cache.clear([probe.pk])
         body = {"change": "stored" if secrets else "removed"}
         record(
             Kind.CREDENTIAL_CHANGED,

@@ -11,9 +11,9 @@ from audit.actors import Actor, acting_as
 from audit.chain import record
 from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
+from reach_platform.gateway.access import config
 from reach_platform.gateway.broker import enqueue, send_task
 from reach_platform.gateway.calls import search_index
-from reach_platform.gateway.calls.execution import outcome_lost
 from reach_platform.gateway.config import oauth
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
 from reach_platform.gateway.jobs import send_events, send_heads, send_notifications
@@ -21,6 +21,8 @@ from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.monitoring import latency, scores
+from reach_platform.gateway.pipeline import turns
+from reach_platform.gateway.pipeline.execute import outcome_lost
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review import escalation
 from reach_platform.gateway.review.decisions import expire_overdue
@@ -56,6 +58,7 @@ def sweep() -> None:
     oauth.prune()
     latency.measure_recent()
     rate_limits.forget_expired()
+    turns.forget_released()
     notes.forget_ended()
     session_history.forget_old()
     search_index.catch_up(seconds=1)
@@ -68,7 +71,7 @@ def _settle_abandoned(call_id: UUID) -> None:
         if call.status != Status.RUNNING:
             return
         if call.write:
-            cache.clear_after(call.action)
+            cache.clear(config.latest().caches_cleared_by(call.action))
         if call.answered_as:
             answer = {name: getattr(call, name) for name in ("result", "headers", "error", "duration_ms")}
             transition(call, Status(call.answered_as), actor=ACTOR, **answer)

@@ -7,21 +7,21 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from reach_platform.accounts.models import User
+from reach_platform.gateway.access import config
 from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import (
     UNFINISHED,
     Call,
     Delivery,
-    FactUse,
     Memory,
     Notice,
     Preview,
     Status,
-    Tally,
+    TotalShare,
     UndoRecord,
 )
-from reach_platform.gateway.policy import engine, totals
+from reach_platform.gateway.policy import totals
 
 _BATCH = 1000
 _REMOVED = "What went wrong is no longer kept."
@@ -74,19 +74,19 @@ def _remove_quoted_data(calls: QuerySet[Call]) -> None:
 
 def prune_results(before: datetime) -> None:
     """It also goes over calls that were pruned before, since earlier releases left more of them."""
-    counting_since = totals.count_recent(engine.stored_policies())
+    today = config.latest()
+    counting_since = totals.backfill_all(today.policies, revision=today.revision)
     calls, after = _settled(before).order_by("pk"), dict[str, Any]()
     while batch := list(calls.filter(**after).values_list("pk", flat=True)[:_BATCH]):
         after = {"pk__gt": batch[-1]}
         fresh = list(Call.objects.filter(pk__in=batch, pruned=False).values_list("pk", flat=True))
         with transaction.atomic():
             _remove_quoted_data(Call.objects.filter(pk__in=batch))
-            Tally.objects.filter(call__in=batch, call__created_at__lt=counting_since).delete()
+            TotalShare.objects.filter(call__in=batch, at__lt=counting_since).delete()
             Call.objects.filter(pk__in=fresh).update(
                 result=None, facts=None, headers=None, cache_key="", pruned=True, undoable=False
             )
             UndoRecord.objects.filter(call__in=fresh).only("pk").delete()
-            FactUse.objects.filter(call__in=fresh).delete()
             Preview.objects.filter(call__in=fresh).delete()
             Delivery.objects.filter(call__in=fresh).delete()
             Notice.objects.filter(call__in=fresh).exclude(status=Notice.Status.PENDING).delete()

@@ -1,18 +1,19 @@
 """Delivering notices, with retries. Nothing here can hold up or lose an approval."""
 
+import math
+import time
 from datetime import timedelta
 
-from django.db import transaction
 from django.utils import timezone
 
 from agent_reach import Request
 from approvals.models import Approval
-from audit.chain import record
-from audit.models import Event, Kind
+from audit.append import Conflict, Entry
+from audit.chain import commit, entry_of
+from audit.models import Kind
 from probes import outbound
 from probes.models import Probe
 from reach_platform.accounts.directory import address_of
-from reach_platform.gateway import locks
 from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.limits import capacity, rate_limits
 from reach_platform.gateway.models import Notice
@@ -29,10 +30,10 @@ def send_due() -> None:
         send_task("reach.notify", str(notice_id))
 
 
-def _record(notice: Notice, kind: Kind, **body: object) -> Event:
+def _event(notice: Notice, kind: Kind, **body: object) -> Entry:
     about = {"call_id": str(notice.call.id), "trace_id": notice.call.trace_id} if notice.call else {}
     body = {"to": str(notice.recipient or notice.via), "attempt": notice.attempts, **body}
-    return record(kind, body, actor="gateway", probe=notice.via.slug, **about)
+    return entry_of(kind, body, actor="gateway", probe=notice.via.slug, **about)
 
 
 def _is_obsolete(notice: Notice) -> bool:
@@ -65,15 +66,15 @@ def deliver(notice_id: str) -> None:
         return _settle(notice, Notice.Status.PENDING, after=_LEASE.total_seconds())
     address = config.address or (address_of(notice.recipient, config.channel) if notice.recipient else "")
     if notice.recipient and not address:
-        _record(notice, Kind.NOTICE_FAILED, reason=f"they have no {config.channel} address")
+        commit(_event(notice, Kind.NOTICE_FAILED, reason=f"they have no {config.channel} address"))
         return _settle(notice, Notice.Status.FAILED)
-    with transaction.atomic():
-        locks.hold(f"probe:{via.pk}")
-        if crowded := rate_limits.check_limits(counted := capacity.vendor_limits(via)):
-            return _settle(notice, Notice.Status.PENDING, after=crowded.details["retry_after"])
-        rate_limits.use(counted)
-        notice.attempts += 1
-        requested = _record(notice, Kind.NOTICE_REQUESTED, text=notice.text)
+    notice.attempts += 1
+    room = rate_limits.using(capacity.vendor_limits(via))
+    try:
+        requested = commit(room + _event(notice, Kind.NOTICE_REQUESTED, text=notice.text))
+    except Conflict as full:
+        notice.attempts -= 1
+        return _settle(notice, Notice.Status.PENDING, after=math.ceil(float(full.holder) - time.time()))
 
     message = {"id": str(notice.id), "text": notice.text, "address": address, "link": notice.link}
     request = Request(str(notice.id), "notice", message, True, _TIMEOUT, 65536)
@@ -84,5 +85,5 @@ def deliver(notice_id: str) -> None:
         _settle(notice, Notice.Status.FAILED)
     else:
         _settle(notice, Notice.Status.PENDING, after=RETRY_SECONDS[notice.attempts - 1])
-    _record(notice, Kind.NOTICE_FAILED if outcome.error else Kind.NOTICE_SENT, error=outcome.error)
+    commit(_event(notice, Kind.NOTICE_FAILED if outcome.error else Kind.NOTICE_SENT, error=outcome.error))
     return None

@@ -1,17 +1,20 @@
 """The circuit breaker. Only the target's faults count."""
 
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
 from audit.actors import Actor
+from audit.append import Entry
 from audit.chain import record
 from audit.models import Kind
+from audit.sql import Statement, db_time
 from probes.models import Probe
 from reach_platform.gateway import notifications
+from reach_platform.gateway.claims import Quota
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits.rate_limits import retry_later
 from reach_platform.gateway.models import Alert, Call, Hit, Standing
@@ -20,6 +23,13 @@ WINDOW = timedelta(minutes=1)
 PAUSE = timedelta(seconds=30)
 FEWEST_CALLS = 5
 MOST_FAILING = 0.3
+
+_IS_PAUSED = "SELECT 1 FROM gateway_standing WHERE probe_id = %s AND (tripped_by_hand OR trial_at > %s)"
+_PAUSE_AGAIN = "UPDATE gateway_standing SET trial_at = %s WHERE probe_id = %s AND trial_at IS NOT NULL"
+_IS_STOPPED = """SELECT 1 FROM gateway_standing JOIN probes_probe ON id = probe_id
+    WHERE id = %s AND (tripped_by_hand OR state <> 'active')"""
+# By probe. A success can open the breaker only by being the fifth call, so only a process that saw a fault counts then.
+_last_fault: dict[int, datetime] = {}
 
 
 def _row(probe: Probe) -> QuerySet[Standing]:
@@ -31,20 +41,28 @@ def is_open(probe: Probe) -> bool:
 
 
 def refusal(probe: Probe) -> Problem:
-    standing = probe.standing
+    standing = _row(probe).get()
     left = PAUSE if standing.tripped_by_hand or not standing.trial_at else standing.trial_at - timezone.now()
     why = "was stopped by an administrator" if standing.tripped_by_hand else "has been failing"
     return retry_later(Code.CIRCUIT_OPEN, f"{probe} {why}. Tell the user.", left.total_seconds())
 
 
-def check_open(probe: Probe) -> Problem | None:
-    standing = probe.standing
-    waiting = standing.trial_at and (standing.tripped_by_hand or standing.trial_at > timezone.now())
-    return refusal(probe) if waiting else None
+def passing(probe: Probe) -> Entry:
+    """What a request to this probe claims. Of all who come when an open breaker's pause is over, one is its trial."""
+    if not is_open(probe):
+        return Entry()  # opening it makes a new revision, which the request's `Current` claim notices
+    now = timezone.now()
+    paused = Quota(Statement(_IS_PAUSED, [probe.pk, db_time(now)]), lambda _: refusal(probe))
+    return Entry(claims=(paused,), changes=(Statement(_PAUSE_AGAIN, [db_time(now + PAUSE), probe.pk]),))
+
+
+def not_stopped(probe: Probe) -> Quota:
+    """For a snapshot, which only a person's stop holds back."""
+    return Quota(Statement(_IS_STOPPED, [probe.pk]), lambda _: refusal(probe))
 
 
 def claim_trial(probe: Probe) -> bool:
-    """Of all who ask when the pause is over, one gets it."""
+    """For a health check that serves as the trial."""
     now = timezone.now()
     return bool(_row(probe).filter(trial_at__lte=now, tripped_by_hand=False).update(trial_at=now + PAUSE))
 
@@ -69,8 +87,8 @@ def count(probe: Probe, *, failed: bool) -> None:
     if is_open(probe):  # as it was when this call was let through, so this was the trial
         return end_trial(probe, failed=failed)
     if failed:
-        _row(probe).update(last_fault_at=now)
-    elif not (last := probe.standing.last_fault_at) or last < now - WINDOW:
+        _last_fault[probe.pk] = now
+    elif _last_fault.get(probe.pk, now - WINDOW) <= now - WINDOW:
         return None
     since = max(now - WINDOW, _row(probe).get().closed_at)
     recent = Call.objects.filter(probe=probe, updated_at__gte=since, target_failed__isnull=False)

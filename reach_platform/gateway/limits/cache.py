@@ -1,26 +1,26 @@
 """Answering a read from an identical earlier one. The calls themselves are the cache."""
 
 import hashlib
-import time
+from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any
 
-from django.db import connection
-from django.db.models import CharField, Q, QuerySet
+from django.db.models import F
 from django.utils import timezone
 
-from audit.sql.prepared import Prepared, Slot
-from audit.sql.statements import Statement, make
-from probes.connections import release_connection
-from probes.models import Action
+from audit.append import Entry
+from audit.sql import Statement, db_time
 from probes.units import seconds
+from reach_platform.gateway import waiting
+from reach_platform.gateway.claims import Exclusive, Subject
 from reach_platform.gateway.errors import INTERRUPTED_READ
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.models import Call, Standing, Status
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.state import transition
 
-_POLL_SECONDS = 0.02
+_SOURCE = """SELECT id FROM gateway_call WHERE cache_key = %s AND cache_key > ''
+    AND (status = 'succeeded' AND created_at > %s OR status = 'running' AND deadline > %s AND NOT on_worker)
+    ORDER BY created_at DESC LIMIT 1"""
 
 
 def key_for(call: Call) -> str:
@@ -28,74 +28,33 @@ def key_for(call: Call) -> str:
     action, probe = call.action, call.probe
     if call.write or not probe.kind.cacheable or not seconds(action.setting("cache_ttl")):
         return ""
+    epoch = Standing.objects.values_list("cache_epoch", flat=True).get(probe=probe)
     who = (call.user_id, call.user.department_id, call.agent_id, call.depth, shaping_for(action, call.user))
-    basis = (call.fingerprint, who, action.pk, action.revision, probe.revision, probe.sealed_secrets)
-    return hashlib.sha256(repr((basis, probe.standing.cache_epoch)).encode()).hexdigest()
+    basis = (call.fingerprint, who, action.pk, action.revision, probe.revision, probe.sealed_secrets, epoch)
+    return hashlib.sha256(repr(basis).encode()).hexdigest()
 
 
-def source_for(call: Call) -> Call | None:
-    """One that has succeeded, or is under way."""
-    if not call.cache_key:
-        return None
+def no_entry_for(call: Call) -> Exclusive:
+    """Its holder is a read that has the answer, or is about to."""
     now = timezone.now()
-    fresh = Q(
-        status=Status.SUCCEEDED,
-        created_at__gt=now - timedelta(seconds=seconds(call.action.setting("cache_ttl"))),
-    )
-    under_way = Q(status=Status.RUNNING, deadline__gt=now, on_worker=False)
-    return Call.objects.filter(fresh | under_way, cache_key=call.cache_key, cache_key__gt="").first()
+    oldest = now - timedelta(seconds=seconds(call.action.setting("cache_ttl")))
+    return Exclusive(Statement(_SOURCE, [call.cache_key, db_time(oldest), db_time(now)]), Subject.CACHE_ENTRY)
 
 
-def lacks(call: Call) -> Statement:
-    """A condition that holds only where `source_for` would find nothing."""
-    oldest = timezone.now() - timedelta(seconds=seconds(call.action.setting("cache_ttl")))
-    usable = "status = 'running' OR status = 'succeeded' AND created_at > %s"
-    sql = f"NOT EXISTS (SELECT 1 FROM gateway_call WHERE cache_key = %s AND cache_key > '' AND ({usable}))"
-    return Statement(sql, [call.cache_key, connection.ops.adapt_datetimefield_value(oldest)])
-
-
-def follow(call: Call, source: Call) -> Call:
-    """Share the outcome of a request that was already on its way."""
-    while source.status == Status.RUNNING and source.deadline and source.deadline > timezone.now():
-        release_connection()
-        time.sleep(_POLL_SECONDS)
-        source.refresh_from_db(fields=["status", "result", "headers", "error", "labels"])
+def follow(call: Call, source: Call) -> None:
+    """Shares the outcome of a request that was already on its way."""
+    waiting.while_running(source.pk)
+    source.refresh_from_db(fields=["status", "result", "headers", "error", "labels", "scrubbed"])
     call.labels = source.labels
     if source.status == Status.SUCCEEDED:
-        transition(
-            call,
-            Status.SUCCEEDED,
-            actor="gateway",
-            earlier=[session_history.marking(call, Status.SUCCEEDED)],
-            result=source.result,
-            headers=source.headers,
-            labels=source.labels,
-        )
+        status, fields = Status.SUCCEEDED, {"result": source.result, "headers": source.headers}
     else:
-        transition(
-            call,
-            Status.FAILED,
-            actor="gateway",
-            earlier=[session_history.marking(call, Status.FAILED)],
-            error=source.error or INTERRUPTED_READ.as_json(),
-            cached=False,
-            labels=source.labels,
-        )
-    return call
-
-
-def clear(probe_id: int) -> None:
-    make(
-        Statement("UPDATE gateway_standing SET cache_epoch = cache_epoch + 1 WHERE probe_id = %s", [probe_id])
+        status, fields = Status.FAILED, {"error": source.error or INTERRUPTED_READ.as_json(), "cached": False}
+    given = Entry(afterwards=(session_history.marking(call, status),))
+    transition(
+        call, status, actor="gateway", along=given, labels=source.labels, scrubbed=source.scrubbed, **fields
     )
 
 
-@Prepared
-def _probes_with_action() -> QuerySet[Any, Any]:
-    return Action.objects.filter(name=Slot("name", CharField)).order_by().values_list("probe_id")
-
-
-def clear_after(write: Action) -> None:
-    readers = _probes_with_action.rows(name=write.snapshot["action"]) if write.snapshot else []
-    for probe in {write.probe_id, *(probe for (probe,) in readers)}:
-        clear(probe)
+def clear(probe_ids: Iterable[int]) -> None:
+    Standing.objects.filter(probe__in=probe_ids).update(cache_epoch=F("cache_epoch") + 1)

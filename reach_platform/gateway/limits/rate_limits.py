@@ -1,15 +1,21 @@
-"""Sliding-window rate limits. Exact, as long as the caller holds a lock that covers their keys."""
+"""Sliding-window rate limits."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from audit.sql.statements import Statement, joined, run
+from audit.append import Entry, first_conflict
+from audit.sql import Statement, insert
 from probes.connections import release_connection
 from probes.units import rate
+from reach_platform.gateway.claims import Quota
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Hit
+
+# Selects when there will be room again, if there is none now.
+_FULL_UNTIL = """SELECT expires_at FROM gateway_hit WHERE key = %s AND expires_at > %s
+    ORDER BY expires_at DESC LIMIT 1 OFFSET %s"""
 
 
 @dataclass(frozen=True)
@@ -18,17 +24,15 @@ class Limit:
     rate: str
     whose: str
 
+    def claim(self) -> Quota:
+        return Quota(Statement(_FULL_UNTIL, [self.key, time.time(), rate(self.rate)[0] - 1]), self._refusal)
 
-def blocking(limit: Limit) -> Statement:
-    """When there will be room, or null if there is now."""
-    sql = "SELECT expires_at FROM gateway_hit WHERE key = %s AND expires_at > %s ORDER BY expires_at DESC"
-    return Statement(f"({sql} LIMIT 1 OFFSET %s)", [limit.key, time.time(), rate(limit.rate)[0] - 1])
+    def _refusal(self, full_until: str) -> Problem:
+        message = f"The limit of {self.rate} for {self.whose} is used up."
+        return retry_later(Code.RATE_LIMITED, message, float(full_until) - time.time())
 
-
-def _waits(limits: Sequence[Limit]) -> list[float]:
-    now, each = time.time(), joined(", ", [blocking(limit) for limit in limits])
-    [ends] = run(Statement(f"SELECT {each.sql}", each.values))
-    return [end - now if end else 0 for end in ends]
+    def one_use(self) -> Hit:
+        return Hit(key=self.key, expires_at=time.time() + rate(self.rate)[1])
 
 
 def retry_later(code: Code, message: str, wait: float, **details: str) -> Problem:
@@ -37,36 +41,37 @@ def retry_later(code: Code, message: str, wait: float, **details: str) -> Proble
     return Problem(code, f"{message} {advice}", {"retry_after": seconds, **details})
 
 
-def check_limits(limits: Sequence[Limit]) -> Problem | None:
-    if not limits:
-        return None
-    wait, limit = max(zip(_waits(limits), limits, strict=True), key=lambda pair: pair[0])
-    if not wait:
-        return None
-    return retry_later(Code.RATE_LIMITED, f"The limit of {limit.rate} for {limit.whose} is used up.", wait)
+def using(limits: Sequence[Limit]) -> Entry:
+    """Claims room in each limit, and uses it."""
+    return Entry(
+        claims=tuple(limit.claim() for limit in limits),
+        changes=tuple(insert(limit.one_use()) for limit in limits),
+    )
 
 
 def wait_for_room(limits: Sequence[Limit], *, until: float) -> bool:
     """False, at once, if there will be none before `until` on the monotonic clock."""
-    wait = max(_waits(limits))
-    if time.monotonic() + wait > until:
-        return False
-    if wait:
+    while full := first_conflict([limit.claim() for limit in limits]):
+        wait = max(float(full.holder) - time.time(), 0)
+        if time.monotonic() + wait > until:
+            return False
         release_connection()
         time.sleep(wait)
     return True
 
 
-def give_back(hits: Sequence[Hit]) -> None:
-    Hit.objects.filter(pk__in=[hit.pk for hit in hits]).delete()
-
-
-def hits_on(limits: Sequence[Limit]) -> list[Hit]:
-    return [Hit(key=limit.key, expires_at=time.time() + rate(limit.rate)[1]) for limit in limits]
+def check_limits(limits: Sequence[Limit]) -> Problem | None:
+    """With `use`, for work that commits no event. Exact while the caller holds a lock that covers their keys."""
+    full = first_conflict([limit.claim() for limit in limits])
+    return full.claim.refusal(full.holder) if full and isinstance(full.claim, Quota) else None
 
 
 def use(limits: Sequence[Limit]) -> list[Hit]:
-    return Hit.objects.bulk_create(hits_on(limits))
+    return Hit.objects.bulk_create(limit.one_use() for limit in limits)
+
+
+def give_back(uses: Sequence[Hit]) -> None:
+    Hit.objects.filter(pk__in=[one.pk for one in uses]).delete()
 
 
 def forget_expired() -> None:

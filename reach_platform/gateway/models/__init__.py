@@ -8,7 +8,15 @@ from reach_platform.gateway.models.calls import (
     IdempotencyKey,
     Status,
 )
-from reach_platform.gateway.models.controls import FactUse, Hit, Policy, RuleHit, Suspension, Tally
+from reach_platform.gateway.models.controls import (
+    Hit,
+    Policy,
+    RuleHit,
+    Suspension,
+    TotalBackfill,
+    TotalShare,
+    Turn,
+)
 from reach_platform.gateway.models.deliveries import Delivery
 from reach_platform.gateway.models.health import Alert, Check, Standing
 from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, Seen
@@ -27,7 +35,6 @@ __all__ = [
     "CallWords",
     "Check",
     "Delivery",
-    "FactUse",
     "Hit",
     "IdempotencyKey",
     "Memory",
@@ -44,7 +51,9 @@ __all__ = [
     "StandingApproval",
     "Status",
     "Suspension",
-    "Tally",
+    "TotalBackfill",
+    "TotalShare",
+    "Turn",
     "UndoBatch",
     "UndoRecord",
 ]

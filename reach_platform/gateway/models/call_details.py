@@ -17,9 +17,7 @@ class Preview(models.Model):
     data = JSONText(null=True)
     error = JSONText(null=True)
     seal = models.CharField(max_length=64, blank=True, help_text="A keyed digest of the unmasked data.")
-    masked_seals = JSONText(
-        null=True, help_text="Likewise of each masked field. Null in those of release 0.1."
-    )
+    masked_seals = JSONText(null=True, help_text="Likewise of each masked field.")
     changes = JSONText(null=True, help_text="How the data differs from what was first approved.")
     taken_at = models.DateTimeField(auto_now=True)
 

@@ -1,5 +1,5 @@
 import uuid
-from functools import cached_property
+from datetime import timedelta
 from typing import Any
 
 from django.db import models
@@ -11,7 +11,6 @@ from approvals.models import Approval
 from audit.fields import JSONText
 from audit.redaction import Redactor
 from probes.models import Action, Probe
-from probes.outbound import Outcome
 from reach_platform.accounts.models import Agent, Key, Session, User
 
 
@@ -32,7 +31,7 @@ UNFINISHED = (Status.PENDING_APPROVAL, Status.QUEUED, Status.RUNNING)
 CANCELLABLE = (Status.PENDING_APPROVAL, Status.QUEUED)
 # For each state, those it can be reached from.
 REACHED_FROM = {
-    Status.PENDING_APPROVAL: (Status.RUNNING,),  # only before anything is sent, when its preview is stale
+    Status.PENDING_APPROVAL: (Status.QUEUED,),  # for a new reason, or because its preview is stale
     Status.DENIED: UNFINISHED,  # from `running` only for an undo that finds a later change
     Status.REJECTED: (Status.PENDING_APPROVAL,),
     Status.EXPIRED: CANCELLABLE,
@@ -70,6 +69,11 @@ class CallQuerySet(models.QuerySet["Call"]):
         prints = [text for call in calls for text in (call.fingerprint, call.edited_fingerprint)]
         alike = self.filter(likeness__in=[call.likeness for call in calls], likeness__gt="")
         return self.with_fingerprint(*prints) | alike
+
+    def twins_of(self, call: "Call") -> "CallQuerySet":
+        """The same call by anyone, through any agent, in the last week: two colleagues may ask for one refund."""
+        same = self.like(call).exclude(pk=call.pk)
+        return same.filter(updated_at__gt=timezone.now() - timedelta(days=7)).order_by("-updated_at")
 
     def locked(self) -> "CallQuerySet":
         """A call's row lock also guards its approval. Related rows are read later, so they are fresh."""
@@ -159,6 +163,7 @@ class Call(models.Model):
     result_bytes = models.PositiveIntegerField(null=True)
     target_failed = models.BooleanField(null=True, help_text="Empty unless it was sent.")
     on_worker = models.BooleanField(default=False)
+    scrubbed = models.BooleanField(default=False, help_text="Whether a secret was taken out of its answer.")
     cached = models.BooleanField(default=False)
     cached_at = models.DateTimeField(null=True, help_text="When the answer that it shares was asked for.")
     cache_key = models.CharField(
@@ -218,6 +223,11 @@ class Call(models.Model):
     def __str__(self) -> str:
         return f"{self.action_name} {str(self.id)[:8]}"
 
+    def get_status_display(self) -> str:  # type: ignore[no-redef]
+        """An undo that met a later change is stored as denied, though nobody forbade it."""
+        is_conflict = self.status == Status.DENIED and self.error and self.error["code"] == "changed_since"
+        return str(_("Conflict") if is_conflict else Status(self.status).label)
+
     @property
     def has_snapshot(self) -> bool:
         return self.restores or self.action.has_snapshot
@@ -231,11 +241,6 @@ class Call(models.Model):
         """As `CallQuerySet.like`."""
         ours = {self.fingerprint, self.edited_fingerprint, self.likeness} - {""}
         return not ours.isdisjoint({other.fingerprint, other.edited_fingerprint, other.likeness})
-
-    @cached_property
-    def fact_outcomes(self) -> dict[str, Outcome]:
-        """The facts that were just read, by `fingerprint`. A preview or a before-snapshot reuses one."""
-        return {}
 
     @property
     def redactor(self) -> Redactor:

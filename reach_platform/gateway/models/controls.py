@@ -32,20 +32,32 @@ class Policy(Configured):
         return self.slug
 
 
-class Tally(models.Model):
-    """What one call adds to one rule's total. Derived from the call, and made when first needed."""
+class TotalShare(models.Model):
+    """What one call adds to a rule's total. These are inserted under the audit head's lock, so ids rise by commit."""
 
     total = models.CharField(max_length=32)
-    call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="tallies")
+    call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="total_shares")
     group = models.CharField(max_length=32)
     amount = models.TextField()  # exact decimal text
+    at = models.DateTimeField(help_text="When the call was asked.")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["total", "call"], name="counted_once")]
-        indexes = [models.Index(fields=["total", "group"])]
+        constraints = [models.UniqueConstraint(fields=["total", "call"], name="one_share_each")]
+        indexes = [models.Index(fields=["total", "group", "at"], name="shares_of_group")]
 
     def __str__(self) -> str:
         return self.amount
+
+
+class TotalBackfill(models.Model):
+    """When the calls that were made without a rule's total were last given their shares of it."""
+
+    name = models.CharField(max_length=32, primary_key=True)
+    revision = models.BigIntegerField()
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class RuleHit(models.Model):
@@ -62,11 +74,18 @@ class RuleHit(models.Model):
         return f"{self.policy}/{self.rule}"
 
 
-class FactUse(models.Model):
-    """A write that started on the strength of a fact. For each fact, the latest stays, and any that is unknown."""
+class Turn(models.Model):
+    """A write's turn on a fact or a record. It is held from the write's start until its outcome is known."""
 
-    key = models.CharField(max_length=64, db_index=True, help_text="The likeness of the fact's read.")
+    HELD = 2**62
+
+    key = models.CharField(max_length=64)
     call = models.ForeignKey(Call, on_delete=models.CASCADE, related_name="+")
+    released_after = models.BigIntegerField(default=HELD, help_text="The last audit event while it was held.")
+    taken_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "released_after"], name="turns_on")]
 
     def __str__(self) -> str:
         return self.key

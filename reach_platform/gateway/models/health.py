@@ -23,7 +23,6 @@ class Standing(models.Model):
     trial_at = models.DateTimeField(null=True, help_text="Set while the breaker is open.")
     tripped_by_hand = models.BooleanField(default=False)
     closed_at = models.DateTimeField(default=timezone.now)
-    last_fault_at = models.DateTimeField(null=True)
 
     cache_epoch = models.BigIntegerField(default=0)
 

@@ -119,7 +119,7 @@ def _store(check: Check, *, as_is: float, if_well: float, actor: str) -> None:
             else min(standing.check_due_at, now + _AFTER_FAILURE),
         )
         was = standing.score
-        if was != score:
+        if (was, standing.earned) != (score, earned):
             body = {
                 "score": score,
                 "was": was,

@@ -30,7 +30,7 @@ def ask(call: Call, person: User) -> Approval:
             is_confirmation=person == call.user,
             expires_at=timezone.now() + timedelta(seconds=seconds(call.action.setting("approval_ttl"))),
         )
-        question.ask([QuorumRule(grants.label(person), [person.pk], [], 1)])
+        question.ask([QuorumRule(grants.label(person), [person.pk], [], 1, confirms=person == call.user)])
         Call.objects.filter(pk=call.pk).update(question=question)
         record_event(call, Kind.QUESTION_CHANGED, {"status": "asked", "of": person.username}, actor="gateway")
     return question

@@ -35,6 +35,8 @@ def send(
     operation: Operation = "invoke",
     argument: Any = None,
     timeout: float | None = None,
+    as_fact: bool = False,
+    before_sending: Callable[[], None] = lambda: None,
 ) -> outbound.Outcome:
     user, restores = call.user, call.restores and action.pk == call.action_id
     restore = UndoRecord.content_of(call.undoes_id).get("restore") if restores else None
@@ -58,6 +60,7 @@ def send(
         keep_undo=action.derives_undo and not call.undoes_id,
         restore=restore,
         **(hidden_from(user, action) if action.pk == call.action_id else {}),
+        as_fact=as_fact,
     )
 
     with telemetry.child_span(f"target {action.name}", kind="CLIENT", span_id=span_id) as span:
@@ -70,6 +73,7 @@ def send(
             request=request,
             argument=argument,
             nested=partial(_submit_nested, call),
+            before_sending=before_sending,
             not_after=call.deadline if call.status == Status.RUNNING else None,
         )
         attributes = {"reach.probe": action.probe.slug, "http.response.status_code": outcome.status}

@@ -1,29 +1,14 @@
 """Which actions an agent can name, and which of them its user may call."""
 
 import re
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
-from django.db.models import (
-    BigIntegerField,
-    BooleanField,
-    CharField,
-    DateTimeField,
-    ExpressionWrapper,
-    Q,
-    QuerySet,
-    Subquery,
-)
-from django.utils import timezone
+from django.db.models import Q, QuerySet
 
-from audit.models import Head
-from audit.sql.prepared import Prepared, Slot
 from probes.models import Action, Level, Probe
 from probes.units import format_duration, format_size
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
-from reach_platform.gateway.models import Suspension
 
 ACTION_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _WAITS = {
@@ -32,55 +17,19 @@ _WAITS = {
 }
 
 
-@dataclass(frozen=True)
-class ResolvedAction:
-    action: Action
-    granted: bool
-    revision: int  # the number of the audit event that last changed any configuration
-    suspended_until: datetime | None = None
-
-
-@Prepared
-def _listed() -> QuerySet[Any]:
-    """One query, so that the action, its grants and the revision are read at the same moment."""
-    agent, user = Slot("agent", BigIntegerField), Slot("user", BigIntegerField)
-    own = Q(own_allow=True) & grants.held_by(user, Action, "call")
-    inherited = Q(own_allow=False) & grants.held_by(user, Probe, "call", on="probe")
-    suspended = Suspension.objects.filter(agent=agent, user=user, until__gt=Slot("now", DateTimeField))
-    return (
-        Action.objects.filter(name=Slot("name", CharField), is_active=True)
-        .filter(probe__state=Probe.State.ACTIVE.value, probe__agents=agent)
-        .select_related("probe__standing")
-        .defer("applied", "probe__applied")
-        .annotate(granted=ExpressionWrapper(own | inherited, BooleanField()))
-        .annotate(seen=Subquery(Head.objects.values("revision")[:1]))
-        .annotate(suspended=Subquery(suspended.values("until")[:1]))
-        .order_by()
-    )
-
-
-def find(agent: Agent, user: User, name: str) -> ResolvedAction | None:
-    if not ACTION_NAME.fullmatch(name):
-        return None
-    action = _listed.first(agent=agent.pk, user=user.pk, name=name, now=timezone.now())
-    return action and ResolvedAction(action, action.granted, action.seen or 0, action.suspended)
-
-
-@Prepared
-def _reader() -> QuerySet[Any]:
-    live = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE.value)
-    named = live.filter(name=Slot("name", CharField), effect=Action.Effect.READ.value)
-    return named.select_related("probe__standing").defer("applied", "probe__applied").order_by()
+def live_actions() -> QuerySet[Action]:
+    live = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
+    return live.select_related("probe__standing").defer("applied", "probe__applied")
 
 
 def find_reader(name: str) -> Action | None:
     """For a snapshot or a fact, which the gateway reads whatever the grants are."""
-    return _reader.first(name=name)
+    return live_actions().filter(name=name, effect=Action.Effect.READ).first()
 
 
 def granted(agent: Agent, user: User) -> QuerySet[Action]:
-    own = Q(own_allow=True) & grants.among_held(user, Action, "call")
-    inherited = Q(own_allow=False) & grants.among_held(user, Probe, "call", on="probe")
+    own = Q(own_allow=True) & grants.held_by(user, Action, "call")
+    inherited = Q(own_allow=False) & grants.held_by(user, Probe, "call", on="probe")
     return Action.objects.filter(
         own | inherited, is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent
     ).defer("applied")

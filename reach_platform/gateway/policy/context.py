@@ -21,6 +21,9 @@ _STORED = (
     "session",
     "follows_unknown",
     "restores",
+    "remembered",
+    "again",
+    "unchecked_undo_by",
 )
 
 
@@ -44,9 +47,12 @@ class PolicyContext:
     session: dict[str, list[str]] | None = None  # read only where an expression uses it
     follows_unknown: bool = False  # an earlier write that shares a fact may or may not have happened
     restores: bool = False  # it puts back what a write with these parameters changed
+    remembered: list[str] = field(default_factory=list)  # the parameters that came from the user's memory
+    again: bool = False  # a second write like an earlier one is meant
+    unchecked_undo_by: str = ""  # who asks for an undo that cannot see later changes
     totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `totals.name_of`
     unknown: tuple[str, ...] = ()  # variables and paths that have no value here
-    unknown_totals: frozenset[str] = frozenset()  # in a replay: an earlier call's share is not known
+    unknown_totals: frozenset[str] = frozenset()  # an earlier call's share is not known
 
     @classmethod
     def of(
@@ -60,9 +66,10 @@ class PolicyContext:
         now: datetime,
         groups: list[str] | None = None,
         facts: dict[str, Any] | None = None,
+        **more: Any,
     ) -> "PolicyContext":
         if groups is None:
-            groups = grants.group_names(user.pk) if user.pk else []
+            groups = grants.group_names(grants.names_of(user)) if user.pk else []
         department = user.department.name if user.department else ""
         real = bool(action.probe.type)  # a stand-in has no kind
         return cls(
@@ -82,11 +89,12 @@ class PolicyContext:
             now=now,
             facts=facts or {},
             unknown=unread_facts(action, facts),
+            **more,
         )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], **others: Any) -> "PolicyContext":
-        values = {name: stored[name] for name in _STORED}
+        values = {name: stored[name] for name in _STORED if name in stored}
         values["totals"] = {name: Decimal(amount) for name, amount in stored["totals"].items()}
         return cls(**values, now=datetime.fromisoformat(stored["now"]), **others)
 

@@ -1,8 +1,8 @@
 """The one decision on a call's risk. Policies only tighten, and a rule that cannot be evaluated denies."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -11,38 +11,52 @@ from probes.models import Action, Level
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy import totals
-from reach_platform.gateway.policy.approvers import ApprovalReason
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.expression_text import reads
+from reach_platform.gateway.policy.reasons import Cause, Reason
 from reach_platform.gateway.policy.rule_match import AUTO_WHEN, RuleMatch
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule
 
-UNKNOWN_WRITE = ApprovalReason("an earlier write to the same data has an unknown outcome")
 
+@dataclass(frozen=True)
+class Decision:
+    """A denial, or the reasons why people must agree first. With neither, the call may run."""
 
-@dataclass
-class PolicyDecision:
     denial: Problem | None = None
-    rule_holds: list[ApprovalReason] = field(default_factory=list)  # from rules and time windows
-    level_hold: ApprovalReason | None = None  # from the action's auth level
-    matches: list[RuleMatch] = field(default_factory=list)
-    open_rules: list[Rule] = field(default_factory=list)  # those that depend on an unknown variable
+    reasons: tuple[Reason, ...] = ()
+    matches: tuple[RuleMatch, ...] = ()
+    open_rules: tuple[Rule, ...] = ()  # those that depend on an unknown variable
     open_auto_when: bool = False
 
-    @property
-    def holds(self) -> list[ApprovalReason]:
-        return [*self.rule_holds, self.level_hold] if self.level_hold else self.rule_holds
+    def __add__(self, later: "Decision") -> "Decision":
+        """Each part can only tighten. The first denial stands."""
+        denial = self.denial or later.denial
+        return Decision(
+            denial,
+            () if denial else self.reasons + later.reasons,
+            self.matches + later.matches,
+            self.open_rules + later.open_rules,
+            self.open_auto_when or later.open_auto_when,
+        )
 
     @property
     def outcome(self) -> Literal["allow", "confirm", "approve", "deny"]:
-        if self.denial or not self.holds:
-            return "deny" if self.denial else "allow"
-        return "confirm" if all(hold.confirm for hold in self.holds) else "approve"
+        if self.denial:
+            return "deny"
+        if not self.reasons:
+            return "allow"
+        return "confirm" if all(reason.confirm for reason in self.reasons) else "approve"
+
+    @property
+    def reasons_beside_level(self) -> tuple[Reason, ...]:
+        return tuple(reason for reason in self.reasons if reason.cause != Cause.LEVEL)
 
     @property
     def is_undecided(self) -> bool:
         """Whether a value that is not known could change the outcome."""
-        level_matters = self.open_auto_when and replace(self, level_hold=None).outcome != self.outcome
+        level_matters = (
+            self.open_auto_when and replace(self, reasons=self.reasons_beside_level).outcome != self.outcome
+        )
         return not self.denial and bool(self.open_rules or level_matters)
 
     @property
@@ -51,93 +65,108 @@ class PolicyDecision:
         return next((match.rule for match in rules if match.then == self.outcome), None)
 
 
-def evaluate(context: PolicyContext, policies: list[PolicyEntry]) -> PolicyDecision:
-    """Pure: it reads no database and no clock."""
-    decision = PolicyDecision()
+def decide(context: PolicyContext, policies: list[PolicyEntry]) -> Decision:
+    """Pure: it reads no database and no clock. Calls, dry runs, edits, replay and policy tests all ask it."""
+    decision = Decision(reasons=tuple(_own_reasons(context)))
     for policy in policies:
-        if not (decision.denial or "ip" in context.unknown or policy.trusts(context.ip)):
+        if "ip" not in context.unknown and not policy.trusts(context.ip):
             message = f"{context.ip or 'This address'} is outside the trusted networks."
-            decision.denial = _denial(message, reason="untrusted_network")
-        decision.rule_holds += _window_holds(policy, context)
+            decision += Decision(_denial(message, reason="untrusted_network"))
+        if windows := _window_reasons(policy, context):
+            decision += Decision(reasons=windows)
         for rule in policy.rules:
-            if rule.covers(context.action["name"]) and (rule.mode == "watch" or not decision.denial):
-                _apply_rule(decision, policy, rule, context)
-    if decision.denial:
-        decision.rule_holds = []
-        return decision
-    if context.follows_unknown:
-        decision.rule_holds.append(UNKNOWN_WRITE)
-    if context.auth_level > Level.IMMEDIATE:
-        _apply_level(decision, context)
+            is_asked = rule.covers(context.action["name"]) and (rule.mode == "watch" or not decision.denial)
+            if is_asked and (by_rule := _by_rule(policy, rule, context)):
+                decision += by_rule
+    if context.auth_level > Level.IMMEDIATE and not decision.denial:
+        decision += _by_level(context)
     return decision
 
 
-def _apply_rule(decision: PolicyDecision, policy: PolicyEntry, rule: Rule, context: PolicyContext) -> None:
+def _own_reasons(context: PolicyContext) -> Iterator[Reason]:
+    """Those that need no rule."""
+    is_write = context.action["effect"] == Action.Effect.WRITE
+    if context.unchecked_undo_by:
+        why = "later changes cannot be seen, so this undo would overwrite them"
+        yield Reason(Cause.UNCHECKED_UNDO, why=why, confirm=True, approvers=[context.unchecked_undo_by])
+    if is_write and context.again:
+        yield Reason(Cause.AGAIN, why="it is meant to be done a second time", confirm=True)
+    if is_write and context.remembered:
+        yield Reason(
+            Cause.REMEMBERED, why=f"remembered values: {', '.join(context.remembered)}", confirm=True
+        )
+    if context.follows_unknown:
+        yield Reason(Cause.UNKNOWN_WRITE, why="an earlier write to the same data has an unknown outcome")
+
+
+def _by_rule(policy: PolicyEntry, rule: Rule, context: PolicyContext) -> Decision | None:
     if context.restores and rule.total:
-        return  # putting a write back adds nothing to a total
+        return None  # putting a write back adds nothing to a total
     if rule.total and totals.name_of(rule) in context.unknown_totals:
         context = replace(context, unknown=(*context.unknown, "total"))
     then, total, fault, watch = rule.then, None, "", rule.mode == "watch"
     try:
         total = _total(rule, context)
-        if not _holds(rule.when, context, total):
-            return
+        if not _is_true(rule.when, context, total):
+            return None
     except ExpressionError as error:
         if context.lacks_input_of(*rule.expressions):
-            decision.open_rules += [] if watch else [rule]
-            return
+            return None if watch else Decision(open_rules=(rule,))
         then, fault = "deny", str(error)
     uses_facts = any(reads(text, "facts") for text in rule.expressions)
     if context.restores and uses_facts and then == "deny":
         then = "approve"  # the rule asks whether the write could be made now, so a person judges its undo
-    decision.matches.append(
-        RuleMatch(policy.id, rule.id, rule.when, then, rule.description or "", watch, total, fault)
-    )
+    matches = (RuleMatch(policy.id, rule.id, rule.when, then, rule.description or "", watch, total, fault),)
     if watch:
-        return
-    if fault and then == "deny":  # CEL's message can quote a value, and no fact may reach the agent
-        cause = f". {rule.description or ''}".rstrip() if uses_facts else f": {fault}."
-        decision.denial = _denial(
-            f"The rule {rule.id} cannot be evaluated for this call{cause}", rule=rule.id
+        return Decision(matches=matches)
+    if then == "deny":
+        return Decision(
+            _denial(_why_denied(rule, fault, uses_facts=uses_facts), rule=rule.id), matches=matches
         )
-    elif then == "deny":
-        decision.denial = _denial(
-            f"The rule {rule.id} forbids this. {rule.description or ''}".strip(), rule=rule.id
-        )
-    else:
-        why = f"rule {rule.id}: {rule.description or rule.when}"
-        why += "" if total is None or uses_facts else f" (the total is {total})"
-        escalate = rule.escalate.model_dump() if rule.escalate else None
-        decision.rule_holds.append(
-            ApprovalReason(why, then == "confirm", rule.quorum, rule.approvers, escalate)
-        )
+    why = f"rule {rule.id}: {rule.description or rule.when}"
+    why += "" if total is None or uses_facts else f" (the total is {total})"
+    escalate = rule.escalate.model_dump() if rule.escalate else None
+    reason = Reason(Cause.RULE, rule.id, why, then == "confirm", rule.quorum, rule.approvers, escalate)
+    return Decision(reasons=(reason,), matches=matches)
 
 
-def _apply_level(decision: PolicyDecision, context: PolicyContext) -> None:
-    skips, fault, confirm = False, "", context.auth_level == Level.CONFIRM
-    if context.auto_when:
-        try:
-            skips = _holds(context.auto_when, context)
-        except ExpressionError as error:
-            fault, decision.open_auto_when = str(error), context.lacks_input_of(context.auto_when)
-        if not decision.open_auto_when:
-            then = "allow" if skips else "confirm" if confirm else "approve"
-            decision.matches.append(RuleMatch("", AUTO_WHEN, context.auto_when, then, error=fault))
-    if not skips:
-        decision.level_hold = ApprovalReason(f"auth level {context.auth_level}", confirm=confirm)
+def _why_denied(rule: Rule, fault: str, *, uses_facts: bool) -> str:
+    if not fault:
+        return f"The rule {rule.id} forbids this. {rule.description or ''}".strip()
+    # CEL's message can quote a value, and no fact may reach the agent.
+    cause = f". {rule.description or ''}".rstrip() if uses_facts else f": {fault}."
+    return f"The rule {rule.id} cannot be evaluated for this call{cause}"
+
+
+def _by_level(context: PolicyContext) -> Decision:
+    level, confirm = context.auth_level, context.auth_level == Level.CONFIRM
+    held = Decision(reasons=(Reason(Cause.LEVEL, str(level), f"auth level {level}", confirm),))
+    if not context.auto_when:
+        return held
+    fault = ""
+    try:
+        if _is_true(context.auto_when, context):
+            return Decision(matches=(RuleMatch("", AUTO_WHEN, context.auto_when, "allow"),))
+    except ExpressionError as error:
+        if context.lacks_input_of(context.auto_when):
+            return replace(held, open_auto_when=True)
+        fault = str(error)
+    then = "confirm" if confirm else "approve"
+    return replace(held, matches=(RuleMatch("", AUTO_WHEN, context.auto_when, then, error=fault),))
 
 
 def _denial(message: str, **details: str) -> Problem:
     return Problem(Code.POLICY_DENIED, f"{message} Tell the user; do not try to get round it.", details)
 
 
-def _window_holds(policy: PolicyEntry, context: PolicyContext) -> list[ApprovalReason]:
-    return [
-        ApprovalReason(f"sensitive time window {window.start}–{window.end} ({policy.timezone})")
+def _window_reasons(policy: PolicyEntry, context: PolicyContext) -> tuple[Reason, ...]:
+    spans = [
+        f"{window.start}–{window.end} ({policy.timezone})"
         for window in policy.sensitive_windows
         if window.concerns(context.action["name"], context.action["effect"])
         and window.covers(context.now.astimezone(ZoneInfo(policy.timezone)))
     ]
+    return tuple(Reason(Cause.TIME_WINDOW, span, f"sensitive time window {span}") for span in spans)
 
 
 def _total(rule: Rule, context: PolicyContext) -> Decimal | None:
@@ -147,7 +176,7 @@ def _total(rule: Rule, context: PolicyContext) -> Decimal | None:
     return amount + context.totals[totals.name_of(rule)]
 
 
-def _holds(condition: str, context: PolicyContext, total: Decimal | None = None) -> bool:
+def _is_true(condition: str, context: PolicyContext, total: Decimal | None = None) -> bool:
     outcome = context.value_of(condition, **{} if total is None else {"total": total})
     if not isinstance(outcome, bool):
         raise ExpressionError("it is neither true nor false")
@@ -184,9 +213,3 @@ def policies_with(draft: Policy) -> list[PolicyEntry]:
     """The stored ones, with `draft` in place of the one of its name, or beside them."""
     others = [policy for policy in stored_policies() if policy.id != draft.slug]
     return sorted([*others, PolicyEntry.model_validate(entry_of(draft))], key=lambda policy: policy.id)
-
-
-@lru_cache(maxsize=2)
-def policies_at(revision: int) -> list[PolicyEntry]:
-    """Every change to a policy makes a new revision, so no call reads them twice."""
-    return stored_policies()

@@ -9,7 +9,8 @@ from django.db.models import Q, QuerySet
 
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.policy import engine
-from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
+from reach_platform.gateway.policy.approvers import requirements_for
+from reach_platform.gateway.policy.reasons import Cause, Reason
 from reach_platform.gateway.policy.replay_history import COLUMNS, History, Row
 from reach_platform.gateway.policy.schema import PolicyEntry
 
@@ -45,7 +46,7 @@ def replay(policies: list[PolicyEntry], *, since: datetime | None = None) -> Ite
     for row in _oldest_first(calls_since(since and since - history.longest_window())):
         context = history.context_of(row)
         if since is None or row["created_at"] >= since:
-            yield decider.decide(row, context and engine.evaluate(context, policies))
+            yield decider.decide(row, engine.decide(context, policies) if context else None)
 
 
 def _oldest_first(calls: QuerySet[Call]) -> Iterator[Row]:
@@ -63,7 +64,7 @@ def _demand(quorum: int | None, approvers: list[str] | None) -> _Demand:
 
 def _approvers_in_words(history: History, action_id: int, demands: frozenset[_Demand]) -> str | None:
     holds = [
-        ApprovalReason("", quorum=quorum, approvers=None if names is None else list(names))
+        Reason(Cause.RULE, quorum=quorum, approvers=None if names is None else list(names))
         for quorum, names in demands
     ]
     needs = requirements_for(history.action(action_id), None, holds).needs
@@ -79,7 +80,7 @@ class _Decider:
         }
         self._approvers = lru_cache(maxsize=1024)(partial(_approvers_in_words, history))
 
-    def decide(self, row: Row, decision: engine.PolicyDecision | None) -> Replayed:
+    def decide(self, row: Row, decision: engine.Decision | None) -> Replayed:
         named = (str(row["id"]), row["action_name"])
         if decision is None:  # denied before any policy was asked, and no policy can loosen that
             return Replayed(*named, "deny", "deny")
@@ -89,13 +90,13 @@ class _Decider:
         # Both sides take the action's own approvers as they are today, so only the policies make a difference.
         held = row["holds"] if was == "approve" else []  # an edit keeps holds that no longer apply
         before = frozenset(_demand(h["quorum"], h["approvers"]) for h in held if not h["confirm"])
-        after = frozenset(_demand(h.quorum, h.approvers) for h in decision.holds if not h.confirm)
+        after = frozenset(_demand(h.quorum, h.approvers) for h in decision.reasons if not h.confirm)
         needed, would_need = (self._approvers(row["action"], demands) for demands in (before, after))
         rule = self._responsible_rule(row, decision, before)
         return Replayed(*named, was, decision.outcome, rule, needed, would_need)
 
     def _responsible_rule(
-        self, row: Row, decision: engine.PolicyDecision, before: frozenset[_Demand]
+        self, row: Row, decision: engine.Decision, before: frozenset[_Demand]
     ) -> str | None:
         """The rule that asks for more, or else the one that no longer stops the call."""
         was = row["context"]["decision"]

@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from audit.sql.statements import Statement, make
+from audit.sql import Statement, db_uuid, execute
 from probes.models import Action
 from probes.units import seconds
 from reach_platform.accounts.models import Agent, Session
@@ -77,16 +77,13 @@ def _rows_of(call: Call, status: str) -> set[tuple[str, str]]:
 
 
 def _marking(session_id: UUID, rows: set[tuple[str, str]]) -> Statement:
-    values = [
-        *(value for row in rows for value in row),
-        Session._meta.pk.get_db_prep_value(session_id, connection),
-    ]
+    values = [*(value for row in rows for value in row), db_uuid(session_id)]
     return Statement(_MARK.format(rows=" UNION ALL ".join([_ROW] * len(rows))), values)
 
 
 def _mark(session_id: UUID, rows: set[tuple[str, str]]) -> None:
     if rows:
-        make(_marking(session_id, rows))
+        execute(_marking(session_id, rows))
 
 
 def forget_old() -> None:

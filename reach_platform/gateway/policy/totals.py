@@ -1,24 +1,30 @@
 """A rule's running total, which stops a large call that was split into small ones."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
-from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db import transaction
 from django.utils import timezone
 
+from audit.chain import lock_head
+from audit.sql import Statement, db_time
 from probes.expressions import ExpressionError
 from probes.units import seconds
-from reach_platform.gateway import locks
+from reach_platform.gateway.claims import Exclusive, Subject
 from reach_platform.gateway.fingerprints import folded, sha256_of
-from reach_platform.gateway.models import UNFINISHED, Call, Status, Tally
+from reach_platform.gateway.models import UNFINISHED, Call, Status, TotalBackfill, TotalShare
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.schema import PolicyEntry, Rule, Total
 
 COUNTED = (*UNFINISHED, Status.SUCCEEDED, Status.UNKNOWN)
+_PRUNED = "pruned"  # in place of a group: the facts that the rule needs were removed before it was written
+_CLOCK_SKEW = timedelta(minutes=1)
+_LONGEST_PENDING = timedelta(days=1)  # a waiting call's window begins that much earlier than a new call's
+_NEWER_SHARE = """SELECT call_id FROM gateway_totalshare
+    WHERE total = %s AND "group" = %s AND at > %s AND id + 0 > %s LIMIT 1"""  # + 0 keeps it on the group's index
 
 
 def _digest(value: Any) -> str:
@@ -57,58 +63,102 @@ def share(total: Total, context: PolicyContext) -> tuple[str, Decimal]:
     return _digest(folded(context.value_of(total.by))), max(Decimal(str(amount)), Decimal(0))
 
 
+@dataclass(frozen=True)
+class Totals:
+    """What other calls add to the totals that cover a call."""
+
+    sums: dict[str, Decimal] = field(default_factory=dict)  # by `name_of`
+    claims: tuple[Exclusive, ...] = ()  # that no call has joined one of these groups since
+    unknown: frozenset[str] = (
+        frozenset()
+    )  # those with a call in their window whose share cannot be worked out
+
+
 def read(
-    policies: list[PolicyEntry], context: PolicyContext, *, before: datetime | None, excluding: UUID | None
-) -> dict[str, Decimal]:
-    """The sums of other calls. They stay exact until the transaction ends, since it holds their locks."""
-    wanted, sums = covering(policies, context.action["name"]), {}
-    locks.hold(*{key_of(total) for _, total in wanted.values()})
-    for name, (rule, total) in wanted.items():
+    policies: list[PolicyEntry], context: PolicyContext, *, revision: int, stored: Call | None, edited: bool
+) -> Totals:
+    """A `stored` call counts only those that were asked before it, unless it has been `edited`."""
+    sums, claims, unknown = {}, [], set()
+    before = stored.created_at if stored and not edited else None
+    for name, (rule, total) in covering(policies, context.action["name"]).items():
         try:
             group, _ = share(total, context)
         except ExpressionError:
-            continue  # `evaluate` meets the same error, and denies
-        since = (before or context.now) - timedelta(seconds=seconds(total.window))
-        calls = Call.objects.filter(status__in=COUNTED, restores=False, created_at__gt=since)
-        calls = calls.filter(created_at__lt=before) if before else calls
-        calls = calls.exclude(pk=excluding) if excluding else calls
-        sums[name] = _sum(
-            calls.filter(action__name__in=rule.actions) if rule.actions else calls, total, group
+            continue  # `decide` meets the same error, and denies
+        _backfill(rule, total, revision)
+        key, since = key_of(total), (before or context.now) - timedelta(seconds=seconds(total.window))
+        shares = TotalShare.objects.filter(total=key, group__in=(group, _PRUNED), at__gt=since)
+        rows = list(
+            shares.values("id", "call", "call__status", "call__action__name", "at", "amount", "group")
         )
-    return sums
+        counted = [
+            row
+            for row in rows
+            if row["call__status"] in COUNTED and rule.covers(row["call__action__name"])
+            if not (stored and row["call"] == stored.pk) and not (before and row["at"] >= before)
+        ]
+        sums[name] = sum((Decimal(row["amount"]) for row in counted), Decimal(0))
+        if any(row["group"] == _PRUNED for row in counted):
+            unknown.add(name)
+        values = [key, group, db_time(since), max((row["id"] for row in rows), default=0)]
+        claims.append(Exclusive(Statement(_NEWER_SHARE, values), Subject.TOTAL, (f"{key} {group}",)))
+    return Totals(sums, tuple(claims), frozenset(unknown))
 
 
-def count_recent(policies: list[PolicyEntry]) -> datetime:
-    """Tallies every call in a total's window while it still has its facts. Returns the earliest window's start."""
-    earliest = now = timezone.now()
-    for rule, total in ((rule, rule.total) for policy in policies for rule in policy.rules if rule.total):
-        since = now - timedelta(seconds=seconds(total.window))
-        calls = Call.objects.filter(
-            status__in=(Status.SUCCEEDED, Status.UNKNOWN), created_at__gt=since, pruned=False
+def shares_of(call: Call, policies: list[PolicyEntry], context: PolicyContext) -> list[TotalShare]:
+    """Unsaved. Putting a write back adds nothing to a total."""
+    wanted = {key_of(total): total for _, total in covering(policies, context.action["name"]).values()}
+    return [] if call.restores else [_share_of(call, total, context) for total in wanted.values()]
+
+
+def _share_of(call: Call, total: Total, context: PolicyContext) -> TotalShare:
+    try:
+        group, amount = share(total, context)
+    except (
+        ExpressionError
+    ):  # made without the values that the rule needs: before it, or while it only watches
+        group, amount = _PRUNED if call.pruned else "", Decimal(0)
+    return TotalShare(
+        total=key_of(total), call_id=call.pk, group=group, amount=str(amount), at=call.created_at
+    )
+
+
+def backfill_all(policies: list[PolicyEntry], *, revision: int) -> datetime:
+    """While the calls still have their facts. Returns the time before which no total needs a share."""
+    rules = [(rule, rule.total) for policy in policies for rule in policy.rules if rule.total]
+    for rule, total in rules:
+        _backfill(rule, total, revision)
+    return min((_needed_since(total) for _, total in rules), default=timezone.now())
+
+
+def _needed_since(total: Total) -> datetime:
+    return timezone.now() - timedelta(seconds=seconds(total.window)) - _LONGEST_PENDING
+
+
+def _backfill(rule: Rule, total: Total, revision: int) -> None:
+    """Once for each revision, since a call gets its share when it is stored, but only under the rules of that time."""
+    name, now = name_of(rule), timezone.now()
+    last = TotalBackfill.objects.filter(pk=name).first()
+    if last and last.revision >= revision:
+        return
+    calls = Call.objects.filter(status__in=COUNTED, restores=False, created_at__gt=_needed_since(total))
+    calls = calls.filter(updated_at__gt=last.at - _CLOCK_SKEW) if last else calls
+    calls = calls.filter(action__name__in=rule.actions) if rule.actions else calls
+    lacking = calls.exclude(total_shares__total=key_of(total)).defer("result").order_by()
+    shares = [
+        _share_of(call, total, _context_of(call))
+        for call in lacking.select_related("action__probe", "agent", "user__department")
+    ]
+    with transaction.atomic():
+        done = [TotalBackfill(name, revision, now)]
+        TotalBackfill.objects.bulk_create(
+            done, update_conflicts=True, unique_fields=["name"], update_fields=["revision", "at"]
         )
-        _count(calls.filter(action__name__in=rule.actions) if rule.actions else calls, total)
-        earliest = min(earliest, since)
-    return earliest
+        lock_head()
+        TotalShare.objects.bulk_create(shares, ignore_conflicts=True)
 
 
-def _count(calls: QuerySet[Call], total: Total) -> None:
-    uncounted = calls.exclude(tallies__total=key_of(total)).select_related(
-        "action__probe", "agent", "user__department"
-    )
-    Tally.objects.bulk_create(
-        [_tally(call, total) for call in uncounted.defer("result")], ignore_conflicts=True
-    )
-
-
-def _sum(calls: QuerySet[Call], total: Total, group: str) -> Decimal:
-    _count(calls, total)
-    amounts = Tally.objects.filter(total=key_of(total), group=group, call__in=calls).values_list(
-        "amount", flat=True
-    )
-    return sum(map(Decimal, amounts), Decimal(0))
-
-
-def _tally(call: Call, total: Total) -> Tally:
+def _context_of(call: Call) -> PolicyContext:
     context = PolicyContext.of(
         call.action,
         call.params,
@@ -118,9 +168,4 @@ def _tally(call: Call, total: Total) -> Tally:
         now=call.created_at,
         facts=call.facts,
     )
-    context = replace(context, session=(call.context or {}).get("session"))
-    try:
-        group, amount = share(total, context)
-    except ExpressionError:  # made before the rule was, and without the values that it needs
-        group, amount = "", Decimal(0)
-    return Tally(total=key_of(total), call=call, group=group, amount=str(amount))
+    return replace(context, session=(call.context or {}).get("session"))

@@ -17,6 +17,7 @@ from audit.models import Kind
 from probes.units import seconds
 from reach_platform.accounts.models import User
 from reach_platform.gateway import notifications
+from reach_platform.gateway.access import config
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.errors import Code, Problem, mfa_required
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, StandingApproval, Status
@@ -53,6 +54,7 @@ def review(
     expire_overdue(Call.objects.behind(approval_id))
     actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
     body = {"decision": decision, "digest": digest, "comment": comment}
+    today = config.latest()
     with transaction.atomic(), acting_as(actor):
         call = Call.objects.locked().behind(approval_id).first()
         if call is None:
@@ -61,13 +63,13 @@ def review(
         approval = call.question if is_question else call.approval
         assert approval
         if call.status == Status.PENDING_APPROVAL:
-            refresh_approvers(call, call.action, [])
+            refresh_approvers(call, call.action)
         problem = _objection(call, approval, reviewer=reviewer, digest=digest)
         if approving and not (problem or fresh_mfa) and call.action.setting("fresh_mfa"):
             problem = mfa_required()
         changes = edits.changes_in(call, params or {}) if approving and not is_question else {}
         if approving and not (problem or is_question):
-            problem = _deny_if_void(call, actor=actor.label)
+            problem = _deny_if_void(today, call, actor=actor.label)
         given = (
             standing_terms.draft(call, call.params | changes, standing, reviewer)
             if standing and approving
@@ -152,10 +154,11 @@ def _will_not_run(call: Call) -> Problem:
     return Problem(Code.STALE_APPROVAL, _("This call will not run. %s") % call.error["message"])
 
 
-def _deny_if_void(call: Call, *, actor: str) -> Problem | None:
+def _deny_if_void(today: config.Config, call: Call, *, actor: str) -> Problem | None:
     """The worker checks again too. Checking here tells the approver at once."""
-    checked = recheck(call)
+    checked = recheck(today, call)
     if checked.problem is None:
+        refresh_approvers(call, checked.action, checked.decision.reasons if checked.decision else ())
         return None
     end_unsent(call, Status.DENIED, checked.problem, actor=actor, body=checked.as_body())
     return _will_not_run(call)
@@ -220,24 +223,24 @@ def expire_overdue(calls: CallQuerySet) -> None:
     waiting = calls.filter(status__in=CANCELLABLE, approval__expires_at__lte=now).order_by()
     asking = calls.filter(question__status=Approval.Status.PENDING, question__expires_at__lte=now).order_by()
     for call_id in [*waiting.values_list("pk", flat=True), *asking.values_list("pk", flat=True)]:
-        with transaction.atomic(), acting_as(Actor("gateway")):
-            call = Call.objects.locked().get(pk=call_id)
-            if call.question and call.question.is_overdue:
-                questions.close(call, Approval.Status.EXPIRED, actor="gateway")
-            expire_if_overdue(call)
+        expire_now(call_id)
 
 
-def expire_if_overdue(call: Call) -> bool:
-    """A call that has not started within `approval_ttl` never does. The caller holds its lock."""
+def is_overdue(call: Call) -> bool:
+    """A call that has not started within `approval_ttl` never does."""
     allowed = timedelta(seconds=seconds(call.action.setting("approval_ttl")))
     until = call.approval.expires_at if call.approval else call.created_at + allowed
-    if call.status not in CANCELLABLE or until > timezone.now():
-        return False
-    why = (
-        "Nobody decided in time"
-        if call.status == Status.PENDING_APPROVAL
-        else "It could not be started in time"
-    )
-    problem = Problem(Code.EXPIRED, f"{why}, so this did not run. Ask again if needed.")
-    end_unsent(call, Status.EXPIRED, problem, actor="gateway")
-    return True
+    return call.status in CANCELLABLE and until <= timezone.now()
+
+
+def expire_now(call_id: UUID) -> None:
+    """Ends the call or its question, if that is overdue."""
+    with transaction.atomic(), acting_as(Actor("gateway")):
+        call = Call.objects.locked().get(pk=call_id)
+        if call.question and call.question.is_overdue:
+            questions.close(call, Approval.Status.EXPIRED, actor="gateway")
+        if is_overdue(call):
+            is_undecided = call.status == Status.PENDING_APPROVAL
+            why = "Nobody decided in time" if is_undecided else "It could not be started in time"
+            problem = Problem(Code.EXPIRED, f"{why}, so this did not run. Ask again if needed.")
+            end_unsent(call, Status.EXPIRED, problem, actor="gateway")

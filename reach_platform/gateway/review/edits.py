@@ -1,22 +1,26 @@
 """An approver's change to a waiting call. The result is checked as a new call would be."""
 
 from copy import copy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
+from audit.chain import lock_head
 from audit.models import Kind
 from reach_platform.accounts.models import User
+from reach_platform.gateway.access import config
+from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint, likeness
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import Call, TotalShare
 from reach_platform.gateway.outbound import snapshots
-from reach_platform.gateway.policy.approvers import ApprovalReason, ApprovalRequirements, requirements_for
-from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.policy import totals
+from reach_platform.gateway.policy.approvers import ApprovalRequirements, requirements_for
 from reach_platform.gateway.policy.expression_text import reads
+from reach_platform.gateway.policy.reasons import Cause, Reason, as_stored, merged, reasons_of
 from reach_platform.gateway.policy.schema import Fact
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.amounts import only_lowers
@@ -55,8 +59,8 @@ def _objection(call: Call, changes: dict[str, Any]) -> Problem | None:
 
 @dataclass(frozen=True)
 class CheckedEdit:
-    decision: Decision
-    holds: list[ApprovalReason]
+    found: Assessment
+    reasons: list[Reason]
     requirements: ApprovalRequirements
 
 
@@ -76,42 +80,52 @@ def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> Check
     edited = copy(call)
     edited.params, edited.approval = call.params | changes, None
     edited.facts = _facts_after(call, changes)
-    decision = recheck(edited, edited=True)
-    if decision.problem:
-        return decision.problem
-    holds = decision.holds
-    if approval.is_confirmation and not all(hold.confirm for hold in holds):
+    found = recheck(config.latest(), edited, edited=True)
+    if found.problem:
+        return found.problem
+    assert found.decision
+    reasons = list(found.decision.reasons)
+    needs_approvers = not all(reason.confirm for reason in reasons)
+    if approval.is_confirmation and needs_approvers:
         return Problem(
             Code.POLICY_DENIED, _("With these values it needs other people's approval. Ask again.")
         )
-    if all(hold.confirm for hold in holds):  # an edit never takes a call from its approvers
-        holds = [replace(ApprovalReason(**hold), quorum=None) for hold in call.holds]
-    waited = timezone.now() - call.created_at
-    return CheckedEdit(decision, holds, requirements_for(decision.action, call.user, holds, waited=waited))
+    # An edit never takes a call from its approvers, and answers no reason that is not about its values.
+    kept = [
+        reason if needs_approvers else replace(reason, quorum=None)
+        for reason in reasons_of(call)
+        if not (needs_approvers and reason.cause in (Cause.LEVEL, Cause.RULE))
+    ]
+    reasons, waited = merged(kept, reasons), timezone.now() - call.created_at
+    return CheckedEdit(found, reasons, requirements_for(found.action, call.user, reasons, waited=waited))
 
 
 def edit(
     call: Call, approval: Approval, changes: dict[str, Any], *, editor: User, actor: str
 ) -> Problem | None:
     """The caller holds the call's lock. After a Problem, nothing has changed."""
+    lock_head()  # so that no other call joins its totals meanwhile
     checked = check_edit(call, approval, changes)
     if isinstance(checked, Problem):
         return checked
-    decision, before = checked.decision, call.redactor(call.params)
+    found, before = checked.found, call.redactor(call.params)
     call.asked_params = call.asked_params or call.params
-    call.params, call.target, call.edited_by = decision.params, decision.target, editor.username
-    call.holds = [asdict(hold) for hold in checked.holds]
-    call.context, call.facts = decision.as_context(), _facts_after(call, changes)
+    call.params, call.target, call.edited_by = found.params, found.target, editor.username
+    call.holds = as_stored(checked.reasons)
+    call.context, call.facts = found.as_context(), _facts_after(call, changes)
     call.edited_fingerprint = fingerprint(call.action_name, call.params)
     call.likeness = likeness(call.action_name, call.params) if call.write else ""
     call.resource = snapshots.resource_of(call)
+    call.updated_at = timezone.now()
     call.save()
-    call.tallies.all().delete()
+    call.total_shares.all().delete()
+    assert found.context
+    TotalShare.objects.bulk_create(totals.shares_of(call, found.config.policies, found.context))
     previews.forget_prediction(call)
-    start_new_round(call, decision.action)
+    start_new_round(call, found.action)
     checked.requirements.address(approval, asked_at=call.created_at)
     approval.summary = summary_of(call)
     approval.save(update_fields=["summary"])
     body = {"params": call.params, "params_before": before, "digest": approval.digest}
-    record_event(call, Kind.CALL_EDITED, decision.as_body() | body, actor=actor)
+    record_event(call, Kind.CALL_EDITED, found.as_body() | body, actor=actor)
     return None

@@ -10,7 +10,8 @@ from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.gateway import notifications
 from reach_platform.gateway.models import Call, Status
-from reach_platform.gateway.policy.approvers import ApprovalReason, requirements_for
+from reach_platform.gateway.policy.approvers import requirements_for
+from reach_platform.gateway.policy.reasons import reasons_of
 from reach_platform.gateway.review import absences
 from reach_platform.gateway.review.digest import refresh_approvers
 from reach_platform.gateway.state import record_event
@@ -35,11 +36,12 @@ def _escalate(call: Call, approval: Approval, *, waited: timedelta) -> None:
     Approval.objects.filter(pk=approval.pk).update(escalates_at=None)
     if call.status != Status.PENDING_APPROVAL:
         return
-    holds = [ApprovalReason(**hold) for hold in call.holds]
-    earlier = requirements_for(call.action, call.user, holds, waited=waited - timedelta(microseconds=1))
-    refresh_approvers(call, call.action, [])
+    earlier = requirements_for(
+        call.action, call.user, reasons_of(call), waited=waited - timedelta(microseconds=1)
+    )
+    refresh_approvers(call, call.action)
     added = approval.eligible()
     for need in earlier.needs:
-        added = added.exclude(pk__in=need.people(excluding=[]).values("pk"))
+        added = added.exclude(pk__in=need.people(barring=[]).values("pk"))
     notifications.notify_escalated(call, added[: notifications.MOST_RECIPIENTS])
     record_event(call, Kind.CALL_ESCALATED, {"votes": approval.tally()}, actor="gateway")

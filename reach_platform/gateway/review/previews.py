@@ -10,8 +10,8 @@ from agent_reach import exact_json
 from audit.actors import Actor, acting_as
 from audit.field_paths import FieldPaths
 from audit.models import Kind
-from audit.redaction import CHANGED, MASK, Redactor, mark_changes
-from audit.signing import is_signed, sign
+from audit.redaction import CHANGED, MASK, mark_changes
+from audit.signing import sign
 from audit.snapshots import differences
 from probes.connections import release_connection
 from probes.outbound import Outcome
@@ -23,19 +23,18 @@ from reach_platform.gateway.models import Call, Notice, Preview, Status
 from reach_platform.gateway.outbound.handlers import browser
 from reach_platform.gateway.outbound.snapshots import BUILT_IN, SnapshotReader
 from reach_platform.gateway.review.digest import digest_matches, start_new_round
-from reach_platform.gateway.state import end_unsent, record_event, redacted, transition
+from reach_platform.gateway.state import ACTOR, end_unsent, record_event, redacted, transition
 
-ACTOR = "gateway"
 _HOST_SECONDS = 20
 _POINTLESS = (Code.TOO_FEW_ROWS, Code.CHANGED_SINCE, Code.NOT_UNDOABLE)  # no approval could make it run
 
 
-def prepare(call: Call) -> None:
-    """For a call that has just begun to wait. It only reads."""
+def prepare(call: Call, reads: dict[str, Outcome]) -> None:
+    """For a call that has just begun to wait. A fact among its `reads` may serve as its preview."""
     if not call.has_preview:
         return
     if not call.probe.kind.keeps_sessions:
-        refresh(call)
+        refresh(call, reads)
     elif not breaker.is_open(call.probe):
         _wait_for_host(call)
 
@@ -46,14 +45,14 @@ def can_refresh(call: Call) -> bool:
     return call.has_preview and not call.probe.kind.keeps_sessions
 
 
-def refresh(call: Call) -> Problem | None:
+def refresh(call: Call, reads: dict[str, Outcome] | None = None) -> Problem | None:
     """Read the preview of a waiting call. If it shows anything new, earlier votes no longer count."""
     if not can_refresh(call):
         return None
     if breaker.is_open(call.probe):
         return breaker.refusal(call.probe)
     reader = SnapshotReader.of(call)
-    outcome = reader.read("preview", built_in="preview")
+    outcome = (reads or {}).get(reader.key) or reader.read("preview", built_in="preview")
     code = outcome.error and outcome.error["code"]
     refused = code == Code.INVALID_PARAMS and reader.source == BUILT_IN  # as the write itself would be
     _publish(reader, outcome, ends_call=refused or code in _POINTLESS)
@@ -102,7 +101,7 @@ def _publish(reader: SnapshotReader, outcome: Outcome, *, ends_call: bool) -> No
         earlier = _sealed_preview(call)
         if outcome.error and earlier:
             return
-        drifted = earlier is not None and not _is_same(earlier, reader, _state_in(reader, outcome))
+        drifted = _changes(earlier, reader, _state_in(reader, outcome)) if earlier else []
         if drifted or not (earlier or outcome.error):
             voted = call.approval.reviews.filter(digest=call.approval.digest).exists()
             unsent = Notice.objects.filter(call=call, digest=call.approval.digest)
@@ -111,33 +110,32 @@ def _publish(reader: SnapshotReader, outcome: Outcome, *, ends_call: bool) -> No
                 notifications.notify_approvers(call)
             else:
                 unsent.update(digest=call.approval.digest)
-        changes = earlier and (
-            _changes(earlier, reader, _state_in(reader, outcome)) if drifted else earlier.changes
-        )
-        _store(call, reader, outcome, changes=changes)
+        _store(call, reader, outcome, changes=drifted or (earlier and earlier.changes))
 
 
-def has_drifted(call: Call, state: Any) -> bool:
-    """Whether the data is no longer what the approvers saw. A browser step and a derived undo check for themselves."""
-    preview = None if call.probe.kind.keeps_sessions or call.restores else _sealed_preview(call)
-    return preview is not None and not _is_same(preview, SnapshotReader.of(call), state)
+def reopen_if_drifted(reader: SnapshotReader, before: Outcome) -> bool:
+    """For a call that is about to start, if the data is no longer what its approvers saw.
 
-
-def reopen_for_review(call: Call, before: Outcome) -> None:
-    """For a call that was about to run. `before` is what it has just read."""
-    reader = SnapshotReader.of(call)
-    changes = _changes(Preview.objects.get(call=call), reader, before.result)
+    A browser step and a derived undo check that for themselves.
+    """
+    call = reader.call
+    preview = (
+        None if before.error or call.probe.kind.keeps_sessions or call.restores else _sealed_preview(call)
+    )
+    changes = _changes(preview, reader, before.result) if preview else []
+    if not changes:
+        return False
     outcome = reader.read("preview", built_in="preview") if reader.source == BUILT_IN else before
     with transaction.atomic(), acting_as(Actor(ACTOR)):
         call.approval = Call.objects.locked().get(pk=call.pk).approval
-        if outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS:
-            transition(call, Status.FAILED, actor=ACTOR, error=outcome.error)
-            return
         body = {"reason": "the data has changed since it was previewed", "round": call.round + 1}
-        if transition(call, Status.PENDING_APPROVAL, actor=ACTOR, body=body, deadline=None):
+        if outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS:
+            transition(call, Status.FAILED, actor=ACTOR, leaving=[Status.QUEUED], error=outcome.error)
+        elif transition(call, Status.PENDING_APPROVAL, actor=ACTOR, body=body, deadline=None):
             start_new_round(call, call.action, extend=True)
             _store(call, reader, outcome, changes=changes)
             notifications.notify_approvers(call)
+    return True
 
 
 def _sealed_preview(call: Call) -> Preview | None:
@@ -153,14 +151,6 @@ def _compared(reader: SnapshotReader, state: Any) -> Any:
     # Rows are flat, so there `orders.updated_at` means the column.
     paths = FieldPaths.by_last_name(ignored) if reader.source == BUILT_IN else FieldPaths(ignored)
     return paths.remove_from(state)
-
-
-def _is_same(preview: Preview, reader: SnapshotReader, state: Any) -> bool:
-    if preview.masked_seals is None:  # release 0.1 sealed the state with these fields masked
-        compared = Redactor(fields=[*reader.call.action.ignore_changes, *reader.masked_columns])(state)
-    else:
-        compared = _compared(reader, state)
-    return is_signed("preview", exact_json.canonical(compared), preview.seal)
 
 
 def _masked_seals(reader: SnapshotReader, state: Any) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Casting and withdrawing standing approvals. They are given along with a vote, in `decisions.review`."""
 
-from dataclasses import asdict
 from datetime import timedelta
 
 from django.db import transaction
@@ -13,10 +12,9 @@ from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.gateway import notifications
 from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
-from reach_platform.gateway.policy.decision import Decision
-from reach_platform.gateway.review import decisions, previews, standing_terms
+from reach_platform.gateway.review import decisions, standing_terms
 from reach_platform.gateway.review.digest import digest_matches, start_new_round
-from reach_platform.gateway.state import record_event, transition
+from reach_platform.gateway.state import record_event
 
 
 def vote(call: Call, *, only_if_enough: bool = False) -> None:
@@ -66,29 +64,6 @@ def _cast(standing: StandingApproval, asked: Call) -> None:
                 seat=standing.seat,
             )
             decisions.follow_vote(call, approval, review, decisions.Seen("standing approval"))
-
-
-def reopen_if_uncovered(call: Call, decision: Decision, *, actor: str) -> bool:
-    """For a queued call, whose lock the caller holds. Fresh facts can bring up a rule that nobody has seen."""
-    votes = call.approval.reviews.filter(digest=call.approval.digest) if call.approval else ()
-    given = StandingApproval.objects.filter(pk__in=[vote.standing for vote in votes if vote.standing])
-    if all(standing_terms.still_covers(one, call, decision.holds) for one in given):
-        return False
-    start_new_round(call, decision.action, extend=True)
-    notifications.notify_approvers(call)
-    transition(
-        call,
-        Status.PENDING_APPROVAL,
-        actor=actor,
-        leaving=[Status.QUEUED],
-        body=decision.as_body()
-        | {"reason": "its standing approval no longer covers it", "round": call.round},
-        holds=[asdict(hold) for hold in decision.holds] or call.holds,
-        context=call.context and call.context | {"rules": decision.matched_rules},
-        deadline=None,
-    )
-    transaction.on_commit(lambda: previews.refresh(call), robust=True)
-    return True
 
 
 def withdraw(*given: StandingApproval, actor: Actor) -> None:

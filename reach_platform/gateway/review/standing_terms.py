@@ -15,12 +15,12 @@ from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.models import Call, StandingApproval
-from reach_platform.gateway.policy.approvers import AGAIN, ApprovalReason, requirements_for
-from reach_platform.gateway.policy.engine import UNKNOWN_WRITE
+from reach_platform.gateway.policy.approvers import requirements_for
+from reach_platform.gateway.policy.reasons import Cause, Reason, reasons_of
 from reach_platform.gateway.review.amounts import is_cap, is_within
 from reach_platform.gateway.review.digest import configuration_terms
 
-_NEVER_COVERED = {UNKNOWN_WRITE.why, AGAIN.why}
+_NEVER_COVERED = {Cause.UNKNOWN_WRITE.value, Cause.AGAIN.value}
 
 
 @dataclass(frozen=True)
@@ -82,23 +82,19 @@ def draft(
     )
 
 
-def _holds(call: Call) -> list[ApprovalReason]:
-    return [ApprovalReason(**hold) for hold in call.holds]
+def _keys(reasons: list[Reason]) -> set[str]:
+    return {reason.key for reason in reasons}
 
 
-def _reasons(holds: list[ApprovalReason]) -> set[str]:
-    return {hold.why.partition(": ")[0] for hold in holds}
-
-
-def _seats(person: User, call: Call, holds: list[ApprovalReason]) -> set[str]:
+def _seats(person: User, call: Call, reasons: list[Reason]) -> set[str]:
     """The reasons to wait that this person's vote would answer today."""
     waited = timezone.now() - call.created_at
 
-    def is_theirs(hold: ApprovalReason) -> bool:
-        needs = requirements_for(call.action, call.user, [hold], waited=waited).needs
+    def is_theirs(reason: Reason) -> bool:
+        needs = requirements_for(call.action, call.user, [reason], waited=waited).needs
         return any(need.includes(person) for need in needs)
 
-    return _reasons([hold for hold in holds if is_theirs(hold)])
+    return _keys([reason for reason in reasons if is_theirs(reason)])
 
 
 def _absences(standing: StandingApproval) -> AbsenceQuerySet:
@@ -113,8 +109,8 @@ def seal(standing: StandingApproval, *, on_behalf_of: User | None) -> None:
     """Binds it to today's configuration, and to the seat of the vote that it is given with."""
     call = standing.call
     standing.terms, standing.on_behalf_of = sign("standing", _signed_text(call)), on_behalf_of
-    standing.reasons = sorted(_reasons(_holds(call)) - _NEVER_COVERED)
-    standing.seats = sorted(_seats(standing.seat, call, _holds(call)))
+    standing.reasons = sorted(_keys(reasons_of(call)) - _NEVER_COVERED)
+    standing.seats = sorted(_seats(standing.seat, call, reasons_of(call)))
     if absence := _absences(standing).order_by("ends_at").last():
         standing.expires_at = min(standing.expires_at, absence.ends_at)
 
@@ -125,11 +121,11 @@ def has_lapsed(standing: StandingApproval) -> bool:
         return True
     if standing.on_behalf_of and not _absences(standing).exists():
         return True
-    holds = _holds(standing.call)
-    return not set(standing.seats) & _reasons(holds) <= _seats(standing.seat, standing.call, holds)
+    reasons = reasons_of(standing.call)
+    return not set(standing.seats) & _keys(reasons) <= _seats(standing.seat, standing.call, reasons)
 
 
-def still_covers(standing: StandingApproval, call: Call, holds: list[ApprovalReason]) -> bool:
+def still_covers(standing: StandingApproval, call: Call, reasons: list[Reason]) -> bool:
     """What must hold when it votes on a call, and again just before that call runs."""
     params, approved = call.params, standing.call.params
     return (
@@ -138,8 +134,8 @@ def still_covers(standing: StandingApproval, call: Call, holds: list[ApprovalRea
         and fingerprint("", {name: params[name] for name in standing.fixed if name in params})
         == fingerprint("", standing.fixed)
         and all(is_within(params.get(n), cap=cap, like=approved[n]) for n, cap in standing.caps.items())
-        and _reasons(holds) <= set(standing.reasons)
-        and _seats(standing.seat, call, holds) <= set(standing.seats)
+        and _keys(reasons) <= set(standing.reasons)
+        and _seats(standing.seat, call, reasons) <= set(standing.seats)
         and not has_lapsed(standing)
     )
 
@@ -149,6 +145,6 @@ def covers(standing: StandingApproval, call: Call) -> bool:
     return (
         standing.used < allowed["calls"]
         and timezone.now() < standing.created_at + timedelta(seconds=seconds(allowed["for"]))
-        and still_covers(standing, call, _holds(call))
+        and still_covers(standing, call, reasons_of(call))
         and is_signed("standing", _signed_text(call), standing.terms)
     )

@@ -4,9 +4,8 @@ from typing import Any
 
 from audit.redaction import MASK
 from reach_platform.accounts.models import User
+from reach_platform.gateway.access.stored_results import may_read_whole
 from reach_platform.gateway.models import Call
-from reach_platform.gateway.policy import catalogue
-from reach_platform.gateway.shaping.results import shaping_for
 
 
 def params_for_agent(call: Call) -> dict[str, Any]:
@@ -15,8 +14,7 @@ def params_for_agent(call: Call) -> dict[str, Any]:
         return dict(call.params)
     write = call.undoes.action
     sources = [write.name, *([write.snapshot["action"]] if write.snapshot else [])]
-    found = [catalogue.find(call.agent, call.user, name) for name in sources]
-    if all(one and one.granted and not shaping_for(one.action, call.user) for one in found):
+    if all(may_read_whole(call, name) for name in sources):
         return dict(call.params)
     given = list(call.undoes.params.values())
     return {name: value if value in given else MASK for name, value in call.params.items()}

@@ -2,18 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 from audit.field_paths import FieldPaths
-from audit.redaction import MASK
-from probes.models import Action, Probe
+from probes.models import Action
 from probes.outbound import Outcome
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call
-from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.shaping.data import (
     WITHHELD,
     Unshapeable,
@@ -150,24 +147,3 @@ def failed_if_unshapeable(call: Call, outcome: Outcome) -> Outcome:
         error = replace(_UNSHAPEABLE, details=_UNSHAPEABLE.details | {"completed": True})
         return replace(outcome, result=None, error=error.as_json(), callers_fault=True)
     return outcome
-
-
-def params_for_agent(call: Call) -> dict[str, Any]:
-    """The gateway works out an undo's parameters from unshaped data, so the agent gets only those that it gave."""
-    if not call.undoes:
-        return dict(call.params)
-    write = call.undoes.action
-    sources = [write, *Action.objects.filter(name=(write.snapshot or {}).get("action"))]
-    found = [catalogue.find(call.agent, call.user, action.name) for action in sources]
-    if all(one and one.granted and not shaping_for(one.action, call.user) for one in found):
-        return dict(call.params)
-    given = list(call.undoes.params.values())
-    return {name: value if value in given else MASK for name, value in call.params.items()}
-
-
-@lru_cache(maxsize=1024)
-def is_shown_masks(agent_id: int, revision: int) -> bool:
-    """Whether any of its actions masks. Otherwise `***` is just text, as in Markdown."""
-    probes = Probe.objects.filter(agents=agent_id)
-    owners = (probes, Action.objects.filter(probe__in=probes))
-    return any(rows.filter(result__isnull=False).exists() for rows in owners)

@@ -51,7 +51,7 @@ def refusal(blocker: Blocker) -> Problem:
     )
 
 
-def foresee(call: Call) -> None:
+def predict_blocker(call: Call) -> None:
     """For a call that has begun to wait. Only the target knows of its keys, triggers and cascades."""
     if call.undoes_id or not (call.action.derives_undo and call.probe.kind.undo_depends_on_target):
         return

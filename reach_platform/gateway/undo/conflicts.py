@@ -1,17 +1,21 @@
 """Whether what a write changed has changed again since."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from audit.append import Entry
 from audit.field_paths import FieldPaths
 from probes import expressions
 from probes.kinds.undo import Blocker, changed_since
+from probes.outbound import Outcome
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call, UndoRecord
 from reach_platform.gateway.outbound.snapshots import BUILT_IN, SnapshotReader
 from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.undo import availability
 
+CODES = (Code.CHANGED_SINCE, Code.NOT_UNDOABLE)  # these deny an undo; with any other, it has only failed
 Path = list[str | int]
 
 
@@ -52,26 +56,27 @@ def _at(value: Any, path: Path) -> Any:
     return value
 
 
-def check(undo: Call) -> Problem | None:
-    """It reads the target. A derived undo is also checked by its probe, in the write's own transaction."""
+def check(undo: Call, *, along: Entry) -> Outcome:
+    """It reads the target, and has an error if the undo must not run. Raises the Conflict of `along`.
+
+    A derived undo is also checked by its probe, in the write's own transaction.
+    """
     record = UndoRecord.content_of(undo.undoes_id)
     if not record:
-        return availability.refusal(Blocker.NOT_KEPT)
+        return Outcome(None, availability.refusal(Blocker.NOT_KEPT).as_json(), "", 0)
     if undo.restores:
-        error = SnapshotReader.of(undo).read("undo", built_in="preview").error
-        return Problem(**error) if error else None
+        return SnapshotReader.of(undo).read("undo", built_in="preview", along=along)
     if not (expected := record.get("expected")):
-        return None  # without a snapshot, nothing can tell
+        return Outcome(None, None, "", 0)  # without a snapshot, nothing can tell
     assert undo.undoes
     source = expected["source"]
     read = undo.undoes.action if source == BUILT_IN else catalogue.find_reader(source)
-    outcome = SnapshotReader(undo, source, read, expected["params"]).read("undo", earlier=expected["earlier"])
+    reader = SnapshotReader(undo, source, read, expected["params"])
+    outcome = reader.read("undo", earlier=expected["earlier"], along=along)
     if outcome.error:
         message = "Nothing was put back, because the data could not be read first. Ask again later."
-        return Problem(Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": outcome.error["code"]})
+        problem = Problem(Code.UPSTREAM_ERROR, message, {"stage": "snapshot", "cause": outcome.error["code"]})
+        return replace(outcome, error=problem.as_json())
     now = FieldPaths(expected["ignored"]).remove_from(outcome.result)
-    return (
-        None
-        if all(_at(now, path) == value for path, value in expected["fields"])
-        else Problem.of(changed_since())
-    )
+    is_unchanged = all(_at(now, path) == value for path, value in expected["fields"])
+    return outcome if is_unchanged else replace(outcome, error=Problem.of(changed_since()).as_json())

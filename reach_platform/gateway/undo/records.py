@@ -3,8 +3,10 @@
 from typing import Any, NamedTuple
 
 from agent_reach import ProbeError, exact_json
+from audit.append import Entry
 from audit.field_paths import FieldPaths
 from audit.redaction import MASK, Redactor
+from audit.sql import insert
 from probes import expressions, vault
 from probes.expressions import ExpressionError
 from probes.kinds.undo import LARGEST_RECORD, Blocker
@@ -13,6 +15,7 @@ from probes.outbound import Outcome
 from probes.parameters import fit_params, validate_params
 from reach_platform.gateway.models import Call, UndoRecord
 from reach_platform.gateway.outbound.snapshots import SnapshotReader
+from reach_platform.gateway.state import NOTHING
 from reach_platform.gateway.undo import conflicts
 
 VARIABLES = ("after", "before", "params", "result")
@@ -21,6 +24,7 @@ VARIABLES = ("after", "before", "params", "result")
 class Kept(NamedTuple):
     fields: dict[str, Any]  # to store with the call's outcome
     notes: dict[str, str]  # for its audit event
+    record: Entry = NOTHING
 
 
 class _NoValue(Exception):
@@ -44,8 +48,8 @@ def keep(call: Call, outcome: Outcome, *, before: Outcome | None, after: Outcome
         )
     if isinstance(record, Blocker):
         return Kept({"undo_blocker": record.value}, {})
-    UndoRecord(call=call, sealed_secrets=vault.seal(record)).save()
-    return Kept({"undoable": True, "undo_blocker": ""}, {})
+    saving = insert(UndoRecord(call_id=call.pk, sealed_secrets=vault.seal(record)))
+    return Kept({"undoable": True, "undo_blocker": ""}, {}, Entry(changes=(saving,)))
 
 
 def _declared(

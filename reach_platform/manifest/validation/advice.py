@@ -12,9 +12,10 @@ from probes.models import Action, Level, Probe
 from probes.units import format_duration
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
-from reach_platform.gateway.policy.approvers import ApprovalReason, approvers_source, requirements_for
+from reach_platform.gateway.policy.approvers import approvers_source, requirements_for
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import memberships_in
+from reach_platform.gateway.policy.reasons import Cause, Reason
 from reach_platform.gateway.shaping.advice import unshapeable_answers
 from reach_platform.manifest.validation import dependencies
 from reach_platform.manifest.validation.rule_advice import action_warnings, policy_warnings
@@ -54,7 +55,7 @@ def warnings(agent: Agent) -> list[str]:
         fixed = action.level == Level.APPROVE and not grants.relative_approvers(approvers_source(action))
         needs = (approvers_source(action), action.setting("quorum"))
         if fixed and needs not in approvable:
-            approvable[needs] = requirements_for(action, None, [ApprovalReason("")]).unmet(None)
+            approvable[needs] = requirements_for(action, None, [Reason(Cause.LEVEL)]).unmet(None)
         if fixed and (need := approvable[needs]):
             found.append(
                 f"Nobody can approve {action.name} yet: it needs {need}, and there are too few of them."

@@ -4,58 +4,56 @@ import threading
 import time
 import uuid
 from datetime import timedelta
+from typing import Any
 
 from django.db import DatabaseError, connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from audit.models import Event
+from audit.append import Entry
+from audit.field_paths import FieldPaths
+from audit.sql import Statement, db_uuid
 from probes.connections import release_connection
 from probes.kinds.browser.errors import lost
-from probes.models import Probe
+from probes.models import Action, Probe
 from probes.outbound import Outcome
 from probes.sandbox import pool
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import locks
 from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.claims import Quota
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import UNFINISHED, Call, Page, Preview, Status
-from reach_platform.gateway.outbound.handlers.base import ProbeHandler
-from reach_platform.gateway.outbound.send import send
-from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.models import Call, Page, Preview
+from reach_platform.gateway.outbound.handlers.base import ProbeHandler, Send
 
 HOST = f"reach-host-{uuid.uuid4().hex[:12]}"  # this process, and the queue that only it reads
 LOST = Problem.of(lost())
 _BEAT_SECONDS = 1
 _SILENCE = timedelta(seconds=8)
-_STEPS = (*UNFINISHED, Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
+_STEPS_USED = """SELECT count(*) FROM gateway_call WHERE session_id = %s AND probe_id = %s
+    AND status NOT IN ('denied', 'rejected', 'expired', 'cancelled') HAVING count(*) >= %s"""
 
 
 class BrowserHandler(ProbeHandler):
-    def allowance(self, decision: Decision) -> Problem | None:
-        probe = decision.action.probe
-        locks.hold(f"steps:{decision.session_id}")
-        most = probe.kind.config.max_steps
-        if (
-            Call.objects.filter(
-                probe=probe, user=decision.user, session_id=str(decision.session_id), status__in=_STEPS
-            ).count()
-            < most
-        ):
-            return None
+    def limits(self, action: Action, params: dict[str, Any], session: Session) -> Entry:
+        probe, most = action.probe, action.probe.kind.config.max_steps
         message = (
             f"This session has used its {most} steps on {probe}. Stop, and tell the user how far you got."
         )
-        return Problem(Code.OUT_OF_BOUNDS, message, {"reason": "max_steps"})
+        refusal = Problem(Code.OUT_OF_BOUNDS, message, {"reason": "max_steps"})
+        steps = Statement(_STEPS_USED, [db_uuid(session.pk), probe.pk, most])
+        return Entry(claims=(Quota(steps, lambda _: refusal),))
 
-    def perform(self, call: Call, *, recorded: Event) -> Outcome:
+    def perform(self, call: Call, send: Send) -> Outcome:
         shown = Preview.objects.filter(call=call).first()
         expected = (
             {"fingerprint": shown and shown.data and shown.data["fingerprint"]}
             if call.write and call.approval_id
             else {}
         )
-        return send(call, call.action, call.params | expected, recorded=recorded)
+        is_sensitive = "text" in call.params and FieldPaths.by_last_name(call.action.sensitive).matches(
+            "text"
+        )
+        return send(call.params | expected | {"sensitive": is_sensitive})
 
 
 def route_to_page_host(call: Call, task: str) -> bool | Problem:

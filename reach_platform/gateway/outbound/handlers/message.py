@@ -6,19 +6,17 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from agent_reach import ProbeError
-from audit.models import Event
+from audit.append import Entry
 from probes.kinds.base import out_of_bounds
 from probes.models import Action
 from probes.outbound import Outcome
 from reach_platform.accounts.directory import address_of, people_named
-from reach_platform.accounts.models import User
+from reach_platform.accounts.models import Session, User
 from reach_platform.gateway.errors import Problem
-from reach_platform.gateway.limits.rate_limits import Limit
+from reach_platform.gateway.limits.rate_limits import Limit, using
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound import questions
-from reach_platform.gateway.outbound.handlers.base import ProbeHandler
-from reach_platform.gateway.outbound.send import send
-from reach_platform.gateway.policy.decision import Decision
+from reach_platform.gateway.outbound.handlers.base import ProbeHandler, Send
 
 
 def _described(user: User) -> str:
@@ -48,13 +46,11 @@ def recipient_of(action: Action, params: dict[str, Any]) -> User | None:
 
 
 class MessageHandler(ProbeHandler):
-    def target(self, decision: Decision) -> str:
-        place, params = super().target(decision), decision.params
+    def target(self, action: Action, params: dict[str, Any], session: Session) -> str:
+        place = action.address(params)
         if "approval_id" in params:
-            questions.open_question(
-                params["approval_id"], decision.action.probe, decision.key.agent, decision.user
-            )
-        person = recipient_of(decision.action, params)
+            questions.open_question(params["approval_id"], action.probe, session.agent, session.user)
+        person = recipient_of(action, params)
         return f"{place}, to {_described(person)}" if person else place
 
     def recipient_address(self, action: Action, params: dict[str, Any]) -> str:
@@ -62,30 +58,27 @@ class MessageHandler(ProbeHandler):
         people = [] if config.broadcasts else people_named(params.get("to", ""), config.recipients)
         return " ".join(address_of(person, config.channel) for person in people)
 
-    def limits(self, decision: Decision) -> list[Limit]:
-        if "text" not in decision.params:
-            return []
-        probe, agent, user = decision.action.probe, decision.key.agent, decision.user
-        config = probe.kind.config
-        person = None if config.broadcasts else recipient_of(decision.action, decision.params)
-        return [
-            Limit(
-                f"to:{probe.pk}:{person and person.pk}",
-                config.recipient_rate_limit,
-                f"messages to {person or probe}",
-            ),
-            Limit(
-                f"from:{probe.pk}:{agent.pk}:{user.pk}",
-                config.sender_rate_limit,
-                f"messages from {agent.slug}",
-            ),
-        ]
+    def limits(self, action: Action, params: dict[str, Any], session: Session) -> Entry:
+        if "text" not in params:
+            return Entry()
+        probe, agent, config = action.probe, session.agent, action.probe.kind.config
+        person = None if config.broadcasts else recipient_of(action, params)
+        recipient, sender = (
+            f"to:{probe.pk}:{person and person.pk}",
+            f"from:{probe.pk}:{agent.pk}:{session.user_id}",
+        )
+        return using(
+            [
+                Limit(recipient, config.recipient_rate_limit, f"messages to {person or probe}"),
+                Limit(sender, config.sender_rate_limit, f"messages from {agent.slug}"),
+            ]
+        )
 
-    def perform(self, call: Call, *, recorded: Event) -> Outcome:
+    def perform(self, call: Call, send: Send) -> Outcome:
         operation = call.action.definition["operation"]
         try:
             if operation == "revoke_approval":
-                return self._withdraw(call, recorded)
+                return self._withdraw(call, send)
             person = recipient_of(call.action, call.params)
         except ProbeError as error:
             return Outcome(None, Problem.of(error).as_json(), "", 0, callers_fault=True)
@@ -103,15 +96,15 @@ class MessageHandler(ProbeHandler):
             "address": config.address or (address_of(person, config.channel) if person else ""),
             "link": question.url if question else "",
         }
-        outcome = send(call, call.action, message, recorded=recorded)
+        outcome = send(message)
         if question and outcome.error and outcome.error["code"] != "outcome_unknown":
             questions.withdraw(call, actor="gateway")
         return replace(outcome, result=outcome.result and outcome.result | {"to": person and person.username})
 
-    def _withdraw(self, call: Call, recorded: Event) -> Outcome:
+    def _withdraw(self, call: Call, send: Send) -> Outcome:
         asking = questions.open_question(call.params["approval_id"], call.probe, call.agent, call.user)
         if not questions.withdraw(asking, actor=f"agent:{call.agent.slug}"):
             raise out_of_bounds("That question has just been answered.")
         handle = (asking.result or {}).get("message_id")
-        recalled = bool(handle) and not send(call, call.action, {"recall": handle}, recorded=recorded).error
+        recalled = bool(handle) and not send({"recall": handle}).error
         return Outcome({"withdrawn": True, "recalled": recalled}, None, "", 0)

@@ -2,9 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.db import connections, models
 from django.db.models import Model
@@ -24,11 +26,10 @@ _PLAIN: dict[type, tuple[type, ...]] = {
 
 class Statement(NamedTuple):
     sql: str
-    values: Sequence[Any]
-    locks: Sequence[str] = ()  # taken just before it, and held until its transaction ends
+    values: Sequence[Any] = ()
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _numbered(sql: str) -> str:
     numbers = itertools.count(1)
     return re.sub("%s", lambda _: f"${next(numbers)}", sql)
@@ -44,28 +45,27 @@ def run(statement: Statement) -> list[tuple[Any, ...]]:
 
 
 def run_together(statements: Sequence[Statement], database: Any = None) -> list[list[tuple[Any, ...]]]:
-    """On PostgreSQL, in one round trip and one transaction. Every lock is taken first, in one order."""
+    """On PostgreSQL, in one round trip and one transaction."""
     database = database or connections["default"]
-    locks = sorted({lock for statement in statements for lock in statement.locks})
-    return database.run_prepared([(_numbered(each.sql), each.values) for each in statements], locks)
+    return database.run_prepared([(_numbered(each.sql), each.values) for each in statements])
 
 
-def joined(separator: str, parts: Sequence[Statement]) -> Statement:
-    return Statement(
-        separator.join(part.sql for part in parts),
-        [value for part in parts for value in part.values],
-        [lock for part in parts for lock in part.locks],
-    )
+def placeholders(values: Collection[Any]) -> str:
+    return ", ".join(["%s"] * len(values))
 
 
-def all_hold(conditions: Sequence[Statement]) -> bool:
-    both = joined(" AND ", conditions)
-    return not conditions or bool(run(both._replace(sql=f"SELECT 1 WHERE {both.sql}")))
+def db_time(moment: datetime) -> Any:
+    return connections["default"].ops.adapt_datetimefield_value(moment)
 
 
-def make(change: Statement) -> bool:
-    """Whether it changed a row."""
-    return bool(run(change._replace(sql=f"{change.sql} RETURNING 1")))
+def db_uuid(value: UUID) -> UUID | str:
+    return value if connections["default"].vendor == "postgresql" else value.hex
+
+
+def execute(change: Statement) -> None:
+    """For a statement that returns no rows."""
+    with connections["default"].cursor() as cursor:
+        cursor.execute(change.sql, change.values)
 
 
 def _stored(field: Any, value: Any, database: Any) -> Any:
@@ -77,12 +77,10 @@ def _stored(field: Any, value: Any, database: Any) -> Any:
     return field.get_db_prep_save(value, database)
 
 
-def insert(row: Model, *, provided: Statement | None = None) -> Statement:
-    """Like `save`, for a model that has no history. `provided` is a condition in SQL."""
+def insert(row: Model) -> Statement:
+    """Like `save`, for a model that has no history. It ends in WHERE, so that a condition can be added."""
     database, (fields, sql), held = connections["default"], _inserting(type(row)), vars(row)
-    values = [_stored(field, held[field.attname], database) for field in fields]
-    condition = provided or Statement("true", [])
-    return Statement(f"{sql} WHERE {condition.sql}", [*values, *condition.values], condition.locks)
+    return Statement(sql, [_stored(field, held[field.attname], database) for field in fields])
 
 
 def insert_many(rows: Sequence[Model]) -> None:
@@ -96,15 +94,14 @@ def insert_many(rows: Sequence[Model]) -> None:
 def _inserting(model: type[Model]) -> tuple[list[Any], str]:
     fields = [field for field in model._meta.concrete_fields if not field.auto_created]
     columns = ", ".join(f'"{field.column}"' for field in fields)
-    return fields, f"INSERT INTO {model._meta.db_table} ({columns}) SELECT {', '.join(['%s'] * len(fields))}"
+    return fields, f"INSERT INTO {model._meta.db_table} ({columns}) SELECT {placeholders(fields)} WHERE true"
 
 
-def update(row: Model, changes: dict[str, Any], *, where: str, among: Sequence[Any]) -> Statement:
-    """It changes the row only if the column `where` holds one of `among`."""
+def update(row: Model, changes: dict[str, Any], *, by: str = "id") -> Statement:
     database, meta = connections["default"], row._meta
-    fields: list[Any] = [*map(meta.get_field, changes), meta.pk]
-    values = [_stored(f, v, database) for f, v in zip(fields, [*changes.values(), row.pk], strict=True)]
+    fields: list[Any] = [meta.get_field(name) for name in (*changes, by)]
+    values = [
+        _stored(f, v, database) for f, v in zip(fields, [*changes.values(), getattr(row, by)], strict=True)
+    ]
     *assigned, key = (f'"{field.column}" = %s' for field in fields)
-    # Written so that the planner takes the key's index, whatever it believes of the other column's.
-    condition = f"""{key} AND "{where}" || '' IN ({", ".join(["%s"] * len(among))})"""
-    return Statement(f"UPDATE {meta.db_table} SET {', '.join(assigned)} WHERE {condition}", [*values, *among])
+    return Statement(f"UPDATE {meta.db_table} SET {', '.join(assigned)} WHERE {key}", values)

@@ -1,6 +1,7 @@
 """Waking those who wait for a call. One thread in each process follows the audit log, however many wait."""
 
 import contextlib
+import math
 import threading
 import time
 from concurrent.futures import Future
@@ -9,8 +10,11 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django.db import DatabaseError, close_old_connections
+from django.utils import timezone
 
-from audit.sql.statements import Statement, run
+from audit.sql import Statement, run
+from probes.connections import release_connection
+from reach_platform.gateway.models import Call, Status
 
 _INTERVAL = 0.08
 
@@ -19,14 +23,14 @@ stopping = threading.Event()
 
 
 @dataclass
-class Hold:
+class LongPoll:
     """Lets a door keep an answer back without a thread, and work it out again if `woken` is set before `until`."""
 
     until: float | None = None
     woken: "Future[None] | None" = None
 
 
-hold: ContextVar[Hold | None] = ContextVar("hold", default=None)
+long_poll: ContextVar[LongPoll | None] = ContextVar("long_poll", default=None)
 
 _lock = threading.Lock()
 _waiting: dict[str, set["Future[None]"]] = {}
@@ -51,15 +55,42 @@ def next_event_of(call_id: UUID) -> "Future[None]":
     return woken
 
 
+def wake(call_id: UUID | str) -> None:
+    """The process that changes a call may do this itself, which is sooner than following the log."""
+    with _lock:
+        due = _waiting.pop(str(call_id), ())
+    for woken in due:
+        if woken.set_running_or_notify_cancel():
+            woken.set_result(None)
+
+
+def while_running(call_id: UUID, *, until: float = math.inf) -> bool:
+    """Waits on this thread for a call to end or pass its deadline. False if `until`, on the monotonic clock, is first."""
+    running = Call.objects.filter(pk=call_id, status=Status.RUNNING).values_list("deadline", flat=True)
+    while time.monotonic() < until:
+        woken = next_event_of(call_id)
+        try:
+            deadline = running.first()
+            if deadline is None or deadline <= timezone.now():
+                return True
+            release_connection()
+            with contextlib.suppress(TimeoutError):
+                woken.result(min((deadline - timezone.now()).total_seconds(), until - time.monotonic()))
+        finally:
+            woken.cancel()
+    return False
+
+
 def _latest() -> int:
     return int(run(Statement("SELECT coalesce(max(seq), 0) FROM audit_head", []))[0][0])
 
 
 def _forget(name: str, woken: "Future[None]") -> None:
     with _lock:
-        _waiting[name].discard(woken)
-        if not _waiting[name]:
-            del _waiting[name]
+        others = _waiting.get(name, set())
+        others.discard(woken)
+        if not others:
+            _waiting.pop(name, None)
 
 
 def _follow(seen: int) -> None:
@@ -79,8 +110,6 @@ def _follow(seen: int) -> None:
             if not _waiting:
                 _follower = None
                 return
-            names = _waiting if stopping.is_set() else {name for _, name in events}
-            due = [woken for name in names for woken in _waiting.get(name, ())]
-        for woken in due:
-            if woken.set_running_or_notify_cancel():
-                woken.set_result(None)
+            names = list(_waiting) if stopping.is_set() else {name for _, name in events}
+        for name in names:
+            wake(name)

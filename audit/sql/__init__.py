@@ -1,1 +1,0 @@
-"""The small query layer of the path that every call takes."""

@@ -1,1 +1,0 @@
-"""Reading an action's facts, and making writes that share one take turns."""
