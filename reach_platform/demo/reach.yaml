@@ -49,7 +49,7 @@ probes:
     type: database
     target: sqlite:///crm.sqlite3
     permissions: [select, update]
-    denied_tables: [salaries]
+    allowed_tables: [customers]
     masked_columns: [customers.phone]
     allow: [group:support]
     approvers: [group:finance]

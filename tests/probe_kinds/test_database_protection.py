@@ -100,6 +100,44 @@ def test_row_filters_bind_statements(reach, db):
     assert "cannot be applied" in attempt(reach, db, overwrite, **OWN).stderr
 
 
+def test_row_filters_follow_a_table_however_it_is_written(reach, db):
+    schema = {"sqlite": "main", "postgres": "public"}.get(db.kind, db.url.rpartition("/")[2])
+    mark = "`" if db.is_mysql else '"'
+    reads = [
+        f"SELECT id FROM {schema}.{mark}orders{mark}",
+        "SELECT id FROM orders WHERE id < 2 UNION SELECT id FROM orders WHERE id > 1",
+        "SELECT o.id FROM items i, orders AS o",
+        "SELECT (SELECT min(id) FROM orders) AS id",
+        "SELECT coalesce(o.id, 3) AS id FROM items i LEFT JOIN orders o ON o.id = i.order_id",
+        "SELECT o.id FROM (orders o JOIN items i ON i.id = 70)",
+        "SELECT id FROM orders o WHERE status <> '订单 :x' GROUP BY o.id ORDER BY o.status",
+        "SELECT id FROM orders WHERE id = 1 OR id > 1 -- all\nGROUP BY id",
+        "SELECT orders.id FROM orders LEFT JOIN items ON order_id = orders.id GROUP BY orders.id",
+    ]
+    writes = [
+        "UPDATE orders AS o SET status = 'x';",
+        "UPDATE items SET order_id = (SELECT min(id) FROM orders)",
+        "INSERT INTO items SELECT id, id FROM orders",
+        "UPDATE orders SET status = 'y' ORDER BY id LIMIT 1"
+        if db.is_mysql
+        else "UPDATE orders SET status = 'y' FROM items WHERE items.id = 70 RETURNING status",
+    ]
+    deployed(
+        reach,
+        db,
+        *(statement(sql, f"s{n}") for n, sql in enumerate(reads + writes)),
+        **OWN,
+        rate_limit="99/s",
+    )
+    sue = reach.agent("sue")
+    assert [sue.result(f"s{n}")["rows"] for n in range(len(reads))] == [[{"id": 3}]] * len(reads)
+    assert [sue.result(f"s{n + len(reads)}")["rows_affected"] for n in range(len(writes))] == [1] * len(
+        writes
+    )
+    assert db.run("SELECT status FROM orders ORDER BY id") == [("paid",), ("paid",), ("y",)]
+    assert db.run("SELECT order_id FROM items") == [(3,), (3,)]
+
+
 def test_an_undo_does_not_reach_a_row_that_has_passed_to_someone_else(reach, db):
     close = "UPDATE orders SET status = 'closed' WHERE id = {} AND status = 'paid'"
     by_condition = statement(close.format(1) + " AND owner = :reach_user", "own", {"row_filters": False})
@@ -159,12 +197,16 @@ def test_the_preview_is_what_will_be_written(reach, db):
 
 def test_a_list_is_stored_as_json_or_as_an_array_by_its_column(reach, pg):
     pg.run("CREATE TABLE doc (id INT PRIMARY KEY, meta JSONB, tags TEXT[]);\nINSERT INTO doc VALUES (1)")
+    find = statement(
+        "SELECT id FROM doc WHERE meta @> :part AND id = ANY(:ids)", "find", part="array", ids="array"
+    )
     agent = deployed(
-        reach, pg, statement("UPDATE doc SET meta = :meta, tags = :tags", meta="array", tags="array")
+        reach, pg, find, statement("UPDATE doc SET meta = :meta, tags = :tags", meta="array", tags="array")
     )
     for meta, tags in (([], []), (["u"], ["u"]), ([1, {"a": [None]}], ["a", "b"])):
         agent.result("run", {"meta": meta, "tags": tags})
         assert pg.run("SELECT meta, tags FROM doc") == [(meta, tags)]
+    assert agent.result("find", {"part": [1], "ids": [1, 2]})["rows"] == [{"id": 1}]
 
 
 def test_what_a_mysql_account_cannot_see_makes_a_write_final(reach, mysql_like):

@@ -50,6 +50,9 @@ def test_a_statement_cannot_test_what_result_masks(reach, sqlite):
     above = statement("SELECT id FROM orders WHERE amount > :n", n="number")
     manifest = reach.write(sqlite.probe(above, result={"mask": ["amount"]}), name="applied.yaml")
     assert "amount is masked" in reach.attempt("apply", manifest).stderr
+    twice = statement("SELECT a.amount, b.amount FROM orders a JOIN orders b ON a.id = b.id AND a.id = 1")
+    reach.apply(sqlite.probe(twice, result={"mask": ["amount"]}))
+    assert reach.agent().result("run")["rows"] == [{"amount": "***", "amount_2": "***"}]
 
 
 def guarded(reach, db, read, when, then="deny", **keys):

@@ -92,7 +92,9 @@ def with_row_filters(statement: Statement, protection: Protection) -> Statement:
             continue
         if statement.joins_what_it_writes and not table.find_ancestor(exp.Select):
             raise _cannot_filter(table.name, "the statement may change several tables")
-        if statement.verb == "select" or table is not statement.written_table:
+        if statement.dialect == "postgres" and _is_grouped(table):
+            edits += _before_grouping(statement, table, filters)
+        elif statement.verb == "select" or table is not statement.written_table:
             edits.append(_as_subquery(statement, table, filters))
         elif statement.verb != "insert":
             edits += _narrowed(statement, written_filter(statement, protection))
@@ -115,10 +117,31 @@ def _as_subquery(statement: Statement, table: Any, filters: list[str]) -> Edit:
     return start, end, rows if table.alias else f"{rows} AS {name}"
 
 
+def _is_grouped(table: Any) -> bool:
+    """Whether it is the first table of a query with GROUP BY, and every joined row has one of its rows."""
+    query = table.parent.parent
+    if not (isinstance(table.parent, exp.From) and query.args.get("group")) or table.alias_column_names:
+        return False
+    return all(join.side in ("", "LEFT") for join in query.args.get("joins") or ())
+
+
+def _before_grouping(statement: Statement, table: Any, filters: list[str]) -> list[Edit]:
+    """A subquery has no primary key, by which PostgreSQL lets a grouped query return the other columns."""
+    condition = filter_condition(filters, _reference(statement, table), statement.dialect, qualify=True)
+    keywords = statement.keywords_after(table.this.meta["start"])
+    end = keywords["GROUP_BY"].start
+    if (where := keywords.get("WHERE")) and where.start < end:
+        return _joined_with(where.end + 1, end, f"{condition} ")
+    return [(end, end, f"WHERE {condition} ")]
+
+
+def _joined_with(start: int, end: int, condition: str) -> list[Edit]:
+    return [(start, start, "("), (end, end, f") AND {condition}")]
+
+
 def _narrowed(statement: Statement, condition: str) -> list[Edit]:
     if where := statement.spans.get("where"):
-        [(start, end)] = where
-        return [(start, start, "("), (end, end, f") AND {condition}")]
+        return _joined_with(*where[0], condition)
     end = max(end for name in ("table", "set", "from") for _, end in statement.spans.get(name, ()))
     return [(end, end, f" WHERE {condition}")]
 

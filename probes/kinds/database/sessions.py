@@ -103,6 +103,9 @@ class Session:
         self, result: sa.CursorResult[Any], *, limit: int, masked: set[str], names: list[str] | None = None
     ) -> dict[str, Any]:
         names = names or list(result.keys())
+        # The gateway masks by name, so it would miss the second of two columns, which gets another name.
+        folded = [name.casefold() for name in names]
+        masked = masked | {name for name in self.protection.hidden if folded.count(name) > 1}
         finished = False
         try:
             # A masked value takes no room in the answer, unless rules will read it.

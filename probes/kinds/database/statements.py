@@ -193,6 +193,14 @@ class Statement:
     def clauses(self) -> dict[str, list[str]]:
         return {name: [self.sql[start:end] for start, end in spans] for name, spans in self.spans.items()}
 
+    def keywords_after(self, position: int) -> dict[str, Token]:
+        """The first token of each type from there on, outside any parentheses that open later."""
+        later = [
+            token for token in sqlglot.tokenize(self.sql, dialect=self.dialect) if token.start >= position
+        ]
+        outer = [token for token, depth in _with_depth(later) if not depth]
+        return {token.token_type.name: token for token in reversed(outer)}
+
     def conditions_without(self, columns: Collection[str]) -> list[str]:
         """The conditions that its WHERE joins with AND, but for those that name one of these columns."""
         [tokens] = self._clause_tokens.get("where", [[]])
