@@ -130,6 +130,18 @@ def test_a_quotation_mark_in_a_tsv_cell_is_text_unless_it_wraps_the_cell(read):
     assert items == ['"Acme" bolt', '"open', 'nail 5"', 'two\n"lines"', "a\tb"]
 
 
+def test_spaces_a_cover_sheet_and_a_total_do_not_mislead(read):
+    assert read("a.csv", 'a , b,c\n x ," y ," ,5" nail \n')["rows"] == [
+        {"a": "x", "b": " y ,", "c": '5" nail'}
+    ]
+    book = book_of(["Sales report"], ["Made by", "Ann"])
+    sheet = book.create_sheet("Data")
+    for row in (["name", "sum"], ["Total Oil", 5], ["Bo", 2], ["Total", 2]):
+        sheet.append(row)
+    found = read("a.xlsx", book)
+    assert (found["sheet"], found["totals_at"]) == ("Data", [2]) and "`sheets`" in found["notice"]
+
+
 SHOWN = [
     {"region": "North", "zip": "02134", "rate": "12.5%", "sum": "#DIV/0!"},
     {"region": "North", "zip": "021-0004", "rate": "7%", "sum": "=1+2"},

@@ -13,7 +13,7 @@ from zipfile import ZipFile
 
 from probes.kinds.filesystem.cells import Fault, NoValue, Unreadable
 
-MOST_CELLS = 10_000_000
+_MOST_PLACES, _FREE_PLACES, _PLACES_PER_CELL = 10_000_000, 1_000_000, 50
 _BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
 _LITERAL = r'"[^"]*"|\\.'
 
@@ -26,11 +26,13 @@ class Marks:
     merges: list[tuple[Place, Place]] = field(default_factory=list)
     height: int = 0
     width: int = 0
+    cells: int = 0
 
     def reach(self, row: int, column: int) -> None:
         """Calamine holds the whole rectangle in memory, blank or not."""
         self.height, self.width = max(self.height, row + 1), max(self.width, column + 1)
-        if self.height * self.width > MOST_CELLS:
+        self.cells += 1
+        if self.height * self.width > min(_MOST_PLACES, _FREE_PLACES + self.cells * _PLACES_PER_CELL):
             raise Unreadable(Fault.FAR_CELL, f"{_letters(column)}{row + 1}")
 
 

@@ -1,5 +1,7 @@
 """What the readers of tables share."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -7,6 +9,12 @@ from typing import Any
 from agent_reach import ProbeError
 
 Row = list[Any]
+
+_TOTAL = re.compile(
+    r"((grand |sub-? ?)?totals?( (?:people|staff|users|employees|headcount))?|sum|(head)?count|合 ?计|总 ?计|小 ?计|总人?数|共计?)"
+    r"([ :]*$|[ :(]+\d.*|(?<![a-z])\d.*)"
+)
+_COUNT = re.compile(r"=.+|[-$€£¥共]? ?\d[\d.,% ]*( [A-Za-z]+|人)?")
 
 
 @dataclass(frozen=True)
@@ -46,3 +54,10 @@ def typed_cells(row: Row) -> dict[int, str]:
 
 def extent(row: Row) -> int:
     return next((end for end in range(len(row), 0, -1) if str(value_of(row[end - 1])).strip()), 0)
+
+
+def is_total(row: Row) -> bool:
+    """Of a row that is not blank: a label such as Total, and nothing else but figures."""
+    label, *others = typed_cells(row).values()
+    has_label = _TOTAL.fullmatch(unicodedata.normalize("NFKC", label).casefold())
+    return bool(has_label) and all(_COUNT.fullmatch(text) for text in others)

@@ -39,6 +39,9 @@ def read_rows(text: str, suffix: str, delimiter: str | None) -> Iterator[Row]:
 def _reader(text: str, delimiter: str, *, strict: bool) -> Iterator[Row]:
     if delimiter == "\t":
         return _tabbed_rows(text)
+    # csv drops the spaces before a cell, but not those after it. A quoted cell keeps its own.
+    ends = re.escape(delimiter) + r"\r\n"
+    text = re.sub(rf"""((?<![^{ends}]) *+"(?:[^"]++|"")*+")|(?<! ) ++(?![^{ends}])""", r"\1", text)
     return csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, strict=strict, skipinitialspace=True
     )
@@ -48,7 +51,7 @@ def _tabbed_rows(text: str) -> Iterator[Row]:
     row: list[Any] = []
     for cell in _TABBED_CELL.finditer(text):
         quoted, bare, end = cell.groups()
-        row.append(bare if quoted is None else quoted.replace('""', '"'))
+        row.append(bare.rstrip(" ") if quoted is None else quoted.replace('""', '"'))
         if end != "\t":
             yield row
             row = []

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from agent_reach import ProbeError
 from probes.kinds.base import invalid
 
-_DEEPEST = 12
+_DEEPEST, _LONGEST_FIGURE = 12, 40
 _NOT_A_WORD = re.compile(r"[-+\d.,/:% T()$€£¥']*\d[-+\d.,/:% ()$€£¥']*|-+|n/a|null|nan|#\S+[!?A]|=.+", re.I)
 _PERIOD = re.compile(r"(19|20)\d\d(-\d\d){0,2}")
+
+
+def _is_figure(text: str) -> bool:
+    return bool(_NOT_A_WORD.fullmatch(text[:_LONGEST_FIGURE]))
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Line:
 
     @property
     def figures(self) -> list[str]:
-        return [text for text in self.cells.values() if _NOT_A_WORD.fullmatch(text)]
+        return [text for text in self.cells.values() if _is_figure(text)]
 
     @property
     def could_be_headings(self) -> bool:
@@ -77,7 +81,7 @@ def _heads_figures(line: Line, below: list[Line]) -> bool:
     if line.figures:
         return line.has_run_of_years and not any(each.has_run_of_years for each in below)
     columns = ([each.cells[column] for each in below if column in each.cells] for column in line.cells)
-    return any(texts and all(map(_NOT_A_WORD.fullmatch, texts)) for texts in columns)
+    return any(texts and all(map(_is_figure, texts)) for texts in columns)
 
 
 def _unclear(one: int, other: int) -> ProbeError:

@@ -8,12 +8,13 @@ from typing import Any
 from agent_reach import Request, binary
 from probes.kinds.base import invalid
 from probes.kinds.filesystem import delimited, tables, workbooks
-from probes.kinds.filesystem.cells import Row, extent
+from probes.kinds.filesystem.cells import Row, typed_cells
 from probes.kinds.filesystem.text_files import asked_encoding, lines_of, read_text
 from probes.kinds.values import is_binary_type
 from probes.schema import did_you_mean
 
 ROWS, LINES = 100, 1000
+_LONGEST_COVER = 10
 _ALWAYS_BYTES = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 _BARE_VALUES = (
     "In this format an error or a merged cell may read as blank, and a number has no leading zeros or percent sign. "
@@ -26,7 +27,10 @@ def read(path: Path, content: bytes, request: Request, usual_encoding: str) -> d
     if suffix in workbooks.SUFFIXES:
         book = workbooks.Workbook(content)
         sheet, rows = _sheet(book, params.get("sheet"))
-        found = _rows(rows, request, [_BARE_VALUES] if book.has_bare_values else [])
+        notices = [_BARE_VALUES] if book.has_bare_values else []
+        if "sheet" not in params and len(book.sheets) > 1:
+            notices.append("This is one of the workbook's `sheets`. Name another as `sheet` to read it.")
+        found = _rows(rows, request, notices)
         return found | {"sheet": sheet, "sheets": book.sheets}
     media_type = mimetypes.guess_type(path.name)[0] or ""
     # The system's table names many a source file, such as .ts, as media, so the content decides too.
@@ -42,11 +46,23 @@ def read(path: Path, content: bytes, request: Request, usual_encoding: str) -> d
 
 def _sheet(book: workbooks.Workbook, asked: str | None) -> tuple[str, list[Row]]:
     if asked is None:
-        sheets = ((name, book.rows(name)) for name in book.sheets)
-        return next((sheet for sheet in sheets if any(map(extent, sheet[1]))), (book.sheets[0], []))
+        return _first_table(book)
     if asked not in book.sheets:
         raise invalid("sheet", f"The sheets are: {', '.join(book.sheets)}.{did_you_mean(asked, book.sheets)}")
     return asked, book.rows(asked)
+
+
+def _first_table(book: workbooks.Workbook) -> tuple[str, list[Row]]:
+    """A cover sheet has a few lines of text, but no table."""
+    first = None
+    for name in book.sheets:
+        rows = book.rows(name)
+        widths = [width for row in rows if (width := len(typed_cells(row)))]
+        if sum(width > 1 for width in widths) > 1 or len(widths) > _LONGEST_COVER:
+            return name, rows
+        if widths and first is None:
+            first = name, rows
+    return first or (book.sheets[0], [])
 
 
 def _lines(lines: list[str], params: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +82,11 @@ def _rows(rows: Iterable[Row], request: Request, notices: list[str]) -> dict[str
         size=request.max_result_size,
         header_row=int(request.params.get("header_row", 0)),
     )
+    if "totals_at" in found:
+        notices = [
+            *notices,
+            "`totals_at` lists the rows that look like totals, counted from 0. Leave them out of sums.",
+        ]
     return _noticed(_part("rows", offset, len(found["rows"]), found["total_rows"]) + notices, found)
 
 

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from typing import Any
 
 from probes.kinds.base import invalid
-from probes.kinds.filesystem.cells import Row, extent, typed_cells, value_of
+from probes.kinds.filesystem.cells import Row, extent, is_total, typed_cells, value_of
 from probes.kinds.filesystem.header import Line, header_place
 from probes.kinds.values import table
 
@@ -33,6 +33,8 @@ def page(rows: Iterable[Row], *, offset: int, limit: int, size: int, header_row:
     found |= {"truncated": total > offset + limit, "total_rows": total}
     if above := [" ".join(line.cells.values()) for line in lines[:start]]:
         found["above_header"] = above
+    if totals := [place for place, row in enumerate(wanted) if is_total(row)]:
+        found["totals_at"] = totals
     return found
 
 

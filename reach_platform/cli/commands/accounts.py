@@ -109,7 +109,10 @@ def reset_mfa(
 
 @users.command("import")
 def import_(
-    file: Path, dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change.")] = False
+    file: Path,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change.")] = False,
+    encoding: Annotated[str, typer.Option(help="Of a CSV file, such as gb18030 or cp1252.")] = "utf-8",
+    sheet: Annotated[str, typer.Option(help="Of a workbook. Default: the first with people.")] = "",
 ) -> None:
     """Add and update people from a CSV or Excel file that has a `username` column."""
     boot()
@@ -121,11 +124,11 @@ def import_(
 
     try:
         with file.open("rb") as source:
-            sheet = read_sheet(file.name, source.read(LARGEST_FILE + 1))
+            people = read_sheet(file.name, source.read(LARGEST_FILE + 1), encoding=encoding, sheet=sheet)
     except ValidationError as error:
         raise UserError("\n".join([f"{file}:", *error.messages])) from None
-    done = import_people(sheet.entries, actor=operator(), dry_run=dry_run)
-    for note in [*sheet.notes, *done.notes]:
+    done = import_people(people.entries, actor=operator(), dry_run=dry_run)
+    for note in [*people.notes, *done.notes]:
         tell(visible(note))
     for line in done.lines if dry_run else ():
         print(visible(line))

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy
 
 from agent_reach.text import NotText, decode, encoding_named
 from probes.kinds.filesystem import delimited, workbooks
-from probes.kinds.filesystem.cells import Fault, NoValue, Row, Unreadable, typed_cells, value_of
+from probes.kinds.filesystem.cells import Fault, NoValue, Row, Unreadable, is_total, typed_cells, value_of
 from probes.schema import did_you_mean
 from reach_platform.accounts.grants import folded
 from reach_platform.accounts.models import CHANNELS, User
@@ -63,10 +63,6 @@ _LANGUAGES = {
     "zh-hans": r"zh([-_](hans|cn|sg).*)?|(simplified )?chinese( \(simplified\))?|(简体)?中文(\(简体\))?|汉语",
 }
 _DEEPEST_HEADER, _MOST_FAULTS = 50, 20
-_TOTAL = re.compile(
-    r"((grand |sub-? ?)?totals?( [a-z]+)?|sum|(head)?count|合 ?计|总 ?计|小 ?计|总人?数|共计?)([ :]*$|[ :(]+\d.*|(?<![a-z])\d.*)"
-)
-_COUNT = re.compile(r"=.+|[-$€£¥共]? ?\d[\d.,% ]*( [A-Za-z]+|人)?")
 _ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _FAULTS = {
     Fault.QUOTE: gettext_lazy("Line %(detail)s has a quotation mark that is stray or never closed."),
@@ -155,11 +151,6 @@ def _header(rows: list[Row]) -> tuple[int, int]:
     return best
 
 
-def _is_total(row: Row) -> bool:
-    label, *others = typed_cells(row).values()
-    return bool(_TOTAL.fullmatch(folded(label))) and all(_COUNT.fullmatch(text) for text in others)
-
-
 def _entry(columns: list[str | None], row: Row) -> Entry:
     """Raises ValueError."""
     if any(place >= len(columns) for place in typed_cells(row)):
@@ -194,7 +185,7 @@ def _entries(rows: list[Row]) -> Sheet:
         if heading and not _column(heading)
     ]
     for number, row in filled:
-        if _is_total(row):
+        if is_total(row):
             notes.append(_("Row %d was left out: it is a total.") % number)
             continue
         try:
