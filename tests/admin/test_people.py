@@ -116,3 +116,15 @@ def test_people_are_found_in_any_case_or_by_email(reach, target):
     token = {"csrfmiddlewaretoken": stranger.cookies["csrftoken"]}
     stranger.post("/admin/login/", data={"username": shared, "password": PASSWORD} | token)
     assert "sessionid" not in stranger.cookies
+
+
+def test_history_names_an_imported_manager(reach, tmp_path):
+    stored, boss = reach.new_user("--group", "support"), f"boss{uuid.uuid4().hex[:8]}"
+    newcomer = f"new{uuid.uuid4().hex[:8]}"
+    (sheet := tmp_path / "people.csv").write_text(
+        f"username,manager\n{stored},{boss}\n{newcomer},{boss}\n{boss},\n"
+    )
+    reach.run("user", "import", str(sheet))
+    for name in (stored, newcomer):
+        history = reach.person("admin").read(reach.page_of("user", name).replace("change", "history"))
+        assert boss in history and "Deleted" not in history

@@ -23,6 +23,7 @@ class Offer:
     needs: Entry = field(default_factory=dict)  # keys of the probe. A list is added to.
     table: str = ""
     detail: str = ""
+    is_action: bool = True  # otherwise it only adds its table to free reading
 
 
 def offers_of(probe: Probe, found: Any) -> list[Offer]:
@@ -41,8 +42,7 @@ def offers_of(probe: Probe, found: Any) -> list[Offer]:
         return []
     widest = Probe(slug=probe.slug, type=probe.type, config=probe.config | _WIDEST.get(probe.type, {})).kind
     ready_made = [_ready_made(probe, widest, entry) for entry in widest.describe()]
-    tables = found["tables"] if probe.type == "database" else ()
-    return [*(offer for table in tables for offer in _table_offers(probe, table)), *ready_made]
+    return [*(_database_offers(probe, found) if probe.type == "database" else ()), *ready_made]
 
 
 def from_openapi(actions: list[Entry]) -> list[Offer]:
@@ -66,12 +66,20 @@ def _ready_made(probe: Probe, kind: Any, entry: Entry) -> Offer:
         "browser": {"operations": [operation]},
         "database": {"permissions": ["select"]},
     }
-    group = (
-        _("Free reading: of the tables picked above, or of all if none is")
-        if probe.type == "database"
-        else ""
-    )
+    group = _("Free reading: only of the tables picked above") if probe.type == "database" else ""
     return Offer(entry, group, writes, needs.get(probe.type, {}), detail=entry.get("description", ""))
+
+
+def _database_offers(probe: Probe, found: Entry) -> Iterator[Offer]:
+    surveyed = {table["label"]: table for table in found["tables"]}
+    view_note = _(
+        "This is a view. It needs its own masks and row filter: those of its tables do not cover it."
+    )
+    for label in found["all"]:
+        if label in surveyed:
+            yield from _table_offers(probe, surveyed[label])
+        entry = {"name": f"table:{label}", "title": _("Include %s in free reading") % label}
+        yield Offer(entry, label, table=label, detail=view_note * (label in found["views"]), is_action=False)
 
 
 def _table_offers(probe: Probe, table: Entry) -> Iterator[Offer]:

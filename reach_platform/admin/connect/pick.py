@@ -1,6 +1,6 @@
 """Testing the connection, and picking actions from what was found."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from django import forms
@@ -18,6 +18,7 @@ from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_a
 from reach_platform.admin.base.uploads import read_openapi
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.connect import steps
+from reach_platform.admin.connect.free_reading import FreeReading
 from reach_platform.admin.connect.offers import Offer, from_openapi, offers_of
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.changes import changing
@@ -47,9 +48,7 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     upload = DocumentForm(request.POST, request.FILES) if "upload" in request.POST else DocumentForm()
     if request.method != "POST" or slot not in request.session:
         context = _look(probe, actor(request).label)
-        request.session[slot] = exact_json.dumps(
-            {"offers": [*map(asdict, context.pop("offers"))], "tables": context.pop("tables")}
-        )
+        request.session[slot] = exact_json.dumps({"offers": [*map(asdict, context.pop("offers"))]})
     kept = exact_json.loads(request.session[slot])
     if upload.is_valid():
         try:
@@ -75,7 +74,7 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
         if "follow" in request.POST and "routes" in kept:
             _follow_document(probe, kept, actor(request))
         picked = [offer for offer in offers if offer.entry["name"] in chosen]
-        if not (fault := _add(probe, picked, reading, kept["tables"], actor(request))):
+        if not (fault := _add(probe, picked, reading, actor(request))):
             del request.session[slot]
             return redirect(steps.address("access", probe))
         messages.error(request, fault)
@@ -107,14 +106,13 @@ def _look(probe: Probe, by: str) -> dict[str, Any]:
         "fault": fault,
         "answers": not fault,
         "files": found if probe.type == "filesystem" else None,
-        "tables": found["all"] if found and probe.type == "database" else [],
         "offers": []
         if probe.type == "custom" or (needs_survey and found is None)
         else offers_of(probe, found),
     }
 
 
-def _add(probe: Probe, picked: list[Offer], reading: set[str], tables: list[str], by: Actor) -> str:
+def _add(probe: Probe, picked: list[Offer], reading: set[str], by: Actor) -> str:
     """All or nothing. Returns what is wrong, if anything is."""
     if not (picked or probe.actions.filter(is_active=True).exists()):
         return _("Pick at least one action.")
@@ -122,8 +120,16 @@ def _add(probe: Probe, picked: list[Offer], reading: set[str], tables: list[str]
     try:
         with changing(by) as changes, transaction.atomic():
             probe.refresh_from_db()
+            needs = _needs(probe, picked)
+            if probe.type == "database":
+                free = FreeReading.of(probe, picked)
+                if fault := free.fault():
+                    return fault
+                needs |= {} if free.probe_list is None else {"allowed_tables": free.probe_list}
+                free.update_existing(changes)
+                picked = [replace(one, entry=free.bounded(one.entry)) for one in picked if one.is_action]
             changes.watch(probe)
-            widened = draft_probe(probe_entry(probe) | _needs(probe, picked, tables)).state
+            widened = draft_probe(probe_entry(probe) | needs).state
             save_state(
                 probe,
                 state_of(probe) | {key: value for key, value in widened.items() if key.startswith(CONFIG)},
@@ -144,14 +150,10 @@ def _add(probe: Probe, picked: list[Offer], reading: set[str], tables: list[str]
     return ""
 
 
-def _needs(probe: Probe, picked: list[Offer], tables: list[str]) -> dict[str, Any]:
+def _needs(probe: Probe, picked: list[Offer]) -> dict[str, Any]:
     config, needs = probe.kind.config.model_dump(), dict[str, Any]()
     for key, value in (pair for offer in picked for pair in offer.needs.items()):
         needs[key] = (
             list(dict.fromkeys([*needs.get(key, config[key]), *value])) if isinstance(value, list) else value
         )
-    used = {offer.table for offer in picked} - {""}
-    # The general select reaches every table that is not denied, so it is kept to those that are in use.
-    if used and any(offer.entry.get("operation") for offer in picked) and not probe.actions.exists():
-        needs["denied_tables"] = [*config["denied_tables"], *(table for table in tables if table not in used)]
     return needs

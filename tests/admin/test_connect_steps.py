@@ -1,0 +1,84 @@
+"""What the wizard's steps give, and what they say beforehand."""
+
+import html
+import uuid
+
+from harness.databases import made, statement
+from harness.shop import OPEN_TO_SUPPORT, ORDER, shop
+
+TABLES = ("orders", "items", "salaries", "later", "paid")
+
+
+def step(reach, name, probe="db"):
+    return reach.page_of("probe", probe).replace("change", name)
+
+
+def database(reach, tmp_path, *actions, **keys):
+    db = made("sqlite", f"sqlite:///{tmp_path}/shop.db")
+    db.run("CREATE VIEW paid AS SELECT id FROM orders")
+    entry = {"id": "db", "type": "database", "target": db.url, "actions": list(actions)}
+    reach.apply(entry | OPEN_TO_SUPPORT | keys)
+    return db
+
+
+def pick(reach, *chosen):
+    admin = reach.person("admin")
+    admin.read(step(reach, "pick"))
+    return admin.post(step(reach, "pick"), chosen=chosen, save="")
+
+
+def readable(reach):
+    agent = reach.agent()
+    return [table for table in TABLES if agent.call("db_select", {"table": table})["status"] == "succeeded"]
+
+
+def test_free_reading_beside_an_action_reads_only_what_was_picked(reach, tmp_path):
+    db = database(reach, tmp_path, statement("SELECT count(*) AS n FROM salaries"))
+    assert "Pick the tables" in pick(reach, "db_select").text
+    assert "Also pick an action" in pick(reach, "table:items").text
+    pick(reach, "db_get_orders", "db_select", "db_tables")
+    db.run("CREATE TABLE later (id INTEGER)")
+    assert readable(reach) == ["orders"] and "salaries" not in str(reach.agent().result("db_tables"))
+    assert reach.agent().result("run")["rows"] == [{"n": 0}]
+    assert "denied_tables" not in reach.person("admin").read(step(reach, "yaml"))
+
+    assert "needs its own masks and row filter" in reach.person("admin").read(step(reach, "pick"))
+    pick(reach, "db_get_items", "table:paid")
+    assert readable(reach) == ["orders", "paid"]
+
+
+def test_a_table_picked_for_another_action_is_not_read_freely(reach, tmp_path):
+    general = {
+        "name": "db_select",
+        "operation": "select",
+        "parameters": {"properties": {"table": {"type": "string"}}},
+    }
+    database(reach, tmp_path, general, allowed_tables=["orders"])
+    pick(reach, "db_get_items")
+    assert readable(reach) == ["orders"] and reach.agent().result("db_get_items", {"id": 70})["rows"]
+    pick(reach, "table:salaries")
+    assert readable(reach) == ["orders", "salaries"]
+
+
+def test_a_view_on_a_protected_probe_is_read_once_it_is_picked(reach, tmp_path):
+    database(reach, tmp_path, statement("SELECT id FROM orders"), masked_columns=["orders.phone"])
+    pick(reach, "table:paid", "db_select")
+    assert readable(reach) == ["paid"]
+
+
+def test_an_admin_without_a_grant_is_told_and_offered_a_member(reach, target):
+    reach.apply(shop(target))
+    admin, member, group = reach.person("admin"), reach.new_user(), f"Desk {uuid.uuid4().hex[:6]}"
+    who = admin.get(step(reach, "access", "shop"))
+    new_group = {"group-members": f"user:{member}", "group-role": "allow", "add_group": "", "allow": ""}
+    assert "finance exists already" in admin.submit_page(who, **new_group, **{"group-name": "Finance"}).text
+    who = admin.submit_page(who, **new_group, **{"group-name": group})
+    trying = admin.submit_page(who).text
+    assert "you may not call this system" in trying and member in trying and "get_order" not in trying
+
+    [(agent,)] = reach.sql("SELECT id FROM accounts_agent WHERE slug = 'bot'")
+    form = admin.get(step(reach, "key", "shop"))
+    refused = html.unescape(admin.submit_page(form, agent=agent, user="user:admin").text)
+    assert f"Among those who may: {member}." in refused and 'id="token"' not in refused
+    assert f"user:{member}" in form.text and 'id="token"' in admin.submit_page(form, agent=agent).text
+    assert reach.agent(member).call("get_order", ORDER).http == 200
