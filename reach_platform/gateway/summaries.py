@@ -24,8 +24,14 @@ def _at(params: dict[str, Any], name: str) -> Any:
     return value
 
 
+def _described(call: Call) -> Call:
+    """An undo goes by its write, since its own values may be ones that its requester must not read."""
+    return call.undoes or call
+
+
 def leading_params(call: Call) -> list[str]:
     """In the schema's order, so that the agent cannot push one out of sight."""
+    call = _described(call)
     params = call.redactor(call.params)
     names = [
         name
@@ -39,7 +45,8 @@ def leading_params(call: Call) -> list[str]:
 
 
 def headline_of(call: Call) -> str:
-    action, params = call.action, call.redactor(call.params)
+    described = _described(call)
+    action, params = described.action, described.redactor(described.params)
     line = (
         PLACEHOLDER.sub(lambda found: _short(_at(params, found[1])), action.summary or "")
         or action.title
@@ -49,5 +56,5 @@ def headline_of(call: Call) -> str:
 
 
 def summary_of(call: Call) -> str:
-    listed = "" if call.action.summary else ", ".join(leading_params(call))
+    listed = "" if _described(call).action.summary else ", ".join(leading_params(call))
     return f"{headline_of(call)} ({listed})" if listed else headline_of(call)
