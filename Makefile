@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 3 --dist worksteal
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --dist worksteal
 
 CATALOGUE := reach_platform/locale/zh_Hans/LC_MESSAGES/django
 
@@ -10,10 +10,11 @@ demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
 
 test: .venv/installed-dev
-	$(PYTEST) -m "not system"
+	$(PYTEST) -n 3 -m "not system"
 
+# More processes than cores, since system tests spend much of their time waiting.
 test-all: .venv/installed-dev
-	$(PYTEST)
+	$(PYTEST) -n 4
 
 # Installs three other gateways under .bench, and needs PostgreSQL. PARTS=speed runs one part.
 bench: .venv/installed-dev

@@ -26,8 +26,8 @@ from reach_platform.api.handler import MONITORING, AgentHandler  # noqa: E402  t
 from reach_platform.threads import THREADS, Threads  # noqa: E402
 
 _django: Any = WSGIMiddleware(_pages, workers=THREADS)  # type: ignore[arg-type]
-_threads = Threads()
-_agents = AgentHandler(_threads)
+threads = Threads()
+_agents = AgentHandler(threads)
 get_resolver().check()  # loads the views now rather than during the first request
 gc.freeze()  # what is loaded by now stays, so collections need not look at it
 gc.set_threshold(5000)
@@ -38,7 +38,7 @@ def _mcp() -> "asyncio.Future[Any]":
     """Loaded on first use: the SDK would add a second to every start."""
 
     async def load() -> Any:
-        endpoint = (await asyncio.to_thread(resolve_name, "reach_platform.mcp.endpoint:Endpoint"))(_threads)
+        endpoint = (await asyncio.to_thread(resolve_name, "reach_platform.mcp.endpoint:Endpoint"))(threads)
         await endpoint.start()
         return endpoint
 
@@ -48,10 +48,10 @@ def _mcp() -> "asyncio.Future[Any]":
 async def application(scope: Message, receive: Receive, send: Send) -> None:
     if scope["type"] != "http":
         return await _django(scope, receive, send)
-    if not _threads.has_room(for_agent=scope["path"].startswith(("/api/v1/", "/mcp", "/oauth/"))):
+    if not threads.has_room(for_agent=scope["path"].startswith(("/api/v1/", "/mcp", "/oauth/"))):
         message = "The gateway is at its capacity. Nothing was sent. Wait 1 s before trying again."
         return await send_refusal(send, 429, "rate_limited", message, retry_after=1, reason="overloaded")
-    with _threads.counting():
+    with threads.counting():
         return await _route(scope, receive, send)
 
 

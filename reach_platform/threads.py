@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property, partial
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import close_old_connections
 
 from reach_platform.gateway import waiting
+from reach_platform.gateway.calls.queries import still_running
 
 T = TypeVar("T")
 
@@ -23,7 +25,7 @@ class Threads:
     def __init__(self) -> None:
         self._idle: list[ThreadPoolExecutor] = []
         self._room = asyncio.Semaphore(THREADS)  # long polls can all wake at once
-        self._requests = self._waiting = 0
+        self._requests = self._waiting = self._working = 0
 
     def has_room(self, *, for_agent: bool) -> bool:
         busy = self._requests - self._waiting
@@ -37,8 +39,25 @@ class Threads:
         finally:
             self._requests -= 1
 
-    async def run(self, work: Callable[[], T]) -> T:
-        """Where `work` is a long poll, its answer is kept back, and it runs again when its call changes."""
+    @property
+    def are_busy(self) -> bool:
+        return bool(self._working)
+
+    @cached_property
+    def _cut_off(self) -> "asyncio.Future[None]":
+        return asyncio.get_running_loop().create_future()
+
+    def cut_callers_off(self) -> None:
+        """At shutdown. Their calls go on."""
+        self._cut_off.set_result(None)
+
+    async def run(
+        self, work: Callable[[], T], *, if_cut_off: Callable[[dict[str, Any]], T] | None = None
+    ) -> T:
+        """Where `work` is a long poll, its answer is kept back, and it runs again when its call changes.
+
+        `if_cut_off` makes an answer from the call that `work` is still running.
+        """
         poll = waiting.LongPoll()
 
         def on_thread() -> T:
@@ -50,7 +69,13 @@ class Threads:
                 close_old_connections()
 
         while True:
-            answer = await asyncio.shield(await self._start(on_thread))
+            working = await self._start(on_thread)
+            await asyncio.wait([working, self._cut_off], return_when=asyncio.FIRST_COMPLETED)
+            while if_cut_off and not working.done():
+                if poll.call_id and (call := await self.run(partial(still_running, poll.call_id))):
+                    return if_cut_off(call)
+                await asyncio.wait([working], timeout=0.2)  # it is not stored while its facts are read
+            answer = await asyncio.shield(working)
             if not (poll.woken and poll.until):
                 return answer
             woken, poll.woken = asyncio.wrap_future(poll.woken), None
@@ -68,12 +93,14 @@ class Threads:
         One large executor would use its threads in rotation. From Python 3.12 it also grows under a steady load.
         """
         await self._room.acquire()
+        self._working += 1
         thread = self._idle.pop() if self._idle else ThreadPoolExecutor(1)
         done = asyncio.wrap_future(thread.submit(work))
         done.add_done_callback(lambda _: self._rest(thread))
         return done
 
     def _rest(self, thread: ThreadPoolExecutor) -> None:
+        self._working -= 1
         self._room.release()
         self._idle.append(thread)
         if len(self._idle) > _MOST_IDLE:

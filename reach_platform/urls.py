@@ -1,4 +1,8 @@
+import sys
+
+from django import db
 from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
@@ -7,6 +11,7 @@ from reach_platform.admin import site
 from reach_platform.admin.layout import errors
 from reach_platform.admin.layout.middleware import set_language
 from reach_platform.api.health import healthz, metrics, readyz
+from reach_platform.gateway.errors import AUDIT_UNAVAILABLE
 
 urlpatterns = [
     path("api/", include("reach_platform.api.urls")),
@@ -22,5 +27,15 @@ urlpatterns = [
 ]
 
 
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Also for what fails outside a view, such as reading the session of a person who votes."""
+    is_outage = isinstance(sys.exception(), db.OperationalError | db.InterfaceError)
+    if is_outage and request.path.startswith("/api/"):
+        return JsonResponse({"error": AUDIT_UNAVAILABLE.as_json()}, status=503)
+    page = errors.server_error(request)
+    page.status_code = 503 if is_outage else 500
+    return page
+
+
 handler400, handler403 = errors.bad_request, errors.forbidden
-handler404, handler500 = errors.not_found, errors.server_error
+handler404, handler500 = errors.not_found, server_error

@@ -62,6 +62,8 @@ def pytest_collection_modifyitems(items):
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if SYSTEM_FIXTURES & {*item.fixturenames, *map(str, params)}:
             item.add_marker(pytest.mark.system)
+    # The longest go first, so that no core is left idle at the end.
+    items.sort(key=lambda item: item.path.name != "test_faults.py")
 
 
 def pytest_unconfigure(config):

@@ -120,6 +120,9 @@ def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
 
 
 def main(memory: int, first_kind: str) -> None:
+    # It ends with its parent. A handler, unlike a blocked or ignored signal, does not pass to the programs it starts.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     jobs, replies = _take_pipes()
     kind_named(first_kind)  # loaded ahead of the first call
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold secrets

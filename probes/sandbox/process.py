@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -48,18 +48,29 @@ _START = (
 Nested = Callable[[str, dict[str, Any]], dict[str, Any]]
 
 
+@contextlib.contextmanager
+def _sigterm_blocked() -> Iterator[None]:
+    """A child inherits this. systemd signals every process at once, and a sandbox must outlast the running calls."""
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
 class Process:
     def __init__(self, *, memory: int, first_kind: str, launcher: Sequence[str] = ()) -> None:
         arguments = ["probes.sandbox.child", str(memory), first_kind, str(_PACKAGE_ROOT)]
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        self._child = subprocess.Popen(
-            [*launcher, sys.executable, "-P", "-c", _START, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=inherited | proxy.standard_variables() | {"REACH_HOME": str(project_root())},
-            cwd="/",
-            start_new_session=True,
-        )
+        with _sigterm_blocked():
+            self._child = subprocess.Popen(
+                [*launcher, sys.executable, "-P", "-c", _START, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=inherited | proxy.standard_variables() | {"REACH_HOME": str(project_root())},
+                cwd="/",
+                start_new_session=True,
+            )
         self._ids = itertools.count()
         self._waiting: dict[int, SimpleQueue[Reply | None]] = {}
         self._writing = threading.Lock()

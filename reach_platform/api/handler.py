@@ -7,12 +7,17 @@ from a2wsgi.wsgi import build_environ
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.exception import convert_exception_to_response
 from django.core.handlers.wsgi import WSGIRequest
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
+from agent_reach import exact_json
 from reach_platform.exchange import Message, Send
 from reach_platform.threads import Threads
 
 MONITORING = ("/healthz", "/readyz", "/metrics")  # asked by address, so under any host name
+
+
+def _accepted(call: dict[str, Any]) -> HttpResponse:
+    return HttpResponse(exact_json.dumps(call), status=202, content_type="application/json")
 
 
 class AgentHandler(BaseHandler):
@@ -30,7 +35,8 @@ class AgentHandler(BaseHandler):
         def respond() -> Any:
             return self.get_response(WSGIRequest(dict(build_environ(scope, io.BytesIO(body)))))  # type: ignore[arg-type]
 
-        response = await self._threads.run(respond)
+        answers_with_a_call = scope["path"].startswith("/api/v1/calls")
+        response = await self._threads.run(respond, if_cut_off=_accepted if answers_with_a_call else None)
         content = response.content
         headers = [(name.lower().encode(), value.encode("latin-1")) for name, value in response.items()]
         headers += [(b"content-length", b"%d" % len(content)), (b"x-content-type-options", b"nosniff")]

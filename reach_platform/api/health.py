@@ -1,5 +1,9 @@
 """What load balancers and Prometheus ask."""
 
+import sqlite3
+import threading
+from contextlib import closing
+
 from django.conf import settings
 from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -19,14 +23,41 @@ def healthz(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"status": "ok"})
 
 
+class _SqliteTrial:
+    """Writes more than a call does, and rolls it back. Only a write shows that the file can grow."""
+
+    _lock, _has_passed = threading.Lock(), True
+
+    def passes(self) -> bool:
+        if self._lock.acquire(blocking=False):  # anyone can ask for /readyz, and this holds up other writes
+            try:
+                self._has_passed = self._write()
+            finally:
+                self._lock.release()
+        return self._has_passed
+
+    def _write(self) -> bool:
+        try:
+            with closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=5)) as database:
+                # With no cache, the pages go to the file before any commit.
+                database.executescript(
+                    "PRAGMA cache_size = 0; BEGIN IMMEDIATE; CREATE TABLE trial AS SELECT zeroblob(500000); ROLLBACK"
+                )
+        except sqlite3.Error:
+            return False
+        return True
+
+
+_sqlite_trial = _SqliteTrial()
+
+
 def _can_record() -> bool:
     try:
-        heads = Head.objects.all()
-        if connection.vendor == "postgresql":
-            connection.check_connection()  # type: ignore[attr-defined]
-            # A standby answers reads too.
-            heads = heads.extra(where=["current_setting('transaction_read_only') = 'off'"])
-        return heads.exists()
+        if connection.vendor == "sqlite":
+            return Head.objects.exists() and _sqlite_trial.passes()
+        connection.check_connection()  # type: ignore[attr-defined]
+        # A standby answers reads too.
+        return Head.objects.extra(where=["current_setting('transaction_read_only') = 'off'"]).exists()
     except DatabaseError:
         return False
 

@@ -1,5 +1,6 @@
 """The `reach` command. Each command sets Django up itself, so that `init` and `--help` need no project."""
 
+import atexit
 import gc
 import os
 import sqlite3
@@ -49,6 +50,7 @@ def main() -> None:
     from django.db import DatabaseError
 
     gc.set_threshold(20_000)  # starting up makes many objects and little garbage
+    atexit.register(gc.freeze)  # or Python would collect them all, just before the system does
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="reach")

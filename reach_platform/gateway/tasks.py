@@ -30,12 +30,12 @@ def check_probe(probe_id: int) -> None:
 
 @app.task(name="reach.notify")
 def notify(notice_id: str) -> None:
-    send_notifications.deliver(notice_id)
+    send_notifications.senders.wake(pk=notice_id)
 
 
 @app.task(name="reach.send_event")
 def send_event(delivery_id: str) -> None:
-    send_events.deliver(delivery_id)
+    send_events.senders.wake(pk=delivery_id)
 
 
 @app.task(name="reach.preview")

@@ -28,6 +28,7 @@ class LongPoll:
 
     until: float | None = None
     woken: "Future[None] | None" = None
+    call_id: UUID | None = None  # of the call that the request makes, for a caller whom a shutdown cuts off
 
 
 long_poll: ContextVar[LongPoll | None] = ContextVar("long_poll", default=None)

@@ -119,7 +119,10 @@ class Endpoint:
         except ValueError as error:
             exact = error
         plain = await self._plain_calls.include(scope, exact)
-        admitted = await self._in_django(_admit, scope, exact if plain else None)
+        admitted = await self._threads.run(
+            partial(_catching_outage, _admit, scope, exact if plain else None),
+            if_cut_off=partial(_plain_answer, exact),
+        )
         if isinstance(admitted, Problem):
             status = {"unauthenticated": 401, "permission_denied": 403}.get(admitted.code, 503)
             return await send_refusal(send, status, admitted.code, admitted.message)
@@ -142,7 +145,7 @@ class Endpoint:
         session, exact = context.request.scope["reach"]
         as_task = tasks.is_declared(exact["params"].get("_meta")) and context.protocol_version >= "2026-07-28"
         call = partial(_call, session, context.request.scope, exact["params"], waits=not as_task)
-        answer = await self._in_django(call)
+        answer = await self._threads.run(partial(_catching_outage, call), if_cut_off=lambda running: running)
         makes_a_call = params.name not in OWN_TOOLS or params.name == "reach_undo_call"
         if as_task and makes_a_call and isinstance(answer, dict) and answer["status"] in UNFINISHED:
             return tasks.as_task(answer, finished=False) | {"resultType": "task"}
@@ -170,12 +173,16 @@ def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any
     session = _session_of(scope, submits=bool(plain_call) and plain_call["params"]["name"] not in OWN_TOOLS)
     if plain_call is None or isinstance(session, Problem):
         return session
-    envelope, params = {"jsonrpc": "2.0", "id": plain_call["id"]}, plain_call["params"]
-    answer = _catching_outage(_call, session, scope, params)
+    answer = _catching_outage(_call, session, scope, plain_call["params"])
     if isinstance(answer, Problem) and answer.code == Code.UNAUTHENTICATED:
         return answer
+    return _plain_answer(plain_call, answer)
+
+
+def _plain_answer(plain_call: Any, answer: dict[str, Any] | Problem) -> dict[str, Any]:
+    envelope = {"jsonrpc": "2.0", "id": plain_call["id"]}
     try:
-        return envelope | {"result": _result(params["name"], answer)}
+        return envelope | {"result": _result(plain_call["params"]["name"], answer)}
     except MCPError as refused:
         return envelope | {"error": refused.error.model_dump()}
 

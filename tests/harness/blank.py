@@ -5,11 +5,13 @@ import fcntl
 import hashlib
 import os
 import shutil
+import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
 from harness.installation import Installation
+from harness.programs import program
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,28 +23,37 @@ def _migrated(**variables):
     return site
 
 
-@cache
-def _postgres_template(postgres):
-    return _migrated(DATABASE_URL=postgres.new_database()).variables["DATABASE_URL"]
-
-
-@cache
-def _sqlite_template():
-    """Test processes and later runs share it, for as long as the migrations stay the same."""
+def _kept(suffix, make):
+    """Test processes and later runs share the file, for as long as the migrations stay the same."""
     sources = [*ROOT.glob("[!.]*/migrations/*.py"), *ROOT.glob("reach_platform/*/migrations/*.py")]
     digest = hashlib.sha256(
         b"".join(path.read_bytes() for path in sorted([*sources, ROOT / "requirements.txt"]))
     )
     folder = Path(tempfile.gettempdir()) / f"reach-blank-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
-    template = folder / f"{digest.hexdigest()[:16]}.sqlite3"
-    with template.with_suffix(".lock").open("w") as lock:
+    kept = folder / f"{digest.hexdigest()[:16]}.{suffix}"
+    with Path(f"{kept}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not template.exists():
-            Path(shutil.copy(_migrated().folder / ".reach/reach.sqlite3", f"{template}.part")).rename(
-                template
-            )
+        if not kept.exists():
+            make(part := Path(f"{kept}.part"))
+            part.rename(kept)
+    return kept
+
+
+@cache
+def _postgres_template(postgres):
+    def dump(path):
+        url = _migrated(DATABASE_URL=postgres.new_database()).variables["DATABASE_URL"]
+        subprocess.run([program("pg_dump"), "--format=custom", "--file", path, url], check=True)
+
+    template = postgres.new_database()
+    subprocess.run([program("pg_restore"), "--dbname", template, _kept("dump", dump)], check=True)
     return template
+
+
+@cache
+def _sqlite_template():
+    return _kept("sqlite3", lambda path: shutil.copy(_migrated().folder / ".reach/reach.sqlite3", path))
 
 
 def database_for(folder, postgres=None):

@@ -2,13 +2,41 @@
 
 import os
 import random
+import resource
 import signal
+import socket
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 from harness.installation import descendants
 from harness.programs import eventually
 from harness.workload import patiently
+
+TERMINATE_CONNECTIONS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid()"""
+
+
+def signal_every_process(parent, number):
+    """As systemd does."""
+    for pid in [parent.pid, *descendants(parent.pid)]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+@contextmanager
+def files_cannot_grow(parent):
+    def limit(size):
+        for pid in [parent.pid, *descendants(parent.pid)]:
+            with suppress(ProcessLookupError):
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    limit(4096)
+    try:
+        yield
+    finally:
+        limit(resource.RLIM_INFINITY)
 
 
 class FaultInjector:
@@ -27,8 +55,19 @@ class FaultInjector:
             self.kill_sandbox,
             self.fail_audit,
             self.empty_broker,
+            self.stop_everything,
+            self.hang_receivers,
+            self.verify_log,
         ]
-        self.faults += [self.restart_database, self.hang_database, self.cut_database] if postgres else []
+        if postgres:
+            self.faults += [
+                self.restart_database,
+                self.hang_database,
+                self.cut_database,
+                self.end_connections,
+            ]
+        elif hasattr(resource, "prlimit"):
+            self.faults.append(self.fill_disk)
         if redis:
             self.worker = site.spawn("worker")
             site.spawn("scheduler")
@@ -51,6 +90,43 @@ class FaultInjector:
         self.server.kill()
         self.server.wait()
         self.server = self.site.serve()
+
+    def stop_everything(self):
+        """While some clients are idle, and some have stalled in mid-request."""
+        with ExitStack() as stack:
+            for sent in [b"", b"POST /api/v1/calls HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"] * 20:
+                stack.enter_context(socket.create_connection(("127.0.0.1", self.site.port))).sendall(sent)
+            stopping = [self.server, *([self.worker] if self.redis else [])]
+            for process in stopping:
+                signal_every_process(process, signal.SIGTERM)
+            for process in stopping:
+                process.wait(60)
+        if self.redis:
+            self.worker = self.site.spawn("worker")
+        self.server = self.site.serve()
+
+    def hang_receivers(self):
+        """Of notices and of events. They stay so during the next fault."""
+        self.workload.receivers_hang_until = time.monotonic() + 12
+
+    def verify_log(self):
+        """No fault, but it must pass while the log grows."""
+        with ThreadPoolExecutor(1) as background:
+            verifying = background.submit(self.site.run, "audit", "verify")
+            while not verifying.done():
+                patiently(lambda: self.workload.agent.call("get_order", {"order_id": "0"}))
+                time.sleep(0.02)
+        assert "OK" in verifying.result()
+
+    def fill_disk(self):
+        with files_cannot_grow(self.server):
+            time.sleep(self.random.choice([0.5, 4]))
+
+    def end_connections(self):
+        for _ in range(5):
+            patiently(lambda: [self.workload.sql(TERMINATE_CONNECTIONS)])
+            time.sleep(0.1)
+        time.sleep(1)  # for the server to settle what it did not send, before the next fault kills it
 
     def kill_worker(self):
         if self.redis:

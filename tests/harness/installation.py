@@ -12,6 +12,7 @@ from pathlib import Path
 import psycopg
 
 from harness.clients import PASSWORD, Agent, Person
+from harness.fork_server import run_forked
 from harness.programs import eventually, free_port
 
 REACH = Path(sys.executable).with_name("reach")
@@ -68,6 +69,10 @@ class Installation:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def arrange(self, *arguments, stdin=None):
+        """As `run`, but quicker, for a command that only sets the test up."""
+        return run_forked(arguments, cwd=self.folder, env=self._inherited | self.variables, stdin=stdin)
+
     def spawn(self, *arguments):
         with self.log.open("a") as log:
             options = {"cwd": self.folder, "env": self._inherited | self.variables, "start_new_session": True}
@@ -103,12 +108,12 @@ class Installation:
         return self.run("apply", self.write(*probes, name="applied.yaml", **agent))
 
     def add_user(self, name, *options):
-        self.run("user", "add", name, "--password-stdin", *options, stdin=PASSWORD)
+        self.arrange("user", "add", name, "--password-stdin", *options, stdin=PASSWORD)
         return name
 
     def agent(self, user="sam", *options, agent="bot"):
         owner = ["--user", user] if user else []
-        return Agent(self.url, self.run("key", "create", agent, *owner, *options).strip())
+        return Agent(self.url, self.arrange("key", "create", agent, *owner, *options).strip())
 
     def person(self, name):
         if name not in self._people:
@@ -126,4 +131,4 @@ class Installation:
         return rows
 
     def events(self, *options):
-        return [json.loads(line) for line in self.run("audit", "export", *options).splitlines()]
+        return [json.loads(line) for line in self.arrange("audit", "export", *options).splitlines()]

@@ -33,6 +33,8 @@ class Shared(Installation):
         said = str(result.exception) if isinstance(result.exception, UserError) else ""
         return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr + said)
 
+    arrange = Installation.run
+
     def write_policy(self, *rules, **keys):
         """Only tests of suspension want it, and property tests would set it off."""
         super().write_policy(*rules, **{"suspend_after": 10_000} | keys)

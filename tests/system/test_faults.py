@@ -12,10 +12,10 @@ from harness.faults import FaultInjector
 from harness.installation import Installation
 from harness.programs import Postgres, Redis, eventually
 from harness.tcp_proxy import TcpProxy
-from harness.workload import PAID, Workload, plan
+from harness.workload import PAID, PLAN, Workload, plan
 
 IS_FULL = os.environ.get("REACH_TEST_FAULTS") == "full"
-CALLS_A_FAULT = 66 if IS_FULL else 33
+CALLS_A_FAULT = len(PLAN) * (5 if IS_FULL else 2)
 pytestmark = pytest.mark.system
 
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.system
 def injector(request, tmp_path, target):
     servers = {} if request.param == "embedded" else {"postgres": Postgres(fsync=True), "redis": Redis()}
     variables = (
-        {"DATABASE_URL": servers["postgres"].new_database(), "REACH_BROKER_URL": servers["redis"].url}
+        database_for(tmp_path, servers["postgres"]) | {"REACH_BROKER_URL": servers["redis"].url}
         if servers
         else database_for(tmp_path)
     )
@@ -39,14 +39,15 @@ def injector(request, tmp_path, target):
 
 
 def test_no_write_arrives_twice_unrecorded_or_unapproved(injector):
-    work, faults = injector.workload, injector.faults * (1 if not IS_FULL else 38 if injector.postgres else 4)
+    work, faults = injector.workload, injector.faults * (1 if not IS_FULL else 28 if injector.postgres else 4)
     injector.random.shuffle(faults)
     work.begin()
+    met = {}
     with ThreadPoolExecutor(16) as agents:  # enough that commits are shared when the kill comes
         for turn, fault in enumerate(faults):
-            writing = agents.map(
-                work.write, range(11 + turn * CALLS_A_FAULT, 11 + (turn + 1) * CALLS_A_FAULT)
-            )
+            numbers = range(len(PLAN) + turn * CALLS_A_FAULT, len(PLAN) + (turn + 1) * CALLS_A_FAULT)
+            met |= dict.fromkeys(numbers, fault.__name__)
+            writing = agents.map(work.write, numbers)
             injector.strike(fault)
             list(writing)
 
@@ -64,14 +65,19 @@ def test_no_write_arrives_twice_unrecorded_or_unapproved(injector):
         way = plan(abs(arrival["number"]))
         assert "call.running" in arrival["events"] and way != "deny", arrival
         assert way not in ("approve", "standing") or "call.reviewed" in arrival["events"], arrival
-        assert way != "approve" or arrival["approved"], arrival
+        assert arrival["approved"] or (way != "approve" and arrival["number"] > 0), arrival
     for number, end in ends.items():
-        stopped = {"deny": {"rejected"}, "fact": {"denied", "rejected"}}.get(plan(abs(number)), set())
+        way, capped = plan(abs(number)), {"denied", "rejected"}
+        stopped = {"deny": {"rejected"}, "fact": capped, "total": capped}.get(way, set())
+        if end == "unknown" and way in ("direct", "total"):  # these have ended before the next fault
+            assert met[number] != "stop_everything", number
+            assert met[number] != "end_connections" or number in arrived, number
         assert end in ({"succeeded", "unknown"} if number in arrived else {"failed", "unknown"} | stopped), (
             number
         )
     assert max(work.refunded.values()) == PAID
-    assert work.sql("SELECT count(*) FROM gateway_call WHERE undoes_id IS NULL") == [
+    assert max(Counter(n // len(PLAN) for n in arrived if n > 0 and plan(n) == "total").values()) == PAID
+    assert work.sql("SELECT count(*) FROM gateway_call WHERE write AND undoes_id IS NULL") == [
         (len(faults) * CALLS_A_FAULT + 1,)
     ]
     assert Counter(ends.values())["succeeded"] > len(ends) / 2

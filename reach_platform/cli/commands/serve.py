@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from reach_platform.cli.boot import boot
-from reach_platform.cli.processes import server
 from reach_platform.home import Home, UserError
 
 commands = typer.Typer()
@@ -34,6 +33,8 @@ def _boot_service() -> Home:
 @commands.command()
 def demo(port: Port = 8000) -> None:
     """Run the whole product with sample systems and people, in a folder that is removed afterwards."""
+    from reach_platform.cli.processes import server
+
     with tempfile.TemporaryDirectory(prefix="reach-demo-", ignore_cleanup_errors=True) as folder:
         # Never a real installation, whatever the environment names.
         for name in [name for name in os.environ if name.startswith("REACH_") or name == "DATABASE_URL"]:
@@ -55,6 +56,8 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=64, help="Server processes.")] = 1,
 ) -> None:
     """Run the server, with its own worker and scheduler unless REACH_BROKER_URL is set."""
+    from reach_platform.cli.processes import server
+
     listener = server.listen(host, port)
     home = _boot_service()
     from django.conf import settings

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Literal
 
 from reach_platform.cli.boot import set_up
+from reach_platform.cli.processes.web import answer_requests
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class _Forked:
 class Child:
     def __init__(self, role: Role, listener: socket.socket, *, fork: bool) -> None:
         self._role, self._listener = role, listener
-        self._stopping = threading.Event()
+        self._stopping, self._asked_at = threading.Event(), 0.0
         self._process = self._fork() if fork else self._spawn()
         self.keeper = threading.Thread(target=self._keep_running, daemon=True)
 
@@ -87,11 +88,13 @@ class Child:
 
     def ask_to_stop(self) -> None:
         if not self._stopping.is_set():
+            self._asked_at = time.monotonic()
             self._stopping.set()
             self._process.send_signal(signal.SIGTERM)
 
     def join(self, timeout: float) -> None:
-        self.keeper.join(timeout)
+        """Kills it `timeout` seconds after it was asked to stop."""
+        self.keeper.join(self._asked_at + timeout - time.monotonic())
         self._process.send_signal(signal.SIGKILL)
         self.keeper.join()
 
@@ -137,8 +140,6 @@ def _run(role: str, listener: socket.socket) -> None:
         Path("/proc/self/comm").write_text(role)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if role == "reach-web":
-        from reach_platform.cli.processes.server import answer_requests
-
         answer_requests(listener)
     else:
         from reach_platform.cli.processes.worker import run_worker

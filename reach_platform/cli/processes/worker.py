@@ -8,16 +8,21 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from celery import beat
+from celery import beat, signals
 from celery.exceptions import SecurityWarning
+from django.db import DatabaseError, close_old_connections
 from kombu.exceptions import OperationalError
 
 from audit.heads import sign_head
 from probes.sandbox import pool
 from reach_platform.celery import app, worker_queue
+from reach_platform.gateway import waiting
+from reach_platform.gateway.jobs import send_events, send_notifications
 from reach_platform.gateway.outbound.handlers import browser
 
 logger = logging.getLogger(__name__)
+
+_SENDERS = (send_notifications.senders, send_events.senders)
 
 
 class _Scheduler(beat.Scheduler):
@@ -38,17 +43,31 @@ def _schedule_or_stop() -> None:
         os.kill(os.getpid(), signal.SIGTERM)  # the server starts another worker
 
 
+def _look_for_messages() -> None:
+    """For retries, and for when calls hold every thread that could take the broker's word of a new message."""
+    while not waiting.stopping.wait(1):
+        with suppress(DatabaseError):
+            for senders in _SENDERS:
+                senders.wake()
+        close_old_connections()
+
+
 def run_worker(*, with_scheduler: bool = False) -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # about root, which is usual in a container
     pool.warm()
     browser.start_hosting()
     app.amqp.queues.add(worker_queue(browser.HOST))
+    signals.worker_shutting_down.connect(lambda **_: waiting.stopping.set(), weak=False)
+    threading.Thread(target=_look_for_messages, daemon=True).start()
     if with_scheduler:
         threading.Thread(target=_schedule_or_stop, daemon=True).start()
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
     try:
         app.worker_main(["--quiet", "worker", f"--queues=reach,{browser.HOST}", *quiet])
     finally:
+        waiting.stopping.set()
+        for senders in _SENDERS:
+            senders.finish()
         sign_head()
 
 

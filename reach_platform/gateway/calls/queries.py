@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from django.db import DatabaseError
 from django.db.models import Q
 from django.utils import timezone
 
@@ -14,8 +15,8 @@ from approvals.models import Approval
 from audit.actors import Actor
 from probes.connections import release_connection
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import waiting
-from reach_platform.gateway.calls.serializers import calls_as_json
+from reach_platform.gateway import deliveries, waiting
+from reach_platform.gateway.calls.serializers import call_as_json, calls_as_json
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.policy import session_history
@@ -50,6 +51,15 @@ def page(
     session_history.mark_calls(session, found[:limit])
     following = str(found[limit - 1].id) if len(found) > limit else None
     return {"calls": calls_as_json(found[:limit]), "next": following}
+
+
+def still_running(call_id: UUID) -> dict[str, Any] | None:
+    """For the request that made the call, if it cannot wait for the end."""
+    with contextlib.suppress(DatabaseError):
+        if call := Call.objects.filter(pk=call_id, status=Status.RUNNING).first():
+            deliveries.expect(call)
+            return call_as_json(call)
+    return None
 
 
 def cancel(session: Session, call_id: UUID) -> Call | Problem:

@@ -9,7 +9,7 @@ from django.db import DatabaseError
 
 from audit import telemetry
 from probes.connections import release_connection
-from reach_platform.gateway import deliveries, tracing
+from reach_platform.gateway import deliveries, tracing, waiting
 from reach_platform.gateway.access import config
 from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.access.request import CallRequest
@@ -27,6 +27,8 @@ from reach_platform.log_format import traced
 def submit(request: CallRequest) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
     request, progress = flags.taken_from_params(request), Progress()
+    if (poll := waiting.long_poll.get()) and not request.outer:
+        poll.call_id = progress.call_id
     with traced(request.trace_id), _span(request, progress.call_id) as span:
         answer = run(request, progress)
         assert not isinstance(answer, Assessment)

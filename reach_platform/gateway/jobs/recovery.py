@@ -16,7 +16,7 @@ from reach_platform.gateway.broker import enqueue, send_task
 from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.config import oauth
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
-from reach_platform.gateway.jobs import send_events, send_heads, send_notifications
+from reach_platform.gateway.jobs import send_events, send_heads
 from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import UNFINISHED, Call, Status
@@ -53,8 +53,7 @@ def sweep() -> None:
     for probe_id in scores.claim_due():
         send_task("reach.check_probe", probe_id)
     escalation.escalate_due()
-    send_notifications.send_due()
-    send_events.send_due()
+    send_events.release_ended()
     oauth.prune()
     latency.measure_recent()
     rate_limits.forget_expired()

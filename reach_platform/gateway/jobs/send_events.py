@@ -1,8 +1,6 @@
 """Posting `call.ended` to an agent's receiver, until it accepts or a day has passed."""
 
 import asyncio
-import threading
-from collections import defaultdict
 from datetime import timedelta
 
 import httpx
@@ -17,46 +15,22 @@ from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import exchange_once
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import deliveries
-from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.calls.serializers import call_as_json
+from reach_platform.gateway.jobs.senders import Senders
 from reach_platform.gateway.models import UNFINISHED, Delivery
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.state import record_event
 
 RETRY_SECONDS = (2, 10, 60, 300, 1800, 3600, 7200, 14400, 28800, 32400)
 ACTOR = "gateway"
-_TIMEOUT, _LEASE = 10, timedelta(seconds=30)
-_MOST_DUE = 200
-
-# Of a worker's 64 threads, so that receivers that hang cannot hold up approved calls, or one another.
-_in_all = threading.BoundedSemaphore(16)
-_by_agent: dict[int, threading.BoundedSemaphore] = defaultdict(lambda: threading.BoundedSemaphore(4))
+_TIMEOUT = 10
 
 
-def send_due() -> None:
-    # Those of calls that ended while their agent had no `events`.
+def release_ended() -> None:
+    """Those of calls that ended while their agent had no `events`."""
     deliveries.send_now(
         Delivery.objects.filter(status=Delivery.Status.WAITING).exclude(call__status__in=UNFINISHED)
     )
-    due = Delivery.objects.filter(status=Delivery.Status.PENDING, due_at__lte=timezone.now()).order_by(
-        "attempts", "due_at"
-    )
-    for delivery_id in due.values_list("pk", flat=True)[:_MOST_DUE]:
-        send_task("reach.send_event", str(delivery_id))
-
-
-def deliver(delivery_id: str) -> None:
-    """Without a free thread it does nothing, and the sweep comes back to it."""
-    due = Delivery.objects.filter(pk=delivery_id, status=Delivery.Status.PENDING, due_at__lte=timezone.now())
-    if (delivery := due.select_related("agent", "call").first()) is None:
-        return
-    held = [threads for threads in (_by_agent[delivery.agent_id], _in_all) if threads.acquire(blocking=False)]
-    try:
-        if len(held) == 2 and due.update(due_at=timezone.now() + _LEASE):
-            _attempt(delivery)
-    finally:
-        for threads in held:
-            threads.release()
 
 
 def _attempt(delivery: Delivery) -> None:
@@ -88,3 +62,6 @@ def _settle(delivery: Delivery, answer: str, *, accepted: bool) -> None:
         delivery.save(update_fields=["status", "attempts", "answer", "due_at"])
         kind = Kind.EVENT_DELIVERED if accepted else Kind.EVENT_FAILED
         record_event(delivery.call, kind, {"delivery": str(delivery.id), "answer": answer}, actor=ACTOR)
+
+
+senders = Senders(Delivery.objects.filter(status=Delivery.Status.PENDING), receiver="agent", send=_attempt)

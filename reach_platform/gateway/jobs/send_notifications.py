@@ -14,20 +14,12 @@ from audit.models import Kind
 from probes import outbound
 from probes.models import Probe
 from reach_platform.accounts.directory import address_of
-from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.jobs.senders import LEASE, Senders
 from reach_platform.gateway.limits import capacity, rate_limits
 from reach_platform.gateway.models import Notice
 
 RETRY_SECONDS = (2, 10, 60, 300, 1800)
 _TIMEOUT = 10
-_LEASE = timedelta(seconds=30)
-_MOST_DUE = 200
-
-
-def send_due() -> None:
-    due = Notice.objects.filter(status=Notice.Status.PENDING, due_at__lte=timezone.now()).order_by("due_at")
-    for notice_id in due.values_list("pk", flat=True)[:_MOST_DUE]:
-        send_task("reach.notify", str(notice_id))
 
 
 def _event(notice: Notice, kind: Kind, **body: object) -> Entry:
@@ -54,16 +46,12 @@ def _settle(notice: Notice, status: str, *, after: float = 0) -> None:
     Notice.objects.filter(pk=notice.pk).update(status=status, attempts=notice.attempts, due_at=due)
 
 
-def deliver(notice_id: str) -> None:
-    now, pending = timezone.now(), Notice.objects.filter(pk=notice_id, status=Notice.Status.PENDING)
-    if not pending.filter(due_at__lte=now).update(due_at=now + _LEASE):
-        return None
-    notice = pending.get()
+def _attempt(notice: Notice) -> None:
     via, config = notice.via, notice.via.kind.config
     if _is_obsolete(notice) or via.state != Probe.State.ACTIVE:
         return _settle(notice, Notice.Status.DROPPED)
     if via.standing.tripped_by_hand:
-        return _settle(notice, Notice.Status.PENDING, after=_LEASE.total_seconds())
+        return _settle(notice, Notice.Status.PENDING, after=LEASE.total_seconds())
     address = config.address or (address_of(notice.recipient, config.channel) if notice.recipient else "")
     if notice.recipient and not address:
         commit(_event(notice, Kind.NOTICE_FAILED, reason=f"they have no {config.channel} address"))
@@ -87,3 +75,6 @@ def deliver(notice_id: str) -> None:
         _settle(notice, Notice.Status.PENDING, after=RETRY_SECONDS[notice.attempts - 1])
     commit(_event(notice, Kind.NOTICE_FAILED if outcome.error else Kind.NOTICE_SENT, error=outcome.error))
     return None
+
+
+senders = Senders(Notice.objects.filter(status=Notice.Status.PENDING), receiver="via", send=_attempt)

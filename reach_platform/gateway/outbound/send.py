@@ -1,6 +1,7 @@
 """Turning an action into a request to the sandbox, on behalf of a call."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from probes import outbound
 from probes.kinds.undo import Blocker, no_longer_undoable
 from probes.models import Action
 from probes.sandbox.protocol import Operation
-from reach_platform.gateway import tracing
+from reach_platform.gateway import tracing, waiting
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call, Status, UndoRecord
 from reach_platform.gateway.shaping.hidden_fields import hidden_from
@@ -78,4 +79,5 @@ def send(
         )
         attributes = {"reach.probe": action.probe.slug, "http.response.status_code": outcome.status}
         telemetry.describe(span, attributes, error=(outcome.error or {}).get("code"))
-    return outcome
+    # The signal that stops the gateway may also have ended a program that the probe runs.
+    return replace(outcome, callers_fault=True) if outcome.error and waiting.stopping.is_set() else outcome

@@ -9,8 +9,9 @@ from django.utils.translation import gettext as _
 from probes.cel.syntax import Node
 from probes.models import Action
 from reach_platform.accounts import grants
-from reach_platform.gateway.policy.approvers import ApprovalReason, approvers_source, requirements_for
+from reach_platform.gateway.policy.approvers import approvers_source, requirements_for
 from reach_platform.gateway.policy.expression_text import reads, tree_of
+from reach_platform.gateway.policy.reasons import Cause, Reason
 from reach_platform.gateway.policy.schema import Fact, PolicyEntry, Rule
 from reach_platform.gateway.policy.validation import never_equal, unguarded_params
 from reach_platform.manifest.validation.dependencies import live_actions
@@ -69,14 +70,14 @@ def _divides_whole_numbers(node: Node) -> bool:
 def _too_few_approvers(rule: Rule, actions: list[Action]) -> Iterator[str]:
     """Who a manager or a department's head is depends on who asks, so those are not counted."""
     escalate = rule.escalate.model_dump() if rule.escalate else None
-    hold = ApprovalReason("", quorum=rule.quorum, approvers=rule.approvers, escalate=escalate)
+    reason = Reason(Cause.RULE, quorum=rule.quorum, approvers=rule.approvers, escalate=escalate)
     # One action stands for all that have the same approvers.
     distinct = {(approvers_source(one), one.setting("quorum")): one for one in reversed(actions)}
     for action in actions[:1] if rule.approvers is not None else distinct.values():
-        [need] = requirements_for(action, None, [hold], waited=timedelta.max).needs
+        [need] = requirements_for(action, None, [reason], waited=timedelta.max).needs
         if grants.RELATIVE_APPROVERS.keys() & set(need.label.split(", ")):
             continue
-        if (able := need.people(excluding=[]).count()) < need.quorum:
+        if (able := need.people(barring=[]).count()) < need.quorum:
             yield _(
                 "The rule %(rule)s needs %(quorum)d from %(people)s for %(action)s, but only %(able)d can approve. "
                 "Until there are enough, the calls that it holds are denied."
