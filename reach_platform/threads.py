@@ -70,7 +70,8 @@ class Threads:
 
         while True:
             working = await self._start(on_thread)
-            await asyncio.wait([working, self._cut_off], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [working, self._cut_off]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             while if_cut_off and not working.done():
                 if poll.call_id and (call := await self.run(partial(still_running, poll.call_id))):
                     return if_cut_off(call)

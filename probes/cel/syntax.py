@@ -68,8 +68,8 @@ def parse(expression: str) -> Node:
 
 def _message(data: bytes) -> _Message:
     """By field number, since the library ships no Python classes for its tree."""
-    from google.protobuf.empty_pb2 import Empty  # type: ignore[import-untyped]
-    from google.protobuf.unknown_fields import UnknownFieldSet  # type: ignore[import-untyped]
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
 
     fields: _Message = defaultdict(list)
     for field in UnknownFieldSet(Empty.FromString(data)):

@@ -48,11 +48,7 @@ def test_free_reading_beside_an_action_reads_only_what_was_picked(reach, tmp_pat
 
 
 def test_a_table_picked_for_another_action_is_not_read_freely(reach, tmp_path):
-    general = {
-        "name": "db_select",
-        "operation": "select",
-        "parameters": {"properties": {"table": {"type": "string"}}},
-    }
+    general = {"name": "db_select", "operation": "select"}
     database(reach, tmp_path, general, allowed_tables=["orders"])
     pick(reach, "db_get_items")
     assert readable(reach) == ["orders"] and reach.agent().result("db_get_items", {"id": 70})["rows"]

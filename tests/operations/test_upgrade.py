@@ -1,33 +1,28 @@
-"""Data that release 0.1 wrote opens whole. The release itself is taken from git, and writes it."""
+"""Data that an earlier release wrote opens whole."""
 
 import json
 import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from harness.installation import STARTUP, Installation
+from harness.installation import Installation
 from harness.programs import eventually
-from harness.shop import OPEN_TO_SUPPORT, REFUND, SNAPSHOT, get_order, keep_accounts, refund_order, shop
+from harness.releases import FIRST, SECOND, released
+from harness.shop import (
+    OPEN_TO_SUPPORT,
+    ORDER_FACT,
+    REFUND,
+    SNAPSHOT,
+    direct_write,
+    get_order,
+    keep_accounts,
+    refund_order,
+    shop,
+)
 
-RELEASE = "88cd03f"
 pytestmark = pytest.mark.system
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The variable that makes `reach` run the released code."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    starter = folder / "probes/sandbox/process.py"  # or its sandbox would find today's code first
-    starter.write_text(starter.read_text().replace("sys.path.append(", "sys.path.insert(0, "))
-    return {"PYTHONPATH": f"{folder}:{STARTUP}"}
 
 
 def crm(folder):
@@ -41,11 +36,12 @@ def crm(folder):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, request, database):
+@pytest.mark.parametrize("release", [FIRST, SECOND])
+def test_waiting_calls_history_and_backups_survive(release, tmp_path, target, request, database):
     variables = (
         {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if database == "postgres" else {}
     )
-    site = Installation(tmp_path / "project", **variables, **released)
+    site = Installation(tmp_path / "project", **variables, **released(release))
     request.addfinalizer(site.stop)
     order = keep_accounts(target)
     order["shipping"] = {"seen": 1}
@@ -99,7 +95,7 @@ def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, r
         )
 
     assert replay("params.amount > 6") == (4, 0, [(doomed["id"], "approve")])
-    assert replay("'interns' in user.groups") == (4, 2, [])
+    assert replay("'interns' in user.groups") == (4, 2 if release == FIRST else 0, [])
 
     restored = Installation(tmp_path / "restored")
     restored.variables |= (
@@ -111,8 +107,8 @@ def test_waiting_calls_history_and_backups_survive(released, tmp_path, target, r
     assert "OK" in restored.run("audit", "verify")
 
 
-def test_rules_with_former_variable_names_still_deny(released, tmp_path, target, request):
-    site = Installation(tmp_path / "project", **released)
+def test_rules_with_former_variable_names_still_deny(tmp_path, target, request):
+    site = Installation(tmp_path / "project", **released(FIRST))
     request.addfinalizer(site.stop)
     site.add_user("sam", "--group", "support")
     when = "user.username == 'sam' && agent['name'] != 'user.username' && params.amount > 5"
@@ -137,3 +133,42 @@ def site_rules(site):
         return json.loads(
             database.execute("SELECT rules FROM gateway_policy WHERE slug = 'policy'").fetchone()[0]
         )
+
+
+def test_standing_approvals_totals_labels_and_undos_carry_over(tmp_path, target, request):
+    site = Installation(tmp_path / "project", **released(SECOND))
+    request.addfinalizer(site.stop)
+    site.add_user("sam", "--group", "support")
+    site.add_user("fiona", "--group", "finance")
+    total = {"sum": "params.amount", "by": "params.order_id", "window": "24h"}
+    site.write_policy(
+        {"id": "cap", "actions": ["pay"], "total": total, "when": "total > 150", "then": "deny"},
+        {"id": "seen", "actions": ["send"], "when": "'private' in session.labels", "then": "confirm"},
+    )
+    keys = {"standing_approvals": {"for": "8h", "calls": 50}, "dedupe_window": 0}
+    actions = [get_order(labels=["private"]), refund_order(**keys), refund_order(name="tip", **keys)]
+    actions += [direct_write(name="pay", facts={"order": ORDER_FACT}), direct_write(name="send")]
+    site.write(shop(target, *actions), crm(site.folder) | {"auth_level": 1})
+    site.serve()
+    agent, fiona = site.agent(), site.person("fiona")
+    for action, terms in (("refund_order", {}), ("tip", {"caps": {"amount": 150}})):
+        fiona.review(call := agent.call(action, REFUND), standing=terms)
+        agent.wait(call)
+    assert agent.call("tip", REFUND | {"order_id": "8"}).http == 200
+    counted, paid = agent.call("count"), agent.call("pay", REFUND, key="once")
+    agent.call("get_order", {"order_id": "7"})
+    held = agent.call("send", REFUND)
+    site.stop()
+
+    del site.variables["PYTHONPATH"]
+    site.serve()
+    changes = ({}, {"amount": 99}, {"order_id": "9"})
+    answers = [[agent.call(name, REFUND | one).http for one in changes] for name in ("refund_order", "tip")]
+    assert answers == [
+        [200, 202, 202],
+        [200, 200, 202],
+    ]  # only a cap that was chosen still lets a value differ
+    assert (agent.call("pay", REFUND, key="once")["id"], agent.call("pay", REFUND).http) == (paid["id"], 403)
+    assert agent.call("send", REFUND | {"amount": 1}).http == 202
+    assert (site.person("sam").review(held).http, agent.wait(held)["status"]) == (200, "succeeded")
+    assert agent.post(f"/calls/{counted['id']}/undo", {})["status"] == "succeeded"

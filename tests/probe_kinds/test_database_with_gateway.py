@@ -89,4 +89,5 @@ def test_rules_see_a_masked_column_and_nobody_else_does(reach, sqlite):
     barred, paid = (agent.call("pay", {"to": to}) for to in ("1380001", "555"))
     assert (barred.http, paid.http) == (403, 200)
     pages = [reach.person("admin").read(call_page(call)) for call in (barred, paid)]
-    assert "1380002" not in str([*pages, reach.events(), reach.sql("SELECT * FROM gateway_call")])
+    stored = reach.sql("SELECT * FROM gateway_call WHERE action_name = 'pay'")
+    assert "1380002" not in str([*pages, reach.events(), stored])

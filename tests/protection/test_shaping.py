@@ -148,7 +148,8 @@ def test_facts_approvers_and_undo_use_the_real_values(reach, target):
     reach.apply(shop(target, get_order(result=RESULT), refund, restore))
     agent, fiona = reach.agent(), reach.person("fiona")
     call = agent.call("refund_order", REFUND)
-    assert "13812345678" in reach.person("sam").read(call["approval"]["url"])
+    pages = [person.read(call["approval"]["url"]) for person in (fiona, reach.person("sam"))]
+    assert ["13812345678" in page for page in pages] == [True, False]
     fiona.review(call)
     assert agent.wait(call)["status"] == "succeeded"
     undone = agent.post(f"/calls/{call['id']}/undo", {})

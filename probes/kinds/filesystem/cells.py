@@ -11,7 +11,8 @@ from agent_reach import ProbeError
 Row = list[Any]
 
 _TOTAL = re.compile(
-    r"((grand |sub-? ?)?totals?( (?:people|staff|users|employees|headcount))?|sum|(head)?count|合 ?计|总 ?计|小 ?计|总人?数|共计?)"
+    r"((grand |sub-? ?)?totals?( (?:people|staff|users|employees|headcount))?"
+    r"|sum|(head)?count|合 ?计|总 ?计|小 ?计|总人?数|共计?)"
     r"([ :]*$|[ :(]+\d.*|(?<![a-z])\d.*)"
 )
 _COUNT = re.compile(r"=.+|[-$€£¥共]? ?\d[\d.,% ]*( [A-Za-z]+|人)?")

@@ -23,6 +23,12 @@ class Facts:
     sensitive: tuple[str, ...] = ()  # the fields that their reads mask
     turns: tuple[str, ...] = ()  # the keys of those that writes take turns on
     follows_unknown: bool = False  # a write whose outcome is unknown has used one of them
+    unmasked: frozenset[str] = frozenset()  # those that hold a masked column's real values
+
+    @property
+    def storable(self) -> dict[str, Any]:
+        """A masked column is not copied into the gateway's database. Its rules are asked again on a fresh read."""
+        return {name: value for name, value in self.values.items() if name not in self.unmasked}
 
 
 @dataclass(frozen=True)

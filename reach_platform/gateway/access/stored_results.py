@@ -32,7 +32,9 @@ def may_read_whole(call: Call, action_name: str) -> bool:
     """Whether the call's agent and user may call that action today, and are hidden nothing of its results."""
     today = config.latest()
     action = today.action(call.agent, action_name)
-    return bool(action and today.may_call(call.user, action) and not shaping_for(action, call.user))
+    if action is None or not today.may_call(call.user, action):
+        return False
+    return not (shaping_for(action, call.user) or _protection_changed(action, since=call.created_at))
 
 
 def _shaped(call: Call, action: Action) -> dict[str, Any]:
@@ -43,21 +45,26 @@ def _shaped(call: Call, action: Action) -> dict[str, Any]:
 
 def _is_within_bounds(call: Call, action: Action) -> bool:
     """Whether the same call could be made today, and would be hidden no less at the source."""
-    probe = action.probe
-    if action.pk != call.action_id or probe.pk != call.probe_id:
+    if action.pk != call.action_id or action.probe_id != call.probe_id:
         return False
-    keys = probe.kind.config.protection_keys
-    changes = (
-        _last_change(Probe, probe.pk, probe.revision, "config", keys),
-        _last_change(Action, action.pk, action.revision, "definition", keys),
-    )
-    if any(at and at > _asked_target_at(call) for at in changes):
+    if _protection_changed(action, since=_asked_target_at(call)):
         return False
     try:
         action.address(call.params)
     except ProbeError as error:
         return error.code != "out_of_bounds"
     return not revealing_parameter(action, call.user, call.params)
+
+
+def _protection_changed(action: Action, *, since: datetime) -> bool:
+    """What a probe hides at the source cannot be taken out of an old answer."""
+    probe = action.probe
+    keys = probe.kind.config.protection_keys
+    changes = (
+        _last_change(Probe, probe.pk, probe.revision, "config", keys),
+        _last_change(Action, action.pk, action.revision, "definition", keys),
+    )
+    return any(at and at > since for at in changes)
 
 
 def _asked_target_at(call: Call) -> datetime:

@@ -47,7 +47,11 @@ def look_up(attempt: Attempt, found: Assessment) -> Assessment:
         for call_id in attempt.progress.unknown_writes.get(key, ())
     ]
     facts = Facts(
-        lookup.values, tuple(sorted(lookup.sensitive)), tuple(lookup.turns), follows_unknown=bool(doubts)
+        lookup.values,
+        tuple(sorted(lookup.sensitive)),
+        tuple(lookup.turns),
+        follows_unknown=bool(doubts),
+        unmasked=frozenset(lookup.unmasked),
     )
     return found.passed("facts", f"read {', '.join(facts.values)}{''.join(doubts)}", facts=facts)
 
@@ -59,6 +63,7 @@ class _Lookup:
     values: dict[str, Any] = field(default_factory=dict)
     sensitive: set[str] = field(default_factory=set)  # rules see the real values; pages and logs do not
     turns: dict[str, str] = field(default_factory=dict)  # the name of the fact, by its turn's key
+    unmasked: set[str] = field(default_factory=set)
 
     @property
     def redactor(self) -> Redactor:
@@ -92,7 +97,9 @@ class _Lookup:
         outcomes = self.attempt.progress.reads
         self._run(list({read.key: read for read in wanted if read.key not in outcomes}.values()))
         for read in wanted:
-            self.sensitive.update((outcomes[read.key].unmasked or {}).get("fields", ()))
+            if unmasked := outcomes[read.key].unmasked:
+                self.sensitive.update(unmasked["fields"])
+                self.unmasked.add(read.fact)
         for name, plan in planned.items():
             results = [read and read.value_in(outcomes[read.key]) for read in plan or ()]
             self.values[name] = (

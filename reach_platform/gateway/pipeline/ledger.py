@@ -182,11 +182,8 @@ def _not_cached(call: Call, found: Assessment) -> tuple[Claim, ...]:
 def _insert(
     call: Call, found: Assessment, status: Status, entry: Entry, body: dict[str, Any] | None = None
 ) -> Event:
-    call.status, call.context, call.facts = (
-        status.value,
-        found.as_context(),
-        found.facts and found.facts.values,
-    )
+    call.status, call.context = status.value, found.as_context()
+    call.facts = found.facts and found.facts.storable
     if status != Status.PENDING_APPROVAL:
         call.created_at = call.updated_at = timezone.now()  # reading its facts may have taken a while
     is_counted = status != Status.DENIED and found.context

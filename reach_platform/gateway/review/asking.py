@@ -59,7 +59,7 @@ def ask_again_if_needed(call: Call, found: Assessment) -> bool:
     fields: dict[str, Any] = {
         "holds": as_stored(reasons),
         "context": found.as_context(),
-        "facts": found.facts.values if found.facts else None,
+        "facts": found.facts and found.facts.storable,
     }
     with transaction.atomic(), acting_as(Actor(actor)):
         current = Entry(claims=found.config.claims(None))
