@@ -86,9 +86,9 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
     def awaiting(self, user: Any) -> "ApprovalQuerySet":
         """Those that this person may decide now, for themselves or as a stand-in."""
         to_confirm = Q(is_confirmation=True) | Q(confirmer=user.pk, confirmer__isnull=False)
-        seats = _naming(user.pk) & (to_confirm | ~_own(user.pk))
+        decidable = _naming(user.pk) & (to_confirm | ~_own(user.pk))
         for absent in stood_in_for(user):
-            seats |= (
+            decidable |= (
                 _naming(absent)
                 & _unvoted_by(absent)
                 & ~_own(absent)
@@ -96,7 +96,7 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
                 & Q(is_confirmation=False)
             )
         return self.filter(
-            seats, _unvoted_by(user.pk), status=Approval.Status.PENDING, expires_at__gt=timezone.now()
+            decidable, _unvoted_by(user.pk), status=Approval.Status.PENDING, expires_at__gt=timezone.now()
         )
 
     def gained_through(self, absence: Absence) -> "ApprovalQuerySet":
@@ -198,28 +198,28 @@ class Approval(models.Model):
     def is_for_confirming_by(self, person: Any) -> bool:
         return self.is_confirmation or person.pk == self.confirmer_id
 
-    def takes(self, need: QuorumRule, seat: Any) -> bool:
+    def takes(self, need: QuorumRule, voter: Any) -> bool:
         """Whether this person's vote would count towards that need."""
-        return need.includes(seat) and (need.confirms or seat.pk not in self.barred)
+        return need.includes(voter) and (need.confirms or voter.pk not in self.barred)
 
     def counts(self, review: "Review") -> bool:
         """Whether a vote still stands: it is on this version, and its author may still decide."""
-        people = {review.reviewer, review.seat}
+        people = {review.reviewer, review.voter}
         if review.digest != self.digest or not all(one.is_active for one in people):
             return False
         if review.on_behalf_of and any(one.pk in self.barred for one in people):
             return False
-        return any(self.takes(QuorumRule(**need), review.seat) for need in self.needs)
+        return any(self.takes(QuorumRule(**need), review.voter) for need in self.needs)
 
     def progress(self) -> list[tuple[QuorumRule, int]]:
         """To read this for many approvals, prefetch the groups of each review's reviewer and `on_behalf_of`."""
         agreeing = [
-            review.seat
+            review.voter
             for review in self.reviews.all()
             if review.decision == Review.Decision.APPROVE and self.counts(review)
         ]
         needs = [QuorumRule(**need) for need in self.needs]
-        return [(need, sum(self.takes(need, seat) for seat in agreeing)) for need in needs]
+        return [(need, sum(self.takes(need, voter) for voter in agreeing)) for need in needs]
 
     def is_met(self) -> bool:
         return bool(self.needs) and all(votes >= need.quorum for need, votes in self.progress())
@@ -284,6 +284,6 @@ class Review(models.Model):
         return f"{self.reviewer}: {self.decision}"
 
     @property
-    def seat(self) -> Any:
+    def voter(self) -> Any:
         """Whose vote it is."""
         return self.on_behalf_of or self.reviewer

@@ -16,12 +16,12 @@ class Objection:
     stale: bool = False  # as opposed to not being this person's to decide
 
 
-def seats_of(approval: Approval, reviewer: Any) -> list[Any]:
+def voters_for(approval: Approval, reviewer: Any) -> list[Any]:
     """The people whose vote this person could cast, themselves first."""
     absent = [] if approval.is_confirmation or reviewer.pk in approval.barred else stood_in_for(reviewer)
     absent = [person for person in absent if person not in approval.barred]
     return sorted(
-        approval.eligible().filter(pk__in=[reviewer.pk, *absent]), key=lambda seat: seat != reviewer
+        approval.eligible().filter(pk__in=[reviewer.pk, *absent]), key=lambda voter: voter != reviewer
     )
 
 
@@ -32,21 +32,21 @@ def _vote_of(approval: Approval, person: Any) -> Review | None:
     ).first()
 
 
-def open_seats(approval: Approval, reviewer: Any) -> list[Any]:
-    return [seat for seat in seats_of(approval, reviewer) if not _vote_of(approval, seat)]
+def voters_left(approval: Approval, reviewer: Any) -> list[Any]:
+    return [voter for voter in voters_for(approval, reviewer) if not _vote_of(approval, voter)]
 
 
-def seat_of(approval: Approval, reviewer: Any) -> Any:
+def voter_for(approval: Approval, reviewer: Any) -> Any:
     """Whose vote this person casts: one that is still needed, if there is such. They get only one."""
-    seats = open_seats(approval, reviewer)
-    if seats == [reviewer]:
+    voters = voters_left(approval, reviewer)
+    if voters == [reviewer]:
         return reviewer
     unmet = [need for need, votes in approval.progress() if votes < need.quorum]
-    return max(seats, key=lambda seat: sum(approval.takes(need, seat) for need in unmet), default=None)
+    return max(voters, key=lambda voter: sum(approval.takes(need, voter) for need in unmet), default=None)
 
 
 def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection | None:
-    if not (seats := seats_of(approval, reviewer)):
+    if not (voters := voters_for(approval, reviewer)):
         if approval.is_confirmation:
             return Objection(_("Only the person who asked can confirm this request."))
         if reviewer.pk in approval.barred:
@@ -58,9 +58,9 @@ def objection_to(approval: Approval, *, reviewer: Any, digest: str) -> Objection
         return Objection(_("This request has changed since you opened it. Read it again."), stale=True)
     if earlier := _vote_of(approval, reviewer):
         return Objection(_who_voted(earlier, reviewer), stale=True)
-    if not open_seats(approval, reviewer):
+    if not voters_left(approval, reviewer):
         message = _("The vote of %s, for whom you stand in, has already been cast.")
-        return Objection(message % seats[0].label, stale=True)
+        return Objection(message % voters[0].label, stale=True)
     return None
 
 
@@ -79,14 +79,14 @@ def vote(
     decision: Review.Decision,
     comment: str,
     standing: UUID | None = None,
-    seat: Any = None,
+    voter: Any = None,
     edited: bool = False,
 ) -> Review:
     """One denial decides. Approvals add up to the quorum."""
-    seat = seat or seat_of(approval, reviewer)
+    voter = voter or voter_for(approval, reviewer)
     review = approval.reviews.create(
         reviewer=reviewer,
-        on_behalf_of=None if seat == reviewer else seat,
+        on_behalf_of=None if voter == reviewer else voter,
         standing=standing,
         decision=decision,
         digest=approval.digest,

@@ -26,14 +26,14 @@ def session_with(tools: list[dict[str, Any]]) -> Any:
     from reach_platform.accounts import credentials, grants
     from reach_platform.accounts.models import Agent, Key, User
     from reach_platform.gateway.config.changes import issue_key
-    from reach_platform.gateway.models import Standing
+    from reach_platform.gateway.models import ProbeHealth
 
     name = f"set{Probe.objects.count()}"
     Action.objects.all().delete()
     probe = Probe.objects.create(
         slug=name, type="http", config={"base_url": "http://127.0.0.1:9", "allowed_paths": ["/"]}
     )
-    Standing.objects.get_or_create(probe=probe)
+    ProbeHealth.objects.get_or_create(probe=probe)
     Action.objects.bulk_create(
         Action(probe=probe, effect="read", definition={"path": "/"}, **tool) for tool in tools
     )

@@ -13,7 +13,7 @@ from django.urls import get_resolver
 
 from probes.sandbox import pool
 from probes.units import format_size
-from reach_platform.exchange import Message, Receive, Send, read_body, replaying, send_refusal
+from reach_platform.runtime.exchange import Message, Receive, Send, read_body, replaying, send_refusal
 
 MAX_BODY = 1024 * 1024
 MAX_UPLOAD = 11 * MAX_BODY  # a 10 MB file and its form
@@ -23,7 +23,7 @@ pool.warm()
 _pages = get_wsgi_application()
 
 from reach_platform.api.handler import MONITORING, AgentHandler  # noqa: E402  they need the models
-from reach_platform.threads import THREADS, Threads  # noqa: E402
+from reach_platform.runtime.threads import THREADS, Threads  # noqa: E402
 
 _django: Any = WSGIMiddleware(_pages, workers=THREADS)  # type: ignore[arg-type]
 threads = Threads()

@@ -53,7 +53,7 @@ if settings.REACH_BROKER_URL:
 else:
     app.conf.update(
         broker_url="memory://folder",
-        broker_transport="reach_platform.file_broker:Transport",
+        broker_transport="reach_platform.runtime.file_broker:Transport",
         broker_transport_options={"folder": settings.REACH_HOME.state / "queue", "polling_interval": 0.05},
     )
 

@@ -55,7 +55,7 @@ def _database() -> dict[str, Any]:
         | noticing_loss
         | database.get("OPTIONS", {})
     )
-    return database | {"ENGINE": "reach_platform.postgresql", "OPTIONS": options}
+    return database | {"ENGINE": "reach_platform.runtime.postgresql", "OPTIONS": options}
 
 
 SECRET_KEY, *SECRET_KEY_FALLBACKS = _listed("REACH_SECRET_KEY") or [REACH_HOME.generated_key("secret")]
@@ -300,7 +300,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"()": "reach_platform.log_format.JsonFormatter"},
+        "json": {"()": "reach_platform.runtime.log_format.JsonFormatter"},
     },
     "filters": {"faults": {"()": "django.utils.log.CallbackFilter", "callback": lambda line: line.exc_info}},
     "handlers": {

@@ -245,7 +245,7 @@ class Kind(Probe, Generic[C, D]):
         """None if `invoke` can record how to undo this write, and can put such a record back."""
         return Blocker.NOT_DECLARED
 
-    def foresee_undo(self, request: Request) -> str | None:
+    def predict_undo_blocker(self, request: Request) -> str | None:
         """Where `undo_depends_on_target`: the Blocker that this write would meet now. It only reads."""
         raise NotImplementedError
 

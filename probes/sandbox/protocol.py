@@ -14,7 +14,7 @@ Operation = Literal[
     "invoke",
     "observe",
     "preview",
-    "foresee_undo",
+    "predict_undo_blocker",
     "check",
     "revoke",
     "discover",

@@ -10,8 +10,8 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from agent_reach import exact_json
-from reach_platform.exchange import Message, Send
-from reach_platform.threads import Threads
+from reach_platform.runtime.exchange import Message, Send
+from reach_platform.runtime.threads import Threads
 
 MONITORING = ("/healthz", "/readyz", "/metrics")  # asked by address, so under any host name
 

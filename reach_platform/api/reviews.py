@@ -17,7 +17,7 @@ from reach_platform.api.errors import refusal
 from reach_platform.gateway.calls.serializers import approval_as_json, call_as_json, timestamp
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.review import inbox
-from reach_platform.gateway.review.decisions import Seen, review
+from reach_platform.gateway.review.decisions import VoteOrigin, review
 from reach_platform.gateway.review.standing_terms import StandingTerms
 
 
@@ -90,7 +90,7 @@ class ReviewsView(PersonView):
             approval_id=id,
             reviewer=reviewer,
             decision=decision,
-            seen=Seen("api"),
+            origin=VoteOrigin("api"),
             fresh_mfa=mfa.is_fresh(request),
             **body,
         )

@@ -58,12 +58,12 @@ def _configuration(home: Home) -> Finding:
 
 def _exposure(home: Home) -> Finding:
     from probes.models import Probe
-    from reach_platform.gateway.models import Standing
+    from reach_platform.gateway.models import ProbeHealth
 
-    scored = Standing.objects.filter(probe__state=Probe.State.ACTIVE, probe__exposure=Probe.Exposure.AUTO)
+    scored = ProbeHealth.objects.filter(probe__state=Probe.State.ACTIVE, probe__exposure=Probe.Exposure.AUTO)
     lines = [
-        f"{low.probe} is {low.earned}, since its score is {low.score}. `reach scan` says how to raise it."
-        for low in scored.exclude(earned=Probe.Exposure.OPEN).select_related("probe")
+        f"{low.probe} is {low.exposure_by_score}, since its score is {low.score}. `reach scan` says how to raise it."
+        for low in scored.exclude(exposure_by_score=Probe.Exposure.OPEN).select_related("probe")
     ]
     return Finding("warn", "\n".join(lines)) if lines else Finding("ok", "no score holds a probe back")
 

@@ -18,7 +18,6 @@ from mcp.server.transport_security import TransportSecuritySettings
 from agent_reach import exact_json
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
-from reach_platform.exchange import Message, Send, replaying, send_json, send_refusal
 from reach_platform.gateway.access import config
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.gateway.models import UNFINISHED
@@ -26,7 +25,8 @@ from reach_platform.mcp import oauth, tasks, tools
 from reach_platform.mcp.media import split_media
 from reach_platform.mcp.own_tools import OWN_TOOLS
 from reach_platform.mcp.plain_calls import PlainCalls
-from reach_platform.threads import Threads
+from reach_platform.runtime.exchange import Message, Send, replaying, send_json, send_refusal
+from reach_platform.runtime.threads import Threads
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
 
-from reach_platform.exchange import Message
+from reach_platform.runtime.exchange import Message
 
 _REVISIONS = ("2025-06-18", "2025-11-25")
 

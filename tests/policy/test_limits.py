@@ -10,7 +10,7 @@ from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, keep_
 
 
 def end_pause(reach):
-    reach.sql("UPDATE gateway_standing SET trial_at = closed_at WHERE trial_at IS NOT NULL")
+    reach.sql("UPDATE gateway_probehealth SET trial_at = closed_at WHERE trial_at IS NOT NULL")
 
 
 def test_a_limit_says_when_to_come_back_and_uses_up_no_key(reach, target):

@@ -337,7 +337,7 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
                 require_rows(len(state["rows"]), self.definition(request.definition).min_rows)
             return {"state": state, "after": affected.predicted(state)}
 
-    def foresee_undo(self, request: Request) -> str | None:
+    def predict_undo_blocker(self, request: Request) -> str | None:
         from probes.kinds.database.undo import Recorder
 
         max_rows = self.definition(request.definition).max_rows

@@ -12,12 +12,12 @@ from typing import Any
 from probes.kinds.database.config import DatabaseConfig, matches
 from probes.kinds.database.protection import Place
 
-Seen = dict[str, Any]
+KnownTables = dict[str, Any]
 
 
 def observation(
     config: DatabaseConfig, tables: Collection[Place], columns: list[tuple[str, str, str]]
-) -> Seen:
+) -> KnownTables:
     def named(entry: str) -> list[list[str]]:
         return _listed([table for table in tables if matches(entry.split("."), table)])
 
@@ -43,11 +43,11 @@ def _places(listed: Collection[Any]) -> set[Place]:
 @dataclass(frozen=True)
 class Comparison:
     config: DatabaseConfig
-    earlier: Seen
-    now: Seen
+    earlier: KnownTables
+    now: KnownTables
 
     @classmethod
-    def of(cls, config: DatabaseConfig, earlier: Seen | None, now: Seen) -> "Comparison":
+    def of(cls, config: DatabaseConfig, earlier: KnownTables | None, now: KnownTables) -> "Comparison":
         return cls(config, earlier if earlier and earlier["target"] == now["target"] else now, now)
 
     def _ever_matched(self, key: str, entry: str) -> set[Place]:
@@ -91,7 +91,7 @@ class Comparison:
         tables = _places(self.now["tables"])
         return sorted({*self._vanished(), *(entry for _, entry, place in self._lost() if place in tables)})
 
-    def to_remember(self) -> Seen:
+    def to_remember(self) -> KnownTables:
         tables = self.now["tables"]
         if self._vanished():
             tables = self.earlier["tables"]

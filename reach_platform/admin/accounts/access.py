@@ -36,7 +36,7 @@ def access_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
         )
         listed = Exists(agent.probes.filter(pk=OuterRef("probe")))
         page = Paginator(
-            actions.select_related("probe__standing").order_by(listed.desc(), "name"), 25
+            actions.select_related("probe__health").order_by(listed.desc(), "name"), 25
         ).get_page(request.GET.get("p"))
         answer = {
             "notes": explain.general_notes(agent, user),

@@ -80,8 +80,8 @@ def _test_stored(probe: Probe, by: str) -> dict[str, Any]:
 @admin.register(Probe, site=site)
 class ProbeAdmin(EntryAdmin):
     list_display = ["slug", "type", "state", "score", "effective_exposure", "circuit", "credential", "owner"]
-    list_select_related = ["standing"]
-    change_form_outer_before_template = "admin/reach/probe_standing.html"
+    list_select_related = ["health"]
+    change_form_outer_before_template = "admin/reach/probe_health.html"
     list_filter = ["type", "state"]
     search_fields = ["slug", "description"]
 
@@ -89,18 +89,18 @@ class ProbeAdmin(EntryAdmin):
     def credential(self, probe: Probe) -> str:
         return _("missing") if probe.missing_secrets() else _("stored") if probe.sealed_secrets else "—"
 
-    @admin.display(description=gettext_lazy("score"), ordering="standing__score")
+    @admin.display(description=gettext_lazy("score"), ordering="health__score")
     def score(self, probe: Probe) -> float | None:
-        return probe.standing.score
+        return probe.health.score
 
     @admin.display(description=gettext_lazy("exposure"))
     def effective_exposure(self, probe: Probe) -> str:
-        return "—" if self.stopped(probe) else str(Probe.Exposure(probe.standing.exposure).label)
+        return "—" if self.stopped(probe) else str(Probe.Exposure(probe.health.exposure).label)
 
     def stopped(self, row: Probe) -> str:
         if row.state != Probe.State.ACTIVE:
             return _("%s. Nothing is sent to this probe, or served from it.") % row.get_state_display()
-        if row.standing.tripped_by_hand:
+        if row.health.tripped_by_hand:
             return _("Stopped by an administrator. Nothing is sent to this probe, or served from it.")
         return _("The breaker is open, because the target has been failing.") if breaker.is_open(row) else ""
 

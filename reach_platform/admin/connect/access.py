@@ -53,7 +53,7 @@ class AccessForm(forms.Form):
         if probe.exposure == Probe.Exposure.OPEN:
             del self.fields["open"]
         else:
-            now = Probe.Exposure(probe.standing.exposure).label
+            now = Probe.Exposure(probe.health.exposure).label
             self.fields["open"].help_text = _("Without a tick, it stays as it is: %s.") % now
         self._needs_approvers = any(
             action.level == Level.APPROVE and not action.own_approvers

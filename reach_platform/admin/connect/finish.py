@@ -107,7 +107,7 @@ def key_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
             ways = {"mcp": mcp_configurations(token), "snippets": snippets(token)}
             return admin.page(request, "new_key", probe, token=token, **ways, **frame)
     intro = _("With this key the agent calls as that person, with their grants.")
-    if probe.standing.exposure != Probe.Exposure.OPEN:
+    if probe.health.exposure != Probe.Exposure.OPEN:
         messages.warning(
             request, _("This system is not open, so a key will not reach it yet. Open it under Who.")
         )

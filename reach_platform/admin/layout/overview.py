@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from approvals.models import Approval
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Key, User
-from reach_platform.gateway.models import Alert, Call, Policy, RuleHit, Standing, Status
+from reach_platform.gateway.models import Alert, Call, Policy, ProbeHealth, RuleHit, Status
 
 _HOUR = timedelta(hours=1)
 _IN_USE = 100  # calls
@@ -71,7 +71,7 @@ def denying_rules() -> list[dict[str, Any]]:
 def attention() -> list[dict[str, Any]]:
     waiting = Approval.objects.filter(status=Approval.Status.PENDING, expires_at__gt=timezone.now())
     falling = Alert.objects.filter(kind=Alert.Kind.SCORE, is_open=True)
-    tripped = Standing.objects.filter(trial_at__isnull=False, probe__state="active")
+    tripped = ProbeHealth.objects.filter(trial_at__isnull=False, probe__state="active")
     counted: list[Any] = [
         (_("Waiting approvals"), waiting, "approvals_approval", "?status__exact=pending"),
         (

@@ -31,7 +31,7 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
 from reach_platform.gateway.policy.reasons import Cause, Reason, reasons_of
 from reach_platform.gateway.review import previews
-from reach_platform.gateway.review.decisions import Seen, expire_overdue, review
+from reach_platform.gateway.review.decisions import VoteOrigin, expire_overdue, review
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of
@@ -126,7 +126,7 @@ class ApprovalAdmin(RecordAdmin):
         ballot, is_question = Ballot(call, request.POST), call.question_id == approval.pk
         if refusal:
             ballot.refuse(refusal)
-        rules, seat = rules_for(user, call), None if objection else voting.seat_of(approval, user)
+        rules, voter = rules_for(user, call), None if objection else voting.voter_for(approval, user)
         return self.page(
             request,
             "approval",
@@ -137,7 +137,7 @@ class ApprovalAdmin(RecordAdmin):
             title=_("A question for you") if is_question else headline_of(call),
             undo=None if is_question else undo_for(user, call),
             standing=ballot.standing,
-            seat=seat if seat != user else None,
+            voter=voter if voter != user else None,
             may_cancel=call.status in CANCELLABLE and user == call.user and not is_question,
             onward=inbox.onward_query(request.GET) if request.GET.get("next") else "",
             following=inbox.next_address(user, request.GET, after=approval),
@@ -163,7 +163,7 @@ class ApprovalAdmin(RecordAdmin):
         )
 
     def _call_to_decide(self, request: HttpRequest, approval: Approval) -> Call:
-        if request.user != approval.requester and not voting.seats_of(approval, request.user):
+        if request.user != approval.requester and not voting.voters_for(approval, request.user):
             raise PermissionDenied
         return Call.objects.behind(approval.pk).get()
 
@@ -198,7 +198,7 @@ class ApprovalAdmin(RecordAdmin):
             reviewer=user,
             decision=decision,
             digest=digest,
-            seen=Seen("page", preview=bool(preview and "error" not in preview)),
+            origin=VoteOrigin("page", preview=bool(preview and "error" not in preview)),
             comment=comment,
             params=ballot.edits.changes,
             standing=ballot.terms,

@@ -95,8 +95,8 @@ def button_words(ballot: Ballot, approval: Approval, user: User) -> dict[str, st
         return {"names": "", "seal": "", "consequence": for_people(checked.message)}
     if checked:
         progress = [(need, 0) for need in checked.requirements.needs]
-    seat = voting.seat_of(approval, user) or user
-    missing = max((need.quorum - votes - approval.takes(need, seat) for need, votes in progress), default=0)
+    voter = voting.voter_for(approval, user) or user
+    missing = max((need.quorum - votes - approval.takes(need, voter) for need, votes in progress), default=0)
     if missing > 0:
         consequence = _("After yours, it waits for more votes: %d.") % missing
     else:

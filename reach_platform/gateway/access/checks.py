@@ -92,13 +92,13 @@ def identity_problem(
 
 
 def exposure_problem(probe: Probe, key: Key) -> Problem | None:
-    exposure, by_score = probe.standing.exposure, probe.exposure == Probe.Exposure.AUTO
+    exposure, by_score = probe.health.exposure, probe.exposure == Probe.Exposure.AUTO
     if exposure == Probe.Exposure.OPEN or (exposure == Probe.Exposure.PILOT and key.pilot):
         return None
     if by_score and probe.missing_secrets():
         return None  # which is why it scored badly, and the boundary check says so better
     state = "closed" if exposure == Probe.Exposure.CLOSED else "open to pilot sessions only"
-    why = f", because its score is {probe.standing.score}" if by_score else ""
+    why = f", because its score is {probe.health.score}" if by_score else ""
     message = f"The probe {probe.slug} is {state}{why}. Tell the user to ask an administrator."
     return Problem(Code.POLICY_DENIED, message, {"reason": "exposure", "exposure": exposure})
 

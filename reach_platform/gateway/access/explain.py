@@ -102,7 +102,7 @@ def _denial_reason(
     if action.withheld:
         return action.get_withheld_display()
     if exposure_problem(probe, Key()):
-        return _("The probe's exposure is %s.") % probe.standing.exposure
+        return _("The probe's exposure is %s.") % probe.health.exposure
     personal = probe.kind.config.personal_keys() and not action.overrides
     if probe.missing_secrets() or (personal and not personal_credential(probe, user)):
         return _("A credential is missing.")

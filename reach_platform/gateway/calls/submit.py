@@ -21,7 +21,7 @@ from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.pipeline.attempt import Progress
 from reach_platform.gateway.pipeline.run import run
 from reach_platform.gateway.policy import session_history
-from reach_platform.log_format import traced
+from reach_platform.runtime.log_format import traced
 
 
 def submit(request: CallRequest) -> Call | Problem:

@@ -14,7 +14,7 @@ from reach_platform.gateway.policy import catalogue
 
 
 def _rows(session: Session) -> QuerySet[Action]:
-    probes = session.agent.probes.filter(state=Probe.State.ACTIVE).select_related("standing")
+    probes = session.agent.probes.filter(state=Probe.State.ACTIVE).select_related("health")
     exposed = [probe for probe in probes if not exposure_problem(probe, session.key)]
     granted = catalogue.granted(session.agent, session.user).filter(probe__in=exposed)
     for probe in exposed:
@@ -28,7 +28,7 @@ def offered(
 ) -> list[Action]:
     rows = _rows(session).filter(name__gt=after)
     rows = rows if among is None else rows.filter(pk__in=among)
-    return list(rows.prefetch_related("probe__standing")[:limit])
+    return list(rows.prefetch_related("probe__health")[:limit])
 
 
 def for_model(action: Action) -> dict[str, Any]:

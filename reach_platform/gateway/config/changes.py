@@ -18,7 +18,7 @@ from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway import locks
 from reach_platform.gateway.config import stale, stranded
 from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
-from reach_platform.gateway.models import Standing
+from reach_platform.gateway.models import ProbeHealth
 from reach_platform.gateway.review import absences, voiding
 
 
@@ -76,7 +76,7 @@ class Changes:
             reading.check([change.as_body() for change in self.made])
         for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
             probe = Probe.objects.get(slug=slug)
-            Standing.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
+            ProbeHealth.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
         if self.affecting_calls:
             absences.end_lapsed(actor=actor)
         record_many(

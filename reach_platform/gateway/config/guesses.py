@@ -4,7 +4,7 @@ import hashlib
 
 from reach_platform.accounts.models import User
 from reach_platform.gateway.limits.rate_limits import Limit
-from reach_platform.gateway.models import Hit
+from reach_platform.gateway.models import RateUse
 
 
 def _key_of(username: str) -> str:
@@ -21,4 +21,4 @@ def limits_on(username: str, address: str) -> list[Limit]:
 
 
 def lift_lock(user: User) -> None:
-    Hit.objects.filter(key__startswith=_key_of(user.username)).delete()
+    RateUse.objects.filter(key__startswith=_key_of(user.username)).delete()

@@ -17,7 +17,7 @@ from reach_platform.gateway.pipeline.attempt import Progress
 from reach_platform.gateway.pipeline.run import run
 from reach_platform.gateway.review.decisions import expire_now, is_overdue
 from reach_platform.gateway.state import transition
-from reach_platform.log_format import traced
+from reach_platform.runtime.log_format import traced
 
 WORKER = "worker"
 

@@ -50,7 +50,7 @@ def _attempt(notice: Notice) -> None:
     via, config = notice.via, notice.via.kind.config
     if _is_obsolete(notice) or via.state != Probe.State.ACTIVE:
         return _settle(notice, Notice.Status.DROPPED)
-    if via.standing.tripped_by_hand:
+    if via.health.tripped_by_hand:
         return _settle(notice, Notice.Status.PENDING, after=LEASE.total_seconds())
     address = config.address or (address_of(notice.recipient, config.channel) if notice.recipient else "")
     if notice.recipient and not address:

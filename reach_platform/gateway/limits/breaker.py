@@ -17,33 +17,33 @@ from reach_platform.gateway import notifications
 from reach_platform.gateway.claims import Quota
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits.rate_limits import retry_later
-from reach_platform.gateway.models import Alert, Call, Hit, Standing
+from reach_platform.gateway.models import Alert, Call, ProbeHealth, RateUse
 
 WINDOW = timedelta(minutes=1)
 PAUSE = timedelta(seconds=30)
 FEWEST_CALLS = 5
 MOST_FAILING = 0.3
 
-_IS_PAUSED = "SELECT 1 FROM gateway_standing WHERE probe_id = %s AND (tripped_by_hand OR trial_at > %s)"
-_PAUSE_AGAIN = "UPDATE gateway_standing SET trial_at = %s WHERE probe_id = %s AND trial_at IS NOT NULL"
-_IS_STOPPED = """SELECT 1 FROM gateway_standing JOIN probes_probe ON id = probe_id
+_IS_PAUSED = "SELECT 1 FROM gateway_probehealth WHERE probe_id = %s AND (tripped_by_hand OR trial_at > %s)"
+_PAUSE_AGAIN = "UPDATE gateway_probehealth SET trial_at = %s WHERE probe_id = %s AND trial_at IS NOT NULL"
+_IS_STOPPED = """SELECT 1 FROM gateway_probehealth JOIN probes_probe ON id = probe_id
     WHERE id = %s AND (tripped_by_hand OR state <> 'active')"""
 # By probe. A success can open the breaker only by being the fifth call, so only a process that saw a fault counts then.
 _last_fault: dict[int, datetime] = {}
 
 
-def _row(probe: Probe) -> QuerySet[Standing]:
-    return Standing.objects.filter(probe=probe)
+def _row(probe: Probe) -> QuerySet[ProbeHealth]:
+    return ProbeHealth.objects.filter(probe=probe)
 
 
 def is_open(probe: Probe) -> bool:
-    return probe.standing.trial_at is not None
+    return probe.health.trial_at is not None
 
 
 def refusal(probe: Probe) -> Problem:
-    standing = _row(probe).get()
-    left = PAUSE if standing.tripped_by_hand or not standing.trial_at else standing.trial_at - timezone.now()
-    why = "was stopped by an administrator" if standing.tripped_by_hand else "has been failing"
+    health = _row(probe).get()
+    left = PAUSE if health.tripped_by_hand or not health.trial_at else health.trial_at - timezone.now()
+    why = "was stopped by an administrator" if health.tripped_by_hand else "has been failing"
     return retry_later(Code.CIRCUIT_OPEN, f"{probe} {why}. Tell the user.", left.total_seconds())
 
 
@@ -74,9 +74,9 @@ def end_trial(probe: Probe, *, failed: bool) -> None:
         _close(_row(probe).filter(tripped_by_hand=False), probe, actor="gateway")
 
 
-def fact_hit(probe: Probe, *, failed: bool = False) -> Hit:
+def fact_use(probe: Probe, *, failed: bool = False) -> RateUse:
     """A fact's read is no call, so it is counted by one of these, and by another if it fails."""
-    return Hit(
+    return RateUse(
         key=f"{'failed facts' if failed else 'facts'}:{probe.pk}", expires_at=time.time() + WINDOW.seconds
     )
 
@@ -93,9 +93,9 @@ def count(probe: Probe, *, failed: bool) -> None:
     since = max(now - WINDOW, _row(probe).get().closed_at)
     recent = Call.objects.filter(probe=probe, updated_at__gte=since, target_failed__isnull=False)
     seen = recent.aggregate(calls=Count("pk"), failed=Count("pk", filter=Q(target_failed=True)))
-    facts = Hit.objects.filter(expires_at__gte=(since + WINDOW).timestamp())
+    facts = RateUse.objects.filter(expires_at__gte=(since + WINDOW).timestamp())
     for name in seen:
-        seen[name] += facts.filter(key=fact_hit(probe, failed=name == "failed").key).count()
+        seen[name] += facts.filter(key=fact_use(probe, failed=name == "failed").key).count()
     if seen["calls"] >= FEWEST_CALLS and seen["failed"] > MOST_FAILING * seen["calls"]:
         with transaction.atomic():
             if _row(probe).filter(trial_at=None).update(trial_at=now + PAUSE):
@@ -116,7 +116,7 @@ def reset(probe: Probe, *, actor: Actor) -> None:
     _close(_row(probe), probe, actor=actor.label)
 
 
-def _close(row: QuerySet[Standing], probe: Probe, *, actor: str) -> None:
+def _close(row: QuerySet[ProbeHealth], probe: Probe, *, actor: str) -> None:
     with transaction.atomic():
         if row.exclude(trial_at=None).update(trial_at=None, tripped_by_hand=False, closed_at=timezone.now()):
             probe.alerts.filter(kind=Alert.Kind.BREAKER).update(is_open=False)

@@ -13,7 +13,7 @@ from probes.units import seconds
 from reach_platform.gateway import waiting
 from reach_platform.gateway.claims import Exclusive, Subject
 from reach_platform.gateway.errors import INTERRUPTED_READ
-from reach_platform.gateway.models import Call, Standing, Status
+from reach_platform.gateway.models import Call, ProbeHealth, Status
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.state import transition
@@ -28,7 +28,7 @@ def key_for(call: Call) -> str:
     action, probe = call.action, call.probe
     if call.write or not probe.kind.cacheable or not seconds(action.setting("cache_ttl")):
         return ""
-    epoch = Standing.objects.values_list("cache_epoch", flat=True).get(probe=probe)
+    epoch = ProbeHealth.objects.values_list("cache_epoch", flat=True).get(probe=probe)
     who = (call.user_id, call.user.department_id, call.agent_id, call.depth, shaping_for(action, call.user))
     basis = (call.fingerprint, who, action.pk, action.revision, probe.revision, probe.sealed_secrets, epoch)
     return hashlib.sha256(repr(basis).encode()).hexdigest()
@@ -57,4 +57,4 @@ def follow(call: Call, source: Call) -> None:
 
 
 def clear(probe_ids: Iterable[int]) -> None:
-    Standing.objects.filter(probe__in=probe_ids).update(cache_epoch=F("cache_epoch") + 1)
+    ProbeHealth.objects.filter(probe__in=probe_ids).update(cache_epoch=F("cache_epoch") + 1)

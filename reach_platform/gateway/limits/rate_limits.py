@@ -11,10 +11,10 @@ from probes.connections import release_connection
 from probes.units import rate
 from reach_platform.gateway.claims import Quota
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import Hit
+from reach_platform.gateway.models import RateUse
 
 # Selects when there will be room again, if there is none now.
-_FULL_UNTIL = """SELECT expires_at FROM gateway_hit WHERE key = %s AND expires_at > %s
+_FULL_UNTIL = """SELECT expires_at FROM gateway_rateuse WHERE key = %s AND expires_at > %s
     ORDER BY expires_at DESC LIMIT 1 OFFSET %s"""
 
 
@@ -31,8 +31,8 @@ class Limit:
         message = f"The limit of {self.rate} for {self.whose} is used up."
         return retry_later(Code.RATE_LIMITED, message, float(full_until) - time.time())
 
-    def one_use(self) -> Hit:
-        return Hit(key=self.key, expires_at=time.time() + rate(self.rate)[1])
+    def one_use(self) -> RateUse:
+        return RateUse(key=self.key, expires_at=time.time() + rate(self.rate)[1])
 
 
 def retry_later(code: Code, message: str, wait: float, **details: str) -> Problem:
@@ -66,13 +66,13 @@ def check_limits(limits: Sequence[Limit]) -> Problem | None:
     return full.claim.refusal(full.holder) if full and isinstance(full.claim, Quota) else None
 
 
-def use(limits: Sequence[Limit]) -> list[Hit]:
-    return Hit.objects.bulk_create(limit.one_use() for limit in limits)
+def use(limits: Sequence[Limit]) -> list[RateUse]:
+    return RateUse.objects.bulk_create(limit.one_use() for limit in limits)
 
 
-def give_back(uses: Sequence[Hit]) -> None:
-    Hit.objects.filter(pk__in=[one.pk for one in uses]).delete()
+def give_back(uses: Sequence[RateUse]) -> None:
+    RateUse.objects.filter(pk__in=[one.pk for one in uses]).delete()
 
 
 def forget_expired() -> None:
-    Hit.objects.filter(expires_at__lt=time.time()).delete()
+    RateUse.objects.filter(expires_at__lt=time.time()).delete()

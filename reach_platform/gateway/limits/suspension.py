@@ -13,7 +13,7 @@ from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway import locks
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.limits import rate_limits
-from reach_platform.gateway.models import Hit, Suspension
+from reach_platform.gateway.models import RateUse, Suspension
 from reach_platform.gateway.policy.engine import stored_policies
 
 AFTER, FOR = 30, "5m"
@@ -46,7 +46,7 @@ def count_refusal(agent: Agent, user: User) -> None:
             return
         rate_limits.use([strikes])
         if rate_limits.check_limits([strikes]):
-            Hit.objects.filter(key=strikes.key).delete()
+            RateUse.objects.filter(key=strikes.key).delete()
             until = Suspension.objects.create(
                 agent=agent, user=user, until=now + timedelta(seconds=length)
             ).until

@@ -24,7 +24,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="standingapproval",
-            name="seats",
+            name="own_reasons",
             field=audit.fields.JSONText(
                 default=list, help_text="Those of the reasons that this vote could answer."
             ),

@@ -23,7 +23,7 @@ def narrow(apps: Any, schema_editor: Any) -> None:
         asked = call.asked_params or call.params
         caps = {name: cap for name, cap in given.caps.items() if cap not in (call.params[name], asked[name])}
         given.fixed = {name: value for name, value in call.params.items() if name not in caps}
-        given.caps, given.free, given.seats = caps, [], given.reasons
+        given.caps, given.free, given.own_reasons = caps, [], given.reasons
 
         vote = votes.filter(approval=call.approval_id, reviewer=reviewer).earliest("created_at")
         if person := vote.on_behalf_of:

@@ -38,8 +38,8 @@ def type_reasons(apps: Any, editor: Any) -> None:
             call.holds = [hold | _parsed(hold["why"]) for hold in call.holds]
         calls.bulk_update(batch, ["holds"], batch_size=100)
     for given in apps.get_model("gateway.StandingApproval").objects.all():
-        given.reasons, given.seats = [*map(_key, given.reasons)], [*map(_key, given.seats)]
-        given.save(update_fields=["reasons", "seats"])
+        given.reasons, given.own_reasons = [*map(_key, given.reasons)], [*map(_key, given.own_reasons)]
+        given.save(update_fields=["reasons", "own_reasons"])
 
 
 def keep_turns(apps: Any, editor: Any) -> None:

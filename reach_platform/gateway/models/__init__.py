@@ -9,8 +9,8 @@ from reach_platform.gateway.models.calls import (
     Status,
 )
 from reach_platform.gateway.models.controls import (
-    Hit,
     Policy,
+    RateUse,
     RuleHit,
     Suspension,
     TotalBackfill,
@@ -18,8 +18,8 @@ from reach_platform.gateway.models.controls import (
     Turn,
 )
 from reach_platform.gateway.models.deliveries import Delivery
-from reach_platform.gateway.models.health import Alert, Check, Standing
-from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, Seen
+from reach_platform.gateway.models.health import Alert, Check, ProbeHealth
+from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, SessionMark
 from reach_platform.gateway.models.search import CallNumber, CallWords, SearchMark
 from reach_platform.gateway.models.standing import StandingApproval
 from reach_platform.gateway.models.undo import UndoBatch, UndoRecord
@@ -35,7 +35,6 @@ __all__ = [
     "CallWords",
     "Check",
     "Delivery",
-    "Hit",
     "IdempotencyKey",
     "Memory",
     "MemoryMark",
@@ -44,10 +43,11 @@ __all__ = [
     "Page",
     "Policy",
     "Preview",
+    "ProbeHealth",
+    "RateUse",
     "RuleHit",
     "SearchMark",
-    "Seen",
-    "Standing",
+    "SessionMark",
     "StandingApproval",
     "Status",
     "Suspension",

@@ -91,7 +91,7 @@ class Turn(models.Model):
         return self.key
 
 
-class Hit(models.Model):
+class RateUse(models.Model):
     """One use of a rate limit, until it leaves the window."""
 
     key = models.CharField(max_length=100)

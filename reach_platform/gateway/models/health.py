@@ -15,10 +15,10 @@ def grade_of(score: float) -> str:
     return "A" if score >= OPEN_FROM else "B" if score >= 0.7 else "C"
 
 
-class Standing(models.Model):
+class ProbeHealth(models.Model):
     """What changes without anyone editing the probe. Written only by UPDATE, a few columns at a time."""
 
-    probe = models.OneToOneField(Probe, primary_key=True, on_delete=models.CASCADE, related_name="standing")
+    probe = models.OneToOneField(Probe, primary_key=True, on_delete=models.CASCADE, related_name="health")
 
     trial_at = models.DateTimeField(null=True, help_text="Set while the breaker is open.")
     tripped_by_hand = models.BooleanField(default=False)
@@ -27,16 +27,18 @@ class Standing(models.Model):
     cache_epoch = models.BigIntegerField(default=0)
 
     score = models.FloatField(null=True)
-    earned = models.CharField(max_length=8, choices=Probe.Exposure, default=Probe.Exposure.OPEN.value)
+    exposure_by_score = models.CharField(
+        max_length=8, choices=Probe.Exposure, default=Probe.Exposure.OPEN.value
+    )
     has_been_open = models.BooleanField(default=False)
     check_due_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
-        return f"standing of {self.probe}"
+        return f"health of {self.probe}"
 
     @property
     def exposure(self) -> str:
-        return self.earned if self.probe.exposure == Probe.Exposure.AUTO else self.probe.exposure
+        return self.exposure_by_score if self.probe.exposure == Probe.Exposure.AUTO else self.probe.exposure
 
 
 class Check(models.Model):

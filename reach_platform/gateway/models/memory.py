@@ -10,7 +10,7 @@ from audit.fields import JSONText
 from reach_platform.accounts.models import Session, User
 
 
-class Seen(models.Model):
+class SessionMark(models.Model):
     """A label or an action whose result has reached a conversation. Calls that end together may repeat a row."""
 
     class Kind(models.TextChoices):

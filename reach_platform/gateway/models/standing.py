@@ -30,7 +30,7 @@ class StandingApproval(models.Model):
     caps = JSONText(default=dict)
     free = JSONText(default=list, help_text="The parameters that may differ.")
     reasons = JSONText(default=list, help_text="Why its call waited.")
-    seats = JSONText(default=list, help_text="Those of the reasons that this vote could answer.")
+    own_reasons = JSONText(default=list, help_text="Those of the reasons that this vote could answer.")
     terms = models.CharField(max_length=64, help_text="Signs the configuration that it was given under.")
     most_calls = models.PositiveIntegerField()
     used = models.PositiveIntegerField(default=0)
@@ -48,6 +48,6 @@ class StandingApproval(models.Model):
         return f"{self.reviewer}: {self.action}"
 
     @property
-    def seat(self) -> User:
+    def voter(self) -> User:
         """Whose vote it casts."""
         return self.on_behalf_of or self.reviewer

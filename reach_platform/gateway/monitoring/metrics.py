@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from audit.models import Event, Head
 from probes.models import Probe
-from reach_platform.gateway.models import UNFINISHED, Alert, Call, Standing, Status
+from reach_platform.gateway.models import UNFINISHED, Alert, Call, ProbeHealth, Status
 from reach_platform.gateway.state import kind_of
 
 _LATELY = timedelta(minutes=5)
@@ -82,7 +82,7 @@ def _durations() -> Metric:
 def _standings() -> Iterator[Metric]:
     breakers = GaugeMetricFamily("reach_breaker_open", "1 while a breaker is open.", labels=["probe"])
     scores = GaugeMetricFamily("reach_probe_score", "A probe's score, from 0 to 1.", labels=["probe"])
-    active = Standing.objects.filter(probe__state=Probe.State.ACTIVE)
+    active = ProbeHealth.objects.filter(probe__state=Probe.State.ACTIVE)
     for probe, trial_at, score in active.values_list("probe__slug", "trial_at", "score"):
         breakers.add_metric([probe], trial_at is not None)
         if score is not None:

@@ -12,7 +12,7 @@ from audit.chain import record
 from audit.models import Kind
 from probes.models import Probe
 from reach_platform.gateway import notifications
-from reach_platform.gateway.models import Alert, Check, Standing
+from reach_platform.gateway.models import Alert, Check, ProbeHealth
 from reach_platform.gateway.models.health import OPEN_FROM, PILOT_FROM, grade_of
 from reach_platform.gateway.monitoring.health import HealthResult, check_probe
 from reach_platform.gateway.monitoring.latency import p95
@@ -105,26 +105,24 @@ def score_probe(probe: Probe, *, actor: str, full: bool = False) -> Check:
 def _store(check: Check, *, as_is: float, if_well: float, actor: str) -> None:
     probe, score, now = check.probe, check.score, timezone.now()
     with transaction.atomic():
-        standing = Standing.objects.select_for_update().get(probe=probe)
+        health = ProbeHealth.objects.select_for_update().get(probe=probe)
         check.save()
         # Once open, only its configuration can close it. An outage is the breaker's business.
-        judged = if_well if standing.has_been_open else as_is
-        earned = "open" if judged >= OPEN_FROM else "pilot" if judged >= PILOT_FROM else "closed"
-        Standing.objects.filter(probe=probe).update(
+        judged = if_well if health.has_been_open else as_is
+        exposure_by_score = "open" if judged >= OPEN_FROM else "pilot" if judged >= PILOT_FROM else "closed"
+        ProbeHealth.objects.filter(probe=probe).update(
             score=score,
-            earned=earned,
-            has_been_open=standing.has_been_open or as_is >= OPEN_FROM,
-            check_due_at=standing.check_due_at
-            if check.ok
-            else min(standing.check_due_at, now + _AFTER_FAILURE),
+            exposure_by_score=exposure_by_score,
+            has_been_open=health.has_been_open or as_is >= OPEN_FROM,
+            check_due_at=health.check_due_at if check.ok else min(health.check_due_at, now + _AFTER_FAILURE),
         )
-        was = standing.score
-        if (was, standing.earned) != (score, earned):
+        was = health.score
+        if (was, health.exposure_by_score) != (score, exposure_by_score):
             body = {
                 "score": score,
                 "was": was,
                 "parts": check.parts,
-                "earned": earned,
+                "earned": exposure_by_score,
                 "advice": check.advice,
             }
             record(Kind.PROBE_SCORED, body, actor=actor, probe=probe.slug)
@@ -148,7 +146,7 @@ def claim_due() -> list[int]:
     if not settings.REACH_CHECK_SECONDS:
         return []
     now = timezone.now()
-    due = Standing.objects.filter(check_due_at__lte=now, probe__state=Probe.State.ACTIVE)
+    due = ProbeHealth.objects.filter(check_due_at__lte=now, probe__state=Probe.State.ACTIVE)
     following = now + timedelta(seconds=settings.REACH_CHECK_SECONDS)
     return [
         pk

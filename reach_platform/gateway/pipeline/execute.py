@@ -78,7 +78,7 @@ def _revoked(started: Started) -> Problem | None:
     if today.revision == started.found.config.revision:
         return None
     found = recheck(today, call, facts=started.found.facts)
-    if found.action.probe.standing.tripped_by_hand:
+    if found.action.probe.health.tripped_by_hand:
         return breaker.refusal(found.action.probe)
     if found.decision and any(reason not in reasons_of(call) for reason in found.decision.reasons):
         return Problem(Code.STALE_APPROVAL, "A new rule holds this call, so it was not sent. Ask again.")

@@ -53,7 +53,7 @@ class FactRead:
             outcome = replace(outcome, result=None, error=None)
         failed = bool(outcome.error) and not outcome.callers_fault
         if failed:
-            breaker.fact_hit(probe, failed=True).save()
+            breaker.fact_use(probe, failed=True).save()
         breaker.count(probe, failed=failed)
         return outcome
 
@@ -75,7 +75,7 @@ class FactRead:
         until = time.monotonic() + self.reader.timeout_seconds
         while True:
             passing, room = breaker.passing(probe), rate_limits.using(limits)
-            counted = Entry(changes=(insert(breaker.fact_hit(probe)),))
+            counted = Entry(changes=(insert(breaker.fact_use(probe)),))
             try:
                 return commit(along + passing + room + counted + event_of(call, Kind.FACT_REQUESTED, body))
             except Conflict as conflict:

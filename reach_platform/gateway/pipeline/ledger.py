@@ -175,7 +175,7 @@ def _sending(found: Assessment) -> Entry:
 def _not_cached(call: Call, found: Assessment) -> tuple[Claim, ...]:
     """Also gives the call its key. A probe that an administrator has stopped serves nothing, not even from the cache."""
     call.cache_key = cache.key_for(call)
-    skips_cache = found.request.fresh or call.probe.standing.tripped_by_hand
+    skips_cache = found.request.fresh or call.probe.health.tripped_by_hand
     return (cache.no_entry_for(call),) if call.cache_key and not skips_cache else ()
 
 

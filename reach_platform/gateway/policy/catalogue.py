@@ -19,7 +19,7 @@ _WAITS = {
 
 def live_actions() -> QuerySet[Action]:
     live = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
-    return live.select_related("probe__standing").defer("applied", "probe__applied")
+    return live.select_related("probe__health").defer("applied", "probe__applied")
 
 
 def find_reader(name: str) -> Action | None:

@@ -13,15 +13,15 @@ from audit.sql import Statement, db_uuid, execute
 from probes.models import Action
 from probes.units import seconds
 from reach_platform.accounts.models import Agent, Session
-from reach_platform.gateway.models import Call, Seen, Status
+from reach_platform.gateway.models import Call, SessionMark, Status
 
 # A target's error can carry its text too, so a call that failed gives its labels, though not its name.
 ANSWERED = (Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN)
 
-_MARK = """INSERT INTO gateway_seen (conversation, kind, name)
+_MARK = """INSERT INTO gateway_sessionmark (conversation, kind, name)
     SELECT conversation, given.kind, given.name FROM accounts_session session, ({rows}) given
     WHERE session.id = %s AND NOT EXISTS (
-        SELECT 1 FROM gateway_seen seen
+        SELECT 1 FROM gateway_sessionmark seen
         WHERE seen.conversation = session.conversation AND seen.kind = given.kind AND seen.name = given.name
     )"""
 _ROW = "SELECT CAST(%s AS text) AS kind, CAST(%s AS text) AS name"
@@ -30,12 +30,17 @@ _ROW = "SELECT CAST(%s AS text) AS kind, CAST(%s AS text) AS name"
 def read(session_id: UUID) -> dict[str, list[str]]:
     """A label that an action has been given since counts too."""
     conversation = Session.objects.filter(pk=session_id).values("conversation")
-    seen: dict[str, set[str]] = {kind: set() for kind in Seen.Kind.values}
-    for kind, name in Seen.objects.filter(conversation__in=conversation).values_list("kind", "name"):
+    seen: dict[str, set[str]] = {kind: set() for kind in SessionMark.Kind.values}
+    for kind, name in SessionMark.objects.filter(conversation__in=conversation).values_list("kind", "name"):
         seen[kind].add(name)
-    answered = Action.objects.filter(name__in=seen[Seen.Kind.SUCCEEDED] | seen[Seen.Kind.FAILED]).order_by()
+    answered = Action.objects.filter(
+        name__in=seen[SessionMark.Kind.SUCCEEDED] | seen[SessionMark.Kind.FAILED]
+    ).order_by()
     today = _union(labels for row in answered.values_list("labels", "probe__labels") for labels in row)
-    return {"labels": sorted(seen[Seen.Kind.LABEL] | today), "actions": sorted(seen[Seen.Kind.SUCCEEDED])}
+    return {
+        "labels": sorted(seen[SessionMark.Kind.LABEL] | today),
+        "actions": sorted(seen[SessionMark.Kind.SUCCEEDED]),
+    }
 
 
 def labels_of(session: Session) -> list[str]:
@@ -64,7 +69,9 @@ def inherit_labels(outer: Call, nested: Call) -> None:
 
 def mark_labels(session_id: UUID, sources: Iterable[Any]) -> None:
     """`sources` are notes or memories that the session is about to get."""
-    _mark(session_id, {(Seen.Kind.LABEL.value, name) for name in _union(one.labels for one in sources)})
+    _mark(
+        session_id, {(SessionMark.Kind.LABEL.value, name) for name in _union(one.labels for one in sources)}
+    )
 
 
 def _union(lists: Iterable[list[str] | None]) -> set[str]:
@@ -72,8 +79,11 @@ def _union(lists: Iterable[list[str] | None]) -> set[str]:
 
 
 def _rows_of(call: Call, status: str) -> set[tuple[str, str]]:
-    kind = Seen.Kind.SUCCEEDED if status == Status.SUCCEEDED else Seen.Kind.FAILED
-    return {(kind.value, call.action_name), *((Seen.Kind.LABEL.value, name) for name in call.labels or ())}
+    kind = SessionMark.Kind.SUCCEEDED if status == Status.SUCCEEDED else SessionMark.Kind.FAILED
+    return {
+        (kind.value, call.action_name),
+        *((SessionMark.Kind.LABEL.value, name) for name in call.labels or ()),
+    }
 
 
 def _marking(session_id: UUID, rows: set[tuple[str, str]]) -> Statement:
@@ -91,4 +101,4 @@ def forget_old() -> None:
     ttls = map(seconds, Agent.objects.values_list("session_ttl", flat=True).distinct())
     long_ago = timezone.now() - timedelta(seconds=2 * max(ttls, default=0))
     recent = Session.objects.filter(conversation=OuterRef("conversation"), expires_at__gt=long_ago)
-    Seen.objects.exclude(Exists(recent)).delete()
+    SessionMark.objects.exclude(Exists(recent)).delete()

@@ -31,7 +31,7 @@ LONGEST_COMMENT = 4000
 
 
 @dataclass(frozen=True)
-class Seen:
+class VoteOrigin:
     """For the audit log: where a vote was cast, and whether the preview of what it approves was there."""
 
     where: str
@@ -44,7 +44,7 @@ def review(
     reviewer: User,
     decision: Review.Decision,
     digest: str,
-    seen: Seen,
+    origin: VoteOrigin,
     comment: str = "",
     params: dict[str, Any] | None = None,
     standing: StandingTerms | None = None,
@@ -90,7 +90,7 @@ def review(
         if is_question:
             questions.record_change(call, {"status": approval.status, "comment": comment}, actor=actor.label)
         else:
-            follow_vote(call, approval, vote, seen)
+            follow_vote(call, approval, vote, origin)
     return call
 
 
@@ -109,7 +109,7 @@ def review_many(
             reviewer=reviewer,
             decision=decision,
             digest=digest,
-            seen=Seen("list"),
+            origin=VoteOrigin("list"),
             comment=comment,
             fresh_mfa=fresh_mfa,
         )
@@ -164,7 +164,7 @@ def _deny_if_void(today: config.Config, call: Call, *, actor: str) -> Problem | 
     return _will_not_run(call)
 
 
-def follow_vote(call: Call, approval: Approval, vote: Review, seen: Seen) -> None:
+def follow_vote(call: Call, approval: Approval, vote: Review, origin: VoteOrigin) -> None:
     """Records a vote, and moves its call on. The caller holds the call's lock."""
     reviewer, comment = vote.reviewer, vote.comment
     actor = Actor.person(reviewer).label
@@ -173,14 +173,14 @@ def follow_vote(call: Call, approval: Approval, vote: Review, seen: Seen) -> Non
         "comment": comment,
         "digest": approval.digest,
         "votes": approval.tally(),
-        "cast_from": seen.where,
+        "cast_from": origin.where,
     }
     if vote.on_behalf_of:
         body["on_behalf_of"] = vote.on_behalf_of.username
     if vote.standing:
         body["standing_approval"] = str(vote.standing)
     if call.has_preview:
-        body["preview"] = _preview_seen(call, vote, seen)
+        body["preview"] = _preview_seen(call, vote, origin)
     record_event(call, Kind.CALL_REVIEWED, body, actor=actor)
     if approval.status == Approval.Status.REJECTED:
         said = f" Their reason: {comment}" if comment else ""
@@ -195,10 +195,10 @@ def follow_vote(call: Call, approval: Approval, vote: Review, seen: Seen) -> Non
         transaction.on_commit(lambda: previews.refresh(call), robust=True)
 
 
-def _preview_seen(call: Call, vote: Review, seen: Seen) -> str:
+def _preview_seen(call: Call, vote: Review, origin: VoteOrigin) -> str:
     if not Preview.objects.filter(call=call).exclude(seal="").exists():
         return "none"
-    if not seen.preview:
+    if not origin.preview:
         return "not shown"
     return "shown before the edit" if vote.edited else "shown"
 

@@ -33,7 +33,7 @@ def vote(call: Call, *, only_if_enough: bool = False) -> None:
     if not covering or rejected.filter(updated_at__gt=timezone.now() - timedelta(days=7)).exists():
         return
     assert call.approval
-    people = {one.seat for one in covering}
+    people = {one.voter for one in covering}
     if only_if_enough and any(
         sum(map(need.includes, people)) < need.quorum for need, _ in call.approval.progress()
     ):
@@ -51,7 +51,7 @@ def _cast(standing: StandingApproval, asked: Call) -> None:
             return
         if voting.objection_to(approval, reviewer=standing.reviewer, digest=approval.digest):
             return
-        if standing.seat not in voting.open_seats(approval, standing.reviewer):
+        if standing.voter not in voting.voters_left(approval, standing.reviewer):
             return
         # One statement checks and counts, so the cap holds when calls arrive together.
         if StandingApproval.objects.in_force().filter(pk=standing.pk).update(used=F("used") + 1):
@@ -61,9 +61,9 @@ def _cast(standing: StandingApproval, asked: Call) -> None:
                 decision=Review.Decision.APPROVE,
                 comment="",
                 standing=standing.pk,
-                seat=standing.seat,
+                voter=standing.voter,
             )
-            decisions.follow_vote(call, approval, review, decisions.Seen("standing approval"))
+            decisions.follow_vote(call, approval, review, decisions.VoteOrigin("standing approval"))
 
 
 def withdraw(*given: StandingApproval, actor: Actor) -> None:
@@ -88,7 +88,7 @@ def withdraw(*given: StandingApproval, actor: Actor) -> None:
 
 
 def withdraw_lapsed(*, actor: Actor) -> None:
-    """For good, so that none comes back when its person or their seat does."""
+    """For good, so that none comes back when its person or their right to approve does."""
     waiting = Review.objects.filter(approval__call__status__in=CANCELLABLE).values("standing")
     live = StandingApproval.objects.filter(
         Q(pk__in=StandingApproval.objects.in_force()) | Q(pk__in=waiting), withdrawn_at=None

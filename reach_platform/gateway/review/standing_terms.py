@@ -86,7 +86,7 @@ def _keys(reasons: list[Reason]) -> set[str]:
     return {reason.key for reason in reasons}
 
 
-def _seats(person: User, call: Call, reasons: list[Reason]) -> set[str]:
+def _reasons_answered_by(person: User, call: Call, reasons: list[Reason]) -> set[str]:
     """The reasons to wait that this person's vote would answer today."""
     waited = timezone.now() - call.created_at
 
@@ -98,7 +98,7 @@ def _seats(person: User, call: Call, reasons: list[Reason]) -> set[str]:
 
 
 def _absences(standing: StandingApproval) -> AbsenceQuerySet:
-    return Absence.objects.current().filter(person=standing.seat, stand_in=standing.reviewer)
+    return Absence.objects.current().filter(person=standing.voter, stand_in=standing.reviewer)
 
 
 def _signed_text(call: Call) -> str:
@@ -106,23 +106,25 @@ def _signed_text(call: Call) -> str:
 
 
 def seal(standing: StandingApproval, *, on_behalf_of: User | None) -> None:
-    """Binds it to today's configuration, and to the seat of the vote that it is given with."""
+    """Binds it to today's configuration, and to the person whose vote it is given with."""
     call = standing.call
     standing.terms, standing.on_behalf_of = sign("standing", _signed_text(call)), on_behalf_of
     standing.reasons = sorted(_keys(reasons_of(call)) - _NEVER_COVERED)
-    standing.seats = sorted(_seats(standing.seat, call, reasons_of(call)))
+    standing.own_reasons = sorted(_reasons_answered_by(standing.voter, call, reasons_of(call)))
     if absence := _absences(standing).order_by("ends_at").last():
         standing.expires_at = min(standing.expires_at, absence.ends_at)
 
 
 def has_lapsed(standing: StandingApproval) -> bool:
-    """Whether one of its people is disabled, or its giver has lost a seat that it was given in."""
-    if not all(one.is_active for one in (standing.reviewer, standing.seat, standing.requester)):
+    """Whether one of its people is disabled, or its giver may no longer decide what they gave it for."""
+    if not all(one.is_active for one in (standing.reviewer, standing.voter, standing.requester)):
         return True
     if standing.on_behalf_of and not _absences(standing).exists():
         return True
     reasons = reasons_of(standing.call)
-    return not set(standing.seats) & _keys(reasons) <= _seats(standing.seat, standing.call, reasons)
+    return not set(standing.own_reasons) & _keys(reasons) <= _reasons_answered_by(
+        standing.voter, standing.call, reasons
+    )
 
 
 def still_covers(standing: StandingApproval, call: Call, reasons: list[Reason]) -> bool:
@@ -135,7 +137,7 @@ def still_covers(standing: StandingApproval, call: Call, reasons: list[Reason]) 
         == fingerprint("", standing.fixed)
         and all(is_within(params.get(n), cap=cap, like=approved[n]) for n, cap in standing.caps.items())
         and _keys(reasons) <= set(standing.reasons)
-        and _seats(standing.seat, call, reasons) <= set(standing.seats)
+        and _reasons_answered_by(standing.voter, call, reasons) <= set(standing.own_reasons)
         and not has_lapsed(standing)
     )
 

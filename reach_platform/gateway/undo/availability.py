@@ -56,6 +56,6 @@ def predict_blocker(call: Call) -> None:
     if call.undoes_id or not (call.action.derives_undo and call.probe.kind.undo_depends_on_target):
         return
     reader = SnapshotReader.of(call, built_in=True)
-    outcome = None if breaker.is_open(call.probe) else reader.read("undo", built_in="foresee_undo")
+    outcome = None if breaker.is_open(call.probe) else reader.read("undo", built_in="predict_undo_blocker")
     call.undo_blocker = (outcome.result or "") if outcome and not outcome.error else Blocker.UNREADABLE.value
     Call.objects.filter(pk=call.pk, status=Status.PENDING_APPROVAL).update(undo_blocker=call.undo_blocker)

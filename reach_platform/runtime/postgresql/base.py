@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 from django.db.backends.postgresql import base
 
-from reach_platform.postgresql.pipeline import Pipeline, Query
+from reach_platform.runtime.postgresql.pipeline import Pipeline, Query
 
 _checking = threading.Lock()
 

@@ -1,0 +1,1 @@
+"""What the servers run on: threads, ASGI messages, the embedded broker, log lines and the PostgreSQL backend."""
