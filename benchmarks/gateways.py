@@ -15,6 +15,7 @@ from benchmarks.tables import table
 from benchmarks.target import SLOW_SECONDS
 from harness.installation import descendants
 from harness.programs import Postgres, eventually, free_port, is_listening
+from harness.releases import SECOND
 
 IN_FLIGHT = 200
 LONG_RUN, SAMPLES = 50_000, 5
@@ -32,8 +33,8 @@ class Bench:
         eventually(lambda: is_listening(port))
         self.target_url = f"http://127.0.0.1:{port}"
 
-    def reach(self, name: str = "reach") -> Reach:
-        return Reach(self.stack, self.folder / name, self.postgres, self.target_url)
+    def reach(self, name: str = "reach", release: str = "") -> Reach:
+        return Reach(self.stack, self.folder / name, self.postgres, self.target_url, release)
 
 
 async def _beside_slow_calls(door: Door) -> tuple[Figures, Figures]:
@@ -105,22 +106,62 @@ def memory(bench: Bench) -> None:
     table(["Calls after warming up", "PSS, MB", "Wrong answers"], rows)
 
 
+def _commits_of_a_write(site: Reach) -> int:
+    """Rows that were written in one transaction share its id."""
+    call = site.agent().call("reserve", {"item_id": "one"})
+    return int(
+        site.sql(f"SELECT count(DISTINCT xmin::text) FROM audit_event WHERE call_id = '{call['id']}'")[0][0]
+    )
+
+
 def writes(bench: Bench) -> None:
     sites = {
-        "PostgreSQL": bench.reach(),
-        "SQLite": Reach(bench.stack, bench.folder / "sqlite", None, bench.target_url),
+        "This version": bench.reach(),
+        "The last release": bench.reach("released", SECOND),
+        "This version on SQLite": Reach(bench.stack, bench.folder / "sqlite", None, bench.target_url),
     }
-    for site in sites.values():
-        site.start()
-    doors, rows = [site.rest for site in sites.values()], list[list[object]]()
+    servers, doors = [site.start() for site in sites.values()], [site.rest for site in sites.values()]
     warm(doors)
-    for tool in ("items", "reserve"):
-        alone, busy = (interleaved(doors, clients=n, rounds=4, seconds=2, tool=tool) for n in (1, 16))
-        rows += [
-            [tool, name, one.median, many.rate, len(one.wrong + many.wrong)]
-            for name, one, many in zip(sites, alone, busy, strict=True)
-        ]
-    table(["Action", "Database", "Median ms, 1 client", "Calls a second, 16 clients", "Wrong answers"], rows)
+    figures = [
+        interleaved(doors, clients=n, rounds=4, seconds=1.5, tool=tool)
+        for n in (1, 16)
+        for tool in ("items", "reserve")
+    ]
+    rows: list[list[object]] = []
+    for (name, site), server, (read, write, reads, writes) in zip(
+        sites.items(), servers, zip(*figures, strict=True), strict=True
+    ):
+        commits = _commits_of_a_write(site) if "DATABASE_URL" in site.variables else ""
+        wrong = len(read.wrong + write.wrong + reads.wrong + writes.wrong)
+        rows.append(
+            [
+                name,
+                read.median,
+                write.median,
+                write.median / read.median,
+                reads.rate,
+                writes.rate,
+                writes.rate / reads.rate,
+                commits,
+                pss(server),
+                wrong,
+            ]
+        )
+    table(
+        [
+            "",
+            "Read, ms",
+            "Write, ms",
+            "Ratio",
+            "Reads a second",
+            "Writes a second",
+            "Ratio",
+            "Commits",
+            "PSS, MB",
+            "Wrong",
+        ],
+        rows,
+    )
 
 
 PARTS = {

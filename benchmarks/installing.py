@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.load import Door
 from harness.installation import Installation, descendants
 from harness.programs import Postgres
+from harness.releases import released
 from harness.shop import OPEN_TO_SUPPORT, schema
 
 
@@ -28,8 +29,12 @@ def cpu_ms(pids: Iterable[int]) -> float:
 class Reach(Installation):
     patience = 1800
 
-    def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres | None, target_url: str) -> None:
-        super().__init__(folder, **{"DATABASE_URL": postgres.new_database()} if postgres else {})
+    def __init__(
+        self, stack: ExitStack, folder: Path, postgres: Postgres | None, target_url: str, release: str = ""
+    ) -> None:
+        """`release` is the commit of an earlier version, to run in place of this one."""
+        variables = {"DATABASE_URL": postgres.new_database()} if postgres else {}
+        super().__init__(folder, **variables | (released(release) if release else {}))
         stack.callback(self.stop)
         common = OPEN_TO_SUPPORT | {
             "type": "http",

@@ -39,12 +39,26 @@ probes:
         snapshot:
           action: get_order
           params: {order_id: order_id}
-        parameters:
+        undo:
+          action: reverse_refund
+          params: {order_id: params.order_id, amount: params.amount}
+        parameters: &order_and_amount
           type: object
           properties:
             order_id: {type: string, description: The order number}
             amount: {type: number, minimum: 0.01, description: Amount in CNY}
           required: [order_id, amount]
+      - name: reverse_refund
+        title: Take a refund back
+        description: Take back a refund that has not been paid out yet.
+        method: POST
+        path: /orders/{order_id}/reversals
+        risk: [funds]
+        summary: Take back {amount} of the refunds on order {order_id}
+        snapshot:
+          action: get_order
+          params: {order_id: order_id}
+        parameters: *order_and_amount
   - id: crm
     type: database
     target: sqlite:///crm.sqlite3

@@ -25,13 +25,14 @@ def shop(token: str) -> type[Handler]:
         def do_GET(self) -> None:
             if self.headers.get("Authorization") != f"Bearer {token}":
                 return self.send_json(401, {"error": "The token is wrong."})
-            route = re.fullmatch(r"/api/orders(?:/(\w+)(/refunds)?)?", self.path)
+            route = re.fullmatch(r"/api/orders(?:/(\w+)(/refunds|/reversals)?)?", self.path)
             if route is None or (route[1] and route[1] not in orders):
                 return self.send_json(404, {"error": "There is no such order."})
             if (self.command == "POST") != bool(route[2]):
                 return self.send_json(405, {"error": "That method is not allowed here."})
             if route[2]:
-                return self._refund(orders[route[1]], json.loads(self.body())["amount"])
+                amount = json.loads(self.body())["amount"]
+                return self._refund(orders[route[1]], amount if route[2] == "/refunds" else -amount)
             return self.send_json(200, orders[route[1]] if route[1] else list(orders.values()))
 
         def do_POST(self) -> None:
@@ -40,11 +41,10 @@ def shop(token: str) -> type[Handler]:
         def _refund(self, order: dict[str, Any], amount: float) -> None:
             with lock:
                 refunded = round(order["refunded"] + amount, 2)
-                if refunded > order["paid"]:
-                    return self.send_json(422, {"error": "That is more than is left to refund."})
-                order.update(
-                    refunded=refunded, status="refunded" if refunded == order["paid"] else "part refunded"
-                )
+                if not 0 <= refunded <= order["paid"]:
+                    return self.send_json(422, {"error": "That is more than is left."})
+                status = {0: "paid", order["paid"]: "refunded"}.get(refunded, "part refunded")
+                order.update(refunded=refunded, status=status)
             return self.send_json(201, {"order_id": order["id"], "amount": amount, "refunded": refunded})
 
     return Shop

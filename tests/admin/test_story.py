@@ -84,6 +84,7 @@ def test_an_approver_lowers_the_amount_by_keyboard(reach, target, page):
     page.locator("#edit summary").focus()
     for key in ("Enter", "Tab", "ControlOrMeta+a", "4", "0", "Enter", "Tab", "Tab"):
         page.keyboard.press(key)
+    expect(page.locator("#named")).to_contain_text("40")
     assert agent.status(call) == "pending_approval"
     page.keyboard.press("Enter")
     assert agent.wait(call)["result"] == {"refunded": 40}

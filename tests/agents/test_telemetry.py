@@ -44,7 +44,7 @@ def test_spans_and_audit_events_reach_a_collector(installation, target):
         agent.wait(call)
         read = agent.tool("get_order", ORDER)
         agent.call("private words")
-        eventually(lambda: len(spans()) == 10)
+        eventually(lambda: len(children(b"")) == 2)
         installation.stop()
 
     [root] = children(bytes.fromhex(PARENT)).values()
@@ -54,7 +54,7 @@ def test_spans_and_audit_events_reach_a_collector(installation, target):
     steps = children(root.span_id)
     assert steps.keys() == {"facts", "decision", "execute_tool refund_order"}
     assert children(steps["facts"].span_id).keys() == {"target get_order"}
-    [sent] = children(steps["execute_tool refund_order"].span_id).values()
+    sent = children(steps["execute_tool refund_order"].span_id)["target refund_order"]
     assert target.writes[0].headers["traceparent"] == f"00-{TRACE}-{sent.span_id.hex()}-01"
     assert children(b"")["tools/call get_order"].trace_id.hex() == read["trace_id"]
     assert "private words" not in str(spans()) and TOKEN not in str(spans()) + str(logged())

@@ -71,6 +71,8 @@ class Installation:
 
     def arrange(self, *arguments, stdin=None):
         """As `run`, but quicker, for a command that only sets the test up."""
+        if "PYTHONPATH" in self.variables:  # it runs an earlier release
+            return self.run(*arguments, stdin=stdin)
         return run_forked(arguments, cwd=self.folder, env=self._inherited | self.variables, stdin=stdin)
 
     def spawn(self, *arguments):

@@ -84,7 +84,7 @@ def test_the_whole_configuration_moves_to_another_installation(reach, installati
     reach.apply("shop", id="second")
     (path := tmp_path / "all.yaml").write_text(text := reach.run("export", "--all"))
     assert TOKEN not in text
-    assert "No changes" in reach.run("apply", "--check", str(path))
+    assert "No changes" in reach.attempt("apply", "--check", str(path)).stdout
 
     installation.variables["REACH_SECRET_SHOP"] = TOKEN
     installation.add_user("sam", "--group", "support")

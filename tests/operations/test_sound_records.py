@@ -32,7 +32,7 @@ def test_a_torn_mirror_line_is_a_warning_and_a_failed_write_an_alert(installatio
 
     mirror.unlink()
     mirror.mkdir()
-    installation.add_user("sal")
+    installation.run("user", "add", "sal")
     [(message,)] = installation.sql("SELECT message FROM gateway_alert WHERE kind = 'mirror'")
     assert "could not be written" in message
 

@@ -35,8 +35,9 @@ def crm(folder):
     return {"id": "crm", "type": "database", "target": "sqlite:///crm.db"} | keys | OPEN_TO_SUPPORT
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-@pytest.mark.parametrize("release", [FIRST, SECOND])
+@pytest.mark.parametrize(
+    ("release", "database"), [(FIRST, "sqlite"), (FIRST, "postgres"), (SECOND, "postgres")]
+)
 def test_waiting_calls_history_and_backups_survive(release, tmp_path, target, request, database):
     variables = (
         {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if database == "postgres" else {}

@@ -19,7 +19,7 @@ from probes.kinds.database.config import DatabaseConfig
 from probes.kinds.database.protection import Protection
 from probes.kinds.http import paths
 from probes.schema import SchemaError
-from reach_platform.gateway.shaping.keep import keep
+from reach_platform.gateway.shaping.keep import keep, kept_tree
 from reach_platform.gateway.shaping.mask import Masker
 
 pytestmark = pytest.mark.system
@@ -130,10 +130,11 @@ def test_a_field_is_hidden_at_any_depth_and_shaping_twice_changes_nothing(noise,
     for layer in layers:
         value = {"a": {"a": value}, "list": [value], "text": json.dumps(value)}[layer]
     masker = Masker(["secret"], ["phone", "email"])
-    masked, kept = masker(value), keep(value, entries)
+    tree = kept_tree(entries, ())
+    masked, kept = masker(value), keep(value, tree)
     assert "hidden-" not in str([masked, FieldPaths(["secret"]).remove_from(value)])
-    assert (masker(masked), keep(kept, entries)) == (masked, kept)
-    assert "hidden-" not in str(keep(value, ["a.id", "id"]))
+    assert (masker(masked), keep(kept, tree)) == (masked, kept)
+    assert "hidden-" not in str(keep(value, kept_tree(["a.id", "id"], ())))
 
 
 @given(

@@ -15,9 +15,9 @@ import pytest
 from harness.blank import database_for
 from harness.clients import Agent, Person, http, together
 from harness.installation import Installation, descendants, is_running
-from harness.programs import PgBouncer, Redis, TlsRedis, eventually, free_port
+from harness.programs import PgBouncer, Redis, TlsRedis, eventually, free_port, is_listening
 from harness.shared import call_page
-from harness.shop import ORDER, REFUND, SNAPSHOT, direct_write, get_order, refund_order, shop
+from harness.shop import ORDER, REFUND, SNAPSHOT, TOKEN, direct_write, get_order, refund_order, shop
 from harness.target import Target
 
 
@@ -81,7 +81,7 @@ def test_forked_children_work_are_replaced_and_end_with_their_parent(site, targe
     assert (refund(2), len(target.writes)) == ("succeeded", 2)
 
     server.kill()
-    server.wait()
+    eventually(lambda: not is_listening(site.port))
     server = site.serve("--workers", "3")
     left = descendants(server.pid)
     server.kill()
@@ -112,9 +112,12 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(installation):
     read = json.loads(re.search(r"-d '(.+)'", said)[1])
     waiting, denied, automatic = agent.get("/calls")["calls"][:3]
     assert (automatic["status"], denied["error"]["details"]) == ("succeeded", {"rule": "within-paid"})
-    Person(url, "fiona", re.search(r"fiona +(\w{12}) ", said)[1]).review(waiting)
+    fiona = Person(url, "fiona", re.search(r"fiona +(\w{12}) ", said)[1])
+    fiona.review(waiting)
     assert agent.wait(waiting)["status"] == "succeeded"
     assert agent.post("/calls", read)["result"]["refunded"] == 80
+    fiona.review(undo := agent.post(f"/calls/{waiting['id']}/undo", {}))
+    assert (agent.wait(undo)["status"], agent.post("/calls", read)["result"]["refunded"]) == ("succeeded", 0)
     assert http(url).get("/static/reach/admin.css").status_code == 200
 
     installation.variables |= {"REACH_HOME": re.search(r"REACH_HOME=(\S+)", said)[1], "REACH_SECRET_KEY": ""}
@@ -131,9 +134,16 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(installation):
 
 def test_a_server_that_stalls_past_the_deadline_sends_nothing(site, target):
     site.add_user("root", "--admin")
-    site.write(shop(target, get_order(), direct_write(snapshot=SNAPSHOT), timeout="1s"))
+    auth = {
+        "type": "oauth2",
+        "token_endpoint": f"{target.url}/token",
+        "client_id": "c",
+        "client_secret": TOKEN,
+    }
+    site.write(shop(target, direct_write(), timeout="1s", auth=auth))
     stalling, other = site.serve(), site.serve(port=(port := free_port()))
-    target.routes["GET"] = lambda request: (stalling.send_signal(signal.SIGSTOP), request.reply(200, {}))
+    issued = {"access_token": "an-access-token", "expires_in": 3600}
+    target.routes["POST /token"] = lambda r: (stalling.send_signal(signal.SIGSTOP), r.reply(200, issued))
     with ThreadPoolExecutor() as background:
         asking = background.submit(site.agent().call, "refund_order", REFUND)
         try:
@@ -141,10 +151,10 @@ def test_a_server_that_stalls_past_the_deadline_sends_nothing(site, target):
             [(call_id,)] = eventually(lambda: site.sql(unknown), timeout=45)
             admin = Person(f"http://127.0.0.1:{port}", "root")
             admin.post(call_page({"id": call_id}) + "../do/resolve/", took_effect="no")
-            target.routes.clear()
         finally:
             stalling.send_signal(signal.SIGCONT)
-        assert (asking.result()["status"], target.writes, other.poll()) == ("failed", [], None)
+        assert (asking.result()["status"], other.poll()) == ("failed", None)
+    assert {request.path for request in target.received} == {"/token"}
 
 
 def test_a_job_that_hangs_in_the_shared_sandbox_leaves_other_writes_alone(reach, target):

@@ -20,6 +20,8 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RenameModel("Hit", "RateUse"),
-        migrations.RenameIndex("rateuse", new_name="gateway_rat_key_dead0f_idx", old_name="gateway_hit_key_bc223e_idx"),
+        migrations.RenameIndex(
+            "rateuse", new_name="gateway_rat_key_dead0f_idx", old_name="gateway_hit_key_bc223e_idx"
+        ),
         migrations.RenameModel("Seen", "SessionMark"),
     ]
