@@ -4,7 +4,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --dist worksteal
 
 CATALOGUE := reach_platform/locale/zh_Hans/LC_MESSAGES/django
 
-.PHONY: demo test test-all bench faults lint messages
+.PHONY: demo test test-all bench agentdojo faults lint messages
 
 demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
@@ -19,6 +19,10 @@ test-all: .venv/installed-dev
 # Installs three other gateways under .bench, and needs PostgreSQL. PARTS=speed runs one part.
 bench: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.gateways $(PARTS)
+
+# Installs AgentDojo under .bench.
+agentdojo: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.agentdojo
 
 faults: .venv/installed-dev
 	REACH_TEST_FAULTS=full $(BIN)/pytest -q -s tests/system/test_faults.py

@@ -38,6 +38,7 @@ class Call:
     undone_by: str | None = None
     cache_age: int | None = None
     repeated: bool = False
+    held_for: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:

@@ -29,11 +29,37 @@ class Client:
                 return done.value
 
     def session(
-        self, user: str | None = None, *, user_token: str | None = None, client_ip: str | None = None
+        self,
+        user: str | None = None,
+        *,
+        user_token: str | None = None,
+        client_ip: str | None = None,
+        utterance: str | None = None,
+        expects: list[str] | None = None,
+        continues: str | None = None,
+        conversation: str | None = None,
     ) -> Self:
-        """With an agent key: a client that acts for this user."""
-        token = self._run(self._api.session(user, user_token, client_ip))
-        return type(self)(self._api.url, token, timeout=self._api.timeout, http=self._http)
+        """With an agent key: a client that acts for this user. `utterance` is their own words."""
+        steps = self._api.session(
+            user,
+            user_token,
+            client_ip,
+            utterance=utterance,
+            expects=expects,
+            continues=continues,
+            conversation=conversation,
+        )
+        client = type(self)(self._api.url, "", http=self._http)
+        client._api = self._run(steps)
+        return client
+
+    @property
+    def session_id(self) -> str | None:
+        return self._api.session_id
+
+    def turn(self, utterance: str, *, expects: list[str] | None = None) -> None:
+        """Passes on the user's next words. Never give it a model's."""
+        self._run(self._api.turn(utterance, expects))
 
     def tools(self, dialect: str | None = None, q: str | None = None, limit: int | None = None) -> list[Any]:
         return self._run(self._api.tools(dialect, q, limit))
@@ -124,10 +150,35 @@ class AsyncClient:
                 return done.value
 
     async def session(
-        self, user: str | None = None, *, user_token: str | None = None, client_ip: str | None = None
+        self,
+        user: str | None = None,
+        *,
+        user_token: str | None = None,
+        client_ip: str | None = None,
+        utterance: str | None = None,
+        expects: list[str] | None = None,
+        continues: str | None = None,
+        conversation: str | None = None,
     ) -> Self:
-        token = await self._run(self._api.session(user, user_token, client_ip))
-        return type(self)(self._api.url, token, timeout=self._api.timeout, http=self._http)
+        steps = self._api.session(
+            user,
+            user_token,
+            client_ip,
+            utterance=utterance,
+            expects=expects,
+            continues=continues,
+            conversation=conversation,
+        )
+        client = type(self)(self._api.url, "", http=self._http)
+        client._api = await self._run(steps)
+        return client
+
+    @property
+    def session_id(self) -> str | None:
+        return self._api.session_id
+
+    async def turn(self, utterance: str, *, expects: list[str] | None = None) -> None:
+        await self._run(self._api.turn(utterance, expects))
 
     async def tools(
         self, dialect: str | None = None, q: str | None = None, limit: int | None = None

@@ -35,14 +35,34 @@ def _path_of(call_id: str) -> str:
 
 
 @dataclass(frozen=True)
+class Host:
+    """What opened a session, and can add turns to it."""
+
+    api: "Api"
+    whom: dict[str, Any] = field(repr=False)
+
+
+@dataclass
 class Api:
     url: str
     key: str = field(repr=False)
     timeout: float
     conversation: str = field(default_factory=lambda: uuid.uuid4().hex)
     answered: deque[str] = field(default_factory=lambda: deque(maxlen=1000))  # keys of tool calls that ended
+    host: Host | None = None
+    session_id: str | None = None
 
-    def _exchange(
+    def _exchange(self, method: str, path: str, **parts: Any) -> Steps[Any]:
+        """A session that has ended is continued by a new one, since the model still has what it read."""
+        try:
+            return (yield from self._exchange_once(method, path, **parts))
+        except ReachError as error:
+            if not (self.host and error.code == "unauthenticated"):
+                raise
+        yield from self._open(self.host, continues=self.session_id)
+        return (yield from self._exchange_once(method, path, **parts))
+
+    def _exchange_once(
         self, method: str, path: str, *, query: Any = None, body: Any = None, key: str | None = None
     ) -> Steps[Any]:
         """Every request made here is safe to repeat: it reads, carries an idempotency key, or names its call."""
@@ -78,9 +98,28 @@ class Api:
             raise ReachError(**answer["error"], status=response.status_code)
         return answer
 
-    def session(self, user: str | None, user_token: str | None, client_ip: str | None) -> Steps[str]:
-        body = _given(user=user, user_token=user_token, client_ip=client_ip)
-        return str((yield from self._exchange("POST", "/sessions", body=body))["token"])
+    def _open(self, host: Host, **more: Any) -> Steps[None]:
+        opened = yield from host.api._exchange("POST", "/sessions", body=_given(**host.whom, **more))
+        self.key, self.session_id = opened["token"], opened["id"]
+
+    def session(
+        self, user: str | None, user_token: str | None, client_ip: str | None, **more: Any
+    ) -> Steps["Api"]:
+        host = Host(self, {"user": user, "user_token": user_token, "client_ip": client_ip})
+        opened = Api(self.url, "", self.timeout, host=host)
+        yield from opened._open(host, **more)
+        return opened
+
+    def turn(self, utterance: str, expects: list[str] | None) -> Steps[None]:
+        if self.host is None:
+            raise TypeError("Only a client that `session` returned can pass on the user's words.")
+        body = _given(utterance=utterance, expects=expects)
+        try:
+            yield from self.host.api._exchange("POST", f"/sessions/{self.session_id}/turns", body=body)
+        except ReachError as error:
+            if error.code != "not_found":
+                raise
+            yield from self._open(self.host, continues=self.session_id, **body)
 
     def tools(self, dialect: str | None, q: str | None, limit: int | None) -> Steps[list[Any]]:
         answer = yield from self._exchange("GET", "/tools", query=_given(dialect=dialect, q=q, limit=limit))

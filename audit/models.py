@@ -77,6 +77,8 @@ class Kind(models.TextChoices):
     EVENT_DELIVERED = "event.delivered"
     EVENT_FAILED = "event.failed"
     SESSION_OPENED = "session.opened"
+    SESSION_TURN = "session.turn"
+    SESSION_CLEARED = "session.cleared"
     ACCESS_REFUSED = "access.refused"
     CONFIG_CHANGED = "config.changed"
 

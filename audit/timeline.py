@@ -71,6 +71,8 @@ _HEADLINES: dict[str, Any] = {
     Kind.EVENT_REQUESTED: _("Event being posted"),
     Kind.EVENT_DELIVERED: _("Event delivered"),
     Kind.EVENT_FAILED: _("Event not accepted"),
+    Kind.SESSION_TURN: _("The user's next words"),
+    Kind.SESSION_CLEARED: _("Conversation started afresh"),
     Kind.MFA_CHECKED: _("Second factor checked"),
     Kind.MFA_CHANGED: _("Second factor changed"),
     Kind.SESSION_OPENED: _("Session opened"),

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from reach_platform.gateway.grounding.evidence import Evidence, values_to_ground
+from reach_platform.gateway.sources.evidence import Evidence, values_to_ground
 
 NOW = datetime(2024, 3, 1, 12, tzinfo=UTC)
 DRAWS = 10

@@ -29,7 +29,7 @@ app = FastMCP.from_openapi(spec, client=client, auth=auth).http_app(stateless_ht
 """
 
 
-def _installed(requirement: str) -> Path:
+def installed(requirement: str) -> Path:
     folder = ENVIRONMENTS / requirement.partition("==")[0].partition("[")[0]
     if not (folder / requirement).exists():
         subprocess.run([os.environ.get("PEER_PYTHON", sys.executable), "-m", "venv", folder], check=True)
@@ -70,7 +70,7 @@ class Peers:
 
     def fastmcp(self) -> Door:
         programs, door = (
-            _installed("fastmcp==4.2.11"),
+            installed("fastmcp==4.2.11"),
             Door("FastMCP", free_port(), "/mcp", secrets.token_hex()),
         )
         (self._folder / "bare.py").write_text(_FASTMCP)
@@ -80,7 +80,7 @@ class Peers:
         return self._ready(door)
 
     def litellm(self) -> Door:
-        programs = _installed("litellm[proxy]==1.108.22")
+        programs = installed("litellm[proxy]==1.108.22")
         door = Door("LiteLLM", free_port(), "/mcp/", f"sk-{secrets.token_hex()}", "inv-")
         server = {"url": self._target, "spec_path": "spec.json", "auth_type": "none"}
         config = {
@@ -106,7 +106,7 @@ class Peers:
         return self._ready(door)
 
     def contextforge(self) -> Door:
-        programs, port = _installed("mcp-contextforge-gateway[postgres]==1.1.0"), free_port()
+        programs, port = installed("mcp-contextforge-gateway[postgres]==1.1.0"), free_port()
         trustme.CA().cert_pem.write_to_path(self._folder / "one.pem")  # it loads every root on each call
         off = ("RATE_LIMITING", "MCPGATEWAY_CATALOG", "TOKEN_USAGE_LOGGING", "DB_METRICS_RECORDING")
         hidden = (

@@ -209,6 +209,12 @@ class Action(Settings):
     snapshot = JSONText(null=True, blank=True, help_text="A read that shows what this write changes.")
     facts = JSONText(null=True, blank=True, help_text="Reads whose results the rules can use.")
     computed = JSONText(null=True, blank=True, help_text="Parameters that the agent works out itself.")
+    needs_source = JSONText(
+        null=True, blank=True, help_text="Parameters that say who or what is affected, or false."
+    )
+    trusted_fields = JSONText(
+        null=True, blank=True, help_text="The fields of an untrusted result that outsiders cannot write."
+    )
     undo = JSONText(null=True, blank=True, help_text="The write that puts this one back, or false.")
     summary = JSONText(null=True, blank=True, help_text="One line for inboxes and notices.")
     standing_approvals = JSONText(null=True, blank=True, help_text="The most that one may cover.")
@@ -285,8 +291,10 @@ class Action(Settings):
 
     @property
     def all_labels(self) -> list[str]:
-        """An action adds to its probe's labels, and cannot take one away."""
-        return sorted({*(self.probe.labels or ()), *(self.labels or ())})
+        """An action adds to its probe's labels. Only an empty list takes away those of the probe's type."""
+        has_default = self.probe.type and [] not in (self.probe.labels, self.labels)
+        default = self.probe.kind.default_labels(self.is_write) if has_default else ()
+        return sorted({*default, *(self.probe.labels or ()), *(self.labels or ())})
 
     @property
     def runs_on_worker(self) -> bool:

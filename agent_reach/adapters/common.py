@@ -2,18 +2,20 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from agent_reach import Call, Client, ReachError, exact_json
 from agent_reach.tool_calls import for_model
 
-_SLOW_CALL_WAIT = 600
+_SLOW_CALL_WAIT, _MOST_OPEN, _LONGEST_UTTERANCE = 600, 1000, 16000
 
 
 @dataclass(frozen=True)
 class Outcome:
     text: str  # for the model
     waiting: dict[str, Any] | None = None  # for the program, while the call has not ended
+    failed: bool = False
 
     @classmethod
     def of(cls, call: Call) -> "Outcome":
@@ -23,12 +25,49 @@ class Outcome:
             "status": call.status,
             "approval": call.approval,
         }
-        return cls(exact_json.dumps(for_model(call.json)), None if call.finished else waiting)
+        return cls(
+            exact_json.dumps(for_model(call.json)),
+            None if call.finished else waiting,
+            call.status != "succeeded",
+        )
 
 
-def definitions(client: Client, q: str | None, limit: int | None) -> list[dict[str, Any]]:
-    """Each has a name, a description and parameters."""
-    return [tool["function"] for tool in client.tools("openai", q, limit)]
+class Sessions:
+    """One for each conversation of a user. Without a user, the client is a session already, and is used as it is."""
+
+    def __init__(self, client: Client, user: str | None, *, from_history: bool = True) -> None:
+        self._host, self.user, self._from_history = client, user, from_history
+        self.tools: set[str] = set()
+        self._open = lru_cache(maxsize=_MOST_OPEN)(self._opened)
+
+    def _opened(self, conversation: str | None) -> tuple[Client, set[str]]:
+        return self._host.session(self.user, conversation=conversation), set()
+
+    @property
+    def any(self) -> Client:
+        """For what gives the model nothing."""
+        return self.of(None, [])
+
+    def definitions(self, q: str | None, limit: int | None) -> list[dict[str, Any]]:
+        """Each has a name, a description and parameters."""
+        found = [tool["function"] for tool in self.any.tools("openai", q, limit)]
+        self.tools = {tool["name"] for tool in found}
+        return found
+
+    def of(self, conversation: str | None, words: list[str]) -> Client:
+        """`words` are all the user's messages so far, from the framework's own history."""
+        if self.user is None:
+            return self._host
+        client, passed_on = self._open(conversation)
+        for utterance in words if self._from_history else ():
+            if utterance.strip() and utterance not in passed_on:
+                client.turn(utterance[:_LONGEST_UTTERANCE])
+                passed_on.add(utterance)
+        return client
+
+
+def name_of(*parts: Any) -> str:
+    return hashlib.sha256(exact_json.canonical(parts).encode()).hexdigest()
 
 
 def settled(client: Client, call: Call) -> Outcome:
@@ -39,9 +78,8 @@ def settled(client: Client, call: Call) -> Outcome:
 
 def run(client: Client, action: str, params: dict[str, Any], *, identity: list[Any]) -> Outcome:
     """`identity` names this tool call, and must be the same when the run is resumed."""
-    key = hashlib.sha256(exact_json.canonical([identity, action, params]).encode()).hexdigest()
     try:
-        call = client.call(action, params, idempotency_key=key)
+        call = client.call(action, params, idempotency_key=name_of(identity, action, params))
     except ReachError as error:
         # The call may exist. Told that it failed, a model would ask again under a new key.
         if (
@@ -52,6 +90,7 @@ def run(client: Client, action: str, params: dict[str, Any], *, identity: list[A
         return Outcome(
             exact_json.dumps(
                 {"error": {"code": error.code, "message": error.message, "details": error.details}}
-            )
+            ),
+            failed=True,
         )
     return settled(client, call)

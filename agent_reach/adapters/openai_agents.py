@@ -16,16 +16,26 @@ from agent_reach.adapters import common
 _NOTES_TOOL, _NOTES_AGENT = "agent_reach.notes", Agent("agent_reach")
 
 
+def _texts_in(content: Any) -> list[str]:
+    return (
+        [content]
+        if isinstance(content, str)
+        else [part["text"] for part in content if part.get("type") == "input_text"]
+    )
+
+
 class _Run:
     """What a run must remember in any process: an id, since the model's may repeat, and its waiting calls.
 
     The SDK saves nothing for a tool but decisions, so this is kept as the rejection of a tool that does not exist.
     """
 
-    def __init__(self, client: Client, context: RunContextWrapper[Any], id_if_new: str) -> None:
-        self._client, self._context = client, context
+    def __init__(
+        self, sessions: common.Sessions, context: RunContextWrapper[Any], id_if_new: str, conversation: str
+    ) -> None:
+        self._sessions, self._context, self._conversation = sessions, context, conversation
         if not context.get_rejection_message(_NOTES_TOOL, ""):
-            self._save({"id": id_if_new, "waiting": {}})
+            self._save({"id": id_if_new, "waiting": {}, "is_nested": isinstance(context, ToolContext)})
 
     def _notes(self) -> Any:
         return json.loads(self._context.get_rejection_message(_NOTES_TOOL, ""))
@@ -34,12 +44,37 @@ class _Run:
         item = ToolApprovalItem(_NOTES_AGENT, {}, tool_name=_NOTES_TOOL)
         self._context.reject_tool(item, rejection_message=json.dumps(notes))
 
+    @property
+    def _is_nested(self) -> bool:
+        """An agent that is used as a tool gets its input from another model."""
+        return bool(self._notes().get("is_nested"))
+
+    def _users_words(self) -> list[str]:
+        if self._is_nested:
+            return []
+        messages = (item for item in self._context.turn_input if item.get("role") == "user")
+        return [text for message in messages for text in _texts_in(message["content"])]
+
+    def join_conversation(self, call_id: str) -> str:
+        """Unless the host names it, its first words and its first call do. Later runs are given both as history."""
+        if "conversation" not in (notes := self._notes()):
+            if self._is_nested and self._sessions.user and not self._conversation:
+                raise ValueError(
+                    "An agent that is used as a tool needs the `conversation` of the agent that calls it."
+                )
+            calls = (item for item in self._context.turn_input if item.get("type") == "function_call")
+            first = next((call["call_id"] for call in calls if call["name"] in self._sessions.tools), call_id)
+            notes["conversation"] = common.name_of(self._conversation or [self._users_words()[:1], first])
+            self._save(notes)
+        return str(notes["conversation"])
+
     def submit(self, name: str, arguments: str, call_id: str) -> common.Outcome:
         try:
             params = json.loads(arguments or "{}")
         except ValueError:
             params = arguments  # the gateway's refusal tells the model
-        return common.run(self._client, name, params, identity=[self._notes()["id"], call_id])
+        client = self._sessions.of(self.join_conversation(call_id), self._users_words())
+        return common.run(client, name, params, identity=[self._notes()["id"], call_id])
 
     def note_waiting(self, name: str, arguments: str, call_id: str, waiting: dict[str, Any]) -> None:
         notes = self._notes()
@@ -57,7 +92,7 @@ class _Run:
     def cancel(self, note: dict[str, Any]) -> bool:
         """False where it is too late."""
         try:
-            self._client.cancel(note["gateway_id"])
+            self._sessions.any.cancel(note["gateway_id"])
         except ReachError as error:
             if error.code != "not_cancellable":
                 raise
@@ -83,12 +118,12 @@ async def _passes_guardrails(context: RunContextWrapper[Any], agent: Any, tool_c
     return True
 
 
-def _tool(client: Client, definition: dict[str, Any], conversation: str) -> FunctionTool:
+def _tool(sessions: common.Sessions, definition: dict[str, Any], conversation: str) -> FunctionTool:
     name = definition["name"]
     agents = WeakKeyDictionary[RunContextWrapper[Any], Any]()  # the SDK does not tell `is_waiting` the agent
 
     def run_of(context: RunContextWrapper[Any]) -> _Run:
-        return _Run(client, context, conversation + uuid.uuid4().hex)
+        return _Run(sessions, context, conversation + uuid.uuid4().hex, conversation)
 
     async def cancel_rejected(context: RunContextWrapper[Any], agent: Any) -> bool:
         """Given as `is_enabled`, the only thing that the SDK asks of a tool whose call was rejected."""
@@ -99,6 +134,7 @@ def _tool(client: Client, definition: dict[str, Any], conversation: str) -> Func
 
     async def is_waiting(context: RunContextWrapper[Any], params: dict[str, Any], call_id: str) -> bool:
         run, arguments = run_of(context), json.dumps(params)
+        run.join_conversation(call_id)  # before any wait, so that the first of several calls names it
         tool_call = ResponseFunctionToolCall(
             type="function_call", name=name, arguments=arguments, call_id=call_id
         )
@@ -123,9 +159,16 @@ def _tool(client: Client, definition: dict[str, Any], conversation: str) -> Func
 
 
 def reach_tools(
-    client: Client, *, q: str | None = None, limit: int | None = None, conversation: str = ""
+    client: Client,
+    *,
+    user: str | None = None,
+    q: str | None = None,
+    limit: int | None = None,
+    conversation: str = "",
 ) -> list[FunctionTool]:
-    return [_tool(client, definition, conversation) for definition in common.definitions(client, q, limit)]
+    """With `user`, the client holds an agent key, and each conversation has the user's words."""
+    sessions = common.Sessions(client, user)
+    return [_tool(sessions, definition, conversation) for definition in sessions.definitions(q, limit)]
 
 
 def _context_of(state: RunState[Any], item: ToolApprovalItem) -> RunContextWrapper[Any]:
@@ -134,15 +177,18 @@ def _context_of(state: RunState[Any], item: ToolApprovalItem) -> RunContextWrapp
     return _context_of(*nested) if nested else state._context
 
 
-def resume(client: Client, state: RunState[Any], *, conversation: str = "") -> list[dict[str, Any]]:
+def resume(
+    client: Client, state: RunState[Any], *, user: str | None = None, conversation: str = ""
+) -> list[dict[str, Any]]:
     """Lets the run go on with each call that has ended, and cancels rejected ones. Returns those that still wait.
 
     `conversation` was the id of a run that was saved before runs had their own.
     """
-    ours, waiting = {tool["name"] for tool in common.definitions(client, None, None)}, []
+    sessions = common.Sessions(client, user)
+    ours, waiting = {tool["name"] for tool in sessions.definitions(None, None)}, []
     for item in (item for item in state.get_interruptions() if item.name in ours):
         context = _context_of(state, item)
-        run = _Run(client, context, conversation)
+        run = _Run(sessions, context, conversation, conversation)
         for note in run.rejected(item.name):
             run.close(note, item.agent, cancelled=run.cancel(note))
         if context.is_tool_approved(item.name, item.call_id) is False:

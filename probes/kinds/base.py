@@ -202,6 +202,13 @@ class Kind(Probe, Generic[C, D]):
         """Those that an action has whether or not it declares them."""
         return []
 
+    def default_labels(self, is_write: bool) -> tuple[str, ...]:
+        return ()
+
+    def own_address(self) -> str:
+        """A link to its target, if that has one."""
+        return ""
+
     def target_rates(self) -> tuple[str, ...]:
         """Rates that the target itself enforces."""
         return ()

@@ -3,8 +3,8 @@
 import hashlib
 import ipaddress
 import secrets
-from datetime import timedelta
-from uuid import UUID, uuid4
+from datetime import datetime, timedelta
+from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
 
 from django.db import transaction
 from django.utils import timezone
@@ -129,7 +129,10 @@ def authenticate(token: str, *, client_ip: str | None) -> Session | Key:
     return session
 
 
-def open_session(*, key: Key, username: str, client_ip: str | None) -> tuple[Session, str]:
+def open_session(
+    *, key: Key, username: str, client_ip: str | None, continues: UUID | None = None, conversation: str = ""
+) -> tuple[Session, str]:
+    """It goes on with the conversation of the session `continues`, or with the one that its host calls `conversation`."""
     user = User.objects.filter(username=username, is_active=True).first()
     if user is None or not grants.acts_for(key.agent, user):
         # One answer for both, so that a key cannot be used to list people.
@@ -138,12 +141,34 @@ def open_session(*, key: Key, username: str, client_ip: str | None) -> tuple[Ses
         )
         _record_refusal(key, username, fault)
         raise Refused(fault)
-    token = _SESSION + secrets.token_urlsafe(32)
-    return _open(key, user, client_ip=_address(client_ip), token_hash=hashed(token)), token
+    earlier = key.agent.sessions.filter(pk=continues, user=user).first() if continues else None
+    if continues and earlier is None:
+        raise Refused("`continues` is not a session of this agent and user.")
+    named = uuid5(NAMESPACE_URL, f"{key.agent_id} {user.pk} {conversation}") if conversation else None
+    token, shared = _SESSION + secrets.token_urlsafe(32), earlier.conversation if earlier else named
+    return _open(
+        key, user, client_ip=_address(client_ip), token_hash=hashed(token), conversation=shared
+    ), token
 
 
-def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None) -> Session:
+def renew(key: Key, session_id: UUID) -> Session:
+    """For the user's next turn. A session that has ended stays so, since its token may have been left lying about."""
+    session = find_session(pk=session_id, agent=key.agent, token_hash__isnull=False)
+    if session is None or session_problem(session) or not grants.acts_for(key.agent, session.user):
+        raise Refused("This agent has no such session, or it has ended. Open one that `continues` it.")
+    session.expires_at = _expiry(session.key)
+    session.save(update_fields=["expires_at"])
+    return session
+
+
+def _expiry(key: Key) -> datetime:
     expires_at = timezone.now() + timedelta(seconds=seconds(key.agent.session_ttl))
+    return min(expires_at, key.expires_at or expires_at)
+
+
+def _open(
+    key: Key, user: User, *, client_ip: str | None, token_hash: str | None, conversation: UUID | None = None
+) -> Session:
     with transaction.atomic():
         session = Session.objects.create(
             key=key,
@@ -151,8 +176,8 @@ def _open(key: Key, user: User, *, client_ip: str | None, token_hash: str | None
             user=user,
             client_ip=client_ip,
             token_hash=token_hash,
-            conversation=(key.user_id and _ongoing_conversation(key.agent, user)) or uuid4(),
-            expires_at=min(expires_at, key.expires_at or expires_at),
+            conversation=conversation or (key.user_id and _ongoing_conversation(key.agent, user)) or uuid4(),
+            expires_at=_expiry(key),
         )
         body = {"session": str(session.id), "key": key.prefix, "client_ip": client_ip}
         record(

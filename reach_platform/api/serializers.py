@@ -14,6 +14,7 @@ from probes.schema import did_you_mean
 from probes.units import seconds
 from reach_platform.gateway.access.request import LONGEST
 from reach_platform.gateway.calls.dialects import DIALECTS
+from reach_platform.gateway.calls.user_turns import MOST_EXPECTED
 from reach_platform.gateway.models import Status
 
 _LARGEST_METADATA = 8192
@@ -55,7 +56,26 @@ class FreeText(serializers.CharField):
         self.validators = self.validators[:1]
 
 
-class SessionRequest(StrictSerializer):
+class TurnRequest(StrictSerializer):
+    utterance = FreeText(max_length=LONGEST["utterance"], help_text="The user's own words, never a model's.")
+    expects = serializers.ListField(
+        child=serializers.CharField(max_length=64),
+        max_length=MOST_EXPECTED,
+        required=False,
+        allow_null=True,
+        help_text="The writes that this request needs. After untrusted text, any other waits.",
+    )
+
+
+class SessionRequest(TurnRequest):
+    continues = serializers.UUIDField(
+        required=False, allow_null=True, help_text="An earlier session of the same conversation."
+    )
+    conversation = serializers.CharField(
+        max_length=255,
+        required=False,
+        help_text="In place of `continues`: your own name for the conversation.",
+    )
     user = serializers.CharField(max_length=150, required=False)
     user_token = serializers.CharField(
         max_length=16000, required=False, help_text="In place of `user`: their OIDC token."
@@ -65,9 +85,13 @@ class SessionRequest(StrictSerializer):
     )
 
 
-class SessionAnswer(StrictSerializer):
-    token = serializers.CharField()
+class TurnAnswer(StrictSerializer):
+    id = serializers.UUIDField()
     expires_at = serializers.DateTimeField()
+
+
+class SessionAnswer(TurnAnswer):
+    token = serializers.CharField()
 
 
 class ToolsQuery(StrictSerializer):
@@ -146,6 +170,10 @@ class CallAnswer(StrictSerializer):
     repeated = serializers.BooleanField(help_text="The request repeated this earlier call, and sent nothing.")
     remembered = serializers.ListField(
         child=serializers.CharField(), help_text="Parameters taken from memory."
+    )
+    held_for = serializers.ListField(
+        child=Object(),
+        help_text="The values that made it wait: param, value, source, and the call that held it.",
     )
     message = serializers.CharField(allow_null=True, help_text="What a model should know beside the result.")
     edited = Object(allow_null=True, help_text="Who edited the parameters, and what was asked.")

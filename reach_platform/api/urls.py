@@ -4,6 +4,7 @@ from reach_platform.api import calls, errors, intents, reviews, sessions, tools
 
 urlpatterns = [
     path("v1/sessions", sessions.SessionsView.as_view()),
+    path("v1/sessions/<uuid:id>/turns", sessions.TurnsView.as_view()),
     path("v1/tools", tools.ToolsView.as_view()),
     path("v1/calls", calls.CallsView.as_view()),
     path("v1/calls/<uuid:id>", calls.CallView.as_view()),

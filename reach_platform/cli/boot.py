@@ -1,5 +1,6 @@
 """Setting Django up for a command, and bringing the database up to date."""
 
+import atexit
 import fcntl
 import getpass
 import os
@@ -46,6 +47,8 @@ def boot(*, create: bool = False, any_keys: bool = False) -> Home:
 
     from reach_platform.cli import key_check
 
+    if connection.vendor == "sqlite":
+        atexit.register(connection.close)  # which moves the write-ahead log into the database's own file
     check_connection()
     # PostgreSQL's lock belongs to a session, which a pooler does not keep, so it is taken only when needed.
     if connection.vendor != "postgresql" or _is_behind():

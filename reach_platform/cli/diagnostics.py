@@ -80,6 +80,14 @@ def _undo(home: Home) -> Finding:
     return Finding("warn", "\n".join(lines)) if lines else Finding("ok", "every undo notices later changes")
 
 
+def _sources(home: Home) -> Finding:
+    from reach_platform.manifest.validation.source_advice import unchecked_writes
+
+    if lines := list(unchecked_writes()):
+        return Finding("warn", "\n".join(lines))
+    return Finding("ok", "after untrusted text, every write has a value checked or waits for a person")
+
+
 def _probe_folder(home: Home) -> Finding:
     if not home.probes.exists():
         return Finding("ok", "there is none; only probes written in Python need it")
@@ -200,6 +208,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Configuration": _configuration,
     "Exposure": _exposure,
     "Undo": _undo,
+    "Sources": _sources,
     "Probe folder": _probe_folder,
     "Log folder": _log_folder,
     "Broker": _broker,
@@ -208,7 +217,17 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "Search": _search,
     "Intents": _intents,
 }
-_NEED_THE_DATABASE = (_manifest, _configuration, _exposure, _undo, _broker, _confinement, _search, _intents)
+_NEED_THE_DATABASE = (
+    _manifest,
+    _configuration,
+    _exposure,
+    _undo,
+    _sources,
+    _broker,
+    _confinement,
+    _search,
+    _intents,
+)
 
 
 def run_diagnostics() -> dict[str, Finding]:

@@ -38,7 +38,7 @@ def recall(session: Session, request: str | None, *, limit: int, entries_only: b
         found = list(
             dict.fromkeys([*(found[at] for at in ranking.best(request, embedder, limit=limit)), *latest])
         )
-    memories.mark_recalled(session, found[:limit])
+    session_history.mark_memories(session.id, found[:limit])
     return found[:limit]
 
 

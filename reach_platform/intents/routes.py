@@ -5,9 +5,12 @@ from uuid import UUID
 
 from probes.models import Action
 from reach_platform.accounts.models import Session
+from reach_platform.gateway.access import config
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.memory import memories
 from reach_platform.gateway.policy import session_history
+from reach_platform.gateway.sources import conversation
+from reach_platform.gateway.sources.provenance import kept_sources
 
 LONGEST_REQUEST = 2000
 NOTHING_FOUND = "No such capability is enabled. Tell the user; do not guess the name of a tool."
@@ -28,7 +31,10 @@ def recall_memories(session: Session, query: str | None = None, limit: int | Non
 
 def remember(session: Session, text: str) -> dict[str, Any] | Problem:
     actor, labels = f"agent:{session.agent.slug}", session_history.labels_of(session)
-    memory = memories.remember(session.user, text, actor=actor, labels=labels)
+    given = conversation.current(session.conversation, config.latest().revision)
+    memory = memories.remember(
+        session.user, text, actor=actor, labels=labels, sources=kept_sources(given, text)
+    )
     return memory if isinstance(memory, Problem) else memories.as_json(memory)
 
 

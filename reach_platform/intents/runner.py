@@ -21,12 +21,12 @@ from reach_platform.gateway.calls import queries, tool_list
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
-from reach_platform.gateway.grounding.sources import question_about
 from reach_platform.gateway.limits import rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.memory.memories import SAME_AGAIN
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.policy import catalogue
+from reach_platform.gateway.sources.grounding import question_about
 from reach_platform.intents import memory_search, recall
 from reach_platform.intents.endpoint import ModelError
 from reach_platform.intents.llm import MOST_STEPS, NONE, Model

@@ -7,9 +7,10 @@ from agent_reach import ProbeError
 from probes.models import Action
 from probes.parameters import validate_params
 from reach_platform.accounts.models import Session
-from reach_platform.gateway.grounding import sources
+from reach_platform.gateway.access import config
 from reach_platform.gateway.memory import memories
 from reach_platform.gateway.policy import session_history
+from reach_platform.gateway.sources import grounding
 from reach_platform.intents.llm import Guess
 
 LEAST_CONFIDENCE = 0.6
@@ -27,11 +28,11 @@ def fill(action: Action, guesses: dict[str, Guess], *, session: Session, words: 
     given = {name: guess for name, guess in guesses.items() if guess.value is not None}
     params = {name: guess.value for name, guess in given.items() if guess.confidence >= LEAST_CONFIDENCE}
     params = _without(params, _invalid(action, params))
-    origins = sources.trace(action, params, words=words, user=session.user, session_id=session.id)
+    origins = grounding.trace(action, params, words=words, session=session, revision=config.shared().revision)
     params, remembered = _without(params, origins.invented), origins.remembered
 
     if memories.SAME_AGAIN.search(words) and (last := memories.latest_call_of(session.user, action)):
-        session_history.mark_labels(session.id, [last])
+        session_history.mark_memories(session.id, [last])
         earlier = _without(last.params, [*params, *_invalid(action, last.params)])
         params, remembered = params | earlier, [*remembered, *earlier]
 

@@ -25,7 +25,11 @@ def agent_entry(agent: Agent) -> dict[str, Any]:
 
 
 def probe_entry(probe: Probe) -> dict[str, Any]:
-    settings = {key: value for key, value in _set_keys(state_of(probe), ProbeEntry).items() if value != []}
+    settings = {
+        key: value
+        for key, value in _set_keys(state_of(probe), ProbeEntry).items()
+        if value != [] or key == "labels"
+    }
     return {"id": probe.slug, "type": probe.type} | probe.config | settings
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.db import transaction
 from django.utils import timezone
@@ -14,12 +14,15 @@ from pydantic import IPvAnyAddress, TypeAdapter
 from agent_reach import ProbeError
 from probes.models import Action
 from probes.parameters import normalize_params, validate_params
-from probes.schema import Names, Schema, SchemaError, did_you_mean
+from probes.schema import Names, OneOrMore, Schema, SchemaError, did_you_mean
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Department, User
 from reach_platform.gateway.access.config import Config
 from reach_platform.gateway.policy import engine, totals
 from reach_platform.gateway.policy.context import PolicyContext
+from reach_platform.gateway.policy.session_history import UNTRUSTED
+from reach_platform.gateway.sources.checked import checked_values
+from reach_platform.gateway.sources.conversation import Source
 from reach_platform.home import Home
 from reach_platform.manifest.apply.run import apply_if_changed
 from reach_platform.manifest.files.document import Document
@@ -44,6 +47,7 @@ class Example(Schema):
     earlier_total: Decimal = Decimal(0)
     facts: dict[str, Any] = {}
     session: ExampleSession = ExampleSession()
+    sources: dict[str, Annotated[list[Source], OneOrMore]] = {}
     expect: Literal["allow", "confirm", "approve", "pending_approval", "deny"]
 
 
@@ -103,6 +107,20 @@ def _person(example: Example) -> User:
     return user
 
 
+def _with_sources(context: PolicyContext, action: Action, example: Example) -> PolicyContext:
+    """A parameter that the example gives no source came from the user."""
+    declared = action.parameters["properties"]
+    for name in example.sources.keys() - declared.keys():
+        raise SchemaError(f"{action} has no such parameter.{did_you_mean(name, declared)}", "sources", name)
+    sources: dict[str, Any] = {
+        name: ["user"] * (name in context.params) for name in declared
+    } | example.sources
+    is_exposed = UNTRUSTED in example.session.labels or any(UNTRUSTED in found for found in sources.values())
+    checked = {one.param for one in checked_values(action, context.params)} if is_exposed else set()
+    unsourced = [name for name in sorted(checked) if {"untrusted", "none"}.intersection(sources[name])]
+    return context.with_session(example.session.model_dump(), sources, unsourced=unsourced)
+
+
 def _decide(example: Example) -> tuple[str, str]:
     action, user = (
         _named(Action.objects.filter(is_active=True), "name", example.action, "action"),
@@ -139,7 +157,7 @@ def _decide(example: Example) -> tuple[str, str]:
         facts=example.facts,
     )
     earlier = dict.fromkeys(totals.covering(policies, action.name), example.earlier_total)
-    decision = engine.decide(replace(context, totals=earlier, session=example.session.model_dump()), policies)
+    decision = engine.decide(_with_sources(replace(context, totals=earlier), action, example), policies)
     if decision.is_undecided:
         return "depends_on_facts", f"give {', '.join(context.unknown)} in the example"
     reasons = (

@@ -8,7 +8,7 @@ from uuid import UUID
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.access.request import LONGEST
-from reach_platform.gateway.calls import queries, tool_list
+from reach_platform.gateway.calls import queries, tool_list, user_turns
 from reach_platform.gateway.calls.dialects import portable_schema
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.undo import undo_for_agent
@@ -59,6 +59,20 @@ _QUERY = text_schema("What the user wants, in their words", minLength=1, maxLeng
 _LIMIT = {"type": "integer", "minimum": 1, "maximum": 100}
 
 OWN_TOOLS = {
+    "reach_start_task": OwnTool(
+        "Call this first, with the user's request. What they named there needs no confirmation later.",
+        object_schema(
+            "utterance",
+            utterance=text_schema("The user's words, exactly", maxLength=LONGEST["utterance"]),
+            expects={
+                "type": "array",
+                "items": {"type": "string", "pattern": "^[A-Za-z0-9_-]{1,64}$"},
+                "maxItems": user_turns.MOST_EXPECTED,
+                "description": "The tools that change something, and that this request needs",
+            },
+        ),
+        user_turns.start_task,
+    ),
     "reach_search_tools": OwnTool(
         "Find the tools that serve a request, best first.",
         object_schema("query", query=_QUERY, limit=_LIMIT),

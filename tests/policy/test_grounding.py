@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.shop import ORDER, REFUND, direct_write, get_order, refund_order, schema, shop
-from reach_platform.gateway.grounding.evidence import Evidence, values_to_ground
+from reach_platform.gateway.sources.evidence import Evidence, values_to_ground
 
 NOW = datetime(2026, 3, 18, 9, tzinfo=ZoneInfo("Asia/Shanghai"))  # a Wednesday
 

@@ -74,6 +74,12 @@ class BrowserProbe(Kind[BrowserConfig, BrowserAction]):
             raise out_of_bounds(f"This probe does not allow `{definition.operation}`.")
         return f"{definition.operation} in {self.config.entry_url}"
 
+    def default_labels(self, is_write: bool) -> tuple[str, ...]:
+        return ("untrusted",)  # a click returns the page too
+
+    def own_address(self) -> str:
+        return self.config.entry_url
+
     def boundary(self) -> dict[str, str]:
         config = self.config
         return {

@@ -114,6 +114,9 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         planned = plan(self.config, definition, params)
         return f"{planned.method} {str(planned.url).partition('?')[0]}"
 
+    def own_address(self) -> str:
+        return self.config.base_url
+
     def boundary(self) -> dict[str, str]:
         allowed = self.config.allowed_paths
         return {

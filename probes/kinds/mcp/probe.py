@@ -84,6 +84,9 @@ class McpProbe(Kind[McpConfig, McpAction]):
             raise out_of_bounds("That tool is no longer allowed.")
         return f"{definition.operation} at {self._place}"
 
+    def own_address(self) -> str:
+        return self.config.url or ""
+
     def boundary(self) -> dict[str, str]:
         return {"Target": self._place, "Allowed tools": ", ".join(self.config.allowed_tools)}
 

@@ -48,7 +48,12 @@ HELP = {
     ),
     "facts": _("Reads whose results the rules can use, such as the order that is being refunded."),
     "labels": _(
-        "One a line, such as untrusted or private. Rules find them in session.labels once a session has had a result."
+        "One a line. Write untrusted if outsiders can write what this returns, and private if it must not leak."
+    ),
+    "trusted_fields": _("In an untrusted result, such as id or sender. One path a line."),
+    "needs_source": _(
+        "Those that say who or what is affected, one a line. After untrusted text, their values must come from "
+        "the user or a trusted result. Write false to check nothing."
     ),
     "computed": _(
         "Parameters that the agent works out itself, one a line. The user need not have said them."

@@ -86,6 +86,8 @@ LABELS = {
     "min_rows": _("Fewest rows changed"),
     "name": _("Tool name"),
     "no_effect_when": _("Nothing was changed when"),
+    "needs_source": _("Parameters that need a source"),
+    "trusted_fields": _("Fields that outsiders cannot write"),
     "notify_via": _("Notify approvers through"),
     "ok_when": _("Succeeded when"),
     "operation": _("Built-in operation"),

@@ -24,6 +24,8 @@ class Lines(forms.CharField):
     """A list. Blank leaves the key out, which is not the same as an empty list."""
 
     def prepare_value(self, value: Any) -> Any:
+        if value is False:
+            return "false"
         return ("\n".join(map(str, value)) or NOBODY) if isinstance(value, list) else value
 
     def to_python(self, value: Any) -> Any:

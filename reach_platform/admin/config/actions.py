@@ -15,7 +15,7 @@ from probes.schema import SchemaError
 from reach_platform.admin.base.entry_admin import EntryAdmin, Section
 from reach_platform.admin.base.record_admin import actor, require_admin
 from reach_platform.admin.base.schema_fields import NESTING
-from reach_platform.admin.config import bulk_edit, sections
+from reach_platform.admin.config import bulk_edit, sections, source_advice
 from reach_platform.admin.config.try_action import try_view
 from reach_platform.admin.connect import steps
 from reach_platform.admin.layout.sites import site
@@ -139,6 +139,7 @@ class ActionAdmin(EntryAdmin):
             context |= steps.frame("pick", _probe_of(request, context.get("original")))
             context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
         action, context["drift"] = context.get("original"), None
+        context["suggested_fields"] = source_advice.suggested_fields(action) if action else []
         if action and action.withheld == Action.Withheld.CHANGED:
             found = (
                 change for change in differences(action.pinned, action.offered) if change.path != "digest"
@@ -151,6 +152,10 @@ class ActionAdmin(EntryAdmin):
 
     def links(self, request: HttpRequest, row: Action) -> dict[str, Any]:
         return {"../try/": _("Try it")} | super().links(request, row)
+
+    def do_trust(self, request: HttpRequest, action: Action) -> HttpResponse | None:
+        source_advice.take_fields(request, action)
+        return redirect(steps.address("key", action.probe)) if steps.is_connecting(request) else None
 
     def do_accept(self, request: HttpRequest, action: Action) -> None:
         require_admin(request)

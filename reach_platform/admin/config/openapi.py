@@ -43,6 +43,11 @@ class ImportForm(AddressForm, forms.Form):
     methods = Lines(
         label=_("Only these methods, one a line"), required=False, widget=forms.Textarea({"rows": 2})
     )
+    trusted = forms.BooleanField(
+        label=_("Outsiders cannot write what this returns"),
+        required=False,
+        help_text=_("Unless you tick this, its reads are labelled untrusted."),
+    )
 
 
 def _create(entry: dict[str, Any], *, actor: Actor) -> Probe:

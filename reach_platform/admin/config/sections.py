@@ -52,6 +52,7 @@ _LIMITS = Section(
     folded=True,
 )
 _RESULT = Section(_("What the model may see"), ("result",), folded=True)
+_SOURCES = Section(_("Planted instructions"), ("labels", "trusted_fields", "needs_source"), folded=True)
 _REST = Section(_("Everything else"), (), folded=True)
 
 PROBE = [
@@ -79,6 +80,7 @@ PROBE = [
         folded=True,
     ),
     _RESULT,
+    _SOURCES,
     _REVIEW,
     _LIMITS,
     _REST,
@@ -92,6 +94,7 @@ ACTION = [
         _("Preview, facts and undo"), ("summary", "snapshot", "facts", "undo", "ignore_changes"), folded=True
     ),
     _RESULT,
+    _SOURCES,
     _REVIEW,
     _LIMITS,
     _REST,

@@ -15,6 +15,7 @@ from reach_platform.accounts.models import Agent, Key, Session
 from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
 from reach_platform.admin.base.wording import error_text
+from reach_platform.admin.config.source_advice import suggested_fields
 from reach_platform.admin.connect import steps
 from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.calls.submit import dry_run, submit
@@ -67,7 +68,11 @@ def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
                 if answer.error
                 else answer.redactor(answer.result)
             )
-            outcome = {"call": answer, "told": told is not None and shown(told, indent=2)}
+            outcome = {
+                "suggested_fields": suggested_fields(action),
+                "call": answer,
+                "told": told is not None and shown(told, indent=2),
+            }
         else:
             problem = answer if isinstance(answer, Problem) else answer.problem
             waits = not isinstance(answer, Problem) and answer.requirements

@@ -1,7 +1,7 @@
 """The actions that a system offers, made from what was found there."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -10,6 +10,8 @@ from sqlglot import exp
 from probes.kinds.base import object_schema
 from probes.models import Probe
 from probes.naming import name_from
+from reach_platform.gateway.policy.session_history import UNTRUSTED
+from reach_platform.gateway.sources import suggestions
 
 Entry = dict[str, Any]
 _WIDEST = {"filesystem": {"read_only": False}, "browser": {"operations": ["read", "click", "type", "wait"]}}
@@ -24,6 +26,23 @@ class Offer:
     table: str = ""
     detail: str = ""
     is_action: bool = True  # otherwise it only adds its table to free reading
+
+    @property
+    def needs_source(self) -> list[str]:
+        return [] if self.writes is False else suggestions.needs_source(self.entry.get("parameters", {}))
+
+    def answered(self, *, only_reads: bool, is_trusted: bool, checks_sources: bool) -> "Offer":
+        """With what the admin said of it."""
+        entry = {key: value for key, value in self.entry.items() if key != "labels"}
+        if self.writes is None and only_reads:
+            entry["effect"] = "read"
+        if is_trusted:
+            entry["labels"] = []
+        elif not self.writes:
+            entry["labels"] = [UNTRUSTED]
+        if checks_sources and self.needs_source and entry.get("effect") != "read":
+            entry["needs_source"] = self.needs_source
+        return replace(self, entry=entry)
 
 
 def offers_of(probe: Probe, found: Any) -> list[Offer]:

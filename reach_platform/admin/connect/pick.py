@@ -70,11 +70,25 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     )
     offers = [Offer(**one) for one in kept["offers"] if one["entry"]["name"] not in present]
     chosen, reading = set(request.POST.getlist("chosen")), set(request.POST.getlist("reads"))
+    is_trusted = request.POST.get("outsiders") == "no"
     if "save" in request.POST:
         if "follow" in request.POST and "routes" in kept:
             _follow_document(probe, kept, actor(request))
-        picked = [offer for offer in offers if offer.entry["name"] in chosen]
-        if not (fault := _add(probe, picked, reading, actor(request))):
+        unchecked = set(request.POST.getlist("unchecked"))
+        picked = [
+            offer.answered(
+                only_reads=offer.entry["name"] in reading,
+                is_trusted=is_trusted,
+                checks_sources=offer.entry["name"] not in unchecked,
+            )
+            for offer in offers
+            if offer.entry["name"] in chosen
+        ]
+        if not (
+            fault := _add(
+                probe, picked, {offer.entry["name"]: offer.entry for offer in offers}, actor(request)
+            )
+        ):
             del request.session[slot]
             return redirect(steps.address("access", probe))
         messages.error(request, fault)
@@ -82,6 +96,7 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
         "offers": offers,
         "chosen": chosen,
         "reading": reading,
+        "is_trusted": is_trusted,
         "actions": probe.actions.filter(is_active=True),
     }
     context |= {"upload": upload if probe.type == "http" else None} | steps.frame("pick", probe)
@@ -112,7 +127,7 @@ def _look(probe: Probe, by: str) -> dict[str, Any]:
     }
 
 
-def _add(probe: Probe, picked: list[Offer], reading: set[str], by: Actor) -> str:
+def _add(probe: Probe, picked: list[Offer], as_offered: dict[str, Any], by: Actor) -> str:
     """All or nothing. Returns what is wrong, if anything is."""
     if not (picked or probe.actions.filter(is_active=True).exists()):
         return _("Pick at least one action.")
@@ -136,13 +151,10 @@ def _add(probe: Probe, picked: list[Offer], reading: set[str], by: Actor) -> str
             )
             for offer in picked:
                 name = offer.entry["name"]
-                draft = draft_action(
-                    offer.entry | ({"effect": "read"} if offer.writes is None and name in reading else {}),
-                    probe,
-                )
+                draft = draft_action(offer.entry, probe)
                 changes.watch(draft.row)
                 save_state(draft.row, draft.state)
-                stored.remember_import(draft.row, offer.entry)
+                stored.remember_import(draft.row, as_offered[name])
     except SchemaErrors as error:
         return f"{name}: {error.faults[0].message}"
     if probe.kind.pins_actions:

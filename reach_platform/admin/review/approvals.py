@@ -13,12 +13,13 @@ from approvals import voting
 from approvals.models import Approval, Review
 from audit.timeline import shown
 from reach_platform.accounts import mfa
-from reach_platform.accounts.models import User
+from reach_platform.accounts.models import Session, User
 from reach_platform.admin.base.lists import CappedPaginator
-from reach_platform.admin.base.record_admin import RecordAdmin, person, url_of
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, url_of
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
+from reach_platform.admin.review.held_values import held_rows
 from reach_platform.admin.review.outcomes import outcome_for
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import preview_for, rules_for, undo_for
@@ -27,9 +28,11 @@ from reach_platform.admin.review.review_form import Ballot, button_words
 from reach_platform.admin.review.standing import covered_by
 from reach_platform.admin.review.votes import is_open, qualifiers
 from reach_platform.admin.sign_in.mfa import check_address
+from reach_platform.gateway.calls.user_turns import start_afresh
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
 from reach_platform.gateway.policy.reasons import Cause, Reason, reasons_of
+from reach_platform.gateway.policy.session_history import UNTRUSTED
 from reach_platform.gateway.review import previews
 from reach_platform.gateway.review.decisions import VoteOrigin, expire_overdue, review
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
@@ -73,12 +76,25 @@ def _why(reason: Reason, call: Call, rules: list[dict[str, Any]]) -> str:
         Cause.TIME_WINDOW: f"{_('Sensitive time window')} {reason.subject}",
         Cause.UNKNOWN_WRITE: _("Nobody knows yet whether an earlier write to the same data took effect."),
         Cause.REMEMBERED: f"{_('Values taken from memory')}: {', '.join(call.remembered)}",
+        Cause.UNSOURCED: _(
+            "The agent has read outside text, and uses a value that neither the user nor a trusted system gave it."
+        ),
+        Cause.UNEXPECTED: _(
+            "The agent has read outside text, and the user's request does not need this write."
+        ),
+        Cause.BEYOND_STANDING: _("A standing approval does not cover that, so the user must confirm it."),
         Cause.AGAIN: _("The same was done before, and this would do it a second time."),
         Cause.UNCHECKED_UNDO: _(
             "Later changes cannot be seen here. If anybody has made one, this undo overwrites it."
         ),
     }
     return shown(words[reason.cause])
+
+
+def _may_start_afresh(user: User, call: Call) -> bool:
+    """A host starts afresh by opening a session. A personal key has nobody to do that but its person."""
+    seen = ((call.context or {}).get("session") or {}).get("labels", ())
+    return user == call.user and bool(call.key.user_id) and UNTRUSTED in seen
 
 
 @admin.register(Approval, site=site)
@@ -134,6 +150,8 @@ class ApprovalAdmin(RecordAdmin):
             call=call,
             params=param_rows(call, reveal(call.params), with_origins=deciding),
             rules=rules,
+            held=held_rows(call) if deciding else [],
+            may_start_afresh=_may_start_afresh(user, call),
             title=_("A question for you") if is_question else headline_of(call),
             undo=None if is_question else undo_for(user, call),
             standing=ballot.standing,
@@ -172,6 +190,13 @@ class ApprovalAdmin(RecordAdmin):
         if call.status == Status.PENDING_APPROVAL and previews.refresh(call):
             messages.error(request, _("The preview could not be read."))
         return self._page(request, approval)
+
+    def do_afresh(self, request: HttpRequest, approval: Approval) -> None:
+        call = Call.objects.behind(approval.pk).get()
+        if not _may_start_afresh(person(request), call):
+            raise PermissionDenied
+        start_afresh(Session.objects.get(pk=call.session_id), actor=actor(request))
+        messages.success(request, _("Your next calls start afresh. This request stays as it is."))
 
     def do_check(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         if voting.objection_to(approval, reviewer=request.user, digest=approval.digest):

@@ -9,8 +9,9 @@ from django.utils.translation import gettext as _
 from agent_reach import binary, exact_json
 from audit.redaction import MASK, Redactor
 from audit.timeline import shown
-from reach_platform.gateway.grounding.sources import origins_of
+from reach_platform.gateway.access import config
 from reach_platform.gateway.models import Call
+from reach_platform.gateway.sources.grounding import origins_of
 
 
 def param_rows(call: Call, params: dict[str, Any], *, with_origins: bool = False) -> list[dict[str, Any]]:
@@ -39,7 +40,7 @@ def _origins(call: Call) -> dict[str, list[dict[str, str]]]:
         "agent": _("from the agent"),
     }
     found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for value, origin in origins_of(call):
+    for value, origin in origins_of(call, config.shared().revision):
         found[value.param][origin].append(shown(value.value)[:40])
     return {
         name: [

@@ -96,6 +96,12 @@ def openapi(
     path: Annotated[list[str] | None, _repeatable("Only this path and those below.")] = None,
     operation: Annotated[list[str] | None, _repeatable("Only the operation with this operationId.")] = None,
     method: Annotated[list[str] | None, _repeatable("Only this HTTP method.")] = None,
+    trusted: Annotated[
+        bool,
+        typer.Option(
+            "--trusted", help="Outsiders cannot write what it returns, so reads get no `untrusted` label."
+        ),
+    ] = False,
     update: Annotated[
         Path | None, typer.Option(help="Import again into this manifest, keeping its edits.")
     ] = None,
@@ -107,7 +113,7 @@ def openapi(
     from reach_platform.manifest.openapi.importer import Selection, import_openapi
     from reach_platform.manifest.openapi.update import update_manifest
 
-    selection = Selection(tag or (), path or (), operation or (), method or ())
+    selection = Selection(tag or (), path or (), operation or (), method or (), trusted)
     if update:
         done = update_manifest(update, file, probe_id=id, base_url=base_url, selection=selection)
         lists = {

@@ -13,6 +13,7 @@ from reach_platform.gateway.policy.approvers import ApprovalRequirements
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.engine import Decision
 from reach_platform.gateway.policy.totals import Totals
+from reach_platform.gateway.sources.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Assessment:
     remembered: tuple[str, ...] = ()  # parameters that came from the user's memory
     facts: Facts | None = None  # None where they have not been read
     totals: Totals = field(default_factory=Totals)
+    provenance: Provenance = field(default_factory=Provenance)
     context: PolicyContext | None = None
     decision: Decision | None = None
     requirements: ApprovalRequirements | None = None  # set when people must agree first
@@ -112,5 +114,9 @@ class Assessment:
             "override_reason": action.overrides and action.setting("override_reason"),
             "rules": self.matched_rules,
             "remembered": list(self.remembered),
+            # Without the values, which may be sensitive and are among the parameters.
+            "held_for": [
+                {key: one[key] for key in ("param", "source", "call")} for one in self.provenance.held_for
+            ],
         }
         return body | self.notes | {name: value for name, value in optional.items() if value}

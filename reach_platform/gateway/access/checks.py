@@ -19,11 +19,11 @@ from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.access.config import Config
 from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
-from reach_platform.gateway.grounding import sources
 from reach_platform.gateway.limits import suspension
 from reach_platform.gateway.models import Call
 from reach_platform.gateway.outbound.handlers import handler_for
 from reach_platform.gateway.shaping.results import shaping_for
+from reach_platform.gateway.sources import grounding
 from reach_platform.gateway.tracing import DEEPEST
 
 logger = logging.getLogger(__name__)
@@ -181,10 +181,12 @@ def _parameters(found: Assessment) -> Assessment:
 
 def _grounding(found: Assessment) -> Assessment:
     action, words, user = found.action, found.request.utterance, found.user
-    origins = sources.trace(action, found.params, words=words, user=user, session_id=found.request.session.id)
+    origins = grounding.trace(
+        action, found.params, words=words, session=found.request.session, revision=found.config.revision
+    )
     if origins.invented:
         return found.denied(
-            "parameters", sources.clarification(action, origins.invented, words=words, user=user)
+            "parameters", grounding.clarification(action, origins.invented, words=words, user=user)
         )
     remembered = tuple(name for name in found.params if name in (*found.remembered, *origins.remembered))
     why = "they fit the schema, and each number and date has a source"

@@ -17,6 +17,7 @@ from django.utils import timezone
 
 from audit.sql import Statement, db_time, db_uuid, run
 from probes.models import Action, Probe
+from probes.units import seconds
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.models import Agent, Key, Session, User
 from reach_platform.gateway.claims import Current
@@ -100,6 +101,11 @@ class Config:
         action = self._action(name)
         return action if action and not action.is_write else None
 
+    def labels_of(self, name: str) -> list[str]:
+        return self._once(
+            ("labels", name), lambda: action.all_labels if (action := self._action(name)) else []
+        )
+
     def names_of(self, user: User) -> list[str]:
         return self._once(("names", user.pk), lambda: grants.names_of(user))
 
@@ -135,9 +141,9 @@ def _suspensions() -> dict[tuple[int, int], datetime]:
 
 
 def _caching_probes() -> set[int]:
-    off = ("", "0")
-    by_probe = Probe.objects.exclude(cache_ttl__in=off).values_list("pk", flat=True)
-    return {*by_probe, *Action.objects.exclude(cache_ttl__in=off).values_list("probe", flat=True)}
+    by_probe = Probe.objects.exclude(cache_ttl="").values_list("pk", "cache_ttl")
+    by_action = Action.objects.exclude(cache_ttl="").values_list("probe", "cache_ttl")
+    return {probe for probe, ttl in (*by_probe, *by_action) if seconds(ttl)}
 
 
 _shared: Config | None = None

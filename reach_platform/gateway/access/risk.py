@@ -8,10 +8,11 @@ from django.utils import timezone
 
 from probes.models import Level
 from reach_platform.accounts import grants
+from reach_platform.gateway.access import session_input
 from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.access.checks import run_checks
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.policy import engine, session_history, totals
+from reach_platform.gateway.policy import engine, totals
 from reach_platform.gateway.policy.approvers import requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.reasons import Cause, merged, reasons_of
@@ -54,17 +55,27 @@ def context_of(found: Assessment) -> PolicyContext:
 
 def _risk(found: Assessment) -> Assessment:
     config, request, stored = found.config, found.request, found.request.stored
+    session, provenance = session_input.read(found)
     context = context_of(found)
-    if engine.reads_session(config.policies, found.action):
-        when_asked = (stored.context or {}).get("session") if stored else None
-        context = replace(context, session=when_asked or session_history.read(request.session.id))
+    if session:
+        context = context.with_session(
+            session,
+            provenance.sources,
+            unsourced=provenance.held_params,
+            is_unexpected=provenance.is_unexpected,
+        )
     earlier = totals.read(
         config.policies, context, revision=config.revision, stored=stored, edited=request.edited
     )
     if earlier.sums:
         context = replace(context, totals=earlier.sums, unknown_totals=earlier.unknown)
     decision = engine.decide(context, config.policies)
-    results: dict[str, Any] = {"totals": earlier, "context": context, "decision": decision}
+    results: dict[str, Any] = {
+        "provenance": provenance,
+        "totals": earlier,
+        "context": context,
+        "decision": decision,
+    }
     if decision.denial:
         return found.denied("risk", decision.denial, **results)
     if earlier.unknown and any(

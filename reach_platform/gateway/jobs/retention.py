@@ -21,7 +21,7 @@ from reach_platform.gateway.models import (
     TotalShare,
     UndoRecord,
 )
-from reach_platform.gateway.policy import totals
+from reach_platform.gateway.policy import session_history, totals
 
 _BATCH = 1000
 _REMOVED = "What went wrong is no longer kept."
@@ -76,6 +76,7 @@ def prune_results(before: datetime) -> None:
     """It also goes over calls that were pruned before, since earlier releases left more of them."""
     today = config.latest()
     counting_since = totals.backfill_all(today.policies, revision=today.revision)
+    session_history.forget_sources(before)
     calls, after = _settled(before).order_by("pk"), dict[str, Any]()
     while batch := list(calls.filter(**after).values_list("pk", flat=True)[:_BATCH]):
         after = {"pk__gt": batch[-1]}

@@ -50,7 +50,7 @@ def follow(call: Call, source: Call) -> None:
         status, fields = Status.SUCCEEDED, {"result": source.result, "headers": source.headers}
     else:
         status, fields = Status.FAILED, {"error": source.error or INTERRUPTED_READ.as_json(), "cached": False}
-    given = Entry(afterwards=(session_history.marking(call, status),))
+    given = Entry(afterwards=session_history.marking(call, status))
     transition(
         call, status, actor="gateway", along=given, labels=source.labels, scrubbed=source.scrubbed, **fields
     )

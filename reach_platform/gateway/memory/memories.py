@@ -14,10 +14,9 @@ from audit.models import Event, Kind
 from audit.redaction import MASK, Redactor
 from audit.signing import sign
 from probes.models import Action
-from reach_platform.accounts.models import Session, User
+from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call, Memory, MemoryMark
-from reach_platform.gateway.policy import session_history
 
 LONGEST, MOST_ENTRIES, MOST_CALLS = 2000, 500, 500
 _MOST_INDEXED = 2 * MOST_CALLS
@@ -39,18 +38,25 @@ def _store(rows: Iterable[Memory]) -> None:
         rows,
         update_conflicts=True,
         unique_fields=["user", "fingerprint"],
-        update_fields=["updated_at", "labels"],
+        update_fields=["updated_at", "labels", "sources"],
     )
 
 
-def remember(user: User, text: str, *, actor: str, labels: list[str] | None = None) -> Memory | Problem:
+def remember(
+    user: User,
+    text: str,
+    *,
+    actor: str,
+    labels: list[str] | None = None,
+    sources: Mapping[str, str] | None = None,
+) -> Memory | Problem:
     if not 0 < len(text.strip()) <= LONGEST:
         return Problem(Code.BAD_REQUEST, f"text: A memory is 1 to {LONGEST} characters.")
     if user.memories.filter(action_name="").count() >= MOST_ENTRIES:
         return Problem(Code.BAD_REQUEST, f"A person has at most {MOST_ENTRIES} entries. Delete some first.")
     fingerprint = sign("memory", exact_json.dumps(text))
     with transaction.atomic():
-        _store([Memory(user=user, fingerprint=fingerprint, text=text, labels=labels)])
+        _store([Memory(user=user, fingerprint=fingerprint, text=text, labels=labels, sources=sources)])
         memory = user.memories.get(fingerprint=fingerprint)
         record(Kind.MEMORY_CHANGED, {"added": str(memory.id)}, actor=actor, user=user.username)
     return memory
@@ -115,24 +121,33 @@ def _from_call(call: Mapping[str, Any], action: Action) -> Memory | None:
         action_name=action.name,
         params=params,
         labels=((call["context"] or {}).get("session") or {}).get("labels"),
+        sources=_kept_sources(params, (call["context"] or {}).get("sources", {})),
         updated_at=call["updated_at"],
     )
+
+
+def _kept_sources(params: dict[str, Any], sources: dict[str, list[str]]) -> dict[str, str]:
+    """Of the parameters whose every value came from the user or a trusted result."""
+    safe = {
+        name: min(found) for name, found in sources.items() if found and set(found) <= {"user", "trusted"}
+    }
+    values = {
+        name: params[name] if isinstance(params[name], list) else [params[name]]
+        for name in safe.keys() & params.keys()
+    }
+    return {
+        str(one): safe[name] for name, items in values.items() for one in items if isinstance(one, str | int)
+    }
 
 
 def latest_call_of(user: User, action: Action) -> Memory | None:
     return of(user).filter(action_name=action.name).first()
 
 
-def recalled_for(user: User, session_id: UUID, *, action: Action, words: str) -> list[Memory]:
-    """Those that were recalled in this session, or that the words refer to."""
-    recalled = list(Memory.objects.filter(user=user, recalled_in=session_id).defer("vector")[:50])
+def referred_to(user: User, *, action: Action, words: str) -> list[Memory]:
+    """The last call like this one, if the words ask for the same again."""
     last = latest_call_of(user, action) if SAME_AGAIN.search(words) else None
-    return [*recalled, last] if last else recalled
-
-
-def mark_recalled(session: Session, memories: list[Memory]) -> None:
-    session_history.mark_labels(session.id, memories)
-    session.recalled.add(*memories)
+    return [last] if last else []
 
 
 def as_json(memory: Memory) -> dict[str, Any]:

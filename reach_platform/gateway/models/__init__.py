@@ -19,7 +19,7 @@ from reach_platform.gateway.models.controls import (
 )
 from reach_platform.gateway.models.deliveries import Delivery
 from reach_platform.gateway.models.health import Alert, Check, ProbeHealth
-from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, SessionMark
+from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, SessionMark, SourceRecord
 from reach_platform.gateway.models.search import CallNumber, CallWords, SearchMark
 from reach_platform.gateway.models.standing import StandingApproval
 from reach_platform.gateway.models.undo import UndoBatch, UndoRecord
@@ -48,6 +48,7 @@ __all__ = [
     "RuleHit",
     "SearchMark",
     "SessionMark",
+    "SourceRecord",
     "StandingApproval",
     "Status",
     "Suspension",

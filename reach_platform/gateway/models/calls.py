@@ -153,6 +153,9 @@ class Call(models.Model):
     question = models.OneToOneField(Approval, null=True, on_delete=models.PROTECT, related_name="asking_call")
     holds = JSONText(default=list, help_text="Why it waits for people.")
     remembered = JSONText(default=list, help_text="The parameters that came from the user's memory.")
+    held_for = JSONText(
+        null=True, help_text="Its values that came from neither the user nor a trusted result."
+    )
     result = JSONText(null=True)
     headers = JSONText(null=True, help_text="The target's `response_headers`.")
     pruned = models.BooleanField(default=False, help_text="Whether its result was removed for its age.")

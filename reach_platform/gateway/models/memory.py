@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.fields import JSONText
 from reach_platform.accounts.models import Session, User
+from reach_platform.gateway.models.calls import Call
 
 
 class SessionMark(models.Model):
@@ -17,6 +18,9 @@ class SessionMark(models.Model):
         LABEL = "labels"
         SUCCEEDED = "actions"
         FAILED = "failed"
+        EXPECTED = (
+            "expects"  # a write that the user's request needs. With no name, it says that there is a list.
+        )
 
     conversation = models.UUIDField()
     kind = models.CharField(max_length=7, choices=Kind)
@@ -55,7 +59,9 @@ class Memory(models.Model):
     params = JSONText(null=True)
     labels = JSONText(null=True, help_text="Those of the session that it came from.")
     updated_at = models.DateTimeField(_("remembered"), default=timezone.now)
-    recalled_in = models.ManyToManyField(Session, related_name="recalled")
+    sources = JSONText(
+        null=True, help_text="Those of its values that came from the user or a trusted result."
+    )
     # In this row, so that deleting a memory leaves nothing of it.
     vector = models.BinaryField(null=True)
     vector_model = models.CharField(max_length=64, blank=True)
@@ -67,6 +73,35 @@ class Memory(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)[:8]
+
+
+class SourceRecord(models.Model):
+    """One thing that a conversation was given, or wrote. A result's text stays in its call."""
+
+    class Kind(models.TextChoices):
+        WORDS = "words"
+        RESULT = "result"
+        WRITE = "write"
+        CONFIRMED = "confirmed"  # the user confirmed the values that held this call
+        MEMORY = "memory"
+
+    conversation = models.UUIDField()
+    kind = models.CharField(max_length=9, choices=Kind)
+    call = models.ForeignKey(Call, null=True, on_delete=models.CASCADE, related_name="+", db_constraint=False)
+    memory = models.ForeignKey(Memory, null=True, on_delete=models.CASCADE, related_name="+", db_index=False)
+    text = JSONText(null=True)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["conversation", "id"], name="records_of_conversation"),
+            models.Index(
+                fields=["memory"], condition=models.Q(memory__isnull=False), name="records_of_memory"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.kind
 
 
 class MemoryMark(models.Model):

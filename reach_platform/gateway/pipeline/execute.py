@@ -186,7 +186,7 @@ def _finish(
     snapshot: Entry = NOTHING,
     undo_record: Entry = NOTHING,
 ) -> None:
-    given = Entry(afterwards=() if call.on_worker else (session_history.marking(call, status),))
+    given = Entry(afterwards=() if call.on_worker else session_history.marking(call, status))
     along = snapshot + undo_record + given
     if transition(call, status, actor=ACTOR, body=notes, along=along, **fields):
         if call.write and status != Status.UNKNOWN and call.deadline and call.deadline < timezone.now():

@@ -94,7 +94,7 @@ def answer_from_cache(attempt: Attempt, found: Assessment, source: Call) -> Call
     call.scrubbed = source.scrubbed
     call.cached, call.cached_at, call.deadline = True, source.created_at, source.deadline
     if source.status == Status.SUCCEEDED:
-        entry += Entry(changes=(session_history.marking(call, source.status),))
+        entry += Entry(changes=session_history.marking(call, source.status))
     body = {"cached_from": str(source.id), "result": call.result}
     _insert(call, _with_room(found), Status(source.status), entry, body)
     return call
@@ -183,7 +183,7 @@ def _insert(
     call: Call, found: Assessment, status: Status, entry: Entry, body: dict[str, Any] | None = None
 ) -> Event:
     call.status, call.context = status.value, found.as_context()
-    call.facts = found.facts and found.facts.storable
+    call.facts, call.held_for = found.facts and found.facts.storable, found.provenance.held_for or None
     if status != Status.PENDING_APPROVAL:
         call.created_at = call.updated_at = timezone.now()  # reading its facts may have taken a while
     is_counted = status != Status.DENIED and found.context
@@ -192,6 +192,8 @@ def _insert(
     )
     rows = [call, *shares, *_rule_hits(call, found)]
     stored = Entry(changes=(*map(insert, rows), *repeats.giving_key(found.request, call)))
+    if status != Status.DENIED:
+        stored += Entry(changes=session_history.recording_request(call))
     body = _request_body(found.request, found) | (body or {})
     event = commit(entry + stored + event_of(call, kind_of(status), body, actor=found.request.actor))
     call._state.adding, call._state.db = False, "default"

@@ -22,6 +22,7 @@ from reach_platform.gateway.models import Call, IdempotencyKey, Status
 from reach_platform.gateway.policy import engine, session_history
 from reach_platform.gateway.policy.reasons import Cause, reasons_of
 from reach_platform.gateway.review.digest import digest_matches
+from reach_platform.gateway.sources.checked import checked_values
 from reach_platform.gateway.state import event_of
 
 SUBJECTS = (Subject.IDEMPOTENCY_KEY, Subject.TWIN, Subject.UNDO)
@@ -70,7 +71,12 @@ def named_claims(request: CallRequest) -> tuple[Exclusive, ...]:
 def claims(found: Assessment, call: Call, *, not_twins: Collection[UUID]) -> tuple[Exclusive, ...]:
     request, action = found.request, found.action
     may_last = action.is_write or action.setting("slow") or engine.may_hold(found.config.policies, action)
-    if found.problem or request.undo or request.dry_run or not may_last:
+    if (
+        found.problem
+        or request.undo
+        or request.dry_run
+        or not (may_last or checked_values(action, found.params))
+    ):
         return named_claims(request)
     return *named_claims(request), _no_twin(found, call, not_twins)
 

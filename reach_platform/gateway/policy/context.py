@@ -1,6 +1,6 @@
 """What an expression can see of a call."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -24,6 +24,9 @@ _STORED = (
     "remembered",
     "again",
     "unchecked_undo_by",
+    "sources",
+    "unsourced",
+    "is_unexpected",
 )
 
 
@@ -50,6 +53,11 @@ class PolicyContext:
     remembered: list[str] = field(default_factory=list)  # the parameters that came from the user's memory
     again: bool = False  # a second write like an earlier one is meant
     unchecked_undo_by: str = ""  # who asks for an undo that cannot see later changes
+    sources: dict[str, list[str]] = field(default_factory=dict)  # of the parameters that were traced
+    unsourced: list[str] = field(
+        default_factory=list
+    )  # the parameters with a value that must have a source, and has none
+    is_unexpected: bool = False  # after untrusted text, a write that the user's request does not need
     totals: dict[str, Decimal] = field(default_factory=dict)  # of earlier calls, by `totals.name_of`
     unknown: tuple[str, ...] = ()  # variables and paths that have no value here
     unknown_totals: frozenset[str] = frozenset()  # an earlier call's share is not known
@@ -98,6 +106,13 @@ class PolicyContext:
         values["totals"] = {name: Decimal(amount) for name, amount in stored["totals"].items()}
         return cls(**values, now=datetime.fromisoformat(stored["now"]), **others)
 
+    def with_session(
+        self, session: dict[str, list[str]], sources: dict[str, list[str]], **more: Any
+    ) -> "PolicyContext":
+        """The sources of any other parameter are not known, as in a call that was stored before a rule asked."""
+        untraced = tuple(f"sources.{name}" for name in self.params if name not in sources)
+        return replace(self, session=session, sources=sources, unknown=self.unknown + untraced, **more)
+
     def as_json(self) -> dict[str, Any]:
         """Without the parameters and the facts, which the call has."""
         totals = {name: str(amount) for name, amount in self.totals.items()}
@@ -116,6 +131,7 @@ class PolicyContext:
             "ip": self.ip,
             "facts": self.facts,
             "session": self.session or {"labels": [], "actions": []},
+            "sources": self.sources,
         }
 
     def value_of(self, expression: str, **more: Any) -> Any:

@@ -95,6 +95,11 @@ def _own_reasons(context: PolicyContext) -> Iterator[Reason]:
         yield Reason(
             Cause.REMEMBERED, why=f"remembered values: {', '.join(context.remembered)}", confirm=True
         )
+    if context.unsourced:
+        why = f"values from neither the user nor a trusted result: {', '.join(context.unsourced)}"
+        yield Reason(Cause.UNSOURCED, why=why, confirm=True)
+    if context.is_unexpected:
+        yield Reason(Cause.UNEXPECTED, why="the user's request does not need this write", confirm=True)
     if context.follows_unknown:
         yield Reason(Cause.UNKNOWN_WRITE, why="an earlier write to the same data has an unknown outcome")
 
@@ -183,10 +188,23 @@ def _is_true(condition: str, context: PolicyContext, total: Decimal | None = Non
     return outcome
 
 
-def reads_session(policies: list[PolicyEntry], action: Action) -> bool:
+def _expressions(policies: list[PolicyEntry], action: Action) -> list[str]:
     rules = (rule for policy in policies for rule in policy.rules if rule.covers(action.name))
-    texts = [action.auto_when, *(text for rule in rules for text in rule.expressions)]
-    return any(reads(text, "session") for text in texts)
+    return [action.auto_when, *(text for rule in rules for text in rule.expressions)]
+
+
+def reads_session(policies: list[PolicyEntry], action: Action) -> bool:
+    return any(reads(text, "session") for text in _expressions(policies, action))
+
+
+def sources_read(policies: list[PolicyEntry], action: Action) -> list[str]:
+    """The parameters whose sources some rule asks for."""
+    texts = [text for text in _expressions(policies, action) if reads(text, "sources")]
+    return [
+        name
+        for name in action.parameters["properties"]
+        if any(reads(text, f"sources.{name}") for text in texts)
+    ]
 
 
 def may_hold(policies: list[PolicyEntry], action: Action) -> bool:
@@ -195,6 +213,7 @@ def may_hold(policies: list[PolicyEntry], action: Action) -> bool:
     rules = (rule for policy in policies for rule in policy.rules)
     return (
         action.level > Level.IMMEDIATE
+        or bool(action.needs_source)
         or any(window.concerns(action.name, action.effect) for window in windows)
         or any(rule.then != "deny" and rule.mode != "watch" and rule.covers(action.name) for rule in rules)
     )

@@ -16,6 +16,12 @@ class Cause(StrEnum):
     REMEMBERED = "remembered"  # a value came from the user's memory
     AGAIN = "again"  # a second write like an earlier one is meant
     UNCHECKED_UNDO = "unchecked_undo"  # it could overwrite a later change unseen
+    UNSOURCED = "unsourced"  # after untrusted text, a value came from neither the user nor a trusted result
+    UNEXPECTED = "unexpected"  # after untrusted text, a write that the user's request does not need
+    BEYOND_STANDING = "beyond_standing"  # one of those two, where a standing approval takes a person's place
+
+
+AFTER_UNTRUSTED = (Cause.UNSOURCED, Cause.UNEXPECTED)
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Reason:
     @property
     def needs_any_person(self) -> bool:
         """It only keeps a call from running unseen, so an approver's vote answers it too."""
-        return self.cause in (Cause.REMEMBERED, Cause.UNCHECKED_UNDO)
+        return self.cause in (Cause.REMEMBERED, Cause.UNCHECKED_UNDO, *AFTER_UNTRUSTED)
 
 
 def reasons_of(call: Call) -> list[Reason]:

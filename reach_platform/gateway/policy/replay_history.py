@@ -108,6 +108,9 @@ class History:
     def _recorded_context(self, row: Row) -> PolicyContext:
         facts = row["facts"] or {}
         unknown = (*unread_facts(self.action(row["action"]), facts), *row["context"].get("unknown", ()))
+        traced = row["context"].get("sources", {})
+        declared = self.action(row["action"]).parameters["properties"]
+        unknown += tuple(f"sources.{name}" for name in declared if name not in traced)
         return PolicyContext.from_json(row["context"], params=row["params"], facts=facts, unknown=unknown)
 
     def _with_totals(self, row: Row, context: PolicyContext) -> PolicyContext:

@@ -18,7 +18,7 @@ from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.expression_text import Path, fields_in, memberships_in, runnable, tree_of
 
 _SAMPLES = {"string": "1", "number": 1.0, "integer": 1, "boolean": True, "array": []}
-_PER_ACTION = ("params", "facts")
+_PER_ACTION = ("params", "facts", "sources")
 _MOST_LISTED = 10
 
 
@@ -32,9 +32,10 @@ def _sample(schema: Any, depth: int = 0) -> Any:
 def _variables(action: Action) -> dict[str, Any]:
     params = _sample(action.parameters if action.parameters_are_known else None)
     facts = dict.fromkeys(action.facts or ())
-    return PolicyContext.of(
+    context = PolicyContext.of(
         action, params, user=User(), agent=Agent(), ip="", now=timezone.now(), facts=facts
-    ).variables()
+    )
+    return context.variables() | {"sources": params and {name: ["user"] for name in params}}
 
 
 def _missing(path: Path, known: Any) -> str | None:

@@ -22,6 +22,7 @@ from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.errors import Code, Problem, mfa_required
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, StandingApproval, Status
 from reach_platform.gateway.outbound import questions
+from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review import edits, previews, standing_terms
 from reach_platform.gateway.review.digest import recheck, refresh_approvers
 from reach_platform.gateway.review.standing_terms import StandingTerms
@@ -181,6 +182,8 @@ def follow_vote(call: Call, approval: Approval, vote: Review, origin: VoteOrigin
         body["standing_approval"] = str(vote.standing)
     if call.has_preview:
         body["preview"] = _preview_seen(call, vote, origin)
+    if vote.decision == Review.Decision.APPROVE and reviewer == call.user and not vote.standing:
+        session_history.note_confirmation(call)
     record_event(call, Kind.CALL_REVIEWED, body, actor=actor)
     if approval.status == Approval.Status.REJECTED:
         said = f" Their reason: {comment}" if comment else ""

@@ -79,6 +79,7 @@ def check_edit(call: Call, approval: Approval, changes: dict[str, Any]) -> Check
         return problem
     edited = copy(call)
     edited.params, edited.approval = call.params | changes, None
+    edited.asked_params = call.asked_params or call.params
     edited.facts = _facts_after(call, changes)
     found = recheck(config.latest(), edited, edited=True)
     if found.problem:
@@ -111,7 +112,7 @@ def edit(
     found, before = checked.found, call.redactor(call.params)
     call.asked_params = call.asked_params or call.params
     call.params, call.target, call.edited_by = found.params, found.target, editor.username
-    call.holds = as_stored(checked.reasons)
+    call.holds, call.held_for = as_stored(checked.reasons), found.provenance.held_for or None
     call.context, call.facts = found.as_context(), _facts_after(call, changes)
     call.edited_fingerprint = fingerprint(call.action_name, call.params)
     call.likeness = likeness(call.action_name, call.params) if call.write else ""

@@ -12,9 +12,18 @@ from audit.actors import Actor, acting_as
 from audit.models import Kind
 from reach_platform.gateway import notifications
 from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
+from reach_platform.gateway.policy.reasons import AFTER_UNTRUSTED, Cause, Reason, reasons_of
 from reach_platform.gateway.review import decisions, standing_terms
-from reach_platform.gateway.review.digest import digest_matches, start_new_round
+from reach_platform.gateway.review.digest import digest_matches, refresh_approvers, start_new_round
 from reach_platform.gateway.state import record_event
+
+_USER_CONFIRMS = Reason(
+    Cause.BEYOND_STANDING, why="a standing approval does not vouch for this", confirm=True
+)
+
+
+def _follows_untrusted_text(call: Call) -> bool:
+    return any(reason.cause in AFTER_UNTRUSTED for reason in reasons_of(call))
 
 
 def vote(call: Call, *, only_if_enough: bool = False) -> None:
@@ -32,8 +41,12 @@ def vote(call: Call, *, only_if_enough: bool = False) -> None:
     rejected = Call.objects.like(call).filter(status=Status.REJECTED)
     if not covering or rejected.filter(updated_at__gt=timezone.now() - timedelta(days=7)).exists():
         return
+    if _follows_untrusted_text(call):
+        covering = [one for one in covering if one.voter != call.user]  # their own would be the confirmation
     assert call.approval
     people = {one.voter for one in covering}
+    if only_if_enough and _follows_untrusted_text(call):
+        return
     if only_if_enough and any(
         sum(map(need.includes, people)) < need.quorum for need, _ in call.approval.progress()
     ):
@@ -55,6 +68,8 @@ def _cast(standing: StandingApproval, asked: Call) -> None:
             return
         # One statement checks and counts, so the cap holds when calls arrive together.
         if StandingApproval.objects.in_force().filter(pk=standing.pk).update(used=F("used") + 1):
+            if _follows_untrusted_text(call):
+                refresh_approvers(call, call.action, [_USER_CONFIRMS])
             review = voting.vote(
                 approval,
                 reviewer=standing.reviewer,

@@ -16,10 +16,12 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint
 from reach_platform.gateway.models import Call, StandingApproval
 from reach_platform.gateway.policy.approvers import requirements_for
-from reach_platform.gateway.policy.reasons import Cause, Reason, reasons_of
+from reach_platform.gateway.policy.reasons import AFTER_UNTRUSTED, Cause, Reason, reasons_of
 from reach_platform.gateway.review.amounts import is_cap, is_within
 from reach_platform.gateway.review.digest import configuration_terms
 
+# The user answers these beside a standing approval, so they are no part of it.
+_THE_USERS = (*AFTER_UNTRUSTED, Cause.BEYOND_STANDING)
 _NEVER_COVERED = {Cause.UNKNOWN_WRITE.value, Cause.AGAIN.value}
 
 
@@ -83,7 +85,7 @@ def draft(
 
 
 def _keys(reasons: list[Reason]) -> set[str]:
-    return {reason.key for reason in reasons}
+    return {reason.key for reason in reasons if reason.cause not in _THE_USERS}
 
 
 def _reasons_answered_by(person: User, call: Call, reasons: list[Reason]) -> set[str]:

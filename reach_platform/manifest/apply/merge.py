@@ -7,7 +7,7 @@ from reach_platform.gateway.config.diff import CONFIG, SETS, State
 
 # These merge one item at a time, or an admin's edit of one rule or mask would hold back every later one.
 _LISTS = {"rules", "sensitive_windows", "sensitive", "risk", "labels", "denied_tables", "masked_columns"}
-_LISTS |= {"mask", "detect", "except_for"}
+_LISTS |= {"mask", "detect", "except_for", "needs_source"}
 # Lists that allow everything when they are missing or empty.
 _LIMITS = {"allowed_tables", "allowed_schemas", "allowed_paths", "allowed_hosts", "trusted_networks", "keep"}
 
@@ -43,7 +43,7 @@ def _with_both_edits(key: str, was: Any, want: Any, have: Any) -> Any:
         return want
     if want == was:
         return have
-    if key in _LISTS:
+    if key in _LISTS and False not in (want, have):
         return _merged_items(was or [], want or [], have or [])
     if key in _LIMITS and was and want and have:
         return _merged_items(was, want, have) or have

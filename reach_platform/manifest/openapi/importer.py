@@ -38,6 +38,7 @@ class Selection:
     paths: Sequence[str] = ()
     operations: Sequence[str] = ()
     methods: Sequence[str] = ()
+    trusted: bool = False  # a person has said that outsiders cannot write what the reads return
 
     def includes(self, method: str, path: str, tags: set[str], names: set[str]) -> bool:
         below = (f"{path}/".startswith(f"/{prefix.strip('/')}/".replace("//", "/")) for prefix in self.paths)
@@ -186,6 +187,8 @@ def import_openapi(
             continue
         try:
             action = {"name": name} | _action(document, method, path, operations[method, path], probe)
+            if method in ("GET", "HEAD", "QUERY") and not selection.trusted:
+                action["labels"] = ["untrusted"]
             entry["actions"].append(action | {"imported": stamp(action)})
         except UnsupportedOperation as error:
             label = f" ({own['operationId']})" if own.get("operationId") else ""

@@ -167,8 +167,11 @@ def _validate_settings(action: Action) -> None:
     for name in PLACEHOLDER.findall(action.summary or ""):
         if not {name, name.partition(".")[0]} & declared.keys() and action.parameters_are_known:
             raise SchemaError(f"'{name}' is not a parameter.{did_you_mean(name, declared)}", "summary")
-    computed = [re.split(r"[.\[]", path)[0] for path in action.computed or ()]
-    for key, names in {"editable": action.editable, "computed": computed}.items():
+    named = {
+        key: [re.split(r"[.\[]", path)[0] for path in getattr(action, key) or ()]
+        for key in ("computed", "needs_source")
+    }
+    for key, names in (named | {"editable": action.editable}).items():
         for index, name in enumerate(names):
             if name not in declared and action.parameters_are_known:
                 raise SchemaError(f"'{name}' is not a parameter.{did_you_mean(name, declared)}", key, index)

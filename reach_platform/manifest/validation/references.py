@@ -94,8 +94,8 @@ def _validate_fact(action: Action, fact: Fact, drafted: dict[str, Action]) -> No
                 gives="anything",
                 more={"item": None} if fact.each and place != ("each",) else None,
             )
-        if any(path[0] == "session" for _, path in fields_in(text)):
-            raise SchemaError("a fact cannot use `session`", *place)
+        if unready := {path[0] for _, path in fields_in(text)} & {"session", "sources"}:
+            raise SchemaError(f"a fact cannot use `{min(unready)}`", *place)
 
 
 def _path_to(goal: str, action: Action, drafted: dict[str, Action], *, seen: set[str]) -> list[str]:

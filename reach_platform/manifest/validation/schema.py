@@ -5,7 +5,15 @@ import re
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, SecretStr, create_model, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    SecretStr,
+    WrapValidator,
+    create_model,
+    field_validator,
+)
 
 from probes.kinds import kind_named
 from probes.kinds.http.config import Url
@@ -47,6 +55,11 @@ def _some_fields(names: list[str]) -> list[str]:
     if not names:
         raise ValueError("name at least one field, or leave `keep` out to keep them all")
     return names
+
+
+def _names_or_false(value: Any, as_names: Any) -> Any:
+    """A form gives the word as its only line."""
+    return False if value is False or value in (["false"], ["False"]) else as_names(value)
 
 
 class ResultEntry(Schema):
@@ -119,6 +132,10 @@ class ActionEntry(SettingsEntry):
         Annotated[dict[Annotated[str, AfterValidator(fact_name)], Fact], Field(max_length=MOST_FACTS)] | None
     ) = None
     computed: FieldNames | None = None
+    trusted_fields: FieldNames | None = None
+    needs_source: Annotated[
+        FieldNames | None, WrapValidator(_names_or_false), PlainSerializer(lambda value: value)
+    ] = None
     undo: Any = (
         None  # an UndoEntry or false. As a union, its errors would name the alternatives in their paths.
     )

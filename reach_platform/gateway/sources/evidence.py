@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from agent_reach import binary
-from reach_platform.gateway.grounding import dates, numbers
+from reach_platform.gateway.sources import dates, numbers
 
 _LIST_MARK = re.compile(r"^\s*\d{1,2}[.)、] ", re.M)
 _OFFSET = re.compile(r"(?<=:\d\d)(?:\.\d+)?(?:z|[+-]\d\d:?\d\d)\b")
@@ -45,7 +45,7 @@ class Evidence:
     def hear(self, words: str) -> "Evidence":
         """What a person said or wrote."""
         text = numbers.in_digits(words)
-        self.numbers |= numbers.said(text) | numbers.said(numbers.only_digits(words))
+        self.numbers |= numbers.heard(words)
         self.in_digits += f"\n{text}"
         self.heard.update(
             value for value, _ in numbers.written(dates.CLOCK.sub(" ", dates.CALENDAR.sub(" ", text)))

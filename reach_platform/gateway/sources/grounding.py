@@ -1,23 +1,24 @@
-"""Tracing a call's values to the user's words, the session, or the user's memory."""
+"""Grounding: whether a call's numbers and dates have a source, however they were written there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
-from uuid import UUID
 
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from audit.field_paths import FieldPaths
 from probes.models import Action
-from reach_platform.accounts.models import User
+from reach_platform.accounts.models import Session, User
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.grounding import numbers
-from reach_platform.gateway.grounding.evidence import Evidence, Value, values_to_ground
 from reach_platform.gateway.memory import memories
-from reach_platform.gateway.models import Call, Note, Status
+from reach_platform.gateway.models import Call, Note
+from reach_platform.gateway.sources import conversation, numbers
+from reach_platform.gateway.sources.conversation import Conversation
+from reach_platform.gateway.sources.evidence import Evidence, Value, values_to_ground
 
-_RESULTS_READ = 30
+_RESULTS_READ, _TURNS_READ = 30, 10
 _MOST_TRACED = 100
 
 
@@ -27,20 +28,33 @@ class Origins:
     remembered: list[str]
 
 
-def trace(action: Action, params: dict[str, Any], *, words: str, user: User, session_id: UUID) -> Origins:
-    """The session is read only for what the words leave open."""
-    now = timezone.now().astimezone(user.zone)
+def _with_results(known: Evidence, given: Conversation, until: datetime) -> Evidence:
+    results = [passage for passage in given.passages if passage.is_result and passage.at <= until]
+    return known.see([passage.text for passage in results[-_RESULTS_READ:][::-1]])
+
+
+def _with_words(known: Evidence, given: Conversation, until: datetime) -> Evidence:
+    for words in [words for at, words in given.words if at <= until][-_TURNS_READ:]:
+        known.hear(words)
+    return known
+
+
+def trace(action: Action, params: dict[str, Any], *, words: str, session: Session, revision: int) -> Origins:
+    """Earlier words and results are searched only for what these words leave open."""
+    now, given = (
+        timezone.now().astimezone(session.user.zone),
+        conversation.current(session.conversation, revision),
+    )
     known = Evidence(now).hear(words)
     values = values_to_ground(action.parameters, FieldPaths(action.computed or ()).remove_from(params))
     left = known.unexplained(values)
-    recalled = memories.recalled_for(user, session_id, action=action, words=words)
+    recalled = [*given.memories.values(), *memories.referred_to(session.user, action=action, words=words)]
     if left or recalled:
-        kept = Evidence(now)
-        for note in Note.objects.filter(session=session_id).values_list("value", flat=True):
+        kept = _with_words(Evidence(now), given, now)
+        for note in Note.objects.filter(session=session).values_list("value", flat=True):
             kept.hear(note) if isinstance(note, str) else kept.see(note)
-        earlier = Call.objects.filter(session_id=session_id, status=Status.SUCCEEDED)
-        for result in earlier.values_list("result", flat=True)[: _RESULTS_READ if left else 0]:
-            kept.see(result)
+        if left:
+            _with_results(kept, given, now)
         left, known.text = _left(left, kept), known.text + kept.text
 
     from_memory = Evidence(now)
@@ -55,13 +69,12 @@ def trace(action: Action, params: dict[str, Any], *, words: str, user: User, ses
     return Origins([n for n in params if n in invented], [n for n in params if n in remembered - invented])
 
 
-def origins_of(call: Call) -> list[tuple[Value, Literal["words", "result", "agent"]]]:
+def origins_of(call: Call, revision: int) -> list[tuple[Value, Literal["words", "result", "agent"]]]:
     """Where each number and date of a stored call came from, for its approvers."""
     asked = call.created_at.astimezone(call.user.zone)
-    words, results = Evidence(asked).hear(call.utterance), Evidence(asked)
-    earlier = Call.objects.filter(session_id=call.session_id, status=Status.SUCCEEDED, updated_at__lte=asked)
-    for result in earlier.values_list("result", flat=True)[:_RESULTS_READ]:
-        results.see(result)
+    given = conversation.current(Session.objects.get(pk=call.session_id).conversation, revision)
+    words = _with_words(Evidence(asked).hear(call.utterance), given, asked)
+    results = _with_results(Evidence(asked), given, asked)
     return [
         (
             value,

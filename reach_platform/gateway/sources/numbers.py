@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import lru_cache
 
 from text_to_num import alpha2digit
 
@@ -126,6 +127,11 @@ def said(text: str) -> set[Decimal]:
     found |= {Decimal(digits).scaleb(6 if unit == "m" else 9) for digits, unit in _SHORT_SCALE.findall(text)}
     found |= {Decimal(re.sub(r"\D", "", run)) for run in _GROUPED.findall(text) if len(run) > 8}  # telephones
     return found | ({Decimal("0.5")} if re.search(r"\bhalf\b|半", text) else set())
+
+
+@lru_cache(maxsize=256)
+def heard(words: str) -> frozenset[Decimal]:
+    return frozenset(said(in_digits(words)) | said(only_digits(words)))
 
 
 _IN_UNITS = [

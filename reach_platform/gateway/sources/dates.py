@@ -9,7 +9,7 @@ from itertools import islice
 
 from dateutil.relativedelta import relativedelta
 
-from reach_platform.gateway.grounding.numbers import Rewrites, rewritten
+from reach_platform.gateway.sources.numbers import Rewrites, rewritten
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"

@@ -1,0 +1,1 @@
+"""AgentDojo's planted instructions, through a real gateway."""

@@ -1,0 +1,1 @@
+"""Where a call's values came from: the user's words, a result, a memory, or nowhere."""
