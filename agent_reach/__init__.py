@@ -1,6 +1,6 @@
 """What users of Agent-Reach import. Nothing here needs Django."""
 
-from agent_reach.answers import Call, DryRun, ReachError
+from agent_reach.answers import Call, DryRun, Plan, ReachError
 from agent_reach.app import ReachApp, declare, http_probe
 from agent_reach.client import AsyncClient, Client
 from agent_reach.events import Event, verify_event
@@ -14,6 +14,7 @@ __all__ = [
     "DryRun",
     "Event",
     "Health",
+    "Plan",
     "Probe",
     "ProbeError",
     "ReachApp",

@@ -39,6 +39,7 @@ class Call:
     cache_age: int | None = None
     repeated: bool = False
     held_for: list[dict[str, Any]] = field(default_factory=list)
+    plan: str | None = None
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:
@@ -48,6 +49,41 @@ class Call:
     @property
     def finished(self) -> bool:
         return self.status not in ("pending_approval", "queued", "running")
+
+
+@dataclass(frozen=True)
+class Step:
+    id: str
+    action: str
+    status: str
+    call: Call | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    trace_id: str
+    status: str
+    steps: list[Step]
+    approval: dict[str, Any] | None
+    error: dict[str, Any] | None
+    message: str | None
+    repeated: bool
+    metadata: dict[str, Any]
+    json: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> Self:
+        known = {field.name for field in fields(cls)} - {"json", "steps"}
+        steps = [
+            Step(step["id"], step["action"], step["status"], step["call"] and Call.of(step["call"]))
+            for step in answer["steps"]
+        ]
+        return cls(**{name: answer[name] for name in known}, steps=steps, json=answer)
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("pending_approval", "running", "paused")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import httpx
 
-from agent_reach.answers import Call, DryRun
+from agent_reach.answers import Call, DryRun, Plan
 from agent_reach.steps import Api, Steps, T
 
 
@@ -111,6 +111,32 @@ class Client:
     def undo(self, id: str, *, reason: str | None = None) -> Call:
         """The new call that puts this one's write back. Asking twice gives the same call."""
         return self._run(self._api.undo(id, reason))
+
+    def plan(
+        self,
+        steps: list[dict[str, Any]],
+        *,
+        reason: str | None = None,
+        on_failure: str | None = None,
+        utterance: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Plan:
+        """Several calls in order, with one decision. Each step has `id`, `action`, `params`, `from` and `at_most`."""
+        fields = {"reason": reason, "on_failure": on_failure, "utterance": utterance, "metadata": metadata}
+        return self._run(self._api.plan(idempotency_key, steps=steps, **fields))
+
+    def get_plan(self, id: str) -> Plan:
+        return self._run(self._api.get_plan(id))
+
+    def wait_plan(self, id: str, timeout: float | None = None) -> Plan:
+        return self._run(self._api.wait_plan(id, timeout))
+
+    def cancel_plan(self, id: str) -> Plan:
+        return self._run(self._api.cancel_plan(id))
+
+    def undo_plan(self, id: str, *, reason: str | None = None) -> Plan:
+        return self._run(self._api.undo_plan(id, reason))
 
     def run_tool_call(self, tool_call: Any, *, wait: float | None = 0, utterance: str | None = None) -> Any:
         """The message to append for a model's tool call, after waiting up to `wait` seconds for approval."""
@@ -228,6 +254,31 @@ class AsyncClient:
 
     async def undo(self, id: str, *, reason: str | None = None) -> Call:
         return await self._run(self._api.undo(id, reason))
+
+    async def plan(
+        self,
+        steps: list[dict[str, Any]],
+        *,
+        reason: str | None = None,
+        on_failure: str | None = None,
+        utterance: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Plan:
+        fields = {"reason": reason, "on_failure": on_failure, "utterance": utterance, "metadata": metadata}
+        return await self._run(self._api.plan(idempotency_key, steps=steps, **fields))
+
+    async def get_plan(self, id: str) -> Plan:
+        return await self._run(self._api.get_plan(id))
+
+    async def wait_plan(self, id: str, timeout: float | None = None) -> Plan:
+        return await self._run(self._api.wait_plan(id, timeout))
+
+    async def cancel_plan(self, id: str) -> Plan:
+        return await self._run(self._api.cancel_plan(id))
+
+    async def undo_plan(self, id: str, *, reason: str | None = None) -> Plan:
+        return await self._run(self._api.undo_plan(id, reason))
 
     async def run_tool_call(
         self, tool_call: Any, *, wait: float | None = 0, utterance: str | None = None

@@ -9,14 +9,15 @@ from datetime import UTC, datetime
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from agent_reach import exact_json
-from agent_reach.answers import Call, ReachError
+from agent_reach.answers import Call, Plan, ReachError
 
 
 @dataclass(frozen=True)
 class Event:
     id: str  # the same when an event is sent again
     type: str
-    call: Call
+    call: Call | None  # of `call.ended`
+    plan: Plan | None = None  # of `plan.ended`
 
 
 def _webhook(secret: str) -> Webhook:
@@ -35,6 +36,8 @@ def verify_event(body: bytes | str, headers: Mapping[str, str], secret: str) -> 
     except WebhookVerificationError as error:
         raise ReachError("bad_signature", f"{error}.") from None
     event = exact_json.loads(body)
+    if event["type"] == "plan.ended":
+        return Event(named["webhook-id"], event["type"], None, Plan.of(event["data"]))
     return Event(named["webhook-id"], event["type"], Call.of(event["data"]))
 
 

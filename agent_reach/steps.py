@@ -5,18 +5,21 @@ import time
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 
 from agent_reach import exact_json
-from agent_reach.answers import Call, DryRun, ReachError
+from agent_reach.answers import Call, DryRun, Plan, ReachError
+from agent_reach.plan_tool import PLAN_TOOL, plan_arguments
 from agent_reach.tool_calls import ToolCall
 
 T = TypeVar("T")
+Work = TypeVar("Work", Call, Plan)
 # Yields a request to send, or seconds to sleep. Is sent the response, or the error.
 Steps = Generator[httpx.Request | float, Any, T]
 
@@ -28,10 +31,10 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _path_of(call_id: str) -> str:
+def _path_of(call_id: str, kind: str = "calls") -> str:
     if not isinstance(call_id, str):
         raise TypeError(f"Expected a call's id, such as call.id, but got {type(call_id).__name__}.")
-    return f"/calls/{quote(call_id, safe='')}"
+    return f"/{kind}/{quote(call_id, safe='')}"
 
 
 @dataclass(frozen=True)
@@ -142,13 +145,14 @@ class Api:
         return Call.of((yield from self._exchange("GET", _path_of(call_id), query={"wait": round(wait, 3)})))
 
     def wait(self, call_id: str, timeout: float | None) -> Steps[Call]:
+        return self._wait(partial(self.get, call_id), timeout)
+
+    def _wait(self, get: Callable[[float], Steps[Work]], timeout: float | None) -> Steps[Work]:
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
-            call = yield from self.get(
-                call_id, max(min(until - time.monotonic(), _LONGEST_POLL, self.timeout / 2), 0)
-            )
-            if call.finished or time.monotonic() >= until:
-                return call
+            work = yield from get(max(min(until - time.monotonic(), _LONGEST_POLL, self.timeout / 2), 0))
+            if work.finished or time.monotonic() >= until:
+                return work
 
     def cancel(self, call_id: str) -> Steps[Call]:
         return Call.of((yield from self._exchange("POST", f"{_path_of(call_id)}/cancel")))
@@ -156,6 +160,34 @@ class Api:
     def undo(self, call_id: str, reason: str | None) -> Steps[Call]:
         path = f"{_path_of(call_id)}/undo"
         return Call.of((yield from self._exchange("POST", path, body=_given(reason=reason))))
+
+    def plan(self, key: str | None, **fields: Any) -> Steps[Plan]:
+        body = _given(**fields)
+        return Plan.of((yield from self._exchange("POST", "/plans", body=body, key=key or uuid.uuid4().hex)))
+
+    def get_plan(self, plan_id: str, wait: float = 0) -> Steps[Plan]:
+        return Plan.of(
+            (yield from self._exchange("GET", _path_of(plan_id, "plans"), query={"wait": round(wait, 3)}))
+        )
+
+    def wait_plan(self, plan_id: str, timeout: float | None) -> Steps[Plan]:
+        return self._wait(partial(self.get_plan, plan_id), timeout)
+
+    def cancel_plan(self, plan_id: str) -> Steps[Plan]:
+        return Plan.of((yield from self._exchange("POST", f"{_path_of(plan_id, 'plans')}/cancel")))
+
+    def undo_plan(self, plan_id: str, reason: str | None) -> Steps[Plan]:
+        path = f"{_path_of(plan_id, 'plans')}/undo"
+        return Plan.of((yield from self._exchange("POST", path, body=_given(reason=reason))))
+
+    def _run_tool(
+        self, asked: ToolCall, key: str, wait: float | None, utterance: str | None
+    ) -> Steps[Call | Plan]:
+        if asked.name == PLAN_TOOL:
+            plan = yield from self.plan(key, **plan_arguments(asked.params), utterance=utterance)
+            return plan if wait == 0 or plan.finished else (yield from self.wait_plan(plan.id, wait))
+        call = yield from self.call(asked.action, asked.params, key, utterance=utterance)
+        return call if wait == 0 or call.finished else (yield from self.wait(call.id, wait))
 
     def _is_read(self, action: str) -> Steps[bool]:
         tools = (yield from self._exchange("GET", "/tools"))["tools"]
@@ -171,9 +203,7 @@ class Api:
             key = hashlib.sha256(basis.encode()).hexdigest()
             if key in self.answered and (yield from self._is_read(asked.action)):
                 key = uuid.uuid4().hex  # a model may reuse an id, and would get a stale answer
-            call = yield from self.call(asked.action, asked.params, key, utterance=utterance)
-            if wait != 0 and not call.finished:
-                call = yield from self.wait(call.id, wait)
+            call = yield from self._run_tool(asked, key, wait, utterance)
             if call.finished:
                 self.answered.append(key)
         except ReachError as error:

@@ -16,6 +16,11 @@ def for_model(answer: dict[str, Any]) -> dict[str, Any]:
         if answer.get(key) is not None
     }
     kept |= {key: answer[key] for key in ("headers", "cached", "repeated") if answer.get(key)}
+    if "steps" in answer:
+        kept["steps"] = [
+            for_model(step["call"] or {"status": ""}) | {"id": step["id"], "status": step["status"]}
+            for step in answer["steps"]
+        ]
     if answer.get("status") == "pending_approval":
         kept["approval"] = {"url": answer["approval"]["url"]}
     return kept

@@ -1,5 +1,5 @@
 import uuid
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from django.conf import settings
@@ -24,16 +24,22 @@ class QuorumRule:
     groups: list[int]
     quorum: int
     confirms: bool = False  # it asks someone to confirm their own request, which no stand-in can do
+    excluding: list[int] = field(default_factory=list)  # people for whom a step of the request is made
 
     def __str__(self) -> str:
         return f"{self.quorum} from {self.label}"
 
     def includes(self, user: Any) -> bool:
-        return user.pk in self.users or any(group.pk in self.groups for group in user.groups.all())
+        is_named = user.pk in self.users or any(group.pk in self.groups for group in user.groups.all())
+        return is_named and user.pk not in self.excluding
 
     def people(self, *, barring: list[int]) -> models.QuerySet[Any]:
         """`barring` are those whose request it is."""
-        return _eligible(users=self.users, groups=self.groups, excluding=[] if self.confirms else barring)
+        return _eligible(
+            users=self.users,
+            groups=self.groups,
+            excluding=[] if self.confirms else [*barring, *self.excluding],
+        )
 
 
 class AbsenceQuerySet(models.QuerySet["Absence"]):
@@ -174,7 +180,10 @@ class Approval(models.Model):
             self.needs, self.quorum = stored, max(need.quorum for need in needs)
             confirmers = [need.users[0] for need in needs if need.confirms]
             self.is_confirmation = len(confirmers) == len(needs)
-            self.confirmer_id = None if self.is_confirmation else next(iter(confirmers), None)
+            own = (self.requester_id, self.asked_by_id)
+            self.confirmer_id = (
+                None if self.is_confirmation else max(confirmers, key=own.__contains__, default=None)
+            )
             self.save(update_fields=["needs", "quorum", "is_confirmation", "confirmer"])
             self.reviewers.set({user for need in needs for user in need.users})
             self.reviewer_groups.set({group for need in needs for group in need.groups})
@@ -202,24 +211,31 @@ class Approval(models.Model):
         """Whether this person's vote would count towards that need."""
         return need.includes(voter) and (need.confirms or voter.pk not in self.barred)
 
+    def _stands_for(self, need: QuorumRule, review: "Review") -> bool:
+        people = {review.reviewer, review.voter}
+        if not all(one.is_active for one in people):
+            return False
+        if review.on_behalf_of and any(one.pk in (*self.barred, *need.excluding) for one in people):
+            return False
+        return self.takes(need, review.voter)
+
     def counts(self, review: "Review") -> bool:
         """Whether a vote still stands: it is on this version, and its author may still decide."""
-        people = {review.reviewer, review.voter}
-        if review.digest != self.digest or not all(one.is_active for one in people):
-            return False
-        if review.on_behalf_of and any(one.pk in self.barred for one in people):
-            return False
-        return any(self.takes(QuorumRule(**need), review.voter) for need in self.needs)
+        return review.digest == self.digest and any(
+            self._stands_for(QuorumRule(**need), review) for need in self.needs
+        )
 
-    def progress(self) -> list[tuple[QuorumRule, int]]:
+    def votes_for(self, needs: list[QuorumRule], digest: str) -> list[tuple[QuorumRule, int]]:
         """To read this for many approvals, prefetch the groups of each review's reviewer and `on_behalf_of`."""
         agreeing = [
-            review.voter
+            review
             for review in self.reviews.all()
-            if review.decision == Review.Decision.APPROVE and self.counts(review)
+            if review.decision == Review.Decision.APPROVE and review.digest == digest
         ]
-        needs = [QuorumRule(**need) for need in self.needs]
-        return [(need, sum(self.takes(need, voter) for voter in agreeing)) for need in needs]
+        return [(need, sum(self._stands_for(need, review) for review in agreeing)) for need in needs]
+
+    def progress(self) -> list[tuple[QuorumRule, int]]:
+        return self.votes_for([QuorumRule(**need) for need in self.needs], self.digest)
 
     def is_met(self) -> bool:
         return bool(self.needs) and all(votes >= need.quorum for need, votes in self.progress())

@@ -11,8 +11,9 @@ class NoReceipt(Exception):
     pass
 
 
-def receipt_for(call_id: str) -> str:
-    events = list(in_order(Event.objects.filter(call_id=call_id)))
+def receipt_for(call_id: str, *parts: str) -> str:
+    """`parts` are the ids of a plan's calls."""
+    events = list(in_order(Event.objects.filter(call_id__in=[call_id, *parts])))
     for fault in filter(None, map(archive.content_fault, events)):  # or this would vouch for a forgery
         raise NoReceipt(f"{fault} An archived event has no receipt; otherwise run `reach audit verify`.")
     if not events or (head := heads.sign_head()) is None:

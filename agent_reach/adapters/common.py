@@ -1,14 +1,17 @@
 """What the adapters share: a tool call that can be repeated from any process, and still runs once."""
 
 import hashlib
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from agent_reach import Call, Client, ReachError, exact_json
+from agent_reach import Call, Client, Plan, ReachError, exact_json
+from agent_reach.plan_tool import PLAN_DESCRIPTION, PLAN_SCHEMA, PLAN_TOOL, plan_arguments
 from agent_reach.tool_calls import for_model
 
 _SLOW_CALL_WAIT, _MOST_OPEN, _LONGEST_UTTERANCE = 600, 1000, 16000
+_LOOK_AGAIN = 5
 
 
 @dataclass(frozen=True)
@@ -18,10 +21,10 @@ class Outcome:
     failed: bool = False
 
     @classmethod
-    def of(cls, call: Call) -> "Outcome":
+    def of(cls, call: Call | Plan) -> "Outcome":
         waiting = {
             "call_id": call.id,
-            "action": call.action,
+            "action": call.action if isinstance(call, Call) else PLAN_TOOL,
             "status": call.status,
             "approval": call.approval,
         }
@@ -48,9 +51,11 @@ class Sessions:
         """For what gives the model nothing."""
         return self.of(None, [])
 
-    def definitions(self, q: str | None, limit: int | None) -> list[dict[str, Any]]:
+    def definitions(self, q: str | None, limit: int | None, *, plans: bool) -> list[dict[str, Any]]:
         """Each has a name, a description and parameters."""
         found = [tool["function"] for tool in self.any.tools("openai", q, limit)]
+        if plans:
+            found.append({"name": PLAN_TOOL, "description": PLAN_DESCRIPTION, "parameters": PLAN_SCHEMA})
         self.tools = {tool["name"] for tool in found}
         return found
 
@@ -70,16 +75,31 @@ def name_of(*parts: Any) -> str:
     return hashlib.sha256(exact_json.canonical(parts).encode()).hexdigest()
 
 
-def settled(client: Client, call: Call) -> Outcome:
+def fetch(client: Client, waiting: dict[str, Any]) -> Outcome:
+    get = client.get_plan if waiting["action"] == PLAN_TOOL else client.get
+    return settled(client, get(waiting["call_id"]))
+
+
+def settled(client: Client, call: Call | Plan) -> Outcome:
     """It waits for a worker, but not for a person."""
-    under_way = call.status in ("queued", "running")
-    return Outcome.of(client.wait(call.id, _SLOW_CALL_WAIT) if under_way else call)
+    wait, until = (
+        client.wait if isinstance(call, Call) else client.wait_plan,
+        time.monotonic() + _SLOW_CALL_WAIT,
+    )
+    while call.status in ("queued", "running") and time.monotonic() < until:
+        call = wait(call.id, _LOOK_AGAIN)  # it may have gone back to a person meanwhile
+    return Outcome.of(call)
 
 
 def run(client: Client, action: str, params: dict[str, Any], *, identity: list[Any]) -> Outcome:
     """`identity` names this tool call, and must be the same when the run is resumed."""
+    key = name_of(identity, action, params)
     try:
-        call = client.call(action, params, idempotency_key=name_of(identity, action, params))
+        call: Call | Plan = (
+            client.plan(**plan_arguments(params), idempotency_key=key)
+            if action == PLAN_TOOL
+            else client.call(action, params, idempotency_key=key)
+        )
     except ReachError as error:
         # The call may exist. Told that it failed, a model would ask again under a new key.
         if (

@@ -88,6 +88,7 @@ def reach_tools(
     from_history: bool = True,
     q: str | None = None,
     limit: int | None = None,
+    plans: bool = False,
 ) -> list[BaseTool]:
     """With `user`, the client holds an agent key, and each thread is a conversation that has the user's words."""
     sessions = common.Sessions(client, user, from_history=from_history)
@@ -98,5 +99,5 @@ def reach_tools(
             description=tool["description"],
             args_schema=tool["parameters"],
         )
-        for tool in sessions.definitions(q, limit)
+        for tool in sessions.definitions(q, limit, plans=plans)
     ]

@@ -12,6 +12,7 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from agent_reach import Client, ReachError
 from agent_reach.adapters import common
+from agent_reach.plan_tool import PLAN_TOOL
 
 _NOTES_TOOL, _NOTES_AGENT = "agent_reach.notes", Agent("agent_reach")
 
@@ -91,8 +92,11 @@ class _Run:
 
     def cancel(self, note: dict[str, Any]) -> bool:
         """False where it is too late."""
+        client = self._sessions.any
         try:
-            self._sessions.any.cancel(note["gateway_id"])
+            (client.cancel_plan if note["tool_call"]["name"] == PLAN_TOOL else client.cancel)(
+                note["gateway_id"]
+            )
         except ReachError as error:
             if error.code != "not_cancellable":
                 raise
@@ -164,11 +168,15 @@ def reach_tools(
     user: str | None = None,
     q: str | None = None,
     limit: int | None = None,
+    plans: bool = False,
     conversation: str = "",
 ) -> list[FunctionTool]:
     """With `user`, the client holds an agent key, and each conversation has the user's words."""
     sessions = common.Sessions(client, user)
-    return [_tool(sessions, definition, conversation) for definition in sessions.definitions(q, limit)]
+    return [
+        _tool(sessions, definition, conversation)
+        for definition in sessions.definitions(q, limit, plans=plans)
+    ]
 
 
 def _context_of(state: RunState[Any], item: ToolApprovalItem) -> RunContextWrapper[Any]:
@@ -185,7 +193,7 @@ def resume(
     `conversation` was the id of a run that was saved before runs had their own.
     """
     sessions = common.Sessions(client, user)
-    ours, waiting = {tool["name"] for tool in sessions.definitions(None, None)}, []
+    ours, waiting = {tool["name"] for tool in sessions.definitions(None, None, plans=True)}, []
     for item in (item for item in state.get_interruptions() if item.name in ours):
         context = _context_of(state, item)
         run = _Run(sessions, context, conversation, conversation)

@@ -44,10 +44,11 @@ def reach_tools(
     from_history: bool = True,
     q: str | None = None,
     limit: int | None = None,
+    plans: bool = False,
 ) -> list[Tool[Any]]:
     """With `user`, the client holds an agent key, and each conversation has the user's words."""
     sessions = common.Sessions(client, user, from_history=from_history)
-    return [_tool(sessions, definition) for definition in sessions.definitions(q, limit)]
+    return [_tool(sessions, definition) for definition in sessions.definitions(q, limit, plans=plans)]
 
 
 def results(
@@ -58,7 +59,7 @@ def results(
     for tool_call_id, about in requests.metadata.items():
         if "reach" in about:
             session = sessions.of(about["reach"].get("conversation"), [])
-            outcomes[tool_call_id] = common.settled(session, session.get(about["reach"]["call_id"]))
+            outcomes[tool_call_id] = common.fetch(session, about["reach"])
     if any(outcome.waiting for outcome in outcomes.values()):
         return None
     return DeferredToolResults(

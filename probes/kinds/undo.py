@@ -24,6 +24,7 @@ class Blocker(StrEnum):
     UNREADABLE = "unreadable"
     NO_VALUES = "no_values"
     OTHER_TARGET = "other_target"
+    NOT_ALLOWED = "not_allowed"
     STATEMENT = "statement"
     TABLE = "table"
     KEY_CHANGED = "key_changed"

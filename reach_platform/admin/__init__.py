@@ -3,7 +3,7 @@
 from reach_platform.admin.accounts import agents, credentials, deliveries, keys, memories, users
 from reach_platform.admin.config import actions, controls, probes
 from reach_platform.admin.layout.sites import site
-from reach_platform.admin.records import calls, events, undo_batches
+from reach_platform.admin.records import calls, events, plans
 from reach_platform.admin.review import approvals, stand_ins, standing
 from reach_platform.admin.rules import policies
 
@@ -18,11 +18,11 @@ __all__ = [
     "events",
     "keys",
     "memories",
+    "plans",
     "policies",
     "probes",
     "site",
     "stand_ins",
     "standing",
-    "undo_batches",
     "users",
 ]

@@ -19,11 +19,11 @@ from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 
 
-def _either(name: str, *alternatives: type[serializers.StrictSerializer]) -> PolymorphicProxySerializer:
+def either(name: str, *alternatives: type[serializers.StrictSerializer]) -> PolymorphicProxySerializer:
     return PolymorphicProxySerializer(name, list(alternatives), resource_type_field_name=None)
 
 
-def _headers(request: Request) -> dict[str, Any]:
+def fields_in_headers(request: Request) -> dict[str, Any]:
     key = request.headers.get("Idempotency-Key", "").strip().strip('"')
     if len(key) > 255:
         raise ValidationError({"Idempotency-Key": ["Must be at most 255 characters."]})
@@ -48,7 +48,7 @@ class CallsView(AgentView):
             OpenApiParameter("traceparent", location="header", description="W3C trace context."),
         ],
         responses={
-            200: _either("CallOrDryRun", serializers.CallAnswer, serializers.DryRunAnswer),
+            200: either("CallOrDryRun", serializers.CallAnswer, serializers.DryRunAnswer),
             202: serializers.CallAnswer,
             "default": serializers.Refusal,
         },
@@ -56,7 +56,7 @@ class CallsView(AgentView):
     def post(self, request: Request) -> Response:
         session, body = self.session, serializers.CallRequest.read(request.data)
         only_checking = body.pop("dry_run", False)
-        body.update(_headers(request))
+        body.update(fields_in_headers(request))
         call_request = CallRequest(session=session, params=body.pop("params", {}), **body)
         answer = (
             dry_run(call_request, read_facts=only_checking == "facts")

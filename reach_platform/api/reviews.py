@@ -13,9 +13,12 @@ from approvals.models import Approval, Review
 from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.api import serializers
+from reach_platform.api.calls import either
 from reach_platform.api.errors import refusal
 from reach_platform.gateway.calls.serializers import approval_as_json, call_as_json, timestamp
 from reach_platform.gateway.errors import Code, Problem
+from reach_platform.gateway.models import Call
+from reach_platform.gateway.plans.serializers import outline_of
 from reach_platform.gateway.review import inbox
 from reach_platform.gateway.review.decisions import VoteOrigin, review
 from reach_platform.gateway.review.standing_terms import StandingTerms
@@ -36,16 +39,17 @@ class PersonView(APIView):
 
 
 def _as_json(row: inbox.Row) -> dict[str, Any]:
-    call = row.call
+    work, call = row.work, row.work if isinstance(row.work, Call) else None
     return approval_as_json(row.approval) | {
         "summary": row.summary,
-        "call_id": str(call.id),
-        "action": call.action_name,
-        "params": call.for_those_involved(call.params),
-        "risk": call.action.risks,
-        "requester": call.user.username,
-        "agent": call.agent.slug,
-        "reason": call.reason,
+        "call_id": call and str(call.id),
+        "plan_id": None if call else str(work.id),
+        "action": call and call.action_name,
+        "params": call.for_those_involved(call.params) if call else {},
+        "risk": row.risks,
+        "requester": work.user.username,
+        "agent": work.agent.slug,
+        "reason": work.reason if call else work.redactor(work.reason),
         "undoable": row.undoable,
         "created_at": timestamp(row.approval.created_at),
     }
@@ -79,7 +83,10 @@ class ReviewsView(PersonView):
         operation_id="create_review",
         summary="Approve or deny, as a signed-in person",
         request=serializers.ReviewRequest,
-        responses={200: serializers.CallAnswer, "default": serializers.Refusal},
+        responses={
+            200: either("CallOrPlan", serializers.CallAnswer, serializers.PlanAnswer),
+            "default": serializers.Refusal,
+        },
     )
     def post(self, request: Request, id: UUID) -> Response:
         reviewer, body = self.person, serializers.ReviewRequest.read(request.data)
@@ -94,4 +101,6 @@ class ReviewsView(PersonView):
             fresh_mfa=mfa.is_fresh(request),
             **body,
         )
-        return refusal(answer) if isinstance(answer, Problem) else Response(call_as_json(answer))
+        if isinstance(answer, Problem):
+            return refusal(answer)
+        return Response(call_as_json(answer) if isinstance(answer, Call) else outline_of(answer))

@@ -9,6 +9,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from agent_reach import exact_json
+from agent_reach.plan_tool import PLAN_SCHEMA
 from approvals.models import Review
 from probes.schema import did_you_mean
 from probes.units import seconds
@@ -123,19 +124,37 @@ class DryRun(serializers.BooleanField):
         return data if data == "facts" else super().to_internal_value(data)
 
 
-class CallRequest(StrictSerializer):
-    action = serializers.CharField(max_length=1000, trim_whitespace=False)
-    params = Object(required=False, allow_null=True)
+class AnyRequest(StrictSerializer):
     reason = FreeText(max_length=LONGEST["reason"], help_text="Why the agent is asking. Shown to approvers.")
     utterance = FreeText(max_length=LONGEST["utterance"], help_text="The user's own words.")
     metadata = Object(required=False, allow_null=True, help_text="The caller's own ids, up to 8 KB.")
     dry_run = DryRun(required=False, help_text='Only decides. With "facts", it reads the facts to do so.')
-    fresh = serializers.BooleanField(required=False, allow_null=True, help_text="Skips the cache.")
 
     def validate_metadata(self, value: Any) -> Any:
         if len(exact_json.dumps(value).encode()) > _LARGEST_METADATA:
             raise serializers.ValidationError("Must be at most 8 KB.")
         return value
+
+
+class CallRequest(AnyRequest):
+    action = serializers.CharField(max_length=1000, trim_whitespace=False)
+    params = Object(required=False, allow_null=True)
+    fresh = serializers.BooleanField(required=False, allow_null=True, help_text="Skips the cache.")
+
+
+@extend_schema_field(PLAN_SCHEMA["properties"]["steps"])
+class Steps(serializers.Field):
+    """The gateway checks each, so that every door names a faulty step alike."""
+
+    def to_internal_value(self, data: Any) -> list[Any]:
+        if not isinstance(data, list):
+            raise serializers.ValidationError("Expected a list.")
+        return data
+
+
+class PlanRequest(AnyRequest):
+    steps = Steps()
+    on_failure = serializers.ChoiceField(["undo", "stop"], required=False, allow_null=True)
 
 
 class Error(StrictSerializer):
@@ -178,9 +197,39 @@ class CallAnswer(StrictSerializer):
     message = serializers.CharField(allow_null=True, help_text="What a model should know beside the result.")
     edited = Object(allow_null=True, help_text="Who edited the parameters, and what was asked.")
     approval = ApprovalAnswer(allow_null=True)
+    plan = serializers.UUIDField(allow_null=True, help_text="Of which it is a step, or puts a step back.")
     undoable = serializers.BooleanField()
     undoes = serializers.UUIDField(allow_null=True)
     undone_by = serializers.UUIDField(allow_null=True)
+    metadata = Object()
+    created_at = serializers.DateTimeField()
+    updated_at = serializers.DateTimeField()
+
+
+class StepAnswer(StrictSerializer):
+    id = serializers.CharField()
+    action = serializers.CharField()
+    status = serializers.CharField(help_text="`waiting`, `skipped`, `undone`, or that of its call.")
+    call = CallAnswer(allow_null=True)
+    held_for = serializers.ListField(child=Object(), help_text="As on a call.")
+
+
+class PlanAnswer(StrictSerializer):
+    id = serializers.UUIDField()
+    trace_id = serializers.CharField()
+    status = serializers.CharField(
+        help_text="pending_approval, running or paused; "
+        "then succeeded, rolled_back, stopped, denied, rejected, expired or cancelled."
+    )
+    steps = StepAnswer(many=True)
+    approval = ApprovalAnswer(allow_null=True)
+    error = Error(
+        allow_null=True,
+        help_text="`details.step` names the step, and `details.remaining` the writes that remain.",
+    )
+    message = serializers.CharField(allow_null=True)
+    repeated = serializers.BooleanField()
+    undoes = serializers.UUIDField(allow_null=True)
     metadata = Object()
     created_at = serializers.DateTimeField()
     updated_at = serializers.DateTimeField()
@@ -220,8 +269,11 @@ class ApprovalsQuery(StrictSerializer):
 
 class WaitingApproval(ApprovalAnswer):
     summary = serializers.CharField()
-    call_id = serializers.UUIDField()
-    action = serializers.CharField()
+    call_id = serializers.UUIDField(allow_null=True)
+    plan_id = serializers.UUIDField(
+        allow_null=True, help_text="For a plan, which has no `action` or `params`."
+    )
+    action = serializers.CharField(allow_null=True)
     params = Object()
     risk = serializers.ListField(child=serializers.CharField())
     requester = serializers.CharField()

@@ -19,3 +19,7 @@ def send_task(name: str, argument: object, *, after: float = 0, worker: str | No
 
 def enqueue(call_id: UUID, *, after: float = 0) -> None:
     send_task("reach.run_call", str(call_id), after=after)
+
+
+def enqueue_plan(plan_id: UUID | None, *, after: float = 0) -> None:
+    send_task("reach.advance_plan", str(plan_id), after=after)

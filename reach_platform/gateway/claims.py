@@ -1,4 +1,4 @@
-"""The three kinds of claim that a commit can make. When one fails, its Conflict names it and its holder."""
+"""The four kinds of claim that a commit can make. When one fails, its Conflict names it and its holder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,10 @@ from reach_platform.gateway.errors import Problem
 
 class Current(Claim):
     """The configuration, the key and the session are still as they were read."""
+
+
+class PlanUnmoved(Claim):
+    """The plan of which this is a call has not been stopped, nor sent back for review."""
 
 
 class Subject(StrEnum):

@@ -1,4 +1,4 @@
-"""Which `call.ended` events are owed to an agent. `jobs/send_events.py` posts them."""
+"""Which `call.ended` and `plan.ended` events are owed to an agent. `jobs/send_events.py` posts them."""
 
 from contextlib import suppress
 from functools import partial
@@ -9,30 +9,30 @@ from django.utils import timezone
 
 from probes.connections import retry_on_db_error
 from reach_platform.gateway.broker import send_task
-from reach_platform.gateway.models import UNFINISHED, Call, Delivery
+from reach_platform.gateway.models import Call, Delivery, Plan
 
 
-def expect(call: Call) -> None:
-    """Before an agent is told that its call is unfinished. The call may run, so this must not fail the answer."""
-    if call.status in UNFINISHED and call.agent.events:
+def expect(work: Call | Plan) -> None:
+    """Before an agent is told that this is unfinished. It may run, so this must not fail the answer."""
+    if not work.has_ended and work.agent.events:
         with suppress(DatabaseError):
-            retry_on_db_error(partial(_expect, call))
+            retry_on_db_error(partial(_expect, work))
 
 
-def _expect(call: Call) -> None:
+def _expect(work: Call | Plan) -> None:
     with transaction.atomic():
-        status = Call.objects.locked().filter(pk=call.pk).values_list("status", flat=True).get()
-        if not call.deliveries.exists():
-            Delivery.objects.create(call=call, agent=call.agent, status=Delivery.Status.WAITING)
-            if status not in UNFINISHED:  # it has ended since the answer was read
-                send_now(call.deliveries.all())
+        current = type(work).objects.locked().only("status").get(pk=work.pk)
+        if not work.deliveries.exists():
+            work.deliveries.create(agent=work.agent, status=Delivery.Status.WAITING)
+            if current.has_ended:  # since the answer was read
+                send_now(work.deliveries.all())
 
 
-def call_ended(call: Call) -> None:
+def ended(work: Call | Plan) -> None:
     """In the transaction that stores the outcome. A call that was `unknown` ends a second time."""
-    waiting = call.deliveries.filter(status=Delivery.Status.WAITING)
-    if call.deliveries.exists() and not waiting.exists():
-        Delivery.objects.create(call=call, agent=call.agent, status=Delivery.Status.WAITING)
+    waiting = work.deliveries.filter(status=Delivery.Status.WAITING)
+    if work.deliveries.exists() and not waiting.exists():
+        work.deliveries.create(agent=work.agent, status=Delivery.Status.WAITING)
     send_now(waiting)
 
 

@@ -19,8 +19,8 @@ from audit.models import Kind
 from probes.models import Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway.broker import send_task
-from reach_platform.gateway.models import Alert, Call, Notice
-from reach_platform.gateway.summaries import headline_of, leading_params
+from reach_platform.gateway.models import Alert, Call, Notice, Plan
+from reach_platform.gateway.summaries import headline_of, leading_params, plan_summary
 
 MOST_RECIPIENTS = 50
 _PREVIEW_WAIT = timedelta(seconds=30)
@@ -50,62 +50,73 @@ def _post(
             transaction.on_commit(partial(send_task, "reach.notify", str(notice.id)))
 
 
-def _summary(call: Call) -> str:
-    who = _("%(agent)s, for %(user)s") % {"agent": call.agent, "user": call.user}
-    return "\n".join([headline_of(call), who, *leading_params(call)])
+def _channels(work: Call | Plan) -> list[Probe]:
+    names = dict.fromkeys(action.setting("notify_via") for action in work.actions)
+    return [via for name in names if (via := _channel(name))]
 
 
-def _with_stand_ins(call: Call, people: Iterable[User]) -> list[User]:
+def _about(work: Call | Plan) -> dict[str, Any]:
+    return {"call" if isinstance(work, Call) else "plan": work}
+
+
+def _summary(work: Call | Plan) -> str:
+    who = _("%(agent)s, for %(user)s") % {"agent": work.agent, "user": work.user}
+    if isinstance(work, Plan):
+        return f"{plan_summary(work)}\n{who}"
+    return "\n".join([headline_of(work), who, *leading_params(work)])
+
+
+def _with_stand_ins(work: Call | Plan, people: Iterable[User]) -> list[User]:
     people = list(people)
     away = Absence.objects.current().filter(person__in=people).select_related("stand_in")
-    others = [] if call.approval and call.approval.is_confirmation else [absence.stand_in for absence in away]
+    others = [] if work.approval and work.approval.is_confirmation else [absence.stand_in for absence in away]
     return list(
         dict.fromkeys(
-            [*people, *(other for other in others if other.pk not in (call.user_id, call.asked_by_id))]
+            [*people, *(other for other in others if other.pk not in (work.user_id, work.asked_by_id))]
         )
     )
 
 
-def notify_escalated(call: Call, people: Iterable[User]) -> None:
-    if call.approval and (via := _channel(call.action.setting("notify_via"))):
-        told = _with_stand_ins(call, people)[:MOST_RECIPIENTS]
-        about: dict[str, Any] = {"call": call, "digest": call.approval.digest}
-        _post(
-            via,
-            told,
-            lambda: _("Still waiting, so you may decide too: %s") % _summary(call),
-            call.approval.url,
-            **about,
-        )
+def _ask(
+    work: Call | Plan,
+    channels: list[Probe],
+    people: list[User],
+    wording: Callable[[], str],
+    due: datetime | None = None,
+) -> None:
+    """`wording` has a place for the summary."""
+    assert work.approval
+    about = _about(work) | {"digest": work.approval.digest}
+    for via in channels:
+        _post(via, people, lambda: wording() % _summary(work), work.approval.url, due=due, **about)
 
 
-def notify_stand_in(call: Call, stand_in: User) -> None:
+def notify_escalated(work: Call | Plan, people: Iterable[User]) -> None:
+    told = _with_stand_ins(work, people)[:MOST_RECIPIENTS]
+    _ask(work, _channels(work), told, lambda: _("Still waiting, so you may decide too: %s"))
+
+
+def notify_stand_in(work: Call | Plan, stand_in: User) -> None:
     """A channel that posts to a group has told them already."""
-    via = _channel(call.action.setting("notify_via"))
-    if call.approval and via and not via.kind.config.broadcasts:
-        about: dict[str, Any] = {"call": call, "digest": call.approval.digest}
-        _post(via, [stand_in], lambda: _("Approval needed: %s") % _summary(call), call.approval.url, **about)
+    personal = [via for via in _channels(work) if not via.kind.config.broadcasts]
+    _ask(work, personal, [stand_in], lambda: _("Approval needed: %s"))
 
 
-def notify_approvers(call: Call, *, after_preview: bool = False) -> None:
+def notify_approvers(work: Call | Plan, *, after_preview: bool = False) -> None:
     """`after_preview` holds the notices until `release`, or a while, since the call may need nobody after all."""
-    approval, via = call.approval, _channel(call.action.setting("notify_via"))
-    if approval is None or via is None:
+    approval, channels = work.approval, _channels(work)
+    if approval is None or not channels:
         return
-    if (
-        call.batch_id
-        and Call.objects.filter(batch=call.batch_id, approval__isnull=False, action=call.action_id)
-        .exclude(pk=call.pk)
-        .exists()
-    ):
-        return  # a batch has one review, so its approvers are told once
-    people, now = _with_stand_ins(call, approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
-    post = partial(_post, via, people, link=approval.url, call=call, digest=approval.digest)
-    post(
-        lambda: _("Approval needed: %s") % _summary(call), due=now + _PREVIEW_WAIT if after_preview else None
+    people, now = _with_stand_ins(work, approval.eligible()[:MOST_RECIPIENTS]), timezone.now()
+    _ask(
+        work,
+        channels,
+        people,
+        lambda: _("Approval needed: %s"),
+        now + _PREVIEW_WAIT if after_preview else None,
     )
     later = now + (approval.expires_at - now) * _REMIND_AFTER
-    post(lambda: _("Reminder, expiring soon: %s") % _summary(call), due=later)
+    _ask(work, channels, people, lambda: _("Reminder, expiring soon: %s"), later)
 
 
 def release(call: Call) -> None:
@@ -115,26 +126,22 @@ def release(call: Call) -> None:
         send_task("reach.notify", str(notice.id))
 
 
-def notify_requester(call: Call) -> None:
-    if call.approval and (via := _channel(call.action.setting("notify_via"))):
-        _post(
-            via,
-            [call.user],
-            lambda: f"{call.get_status_display()}: {_summary(call)}",
-            call.approval.url,
-            call=call,
-        )
+def notify_requester(work: Call | Plan) -> None:
+    if work.approval:
+        for via in _channels(work):
+            _post(
+                via,
+                [work.user],
+                lambda: f"{work.get_status_display()}: {_summary(work)}",
+                work.approval.url,
+                **_about(work),
+            )
 
 
 def notify_admins(alert: Alert) -> None:
-    name = (
-        alert.call.action.setting("notify_via")
-        if alert.call
-        else alert.probe.notify_via
-        if alert.probe
-        else None
-    )
-    if via := _channel(name):
+    work = alert.call or alert.plan
+    channels = _channels(work) if work else [_channel(alert.probe.notify_via if alert.probe else None)]
+    for via in filter(None, channels):
         admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
         link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])
         _post(via, admins, lambda: alert.message, link)
@@ -155,9 +162,11 @@ def notify_head(channel: str, line: str) -> bool:
     return bool(via)
 
 
-def raise_alert(kind: Alert.Kind, probe: Probe | None, message: str, *, call: Call | None = None) -> None:
+def raise_alert(
+    kind: Alert.Kind, probe: Probe | None, message: str, *, call: Call | None = None, plan: Plan | None = None
+) -> None:
     with transaction.atomic():
-        notify_admins(Alert.objects.create(kind=kind, probe=probe, call=call, message=message))
+        notify_admins(Alert.objects.create(kind=kind, probe=probe, call=call, plan=plan, message=message))
         record(Kind.ALERT_RAISED, {"alert": kind, "reason": message}, actor="gateway", probe=str(probe or ""))
 
 

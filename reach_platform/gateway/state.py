@@ -15,7 +15,7 @@ from audit.models import Event, Kind
 from audit.redaction import Redactor
 from audit.sql import Statement, db_uuid, update
 from reach_platform.gateway import deliveries, notifications
-from reach_platform.gateway.broker import send_task
+from reach_platform.gateway.broker import enqueue_plan
 from reach_platform.gateway.claims import Exclusive, Subject
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import REACHED_FROM, UNFINISHED, Alert, Call, Status, Turn
@@ -94,14 +94,18 @@ def transition(
         + event_of(call, kind_of(status), outcome | (body or {}), actor=actor)
     )
 
+    # A plan's worker makes most of its calls itself, and needs no telling of those.
+    wakes_plan = call.plan_id and (call.on_worker or call.status != Status.RUNNING)
     has_consequences = status == Status.UNKNOWN or call.approval_id or call.undoes_id or call.agent.events
-    if call.status == Status.RUNNING and not has_consequences:
+    if call.status == Status.RUNNING and not (has_consequences or wakes_plan):
         return _in_shared_commit(call, still_in(call, *leaving), entry, fields)
     with transaction.atomic(savepoint=False):
         if not Call.objects.locked().filter(pk=call.pk, status__in=leaving, round=call.round).exists():
             return None
         _set(call, fields)
         _store_consequences(call)
+        if wakes_plan and status != Status.RUNNING:
+            transaction.on_commit(partial(enqueue_plan, call.plan_id))
         return commit(entry)
 
 
@@ -125,12 +129,10 @@ def _store_consequences(call: Call) -> None:
     if call.status in UNFINISHED:
         return
     if call.agent.events:
-        deliveries.call_ended(call)
+        deliveries.ended(call)
     if call.undoes_id and call.status == Status.SUCCEEDED:
         Call.objects.filter(pk=call.undoes_id).update(undone_by=call.pk, undoable=False)
-    if call.batch_id:
-        transaction.on_commit(partial(send_task, "reach.advance_undo_batch", str(call.batch_id)))
-    elif call.approval_id:
+    if call.approval_id:
         notifications.notify_requester(call)
     if call.status == Status.UNKNOWN:
         said = f"Nobody knows whether {call.action_name} for {call.user} took effect. Check the target."

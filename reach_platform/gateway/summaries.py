@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from audit.timeline import shown
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import Call, Plan
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _LONGEST_VALUE, _MOST_VALUES = 40, 6  # so that it fits the smallest channel
@@ -58,3 +58,15 @@ def headline_of(call: Call) -> str:
 def summary_of(call: Call) -> str:
     listed = "" if _described(call).action.summary else ", ".join(leading_params(call))
     return f"{headline_of(call)} ({listed})" if listed else headline_of(call)
+
+
+def plan_summary(plan: Plan) -> str:
+    """It names no value, since some of those who decide a plan may not see all of its steps."""
+    steps = plan.live_steps
+    actions = [step.undoes.action if step.undoes else step.action for step in steps]
+    titles = list(dict.fromkeys(action.title or action.name for action in actions))
+    named = ", ".join(titles[:_MOST_VALUES]) + ", …" * (len(titles) > _MOST_VALUES)
+    wording = (
+        _("Undo (%(count)d): %(steps)s") if steps and steps[0].undoes_id else _("Plan (%(count)d): %(steps)s")
+    )
+    return wording % {"count": len(steps), "steps": named}

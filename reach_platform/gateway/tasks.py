@@ -2,9 +2,9 @@ from uuid import UUID
 
 from audit import heads
 from reach_platform.celery import app
-from reach_platform.gateway.calls import undo_batches
 from reach_platform.gateway.jobs import recovery, run_call, send_events, send_notifications
 from reach_platform.gateway.monitoring import scores
+from reach_platform.gateway.plans import running
 from reach_platform.gateway.review import previews
 
 
@@ -43,6 +43,6 @@ def preview(call_id: str) -> None:
     previews.take_on_host(UUID(call_id))
 
 
-@app.task(name="reach.advance_undo_batch")
-def advance_undo_batch(batch_id: str) -> None:
-    undo_batches.advance(UUID(batch_id))
+@app.task(name="reach.advance_plan")
+def advance_plan(plan_id: str) -> None:
+    running.advance(UUID(plan_id))

@@ -4,9 +4,11 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 from uuid import UUID
 
 from django.db import DatabaseError, close_old_connections
@@ -16,6 +18,8 @@ from audit.sql import Statement, run
 from probes.connections import release_connection
 from reach_platform.gateway.models import Call, Status
 
+T = TypeVar("T")
+LONGEST_WAIT = 40
 _INTERVAL = 0.08
 
 # Set at shutdown, so that a poll answers with the present state and does not hold the server up.
@@ -80,6 +84,30 @@ def while_running(call_id: UUID, *, until: float = math.inf) -> bool:
         finally:
             woken.cancel()
     return False
+
+
+def read_when_settled(
+    row_id: UUID,
+    read: Callable[[], T | None],
+    goes_on: Callable[[T], bool],
+    seconds: float = LONGEST_WAIT,
+    poll: LongPoll | None = None,
+) -> T | None:
+    """A call or a plan, read again at each of its events. Without a `poll`, this thread waits."""
+    until = (poll and poll.until) or time.monotonic() + min(seconds, LONGEST_WAIT)
+    while until > time.monotonic() and not stopping.is_set():
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback((woken := next_event_of(row_id)).cancel)
+            if not ((row := read()) and goes_on(row)):
+                return row
+            if poll:
+                poll.until, poll.woken = until, woken
+                cleanup.pop_all()
+                return row
+            release_connection()
+            with contextlib.suppress(TimeoutError):
+                woken.result(until - time.monotonic())
+    return read()
 
 
 def _latest() -> int:

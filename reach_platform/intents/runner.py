@@ -27,6 +27,7 @@ from reach_platform.gateway.memory.memories import SAME_AGAIN
 from reach_platform.gateway.models import UNFINISHED, Call, Status
 from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.sources.grounding import question_about
+from reach_platform.gateway.waiting import LONGEST_WAIT
 from reach_platform.intents import memory_search, recall
 from reach_platform.intents.endpoint import ModelError
 from reach_platform.intents.llm import MOST_STEPS, NONE, Model
@@ -79,7 +80,7 @@ def _claim(session: Session, text: str, continues: UUID | None, trace_id: str) -
         if problem := rate_limits.check_limits([limit]):
             return problem
         rate_limits.use([limit])
-        longest_step = 3 * settings.REACH_LLM_TIMEOUT + queries.LONGEST_WAIT
+        longest_step = 3 * settings.REACH_LLM_TIMEOUT + LONGEST_WAIT
         intent.busy_until = now + timedelta(seconds=MOST_STEPS * longest_step)
         intent.save()
     return intent

@@ -16,11 +16,11 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 
 from agent_reach import exact_json
+from agent_reach.plan_tool import PLAN_TOOL
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.access import config
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
-from reach_platform.gateway.models import UNFINISHED
 from reach_platform.mcp import oauth, tasks, tools
 from reach_platform.mcp.media import split_media
 from reach_platform.mcp.own_tools import OWN_TOOLS
@@ -146,9 +146,9 @@ class Endpoint:
         as_task = tasks.is_declared(exact["params"].get("_meta")) and context.protocol_version >= "2026-07-28"
         call = partial(_call, session, context.request.scope, exact["params"], waits=not as_task)
         answer = await self._threads.run(partial(_catching_outage, call), if_cut_off=lambda running: running)
-        makes_a_call = params.name not in OWN_TOOLS or params.name == "reach_undo_call"
-        if as_task and makes_a_call and isinstance(answer, dict) and answer["status"] in UNFINISHED:
-            return tasks.as_task(answer, finished=False) | {"resultType": "task"}
+        makes_a_call = params.name not in OWN_TOOLS or params.name in ("reach_undo_call", PLAN_TOOL)
+        if as_task and makes_a_call and isinstance(answer, dict) and tasks.is_unfinished(answer):
+            return tasks.as_task(answer) | {"resultType": "task"}
         return types.CallToolResult.model_validate(_result(params.name, answer))
 
     async def _task(self, verb: str, context: Any, params: _TaskParams) -> _TaskResult:
@@ -161,9 +161,9 @@ class Endpoint:
             raise _protocol_error(call)
         if verb != "get":  # no task here asks the client for input, so an update has nothing to change
             return _TaskResult.model_validate({"resultType": "complete"})
-        task = tasks.as_task(call, finished=call["status"] not in UNFINISHED)
+        task = tasks.as_task(call)
         if task["status"] == "completed":
-            result = types.CallToolResult.model_validate(_result(call["action"], call))
+            result = types.CallToolResult.model_validate(_result(call.get("action", PLAN_TOOL), call))
             task["result"] = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         return _TaskResult.model_validate(task | {"resultType": "complete"})
 
@@ -196,7 +196,7 @@ def _call(
 
 
 def _result(name: str, answer: dict[str, Any] | Problem) -> dict[str, Any]:
-    if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION:
+    if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION and name not in OWN_TOOLS:
         raise _protocol_error(answer)
     told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
     text, media = exact_json.dumps(told), list[dict[str, str]]()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from agent_reach.plan_tool import PLAN_DESCRIPTION, PLAN_SCHEMA, PLAN_TOOL
 from probes.kinds.base import object_schema, text_schema
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.access.request import LONGEST
@@ -14,7 +15,10 @@ from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.calls.undo import undo_for_agent
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.memory import memories, notes
-from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.models import Call, Plan, Status
+from reach_platform.gateway.plans import asking, undoing
+from reach_platform.gateway.plans import queries as plan_queries
+from reach_platform.gateway.plans.serializers import plan_as_json
 from reach_platform.intents import routes
 
 Answer = dict[str, Any] | Problem
@@ -38,11 +42,27 @@ def _get_call(session: Session, id: str, wait: float = 0) -> Answer:
 
 
 def _cancel_call(session: Session, id: str) -> Answer:
+    if plan_queries.has(session, UUID(id)):
+        return told_plan(plan_queries.cancel(session, UUID(id)), session)
     return _told(queries.cancel(session, UUID(id)))
 
 
 def _undo_call(session: Session, id: str, reason: str = "") -> Answer:
+    if plan_queries.has(session, UUID(id)):
+        return told_plan(undoing.undo_for_agent(session, UUID(id), reason=reason), session)
     return _told(undo_for_agent(session, UUID(id), reason=reason))
+
+
+def told_plan(answer: Plan | Problem, session: Session) -> Answer:
+    return answer if isinstance(answer, Problem) else plan_as_json(answer, session)
+
+
+def _run_plan(session: Session, **fields: Any) -> Answer:
+    return told_plan(asking.submit(asking.PlanRequest(session, **fields)), session)
+
+
+def _get_plan(session: Session, id: str, wait: float = 0) -> Answer:
+    return told_plan(plan_queries.fetch(session, UUID(id), wait=float(wait)), session)
 
 
 def _search_tools(session: Session, query: str, limit: int | None = None) -> Answer:
@@ -56,6 +76,7 @@ def _set_note(session: Session, key: str, value: Any = None) -> Answer:
 
 
 _QUERY = text_schema("What the user wants, in their words", minLength=1, maxLength=routes.LONGEST_REQUEST)
+_WAIT = {"type": "number", "minimum": 0, "description": "Seconds to wait for it to end, up to 40"}
 _LIMIT = {"type": "integer", "minimum": 1, "maximum": 100}
 
 OWN_TOOLS = {
@@ -80,12 +101,14 @@ OWN_TOOLS = {
     ),
     "reach_get_call": OwnTool(
         "Fetch an earlier call by its id, such as one that was waiting for approval.",
-        object_schema(
-            "id",
-            id=_ID,
-            wait={"type": "number", "minimum": 0, "description": "Seconds to wait for it to end, up to 40"},
-        ),
+        object_schema("id", id=_ID, wait=_WAIT),
         _get_call,
+    ),
+    PLAN_TOOL: OwnTool(PLAN_DESCRIPTION, PLAN_SCHEMA, _run_plan, reads=False),
+    "reach_get_plan": OwnTool(
+        "Fetch an earlier plan by its id.",
+        object_schema("id", id=text_schema("The plan's id", format="uuid"), wait=_WAIT),
+        _get_plan,
     ),
     "reach_list_calls": OwnTool(
         "List your calls for this user, newest first.",
@@ -97,10 +120,13 @@ OWN_TOOLS = {
         queries.page,
     ),
     "reach_cancel_call": OwnTool(
-        "Cancel a call that has not started.", object_schema("id", id=_ID), _cancel_call, reads=False
+        "Cancel a call that has not started, or a plan.",
+        object_schema("id", id=_ID),
+        _cancel_call,
+        reads=False,
     ),
     "reach_undo_call": OwnTool(
-        "Put back a write whose `undoable` is true. This is a new call, and may wait for approval.",
+        "Put back a write whose `undoable` is true, or a plan. This is a new call, and may wait for approval.",
         object_schema(
             "id", id=_ID, reason=text_schema("Why, for the person who approves", maxLength=LONGEST["reason"])
         ),

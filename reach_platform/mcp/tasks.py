@@ -1,4 +1,4 @@
-"""The tasks extension. A task is a call under another name, so it survives whatever the call does."""
+"""The tasks extension. A task is a call or a plan under another name, so it survives whatever that does."""
 
 from typing import Any
 from uuid import UUID
@@ -8,7 +8,9 @@ from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.calls import queries
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.errors import Problem
-from reach_platform.gateway.models import Status
+from reach_platform.gateway.models import OPEN_PLAN, UNFINISHED, Status
+from reach_platform.gateway.plans import queries as plan_queries
+from reach_platform.mcp.own_tools import told_plan
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 _POLL_MS = {Status.PENDING_APPROVAL.value: 5000}
@@ -21,9 +23,19 @@ def is_declared(meta: Any) -> bool:
     return False
 
 
-def as_task(call: dict[str, Any], *, finished: bool) -> dict[str, Any]:
+def is_unfinished(call: dict[str, Any]) -> bool:
+    return call["status"] in (*UNFINISHED, *OPEN_PLAN)
+
+
+def as_task(call: dict[str, Any]) -> dict[str, Any]:
     """A call that is denied or fails is a completed task whose result is an error, as for any tool."""
-    status = "cancelled" if call["status"] == Status.CANCELLED else "completed" if finished else "working"
+    status = (
+        "cancelled"
+        if call["status"] == Status.CANCELLED
+        else "working"
+        if is_unfinished(call)
+        else "completed"
+    )
     waiting = call["status"] == Status.PENDING_APPROVAL
     return {
         "taskId": call["id"],
@@ -44,6 +56,10 @@ def find(session: Session, task_id: str, *, cancel: bool) -> dict[str, Any] | Pr
         return queries.NO_SUCH_CALL
     if problem := identity_problem(session.key, session.user):
         return problem
+    if plan_queries.has(session, call_id):
+        if cancel:
+            plan_queries.cancel(session, call_id)
+        return told_plan(plan_queries.fetch(session, call_id), session)
     if cancel:
         queries.cancel(session, call_id)
     call = queries.fetch(session, call_id)

@@ -5,6 +5,7 @@ from typing import Any
 from django.core import signing
 
 from agent_reach import ProbeError
+from agent_reach.plan_tool import PLAN_TOOL
 from probes.models import Action
 from probes.parameters import normalize_params, validate_params
 from reach_platform.accounts.models import Session
@@ -18,7 +19,7 @@ from reach_platform.gateway.calls.submit import submit
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.policy.engine import may_hold, stored_policies
 from reach_platform.gateway.policy.schema import PolicyEntry
-from reach_platform.mcp.own_tools import OWN_TOOLS
+from reach_platform.mcp.own_tools import OWN_TOOLS, OwnTool
 
 PAGE_SIZE = 100
 REASON = "reach_reason"
@@ -75,16 +76,20 @@ def list_page(session: Session, cursor: str | None) -> dict[str, Any] | Problem:
     return page | ({"nextCursor": signer.sign(actions[PAGE_SIZE - 1].name)} if actions[PAGE_SIZE:] else {})
 
 
+def _call_own(
+    session: Session, own: OwnTool, arguments: dict[str, Any], fields: dict[str, Any]
+) -> dict[str, Any] | Problem:
+    arguments = normalize_params(own.schema, arguments)
+    try:
+        validate_params(own.schema, arguments)
+    except ProbeError as error:
+        return Problem.of(error)
+    return identity_problem(session.key, session.user) or own.run(session, **fields | arguments)
+
+
 def call(
     session: Session, name: str, arguments: dict[str, Any], meta: dict[str, Any], *, waits: bool = True
 ) -> dict[str, Any] | Problem:
-    if own := OWN_TOOLS.get(name):
-        arguments = normalize_params(own.schema, arguments)
-        try:
-            validate_params(own.schema, arguments)
-        except ProbeError as error:
-            return Problem.of(error)
-        return identity_problem(session.key, session.user) or own.run(session, **arguments)
     given = {
         "reason": (REASON, arguments.get(REASON)),
         "utterance": ("reach/utterance", meta.get("reach/utterance")),
@@ -94,9 +99,10 @@ def call(
         if text is not None and not (isinstance(text, str) and len(text) <= LONGEST[field]):
             return Problem(Code.BAD_REQUEST, f"{label} must be text of at most {LONGEST[field]} characters.")
     fields: dict[str, Any] = {field: text or "" for field, (_, text) in given.items()}
-    fields |= {"fresh": meta.get("reach/fresh") is True, "waits": waits, "via_mcp": True}
+    fields |= {"waits": waits} | tracing.continuing(str(meta["traceparent"]))
+    if own := OWN_TOOLS.get(name):
+        return _call_own(session, own, arguments, fields if name == PLAN_TOOL else {})
+    fields |= {"fresh": meta.get("reach/fresh") is True, "via_mcp": True}
     params = {key: value for key, value in arguments.items() if key != REASON}
-    answer = submit(
-        CallRequest(session, name[:1000], params, **fields | tracing.continuing(str(meta["traceparent"])))
-    )
+    answer = submit(CallRequest(session, name[:1000], params, **fields))
     return answer if isinstance(answer, Problem) else answer_as_json(answer)

@@ -56,8 +56,11 @@ class Agent:
         assert answer.http == 200, answer
         return answer["result"]
 
+    def plan(self, *steps, key=None, **fields):
+        return self.post("/plans", {"steps": steps, **fields}, {"Idempotency-Key": key} if key else {})
+
     def wait(self, call):
-        return self.get(f"/calls/{call['id']}", wait=30)
+        return self.get(f"/{'plans' if 'steps' in call else 'calls'}/{call['id']}", wait=30)
 
     def rpc(self, method, params=None, headers=()):
         """MCP by hand, for what a well-behaved client would not send."""

@@ -54,6 +54,9 @@ class Shared(Installation):
         from reach_platform.gateway.models import Call, Page
 
         Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
+        self.sql(
+            "UPDATE gateway_plan SET status = 'cancelled' WHERE status IN ('pending_approval', 'running', 'paused', 'held')"
+        )
         Call.objects.filter(status="rejected").update(
             fingerprint="", likeness=""
         )  # they hold the action's name

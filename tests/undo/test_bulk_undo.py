@@ -12,7 +12,7 @@ from harness.programs import eventually
 from harness.shop import REFUND, direct_write, shop
 from reach_platform.accounts.models import User
 
-PLAN = "/admin/gateway/undobatch/plan/?agent=bot"
+PLAN = "/admin/gateway/plan/undo/?agent=bot"
 
 
 @pytest.fixture
@@ -33,16 +33,19 @@ def mess(reach, target, tmp_path):
 
 def start(admin):
     plan = admin.read(PLAN)
-    fields = {name: re.findall(rf'name="{name}" value="([^"]+)"', plan) for name in ("batch", "write")}
+    fields = {name: re.findall(rf'name="{name}" value="([^"]+)"', plan) for name in ("plan", "write")}
     first, second = (admin.post(PLAN, reason="It ran wild.", **fields) for _ in range(2))
     assert first.url == second.url
     return first.url.path
 
 
 def decide_all(person, report, decision="approve"):
-    return person.post(
-        report, decision=decision, chosen=re.findall(r'name="chosen" value="([^"]+)"', person.read(report))
+    page = person.read(report)
+    [action], [digest] = (
+        re.findall(r'id="review" method="post" action="([^"]+)"', page),
+        re.findall(r'name="digest" value="(\w+)"', page),
     )
+    return person.post(action, decision=decision, digest=digest)
 
 
 def test_it_stops_at_the_first_conflict(reach, mess):
@@ -50,26 +53,21 @@ def test_it_stops_at_the_first_conflict(reach, mess):
     report = start(admin := reach.person("admin"))
     db.run("UPDATE orders SET status = 'by hand' WHERE id = 2")
     decide_all(reach.person("fiona"), report)
-    eventually(lambda: "Cancelled" in admin.read(report))
+    eventually(lambda: "Skipped" in admin.read(report))
     assert db.run("SELECT status FROM orders WHERE id < 3") == [("a",), ("by hand",)]
     assert all(said in admin.read(report) for said in ("1 of 3 undone", "Stopped", "has changed again since"))
 
 
-def test_nothing_runs_out_of_order_or_after_a_denial_and_the_admin_has_no_vote(reach, mess):
+def test_nothing_runs_after_a_denial_and_the_admin_has_no_vote(reach, mess):
     db, _ = mess
     (groups := User.objects.get(username="admin").groups).add(Group.objects.get(name="finance"))
     try:
         report, before = start(reach.person("admin")), db.run("SELECT * FROM orders")
-        newest, *older = re.findall(r'name="chosen" value="([^"]+)"', reach.person("fiona").read(report))
-        assert (
-            "cannot approve your own"
-            in reach.person("admin").post(report, decision="approve", chosen=newest).text
-        )
+        assert "cannot approve your own" in reach.person("admin").read(report)
     finally:
         groups.clear()
-    reach.person("fiona").post(report, decision="approve", chosen=older)
-    reach.person("fiona").post(report, decision="deny", chosen=newest)
-    eventually(lambda: reach.person("admin").read(report).count("Cancelled") == 2)
+    decide_all(reach.person("fiona"), report, "deny")
+    assert reach.person("admin").read(report).count("Skipped") == 3
     assert db.run("SELECT * FROM orders") == before
     assert [
         reach.person(name).get(path).status_code for name, path in [("audrey", PLAN), ("otto", report)]
@@ -94,7 +92,7 @@ def test_from_the_agents_page_to_the_report(reach, mess, page, language, link, a
     expect(page.locator("#plan .badge.denied")).to_have_count(1)
     page.fill("#reason", "It ran wild.")
     page.get_by_role("button", name=ask).click()
-    page.wait_for_selector("#batch")
+    page.wait_for_selector("#progress")
     page.context.clear_cookies()
     page.context.add_cookies(chosen)
     sign_in(page, page.url, "fiona")

@@ -83,7 +83,7 @@ class AgentAdmin(EntryAdmin):
 
 
 def _undo_link(request: HttpRequest, query: str) -> dict[str, Any]:
-    address = f"{reverse('admin:gateway_undobatch_plan')}?{query}"
+    address = f"{reverse('admin:gateway_plan_undo')}?{query}"
     return {address: _("Undo its writes")} if person(request).is_superuser else {}
 
 

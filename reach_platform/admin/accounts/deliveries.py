@@ -15,10 +15,10 @@ from reach_platform.gateway.models import Delivery
 
 @admin.register(Delivery, site=site)
 class DeliveryAdmin(RecordAdmin):
-    list_display = ["created_at", "agent", "call", "status", "attempts", "answer"]
+    list_display = ["created_at", "agent", "call", "plan", "status", "attempts", "answer"]
     fields = [*list_display, "due_at"]
     list_filter = ["status", "agent"]
-    list_select_related = ["agent", "call"]
+    list_select_related = ["agent", "call", "plan"]
 
     def buttons(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
         may = person(request).is_superuser and row.status != Delivery.Status.WAITING

@@ -33,7 +33,7 @@ class SuspensionAdmin(RecordAdmin):
 @admin.register(Alert, site=site)
 class AlertAdmin(RecordAdmin):
     list_display = ["message", "summary", "kind", "probe", "created_at", "is_open"]
-    fields = ["message", "summary", "kind", "probe", "call", "created_at", "is_open"]
+    fields = ["message", "summary", "kind", "probe", "call", "plan", "created_at", "is_open"]
     list_filter = ["is_open", "kind"]
     list_select_related = ["probe", "call__action__probe"]
 

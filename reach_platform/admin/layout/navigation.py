@@ -14,7 +14,7 @@ _SECTIONS = {
         ("gateway_standingapproval_changelist", _("Standing approvals"), "fact_check"),
         ("approvals_absence_changelist", _("Stand-ins"), "luggage"),
         ("gateway_call_changelist", _("Calls"), "swap_horiz"),
-        ("gateway_undobatch_changelist", _("Bulk undos"), "undo"),
+        ("gateway_plan_changelist", _("Plans"), "checklist"),
         ("approvals_approval_report", _("Review report"), "monitoring"),
         ("gateway_alert_changelist", _("Alerts"), "notifications"),
         ("audit_event_changelist", _("Audit log"), "receipt_long"),
@@ -40,8 +40,7 @@ _SECTIONS = {
         ("accounts_department_changelist", _("Departments"), "apartment"),
     ],
 }
-# Approvers reach their pages from a request, so only those who see everything get these in the menu.
-_FOR_ADMINS = ("gateway_undobatch_changelist", "approvals_approval_report")
+_FOR_ADMINS = ("approvals_approval_report",)
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:

@@ -94,7 +94,9 @@ def _hour(start: datetime) -> dict[str, Any]:
         calls=Count("pk"),
         denials=Count("pk", filter=Q(status__in=(Status.DENIED, Status.REJECTED))),
         writes=Count("pk", filter=Q(write=True)),
-        reviewed=Count("pk", filter=Q(write=True, approval__isnull=False)),
+        reviewed=Count(
+            "pk", filter=Q(write=True) & (Q(approval__isnull=False) | Q(plan__approval__isnull=False))
+        ),
         sent=Count("duration_ms"),
         latency=Avg("duration_ms", default=0.0),
     )

@@ -13,7 +13,7 @@ from reach_platform.gateway.models import Call
 
 COLUMNS = (
     *("id", "trace_id", "asked", "user", "agent", "probe", "action", "params"),
-    *("status", "error", "duration_ms", "approvers", "changes"),
+    *("status", "error", "duration_ms", "approvers", "changes", "plan"),
 )
 
 
@@ -46,6 +46,7 @@ def exported(calls: QuerySet[Call]) -> Iterator[dict[str, Any]]:
             call.duration_ms,
             _voters(call),
             _changes(call),
+            call.plan_id and str(call.plan_id),
         )
         values = (
             str(call.id),

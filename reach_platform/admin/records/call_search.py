@@ -108,7 +108,7 @@ def _named(term: str, lookup: str) -> list[Q]:
 def decided_by(calls: QuerySet[Call], name: str) -> QuerySet[Call]:
     people = people_by_name().get(folded(name), [])
     votes = Review.objects.filter(Q(reviewer__in=people) | Q(on_behalf_of__in=people))
-    return calls.filter(approval__in=votes.values("approval"))
+    return calls.filter(Q(approval__in=votes.values("approval")) | Q(plan__in=votes.values("approval__plan")))
 
 
 class ApproverFilter(TextFilter):

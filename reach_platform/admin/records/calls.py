@@ -13,7 +13,7 @@ from unfold.contrib.filters.admin import AutocompleteSelectFilter, ChoicesRadioF
 from audit import timeline
 from audit.models import Event, Kind
 from audit.reading import in_order
-from audit.receipts import NoReceipt, receipt_for
+from audit.receipts import NoReceipt
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter
@@ -42,14 +42,27 @@ from reach_platform.gateway.access.request import LONGEST
 from reach_platform.gateway.calls.undo import undo_for_person
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.jobs import recovery
-from reach_platform.gateway.models import CANCELLABLE, Call, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, Plan, Status
 from reach_platform.gateway.pipeline import repeats
+from reach_platform.gateway.plans.records import receipt_of
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of, summary_of
 from reach_platform.gateway.undo import availability
 
 _NOTICES = (Kind.NOTICE_REQUESTED, Kind.NOTICE_SENT, Kind.NOTICE_FAILED)
+
+
+def download_receipt(request: HttpRequest, work: Call | Plan) -> HttpResponse:
+    # Events hold what rules and facts saw, which a requester may have no grant for.
+    require_reader(request)
+    try:
+        text = receipt_of(str(work.pk))
+    except NoReceipt as error:
+        messages.error(request, str(error))
+        return redirect(url_of(work))
+    disposition = f'attachment; filename="receipt-{work.pk}.json"'
+    return HttpResponse(text, "application/json", headers={"Content-Disposition": disposition})
 
 
 @admin.register(Call, site=site)
@@ -112,15 +125,7 @@ class CallAdmin(ExportingAdmin):
         return rows.visible_to(user)
 
     def do_receipt(self, request: HttpRequest, call: Call) -> HttpResponse:
-        # Events hold what rules and facts saw, which a requester may have no grant for.
-        require_reader(request)
-        try:
-            text = receipt_for(str(call.pk))
-        except NoReceipt as error:
-            messages.error(request, str(error))
-            return redirect(url_of(call))
-        disposition = f'attachment; filename="receipt-{call.pk}.json"'
-        return HttpResponse(text, "application/json", headers={"Content-Disposition": disposition})
+        return download_receipt(request, call)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, call = person(request), self.row_or_404(request, object_id)

@@ -5,7 +5,7 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -20,20 +20,22 @@ from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
 from reach_platform.admin.review.held_values import held_rows
+from reach_platform.admin.review.holds import why
 from reach_platform.admin.review.outcomes import outcome_for
 from reach_platform.admin.review.parameters import param_rows
+from reach_platform.admin.review.plan_page import plan_page
 from reach_platform.admin.review.previews import preview_for, rules_for, undo_for
 from reach_platform.admin.review.report import report_view
-from reach_platform.admin.review.review_form import Ballot, button_words
+from reach_platform.admin.review.review_form import Ballot, button_words, consequence_for
 from reach_platform.admin.review.standing import covered_by
-from reach_platform.admin.review.votes import is_open, qualifiers
+from reach_platform.admin.review.votes import tally_of
 from reach_platform.admin.sign_in.mfa import check_address
 from reach_platform.gateway.calls.user_turns import start_afresh
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import CANCELLABLE, Call, StandingApproval, Status
-from reach_platform.gateway.policy.reasons import Cause, Reason, reasons_of
+from reach_platform.gateway.models import CANCELLABLE, Call, Plan, StandingApproval, Status
+from reach_platform.gateway.policy.reasons import reasons_of
 from reach_platform.gateway.policy.session_history import UNTRUSTED
-from reach_platform.gateway.review import previews
+from reach_platform.gateway.review import plan_decisions, previews
 from reach_platform.gateway.review.decisions import VoteOrigin, expire_overdue, review
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.review.undo_values import hide_undo_values
@@ -52,45 +54,6 @@ def _others(call: Call, user: User) -> dict[str, Any]:
     }
 
 
-def _votes(approval: Approval, call: Call) -> dict[str, Any]:
-    reviews = [
-        (vote, shown(vote.comment), qualifiers(vote, approval, call))
-        for vote in approval.reviews.select_related("reviewer", "on_behalf_of")
-    ]
-    passed = approval.status == Approval.Status.APPROVED and not is_open(approval, call)
-    progress = [(need, max(votes, need.quorum * passed)) for need, votes in approval.progress()]
-    return {"reviews": reviews, "progress": progress}
-
-
-def _why(reason: Reason, call: Call, rules: list[dict[str, Any]]) -> str:
-    """A rule is named with its description. Its condition and total are shown with what it saw."""
-    description = next((match["description"] for match in rules if match["rule"] == reason.subject), "")
-    by_level = (
-        _("This action always needs the requester's confirmation.")
-        if reason.confirm
-        else _("This action needs approval.")
-    )
-    words = {
-        Cause.LEVEL: by_level,
-        Cause.RULE: description or _("The rule %s applies.") % reason.subject,
-        Cause.TIME_WINDOW: f"{_('Sensitive time window')} {reason.subject}",
-        Cause.UNKNOWN_WRITE: _("Nobody knows yet whether an earlier write to the same data took effect."),
-        Cause.REMEMBERED: f"{_('Values taken from memory')}: {', '.join(call.remembered)}",
-        Cause.UNSOURCED: _(
-            "The agent has read outside text, and uses a value that neither the user nor a trusted system gave it."
-        ),
-        Cause.UNEXPECTED: _(
-            "The agent has read outside text, and the user's request does not need this write."
-        ),
-        Cause.BEYOND_STANDING: _("A standing approval does not cover that, so the user must confirm it."),
-        Cause.AGAIN: _("The same was done before, and this would do it a second time."),
-        Cause.UNCHECKED_UNDO: _(
-            "Later changes cannot be seen here. If anybody has made one, this undo overwrites it."
-        ),
-    }
-    return shown(words[reason.cause])
-
-
 def _may_start_afresh(user: User, call: Call) -> bool:
     """A host starts afresh by opening a session. A personal key has nobody to do that but its person."""
     seen = ((call.context or {}).get("session") or {}).get("labels", ())
@@ -103,7 +66,7 @@ class ApprovalAdmin(RecordAdmin):
     paginator = CappedPaginator
     list_display = ["summary", "requester", "outcome", "created_at", "expires_at"]
     list_filter = ["status"]
-    list_select_related = ["requester", "call"]
+    list_select_related = ["requester", "call", "plan"]
     search_fields = ["summary", "requester__username", "requester__display_name"]
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Approval]:
@@ -111,7 +74,7 @@ class ApprovalAdmin(RecordAdmin):
 
     @admin.display(description=gettext_lazy("status"), ordering="status")
     def outcome(self, approval: Approval) -> str:
-        call = getattr(approval, "call", None)
+        call = getattr(approval, "call", None) or getattr(approval, "plan", None)
         return str((call or approval).get_status_display())
 
     def get_urls(self) -> list[Any]:
@@ -123,6 +86,7 @@ class ApprovalAdmin(RecordAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         expire_overdue(Call.objects.all())
+        plan_decisions.expire_overdue(Plan.objects.all())
         return super().changelist_view(request, extra_context)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -130,6 +94,8 @@ class ApprovalAdmin(RecordAdmin):
 
     def _page(self, request: HttpRequest, approval: Approval, refusal: Problem | None = None) -> HttpResponse:
         """After a vote that was refused, the form keeps what was typed."""
+        if hasattr(approval, "plan"):
+            return plan_page(self, request, approval.plan.pk)
         user = person(request)
         expire_overdue(Call.objects.behind(approval.pk))
         call = Call.objects.select_related("action__probe", "agent", "user").behind(approval.pk).get()
@@ -170,12 +136,12 @@ class ApprovalAdmin(RecordAdmin):
             mfa_check=call.action.setting("fresh_mfa")
             and not mfa.is_fresh(request)
             and check_address(url_of(approval)),
-            holds=[_why(reason, call, rules) for reason in reasons_of(call)],
+            holds=[why(reason, call, rules) for reason in reasons_of(call)],
             confirming=approval.is_for_confirming_by(user),
             form=ballot.edits,
             comment=request.POST.get("comment", ""),
             button={} if objection else button_words(ballot, approval, user),
-            **_votes(approval, call),
+            **tally_of(approval, call),
             **_others(call, user) if deciding and not is_question else {},
             **{} if is_question else outcome_for(user, call),
         )
@@ -183,7 +149,7 @@ class ApprovalAdmin(RecordAdmin):
     def _call_to_decide(self, request: HttpRequest, approval: Approval) -> Call:
         if request.user != approval.requester and not voting.voters_for(approval, request.user):
             raise PermissionDenied
-        return Call.objects.behind(approval.pk).get()
+        return get_object_or_404(Call.objects.behind(approval.pk))
 
     def do_refresh(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         call = self._call_to_decide(request, approval)
@@ -192,7 +158,7 @@ class ApprovalAdmin(RecordAdmin):
         return self._page(request, approval)
 
     def do_afresh(self, request: HttpRequest, approval: Approval) -> None:
-        call = Call.objects.behind(approval.pk).get()
+        call = get_object_or_404(Call.objects.behind(approval.pk))
         if not _may_start_afresh(person(request), call):
             raise PermissionDenied
         start_afresh(Session.objects.get(pk=call.session_id), actor=actor(request))
@@ -201,12 +167,18 @@ class ApprovalAdmin(RecordAdmin):
     def do_check(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         if voting.objection_to(approval, reviewer=request.user, digest=approval.digest):
             raise PermissionDenied
+        if hasattr(approval, "plan"):
+            return JsonResponse(
+                {"names": "", "seal": "", "consequence": consequence_for(approval, person(request))}
+            )
         ballot = Ballot(Call.objects.behind(approval.pk).get(), request.POST)
         return JsonResponse(button_words(ballot, approval, person(request)))
 
     def do_review(self, request: HttpRequest, approval: Approval) -> HttpResponse | None:
         if not (given := inbox.read_decision(request)):
             return self._page(request, approval)
+        if hasattr(approval, "plan"):
+            return self._review_plan(request, approval, *given)
         (decision, comment), call = given, Call.objects.behind(approval.pk).get()
         user, digest = person(request), request.POST.get("digest", "")[:64]
         approving = decision == Review.Decision.APPROVE
@@ -236,6 +208,23 @@ class ApprovalAdmin(RecordAdmin):
         messages.error(request, for_people(answer.message))
         return self._page(request, approval)
 
+    def _review_plan(
+        self, request: HttpRequest, approval: Approval, decision: Review.Decision, comment: str
+    ) -> HttpResponse | None:
+        answer = review(
+            approval_id=approval.id,
+            reviewer=person(request),
+            decision=decision,
+            digest=request.POST.get("digest", "")[:64],
+            origin=VoteOrigin("page", preview=True),
+            comment=comment,
+            fresh_mfa=mfa.is_fresh(request),
+        )
+        if isinstance(answer, Problem):
+            messages.error(request, for_people(answer.message))
+            return self._page(request, approval)
+        return _after_vote(request, approval, None, approved=decision == Review.Decision.APPROVE)
+
     def _unless_named(self, request: HttpRequest, approval: Approval, ballot: Ballot) -> HttpResponse | None:
         """The page again, if the form holds anything but what its button said, as after the browser's Back."""
         if ballot.faults:
@@ -253,7 +242,7 @@ class ApprovalAdmin(RecordAdmin):
 
 
 def _after_vote(
-    request: HttpRequest, approval: Approval, ballot: Ballot, *, approved: bool
+    request: HttpRequest, approval: Approval, ballot: Ballot | None, *, approved: bool
 ) -> HttpResponse | None:
     goes_on = request.GET.get("next")
     approval.refresh_from_db()
@@ -268,7 +257,7 @@ def _after_vote(
     else:
         said = _("You denied this.")
     messages.success(request, said)
-    if ballot.terms:
+    if ballot and ballot.terms:
         given = StandingApproval.objects.filter(call=ballot.call, reviewer=person(request)).latest(
             "created_at"
         )

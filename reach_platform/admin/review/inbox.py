@@ -17,6 +17,7 @@ from reach_platform.accounts.models import User
 from reach_platform.admin.base.record_admin import RecordAdmin, person
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.review.parameters import param_rows
+from reach_platform.gateway.models import Call
 from reach_platform.gateway.review import inbox
 from reach_platform.gateway.review.decisions import LONGEST_COMMENT, review_many
 
@@ -46,6 +47,11 @@ def next_address(user: User, query: QueryDict, *, after: Approval) -> str:
     return reverse("admin:approvals_approval_change", args=[following]) + onward_query(query)
 
 
+def _params_of(row: inbox.Row) -> list[dict[str, Any]] | None:
+    call = row.work
+    return param_rows(call, call.for_those_involved(call.params)) if isinstance(call, Call) else None
+
+
 def inbox_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         decide_chosen(request)
@@ -58,10 +64,7 @@ def inbox_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
         None,
         title=_("Inbox"),
         page=page,
-        rows=[
-            (row, param_rows(row.call, row.call.for_those_involved(row.call.params)))
-            for row in inbox.rows_of(page.object_list, user)
-        ],
+        rows=[(row, _params_of(row)) for row in inbox.rows_of(page.object_list, user)],
         filters=filters,
         actions=inbox.actions_in(inbox.waiting_for(user)),
         risks=[

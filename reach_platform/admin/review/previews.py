@@ -25,6 +25,10 @@ def _may_see(user: User, call: Call, source: str) -> bool:
         return True
     if user != call.user:
         return Approval.objects.concerning(user).filter(call=call).exists()
+    return requester_may_see(call, source)
+
+
+def requester_may_see(call: Call, source: str) -> bool:
     if source == BUILT_IN:
         return call.probe.type == "browser"  # their own page
     return may_read_whole(call, source)
@@ -61,6 +65,14 @@ def _picture(data: Any, source: str) -> str | None:
     return data.get("screenshot") if source == BUILT_IN and isinstance(data, dict) else None
 
 
+def _change_rows(changes: list[snapshots.Change] | None) -> list[tuple[str, str, str]]:
+    return [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in changes or []]
+
+
+def changes_by(write: Call) -> list[tuple[str, str, str]]:
+    return _change_rows(snapshots.changes_of(str(write.id)))
+
+
 def snapshot_for(user: User, call: Call, *, on_behalf_of: Call | None = None) -> dict[str, Any] | None:
     """`on_behalf_of` is an undo of it, whose approvers may see this too."""
     versions = snapshots.versions(str(call.id))
@@ -79,7 +91,7 @@ def snapshot_for(user: User, call: Call, *, on_behalf_of: Call | None = None) ->
     ]
     is_file = before.source == BUILT_IN and call.probe.type == "filesystem"
     return {
-        "changes": [(shown(c.path), c.text_of(c.before), c.text_of(c.after)) for c in compared or []],
+        "changes": _change_rows(compared),
         "compared": compared is not None,
         "sides": sides,
         "is_file": is_file,
@@ -148,11 +160,13 @@ def preview_for(user: User, call: Call) -> dict[str, Any] | None:
     later_writes = Call.objects.filter(
         status__in=(Status.SUCCEEDED, Status.UNKNOWN), updated_at__gt=preview.taken_at, resource=call.resource
     )
-    found = {
-        "taken_at": preview.taken_at,
-        "outdated": bool(call.resource) and later_writes.exists(),
-        "drift": [tuple(change.values()) for change in preview.changes or ()],
-    }
+    return {"taken_at": preview.taken_at, "outdated": bool(call.resource) and later_writes.exists()} | shaped(
+        preview
+    )
+
+
+def shaped(preview: Preview) -> dict[str, Any]:
+    found = {"drift": [tuple(change.values()) for change in preview.changes or ()]}
     if preview.error:
         return found | {"error": shown(preview.error["message"])}
     data, state = preview.data, preview.data["state"]

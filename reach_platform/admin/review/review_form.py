@@ -95,15 +95,18 @@ def button_words(ballot: Ballot, approval: Approval, user: User) -> dict[str, st
         return {"names": "", "seal": "", "consequence": for_people(checked.message)}
     if checked:
         progress = [(need, 0) for need in checked.requirements.needs]
-    voter = voting.voter_for(approval, user) or user
+    consequence = "" if ballot.call.question_id else consequence_for(approval, user, progress)
+    return {"names": _names(ballot), "seal": ballot.seal, "consequence": consequence}
+
+
+def consequence_for(
+    approval: Approval, user: User, progress: list[tuple[QuorumRule, int]] | None = None
+) -> str:
+    voter, progress = voting.voter_for(approval, user) or user, progress or approval.progress()
     missing = max((need.quorum - votes - approval.takes(need, voter) for need, votes in progress), default=0)
     if missing > 0:
-        consequence = _("After yours, it waits for more votes: %d.") % missing
-    else:
-        consequence = (
-            "" if ballot.call.question_id else _("No other vote is needed: it runs as soon as you approve.")
-        )
-    return {"names": _names(ballot), "seal": ballot.seal, "consequence": consequence}
+        return _("After yours, it waits for more votes: %d.") % missing
+    return _("No other vote is needed: it runs as soon as you approve.")
 
 
 def _names(ballot: Ballot) -> str:

@@ -180,16 +180,19 @@ def print_head() -> None:
 
 
 @audit.command()
-def receipt(call_id: Annotated[str, typer.Argument(help="A call id, or a unique prefix.")]) -> None:
-    """Print one call's events, with the proof that they are in the log."""
+def receipt(
+    call_id: Annotated[str, typer.Argument(help="The id of a call or a plan, or a unique prefix.")],
+) -> None:
+    """Print the events of one call or plan, with the proof that they are in the log."""
     boot()
-    from audit.receipts import NoReceipt, receipt_for
+    from audit.receipts import NoReceipt
+    from reach_platform.gateway.plans.records import receipt_of
 
     calls = set(_events_of(call_id).exclude(call_id="").values_list("call_id", flat=True))
     if len(calls) != 1:
         raise UserError("Give the id of one call.")
     try:
-        print(receipt_for(calls.pop()))
+        print(receipt_of(calls.pop()))
     except NoReceipt as error:
         raise UserError(str(error)) from None
 

@@ -59,7 +59,8 @@ class Assessment:
 
     @property
     def sensitive(self) -> list[str]:
-        return [*self.action.sensitive, *(self.request.undo.sensitive if self.request.undo else ())]
+        marked = self.request.undo or (self.request.in_plan and self.request.in_plan.step)
+        return [*self.action.sensitive, *(marked.sensitive if marked else ())]
 
     @property
     def failed_check(self) -> str | None:

@@ -37,9 +37,9 @@ def authorize(config: Config, request: CallRequest) -> Assessment | Problem:
     if request.needs_live_session and (fault := credentials.session_problem(session)):
         return Problem(Code.UNAUTHENTICATED, fault)
     action = config.action(session.agent, request.action)
-    if action is None and request.stored:
+    if action is None and (asked := request.stored or (request.in_plan and request.in_plan.step)):
         message = f"{request.action} is no longer available to the agent {session.agent.slug}."
-        found = Assessment(config, replace(request, session=session), request.stored.action)
+        found = Assessment(config, replace(request, session=session), asked.action)
         return found.denied("permission", Problem(Code.PERMISSION_DENIED, message))
     if action is None:
         return UNKNOWN_ACTION
@@ -48,7 +48,7 @@ def authorize(config: Config, request: CallRequest) -> Assessment | Problem:
         config, replace(request, session=session, params=params), action, remembered=request.remembered
     )
     suspended_until = config.suspended_until(session.agent, session.user)
-    if suspended_until and not (request.stored or request.asked_by):
+    if suspended_until and not (request.was_admitted or request.asked_by):
         return found.denied("limits", suspension.refusal(suspended_until))
     # Permission comes before parameters, so that errors do not describe an action to someone without it.
     checks = {
@@ -163,26 +163,36 @@ def revealing_parameter(action: Action, user: User, params: dict[str, Any]) -> s
     return None
 
 
+def _without_required(schema: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return (
+        schema | {"required": [one for one in schema.get("required", ()) if one not in names]}
+        if names
+        else schema
+    )
+
+
 def _parameters(found: Assessment) -> Assessment:
     request, action = found.request, found.action
-    if problem := _masked_values(found):
+    if problem := (request.in_plan and request.in_plan.fault) or _masked_values(found):
         return found.denied("parameters", problem)
-    validate_params(action.parameters, found.params)
+    validate_params(_without_required(action.parameters, request.unknown), found.params)
     if parameter := revealing_parameter(action, found.user, found.params):
         message = f"`{parameter}` could reveal a field that is hidden from you. Ask without it."
         return found.denied("parameters", Problem(Code.INVALID_PARAMS, message, {"params": [parameter]}))
     if action.require_utterance and not (request.utterance.strip() or request.undo):
         message = "This action needs the user's own words. Call again with them in `utterance`."
         return found.denied("parameters", Problem(Code.NEEDS_CLARIFICATION, message, {"params": []}))
-    if request.stored or not request.utterance.strip():  # it is grounded only once
+    if request.was_admitted or not request.utterance.strip():  # it is grounded only once
         return found.passed("parameters", "they fit the schema")
     return _grounding(found)
 
 
 def _grounding(found: Assessment) -> Assessment:
     action, words, user = found.action, found.request.utterance, found.user
+    links = found.request.in_plan.step.links if found.request.in_plan else ()
+    given = {name: value for name, value in found.params.items() if name not in links}
     origins = grounding.trace(
-        action, found.params, words=words, session=found.request.session, revision=found.config.revision
+        action, given, words=words, session=found.request.session, revision=found.config.revision
     )
     if origins.invented:
         return found.denied(
@@ -193,9 +203,18 @@ def _grounding(found: Assessment) -> Assessment:
     return found.passed("parameters", why, remembered=remembered)
 
 
+def _target(found: Assessment) -> str:
+    """Empty where it depends on a parameter that a plan fills in later."""
+    try:
+        return handler_for(found.action.probe).target(found.action, found.params, found.request.session)
+    except (ProbeError, KeyError) as error:
+        if found.request.unknown and getattr(error, "code", "") != Code.OUT_OF_BOUNDS:
+            return ""
+        raise
+
+
 def _boundary(found: Assessment) -> Assessment:
-    action, probe = found.action, found.action.probe
-    target = handler_for(probe).target(action, found.params, found.request.session)
+    action, probe, target = found.action, found.action.probe, _target(found)
     identity_for(probe, None if action.overrides else found.user)
     if found.request.depth > DEEPEST:
         problem = Problem(

@@ -57,7 +57,7 @@ class Config:
         now = db_time(timezone.now())
         return unchanged, Current(Statement(_HAS_ENDED, [db_uuid(session.pk), now, now]))
 
-    def _once(self, name: Hashable, read: Callable[[], T]) -> T:
+    def once(self, name: Hashable, read: Callable[[], T]) -> T:
         if name not in self._parts:
             self._parts[name] = read()
         return self._parts[name]
@@ -78,7 +78,7 @@ class Config:
 
     def session(self, session_id: UUID, *, client_ip: str | None) -> Session:
         """With its key, its agent and its user."""
-        session = self._once(("session", session_id), lambda: credentials.find_session(pk=session_id))
+        session = self.once(("session", session_id), lambda: credentials.find_session(pk=session_id))
         assert session  # none is ever deleted
         if session.client_ip != client_ip:
             session = copy(session)
@@ -88,11 +88,11 @@ class Config:
     def _action(self, name: str) -> Action | None:
         if not catalogue.ACTION_NAME.fullmatch(name):
             return None
-        return self._once(("action", name), lambda: catalogue.live_actions().filter(name=name).first())
+        return self.once(("action", name), lambda: catalogue.live_actions().filter(name=name).first())
 
     def action(self, agent: Agent, name: str) -> Action | None:
         """One that the agent can name, whether or not its user may call it."""
-        listed = self._once(("probes", agent.pk), lambda: set(agent.probes.values_list("pk", flat=True)))
+        listed = self.once(("probes", agent.pk), lambda: set(agent.probes.values_list("pk", flat=True)))
         action = self._action(name)
         return action if action and action.probe_id in listed else None
 
@@ -102,37 +102,37 @@ class Config:
         return action if action and not action.is_write else None
 
     def labels_of(self, name: str) -> list[str]:
-        return self._once(
+        return self.once(
             ("labels", name), lambda: action.all_labels if (action := self._action(name)) else []
         )
 
     def names_of(self, user: User) -> list[str]:
-        return self._once(("names", user.pk), lambda: grants.names_of(user))
+        return self.once(("names", user.pk), lambda: grants.names_of(user))
 
     def may_call(self, user: User, action: Action) -> bool:
-        callers = self._once(("callers", action.pk), lambda: set(grants.callers(action)))
+        callers = self.once(("callers", action.pk), lambda: set(grants.callers(action)))
         return not callers.isdisjoint(self.names_of(user))
 
     def acts_for(self, agent: Agent, user: User) -> bool:
-        people = self._once(("acts for", agent.pk), lambda: set(grants.principals(agent, "use")))
+        people = self.once(("acts for", agent.pk), lambda: set(grants.principals(agent, "use")))
         return not people.isdisjoint(self.names_of(user))
 
     def suspended_until(self, agent: Agent, user: User) -> datetime | None:
-        until = self._once("suspensions", _suspensions).get((agent.pk, user.pk))
+        until = self.once("suspensions", _suspensions).get((agent.pk, user.pk))
         return until if until and until > timezone.now() else None
 
     @property
     def policies(self) -> list[PolicyEntry]:
-        return self._once("policies", engine.stored_policies)
+        return self.once("policies", engine.stored_policies)
 
     def shows_masks(self, agent: Agent) -> bool:
         masking = Q(result__isnull=False) | Q(actions__result__isnull=False)
-        return self._once(("masks", agent.pk), lambda: agent.probes.filter(masking).exists())
+        return self.once(("masks", agent.pk), lambda: agent.probes.filter(masking).exists())
 
     def caches_cleared_by(self, write: Action) -> set[int]:
         """Its probe and its snapshot's, where they cache anything."""
         reader = self.reader(write.snapshot["action"]) if write.snapshot else None
-        return {write.probe_id, (reader or write).probe_id} & self._once("caching", _caching_probes)
+        return {write.probe_id, (reader or write).probe_id} & self.once("caching", _caching_probes)
 
 
 def _suspensions() -> dict[tuple[int, int], datetime]:

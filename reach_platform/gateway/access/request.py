@@ -6,7 +6,10 @@ from typing import Any, Literal
 
 from audit.actors import Actor
 from reach_platform.accounts.models import Session, User
-from reach_platform.gateway.models import Call, UndoBatch
+from reach_platform.gateway import tracing
+from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.models import Call, PlanStep
+from reach_platform.gateway.policy.context import PolicyContext
 
 LONGEST = {"reason": 4000, "utterance": 16000, "idempotency_key": 255}
 
@@ -19,7 +22,19 @@ class Undo:
     labels: list[str]  # of the read that its parameters came from
     sees_changes: bool  # whether a later change to the data would be noticed
     asked_by: User | None = None
-    batch: UndoBatch | None = None
+
+
+@dataclass(frozen=True)
+class InPlan:
+    """What a request has from the plan of which it is a step, or of which it puts a step back."""
+
+    step: PlanStep
+    rolls_back: bool = False
+    fault: Problem | None = None  # a link or a bound has failed
+    # These three are for a step that is checked ahead of its turn.
+    unknown: tuple[str, ...] = ()  # parameters that have no value yet
+    earlier: tuple[PolicyContext, ...] = ()  # the steps that will be made before it
+    changed: frozenset[str] = frozenset()  # the records that those write
 
 
 @dataclass(frozen=True)
@@ -42,7 +57,9 @@ class CallRequest:
     via_mcp: bool = False
     parent_span: str = ""
     sampled: bool = True
-    dry_run: bool | Literal["facts"] = False  # it stores no call, and sends nothing but the reads of "facts"
+    # It stores no call, and sends nothing but the reads of its facts. A "step" leaves no event if it passes.
+    dry_run: bool | Literal["facts", "step"] = False
+    in_plan: InPlan | None = None
     stored: Call | None = None  # the call that has waited, and is now checked again
     edited: bool = False  # an approver has just changed that call's parameters
 
@@ -50,7 +67,7 @@ class CallRequest:
     def of_stored(cls, call: Call, *, edited: bool = False) -> "CallRequest":
         undo = None
         if call.undoes:  # its stored reasons say whether it can see later changes
-            undo = Undo(call.undoes, call.restores, call.sensitive, [], True, call.asked_by, call.batch)
+            undo = Undo(call.undoes, call.restores, call.sensitive, [], True, call.asked_by)
         return cls(
             Session(id=call.session_id, client_ip=call.client_ip),  # the checks read the rest of it
             call.action_name,
@@ -64,6 +81,33 @@ class CallRequest:
             edited=edited,
         )
 
+    @classmethod
+    def of_step(cls, in_plan: InPlan, **changed: Any) -> "CallRequest":
+        step, plan = in_plan.step, in_plan.step.plan
+        fields: dict[str, Any] = {
+            "session": Session(id=step.session_id, client_ip=step.client_ip),
+            "action": step.action.name,
+            "params": step.params,
+            "reason": plan.reason,
+            "utterance": plan.utterance,
+            "metadata": plan.metadata,
+            "trace_id": plan.trace_id,
+            "parent_span": tracing.span_id_of(plan.id),
+            "remembered": () if in_plan.rolls_back else tuple((step.context or {}).get("remembered", ())),
+            "undo": step.undoes
+            and Undo(step.undoes, sensitive=step.sensitive, asked_by=plan.asked_by, **step.undo_kind),
+        }
+        return cls(**fields | changed, fresh=True, in_plan=in_plan)
+
+    @property
+    def unknown(self) -> tuple[str, ...]:
+        return self.in_plan.unknown if self.in_plan else ()
+
+    @property
+    def was_admitted(self) -> bool:
+        """It was asked for earlier, by itself or in a plan, and its turn has come."""
+        return bool(self.stored or (self.in_plan and self.in_plan.step.plan.round))
+
     @property
     def asked_by(self) -> User | None:
         """A signed-in person, in place of the agent."""
@@ -71,8 +115,8 @@ class CallRequest:
 
     @property
     def needs_live_session(self) -> bool:
-        """A call that has waited outlives its session. So do the calls nested in it, and a person's undo."""
-        return not (self.stored or self.outer or self.asked_by)
+        """A call that has waited outlives its session. So do the calls nested in it, a plan, and a person's undo."""
+        return not (self.stored or self.outer or self.asked_by or self.in_plan)
 
     @property
     def actor(self) -> str:

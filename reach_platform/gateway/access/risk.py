@@ -30,7 +30,15 @@ _NESTED = Problem(
 
 
 def judge(found: Assessment) -> Assessment:
-    return run_checks(found, {"risk": _risk, "auth level": _people})
+    return find_people(weigh(found))
+
+
+def weigh(found: Assessment) -> Assessment:
+    return run_checks(found, {"risk": _risk})
+
+
+def find_people(found: Assessment) -> Assessment:
+    return run_checks(found, {"auth level": _people})
 
 
 def context_of(found: Assessment) -> PolicyContext:
@@ -49,6 +57,7 @@ def context_of(found: Assessment) -> PolicyContext:
         restores=bool(undo and undo.restores),
         remembered=list(found.remembered),
         again=request.again,
+        unknown_params=request.unknown,
         unchecked_undo_by=grants.label(undo.asked_by or found.user) if undo and not undo.sees_changes else "",
     )
 
@@ -64,8 +73,14 @@ def _risk(found: Assessment) -> Assessment:
             unsourced=provenance.held_params,
             is_unexpected=provenance.is_unexpected,
         )
+    planned = request.in_plan.earlier if request.in_plan else ()
     earlier = totals.read(
-        config.policies, context, revision=config.revision, stored=stored, edited=request.edited
+        config.policies,
+        context,
+        revision=config.revision,
+        stored=stored,
+        edited=request.edited,
+        planned=planned,
     )
     if earlier.sums:
         context = replace(context, totals=earlier.sums, unknown_totals=earlier.unknown)

@@ -20,7 +20,18 @@ def read(found: Assessment) -> tuple[dict[str, list[str]] | None, Provenance]:
     if not (may_wait or wanted or engine.reads_session(config.policies, action)):
         return None, Provenance()
     history = session_history.read(request.session, config.labels_of)
-    return history.as_variable(), Provenance.of_stored(stored) if stored else _trace(found, history, wanted)
+    return _with_planned(history, found).as_variable(), Provenance.of_stored(stored) if stored else _trace(
+        found, history, wanted
+    )
+
+
+def _with_planned(history: History, found: Assessment) -> History:
+    """As it will be after the earlier steps of its plan."""
+    planned = [step.action for step in found.request.in_plan.earlier] if found.request.in_plan else []
+    labels = {*history.labels, *(label for action in planned for label in action["labels"])}
+    return History(
+        sorted(labels), sorted({*history.actions, *(one["name"] for one in planned)}), history.expects
+    )
 
 
 def _trace(found: Assessment, history: History, wanted: list[str]) -> Provenance:
@@ -33,6 +44,9 @@ def _trace(found: Assessment, history: History, wanted: list[str]) -> Provenance
     is_unexpected = is_exposed and action.is_write and not is_expected
     # The gateway works out an undo's values itself.
     checked = checked_values(action, found.params) if is_exposed and not request.undo else []
+    if request.in_plan and not request.in_plan.step.plan.is_exposed:
+        # The plan was fixed before that text was read, so the text can have swayed only what is filled in.
+        is_unexpected, checked = False, [one for one in checked if one.param in request.in_plan.step.links]
     if not (checked or wanted):
         return Provenance(is_unexpected=is_unexpected)
     given = conversation.current(request.session.conversation, found.config.revision)

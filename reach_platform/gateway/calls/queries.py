@@ -1,9 +1,8 @@
 """What an agent can do with the calls that it made for its user: list, fetch, wait for and cancel them."""
 
 import contextlib
-import time
-from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +12,6 @@ from django.utils import timezone
 
 from approvals.models import Approval
 from audit.actors import Actor
-from probes.connections import release_connection
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import deliveries, waiting
 from reach_platform.gateway.calls.serializers import call_as_json, calls_as_json
@@ -68,9 +66,6 @@ def cancel(session: Session, call_id: UUID) -> Call | Problem:
     return decisions.cancel(call_id=call_id, actor=Actor(f"agent:{session.agent.slug}"))
 
 
-LONGEST_WAIT = 40
-
-
 def _is_unsettled(call: Call) -> bool:
     return call.status in UNFINISHED or bool(
         call.question and call.question.status == Approval.Status.PENDING
@@ -90,29 +85,6 @@ def _read(session: Session, call_id: UUID) -> Call | None:
     return call
 
 
-def _read_when_settled(
-    session: Session,
-    call_id: UUID,
-    seconds: float,
-    goes_on: Callable[[Call], bool],
-    poll: waiting.LongPoll | None,
-) -> Call | None:
-    until = (poll and poll.until) or time.monotonic() + min(seconds, LONGEST_WAIT)
-    while until > time.monotonic() and not waiting.stopping.is_set():
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback((woken := waiting.next_event_of(call_id)).cancel)
-            if not ((call := _read(session, call_id)) and goes_on(call)):
-                return call
-            if poll:
-                poll.until, poll.woken = until, woken
-                cleanup.pop_all()
-                return call
-            release_connection()
-            with contextlib.suppress(TimeoutError):
-                woken.result(until - time.monotonic())
-    return _read(session, call_id)
-
-
 def _handed_to(session: Session, call: Call | None) -> Call | None:
     session_history.mark_calls(session, filter(None, [call]))
     return call
@@ -120,8 +92,9 @@ def _handed_to(session: Session, call: Call | None) -> Call | None:
 
 def fetch(session: Session, call_id: UUID, *, wait: float = 0) -> Call | None:
     """It also waits for an approval, or for the answer to a question. The door may repeat the whole request."""
+    read = partial(_read, session, call_id)
     return _handed_to(
-        session, _read_when_settled(session, call_id, wait, _is_unsettled, waiting.long_poll.get())
+        session, waiting.read_when_settled(call_id, read, _is_unsettled, wait, waiting.long_poll.get())
     )
 
 
@@ -131,4 +104,5 @@ def await_worker(session: Session, call_id: UUID) -> Call | None:
     def is_under_way(call: Call) -> bool:
         return call.status in (Status.QUEUED, Status.RUNNING)
 
-    return _handed_to(session, _read_when_settled(session, call_id, LONGEST_WAIT, is_under_way, None))
+    read = partial(_read, session, call_id)
+    return _handed_to(session, waiting.read_when_settled(call_id, read, is_under_way))

@@ -85,6 +85,7 @@ def _as_json(call: Call, outcome: dict[str, Any] | None) -> dict[str, Any]:
         "edited": {"by": call.edited_by, "asked": call.asked_params} if call.edited_by else None,
         "message": _message(call, age, withheld=outcome is None),
         "approval": approval and approval_as_json(approval),
+        "plan": call.plan_id and str(call.plan_id),
         "undoable": call.undoable,
         "undoes": call.undoes_id and str(call.undoes_id),
         "undone_by": call.undone_by and str(call.undone_by),

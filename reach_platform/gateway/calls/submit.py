@@ -29,7 +29,7 @@ def submit(request: CallRequest) -> Call | Problem:
     request, progress = flags.taken_from_params(request), Progress()
     if (poll := waiting.long_poll.get()) and not request.outer:
         poll.call_id = progress.call_id
-    with traced(request.trace_id), _span(request, progress.call_id) as span:
+    with traced(request.trace_id), span_of(request, progress.call_id) as span:
         answer = run(request, progress)
         assert not isinstance(answer, Assessment)
         if _counts_towards_suspension(answer) and not request.asked_by:
@@ -74,7 +74,7 @@ def submit_nested(outer: Call, action: str, params: dict[str, Any]) -> dict[str,
     return told
 
 
-def _span(request: CallRequest, call_id: UUID) -> Any:
+def span_of(request: CallRequest, call_id: UUID) -> Any:
     parent = tracing.span_id_of(request.outer.id) if request.outer else request.parent_span
     return telemetry.span(
         "execute_tool",
@@ -91,7 +91,7 @@ def _after_worker(request: CallRequest, call: Call) -> Call:
     is_under_way = call.status == Status.QUEUED or (
         call.approval_id and call.status != Status.PENDING_APPROVAL
     )
-    if is_under_way and request.waits and not (call.repeated or call.batch_id):
+    if is_under_way and request.waits and not call.repeated:
         with suppress(DatabaseError):  # it may run, so the caller must get its id
             return queries.await_worker(request.session, call.id) or call
     return call

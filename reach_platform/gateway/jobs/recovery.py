@@ -12,19 +12,20 @@ from audit.chain import record
 from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
 from reach_platform.gateway.access import config
-from reach_platform.gateway.broker import enqueue, send_task
+from reach_platform.gateway.broker import enqueue, enqueue_plan, send_task
 from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.config import oauth
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
 from reach_platform.gateway.jobs import send_events, send_heads
 from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
-from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.models import OPEN_PLAN, UNDER_WAY, UNFINISHED, Call, Plan, Status
 from reach_platform.gateway.monitoring import latency, scores
 from reach_platform.gateway.pipeline import turns
 from reach_platform.gateway.pipeline.execute import outcome_lost
+from reach_platform.gateway.plans import running
 from reach_platform.gateway.policy import session_history
-from reach_platform.gateway.review import escalation
+from reach_platform.gateway.review import escalation, plan_decisions
 from reach_platform.gateway.review.decisions import expire_overdue
 from reach_platform.gateway.state import transition
 
@@ -50,6 +51,11 @@ def sweep() -> None:
     )
     for call_id in forgotten.order_by("updated_at").values_list("pk", flat=True)[:_MOST_RESENT]:
         enqueue(call_id)
+    plan_decisions.expire_overdue(Plan.objects.all())
+    idle = Plan.objects.filter(status__in=UNDER_WAY, updated_at__lt=long_ago).exclude(deadline__gt=long_ago)
+    idle = idle.exclude(calls__updated_at__gt=long_ago).order_by("updated_at")
+    for plan_id in idle.values_list("pk", flat=True)[:_MOST_RESENT]:
+        enqueue_plan(plan_id)
     for probe_id in scores.claim_due():
         send_task("reach.check_probe", probe_id)
     escalation.escalate_due()
@@ -98,6 +104,8 @@ def resolve(*, call_id: UUID, took_effect: bool, comment: str, actor: Actor) -> 
 def settle_restored(*, actor: Actor) -> int:
     """A call that was unfinished in a backup may have run since, so none may run again. Counts the writes."""
     record(Kind.RESTORED, {}, actor=actor.label)
+    for plan_id in list(Plan.objects.filter(status__in=OPEN_PLAN).values_list("pk", flat=True)):
+        running.stop_restored(plan_id, actor=actor)
     unfinished, writes = Call.objects.filter(status__in=UNFINISHED), 0
     for call_id in list(unfinished.values_list("pk", flat=True)):
         with transaction.atomic(), acting_as(actor):

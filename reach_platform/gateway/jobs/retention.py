@@ -11,11 +11,14 @@ from reach_platform.gateway.access import config
 from reach_platform.gateway.calls import search_index
 from reach_platform.gateway.memory import memories
 from reach_platform.gateway.models import (
+    OPEN_PLAN,
     UNFINISHED,
     Call,
     Delivery,
     Memory,
     Notice,
+    Plan,
+    PlanStep,
     Preview,
     Status,
     TotalShare,
@@ -34,7 +37,7 @@ def _settled(before: datetime) -> QuerySet[Call]:
     settled = settled.exclude(
         pk__in=Call.objects.filter(undoes__isnull=False, status__in=UNFINISHED).values("undoes")
     )
-    return settled.filter(created_at__lt=before, updated_at__lt=before)
+    return settled.exclude(plan__status__in=OPEN_PLAN).filter(created_at__lt=before, updated_at__lt=before)
 
 
 def old_results(before: datetime) -> QuerySet[Call]:
@@ -72,11 +75,18 @@ def _remove_quoted_data(calls: QuerySet[Call]) -> None:
     Call.objects.bulk_update(changed, ["error", "context"], batch_size=100)
 
 
+def _prune_plans(plans: QuerySet[Plan]) -> None:
+    PlanStep.objects.filter(plan__in=plans, context__isnull=False).update(preview=None, context=None)
+    Delivery.objects.filter(plan__in=plans).delete()
+    Notice.objects.filter(plan__in=plans).exclude(status=Notice.Status.PENDING).delete()
+
+
 def prune_results(before: datetime) -> None:
     """It also goes over calls that were pruned before, since earlier releases left more of them."""
     today = config.latest()
     counting_since = totals.backfill_all(today.policies, revision=today.revision)
     session_history.forget_sources(before)
+    _prune_plans(Plan.objects.exclude(status__in=OPEN_PLAN).filter(updated_at__lt=before))
     calls, after = _settled(before).order_by("pk"), dict[str, Any]()
     while batch := list(calls.filter(**after).values_list("pk", flat=True)[:_BATCH]):
         after = {"pk__gt": batch[-1]}

@@ -7,10 +7,9 @@ from django.utils import timezone
 from audit import telemetry
 from reach_platform.gateway import tracing
 from reach_platform.gateway.access.request import CallRequest
-from reach_platform.gateway.calls import undo_batches
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.limits import breaker
-from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.monitoring.health import check_probe
 from reach_platform.gateway.outbound.handlers import browser
 from reach_platform.gateway.pipeline.attempt import Progress
@@ -26,7 +25,7 @@ def run_queued(call_id: UUID) -> None:
     """Safe to deliver any number of times: only one delivery can commit the call's start."""
     due = Call.objects.filter(pk=call_id, status=Status.QUEUED).exclude(deadline__gt=timezone.now())
     call = due.select_related("approval", "action__probe", "probe").first()
-    if call is None or not _is_next_in_batch(call):
+    if call is None:
         return
     if is_overdue(call):
         expire_now(call.pk)
@@ -45,13 +44,6 @@ def run_queued(call_id: UUID) -> None:
         breaker.end_trial(
             answer.probe, failed=not check_probe(answer.probe, timeout=10, actor=WORKER).health.ok
         )
-
-
-def _is_next_in_batch(call: Call) -> bool:
-    following = undo_batches.next_in(call.batch_id) if call.batch_id else None
-    if following and call.batch_id and following.status not in UNFINISHED:
-        undo_batches.advance(call.batch_id)  # in case the message that says so was lost
-    return following is None or following.pk == call.pk
 
 
 def _has_page_here(call: Call) -> bool:

@@ -1,7 +1,8 @@
-"""Posting `call.ended` to an agent's receiver, until it accepts or a day has passed."""
+"""Posting `call.ended` and `plan.ended` to an agent's receiver, until it accepts or a day has passed."""
 
 import asyncio
 from datetime import timedelta
+from typing import Any
 
 import httpx
 from django.db import transaction
@@ -14,10 +15,11 @@ from probes.connections import release_connection
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import exchange_once
 from reach_platform.accounts.models import Session
-from reach_platform.gateway import deliveries
+from reach_platform.gateway import deliveries, plan_state
 from reach_platform.gateway.calls.serializers import call_as_json
 from reach_platform.gateway.jobs.senders import Senders
-from reach_platform.gateway.models import UNFINISHED, Delivery
+from reach_platform.gateway.models import OPEN_PLAN, UNFINISHED, Delivery
+from reach_platform.gateway.plans.serializers import plan_as_json
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.state import record_event
 
@@ -27,21 +29,34 @@ _TIMEOUT = 10
 
 
 def release_ended() -> None:
-    """Those of calls that ended while their agent had no `events`."""
-    deliveries.send_now(
-        Delivery.objects.filter(status=Delivery.Status.WAITING).exclude(call__status__in=UNFINISHED)
-    )
+    """Those of calls and plans that ended while their agent had no `events`."""
+    waiting = Delivery.objects.filter(status=Delivery.Status.WAITING)
+    deliveries.send_now(waiting.exclude(call__status__in=UNFINISHED).exclude(plan__status__in=OPEN_PLAN))
+
+
+def _data(delivery: Delivery) -> dict[str, Any]:
+    if delivery.plan:
+        return plan_as_json(delivery.plan, Session(pk=delivery.plan.all_steps[0].session_id))
+    assert delivery.call
+    session_history.mark_calls(Session(pk=delivery.call.session_id), [delivery.call])
+    return call_as_json(delivery.call)
+
+
+def _record(delivery: Delivery, kind: Kind, body: dict[str, Any]) -> None:
+    body = {"delivery": str(delivery.id)} | body
+    if delivery.plan:
+        plan_state.record_event(delivery.plan, kind, body)
+    elif delivery.call:
+        record_event(delivery.call, kind, body, actor=ACTOR)
 
 
 def _attempt(delivery: Delivery) -> None:
-    agent, call, secret = delivery.agent, delivery.call, delivery.agent.secrets.get("events.secret")
+    agent, secret = delivery.agent, delivery.agent.secrets.get("events.secret")
     delivery.attempts += 1
     if not (agent.is_active and agent.events and secret):
         return _settle(delivery, "the agent is stopped, or has no `events`", accepted=False)
-    session_history.mark_calls(Session(pk=call.session_id), [call])
-    content = exact_json.dumps({"type": "call.ended", "data": call_as_json(call)})
-    body = {"delivery": str(delivery.id), "to": agent.events["url"], "attempt": delivery.attempts}
-    record_event(call, Kind.EVENT_REQUESTED, body, actor=ACTOR)
+    content = exact_json.dumps({"type": delivery.type, "data": _data(delivery)})
+    _record(delivery, Kind.EVENT_REQUESTED, {"to": agent.events["url"], "attempt": delivery.attempts})
     release_connection()
     headers = signed_headers(secret, str(delivery.id), content) | {"Content-Type": "application/json"}
     plan = Plan("POST", httpx.URL(agent.events["url"]), headers, content.encode())
@@ -61,7 +76,7 @@ def _settle(delivery: Delivery, answer: str, *, accepted: bool) -> None:
     with transaction.atomic():
         delivery.save(update_fields=["status", "attempts", "answer", "due_at"])
         kind = Kind.EVENT_DELIVERED if accepted else Kind.EVENT_FAILED
-        record_event(delivery.call, kind, {"delivery": str(delivery.id), "answer": answer}, actor=ACTOR)
+        _record(delivery, kind, {"answer": answer})
 
 
 senders = Senders(Delivery.objects.filter(status=Delivery.Status.PENDING), receiver="agent", send=_attempt)

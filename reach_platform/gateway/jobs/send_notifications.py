@@ -23,14 +23,16 @@ _TIMEOUT = 10
 
 
 def _event(notice: Notice, kind: Kind, **body: object) -> Entry:
-    about = {"call_id": str(notice.call.id), "trace_id": notice.call.trace_id} if notice.call else {}
+    work = notice.call or notice.plan
+    about = {"call_id": str(work.id), "trace_id": work.trace_id} if work else {}
     body = {"to": str(notice.recipient or notice.via), "attempt": notice.attempts, **body}
     return entry_of(kind, body, actor="gateway", probe=notice.via.slug, **about)
 
 
 def _is_obsolete(notice: Notice) -> bool:
     """A request to review is pointless once it is decided, or this person has voted."""
-    approval = notice.call.approval if notice.call and notice.digest else None
+    work = notice.call or notice.plan
+    approval = work.approval if work and notice.digest else None
     if approval is None:
         return False
     if (approval.status, approval.digest) != (Approval.Status.PENDING, notice.digest) or approval.is_overdue:

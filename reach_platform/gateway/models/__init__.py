@@ -20,13 +20,16 @@ from reach_platform.gateway.models.controls import (
 from reach_platform.gateway.models.deliveries import Delivery
 from reach_platform.gateway.models.health import Alert, Check, ProbeHealth
 from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, SessionMark, SourceRecord
+from reach_platform.gateway.models.plans import OPEN_PLAN, UNDER_WAY, Plan, PlanQuerySet, PlanStatus, PlanStep
 from reach_platform.gateway.models.search import CallNumber, CallWords, SearchMark
 from reach_platform.gateway.models.standing import StandingApproval
-from reach_platform.gateway.models.undo import UndoBatch, UndoRecord
+from reach_platform.gateway.models.undo import UndoRecord
 
 __all__ = [
     "CANCELLABLE",
+    "OPEN_PLAN",
     "REACHED_FROM",
+    "UNDER_WAY",
     "UNFINISHED",
     "Alert",
     "Call",
@@ -41,6 +44,10 @@ __all__ = [
     "Note",
     "Notice",
     "Page",
+    "Plan",
+    "PlanQuerySet",
+    "PlanStatus",
+    "PlanStep",
     "Policy",
     "Preview",
     "ProbeHealth",
@@ -55,6 +62,5 @@ __all__ = [
     "TotalBackfill",
     "TotalShare",
     "Turn",
-    "UndoBatch",
     "UndoRecord",
 ]

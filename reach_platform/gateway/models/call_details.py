@@ -36,6 +36,7 @@ class Notice(models.Model):
     via = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="+")
     recipient = models.ForeignKey(User, null=True, on_delete=models.CASCADE, related_name="+")
     call = models.ForeignKey(Call, null=True, on_delete=models.CASCADE, related_name="+")
+    plan = models.ForeignKey("Plan", null=True, on_delete=models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, blank=True, help_text="Of the version that it asks to review.")
     text = JSONText()
     link = models.TextField()

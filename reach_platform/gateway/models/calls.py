@@ -183,8 +183,8 @@ class Call(models.Model):
     restores = models.BooleanField(
         default=False, help_text="An undo that puts back recorded rows or content."
     )
-    batch = models.ForeignKey(
-        "UndoBatch", null=True, on_delete=models.PROTECT, related_name="calls", db_index=False
+    plan = models.ForeignKey(
+        "Plan", null=True, on_delete=models.PROTECT, related_name="calls", db_index=False
     )
     asked_by = models.ForeignKey(
         User,
@@ -220,7 +220,7 @@ class Call(models.Model):
             models.Index(fields=["probe"], condition=Q(status="running"), name="in_flight"),
             models.Index(fields=["session_id", "created_at"]),
             models.Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="undoing"),
-            models.Index(fields=["batch"], condition=Q(batch__isnull=False), name="in_batch"),
+            models.Index(fields=["plan"], condition=Q(plan__isnull=False), name="in_plan"),
         ]
 
     def __str__(self) -> str:
@@ -236,9 +236,13 @@ class Call(models.Model):
         return self.restores or self.action.has_snapshot
 
     @property
-    def has_preview(self) -> bool:
-        """In a batch, the data will have changed by the time that its turn comes."""
-        return self.has_snapshot and not self.batch_id
+    def has_ended(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def actions(self) -> list[Action]:
+        """As `Plan.actions`."""
+        return [self.action]
 
     def is_like(self, other: "Call") -> bool:
         """As `CallQuerySet.like`."""

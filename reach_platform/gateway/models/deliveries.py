@@ -6,10 +6,11 @@ from django.utils.translation import gettext_lazy as _
 
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.models.calls import Call
+from reach_platform.gateway.models.plans import Plan
 
 
 class Delivery(models.Model):
-    """One `call.ended` event. Its id is the `webhook-id`, the same in every attempt."""
+    """One `call.ended` or `plan.ended` event. Its id is the `webhook-id`, the same in every attempt."""
 
     class Status(models.TextChoices):
         WAITING = "waiting", _("The call has not ended")
@@ -22,7 +23,10 @@ class Delivery(models.Model):
         Agent, verbose_name=_("agent"), on_delete=models.CASCADE, related_name="deliveries"
     )
     call = models.ForeignKey(
-        Call, verbose_name=_("call"), on_delete=models.CASCADE, related_name="deliveries"
+        Call, verbose_name=_("call"), null=True, on_delete=models.CASCADE, related_name="deliveries"
+    )
+    plan = models.ForeignKey(
+        Plan, verbose_name=_("plan"), null=True, on_delete=models.CASCADE, related_name="deliveries"
     )
     status = models.CharField(_("status"), max_length=9, choices=Status)
     attempts = models.PositiveSmallIntegerField(_("attempts"), default=0)
@@ -36,4 +40,8 @@ class Delivery(models.Model):
         indexes = [models.Index(fields=["status", "due_at"])]
 
     def __str__(self) -> str:
-        return f"call.ended {str(self.call_id)[:8]}"
+        return f"{self.type} {str(self.call_id or self.plan_id)[:8]}"
+
+    @property
+    def type(self) -> str:
+        return "call.ended" if self.call_id else "plan.ended"

@@ -76,6 +76,7 @@ class Alert(models.Model):
         GUARD = "ineffective_guard", _("Guard protects nothing")
         SIGN_IN = "sign_in", _("Sign-in provider")
         STRANDED = "stranded", _("Approver missing")
+        PLAN = "plan_stopped", _("Plan stopped")
         MIRROR = "mirror", _("Audit file not written")
 
     kind = models.CharField(_("kind"), max_length=20, choices=Kind)
@@ -84,6 +85,9 @@ class Alert(models.Model):
     )
     call = models.ForeignKey(
         Call, verbose_name=_("call"), null=True, on_delete=models.CASCADE, related_name="alerts"
+    )
+    plan = models.ForeignKey(
+        "Plan", verbose_name=_("plan"), null=True, on_delete=models.CASCADE, related_name="alerts"
     )
     message = models.TextField(_("message"))
     created_at = models.DateTimeField(_("raised"), default=timezone.now)

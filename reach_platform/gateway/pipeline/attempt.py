@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 
 from audit.append import Claim, Entry
 from probes.outbound import Outcome
+from reach_platform.gateway import plan_state
 from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.fingerprints import fingerprint, likeness
@@ -48,6 +49,8 @@ class Attempt:
             claims += (still_in(call, Status.QUEUED),)
         else:
             call = _draft(found, progress.call_id)
+            if request.in_plan and not request.dry_run:
+                claims += plan_state.claims(request.in_plan.step.plan, call)
             claims += repeats.claims(found, call, not_twins=progress.not_twins)
         # What runs is the configuration that was checked, not a later reading of it.
         call.action, call.probe, call.user, call.agent = (
@@ -56,9 +59,11 @@ class Attempt:
             found.user,
             request.session.agent,
         )
-        call.resource = "" if found.problem else snapshots.resource_of(call)
-        # That limit holds an agent back, and not a person who undoes its work.
-        is_limited = not (request.stored or request.asked_by)
+        call.resource = "" if found.problem or request.unknown else snapshots.resource_of(call)
+        # That limit holds an agent back, and not a person or a plan that undoes its work.
+        is_limited = not (
+            request.stored or request.asked_by or (request.in_plan and request.in_plan.rolls_back)
+        )
         user_limit = rate_limits.using([capacity.user_limit(action, found.user)] if is_limited else [])
         return cls(call, claims, user_limit, progress, request.outer)
 
@@ -95,14 +100,10 @@ def _draft(found: Assessment, call_id: UUID) -> Call:
         metadata=request.metadata,
         remembered=list(found.remembered),
         labels=action.all_labels or None,
+        plan=request.in_plan.step.plan if request.in_plan else None,
     )
     if undo := request.undo:
-        call.undoes, call.restores, call.asked_by, call.batch = (
-            undo.original,
-            undo.restores,
-            undo.asked_by,
-            undo.batch,
-        )
+        call.undoes, call.restores, call.asked_by = undo.original, undo.restores, undo.asked_by
         call.labels = sorted({*action.all_labels, *undo.labels}) or None
         call.fingerprint = fingerprint("undo of", {"call": str(undo.original.id)})
     elif call.write:

@@ -64,6 +64,7 @@ class _Lookup:
     sensitive: set[str] = field(default_factory=set)  # rules see the real values; pages and logs do not
     turns: dict[str, str] = field(default_factory=dict)  # the name of the fact, by its turn's key
     unmasked: set[str] = field(default_factory=set)
+    later: list[str] = field(default_factory=list)  # those that a step of a plan can read only in its turn
 
     @property
     def redactor(self) -> Redactor:
@@ -88,7 +89,14 @@ class _Lookup:
         return reader
 
     def _read_together(self, ready: dict[str, Fact], readers: dict[str, Action]) -> None:
-        planned = {name: self._plan(name, fact, readers[fact.action]) for name, fact in ready.items()}
+        self.later += [name for name, fact in ready.items() if self._lacks_input(fact)]
+        planned = {
+            name: self._plan(name, fact, readers[fact.action])
+            for name, fact in ready.items()
+            if name not in self.later
+        }
+        self.later += [name for name, plan in planned.items() if any(map(self._will_change, plan or ()))]
+        planned = {name: plan for name, plan in planned.items() if name not in self.later}
         wanted = [read for plan in planned.values() for read in plan or () if read]
         if self.found.action.is_write:
             self.turns |= {
@@ -105,6 +113,14 @@ class _Lookup:
             self.values[name] = (
                 results if plan is not None and ready[name].each else next(iter(results), None)
             )
+
+    def _lacks_input(self, fact: Fact) -> bool:
+        unknown = [f"params.{name}" for name in self.found.request.unknown]
+        return _uses(fact, self.later) or any(reads(text, *unknown) for text in fact.expressions)
+
+    def _will_change(self, read: FactRead | None) -> bool:
+        in_plan = self.found.request.in_plan
+        return bool(read and in_plan and likeness(read.reader.name, read.params) in in_plan.changed)
 
     def _plan(self, name: str, fact: Fact, reader: Action) -> list[FactRead | None] | None:
         """None, in the list or in its place, where there is nothing to look up."""

@@ -28,9 +28,11 @@ from reach_platform.gateway.policy import session_history, totals
 from reach_platform.gateway.policy.reasons import as_stored
 from reach_platform.gateway.review.asking import ask_people
 from reach_platform.gateway.state import NOTHING, event_of, kind_of, redacted, transition
+from reach_platform.gateway.undo import conflicts
 
 # The caller can put these right and try again, so they make no call and use up no idempotency key.
-_PASSING_CODES = (Code.INVALID_PARAMS, Code.NEEDS_CLARIFICATION, Code.RATE_LIMITED, Code.CIRCUIT_OPEN)
+_NO_ROOM = (Code.RATE_LIMITED, Code.CIRCUIT_OPEN)
+PASSING_CODES = (Code.INVALID_PARAMS, Code.NEEDS_CLARIFICATION, *_NO_ROOM)
 _PASSING_CHECKS = ("facts", "undo")
 
 
@@ -55,15 +57,23 @@ def refuse(request: CallRequest, problem: Problem, claims: tuple[Claim, ...]) ->
 def deny(attempt: Attempt, found: Assessment) -> Call | Problem:
     problem, entry = found.problem, _on_what_was_read(attempt, found)
     assert problem
-    if problem.code in _PASSING_CODES or found.failed_check in _PASSING_CHECKS:
+    is_passing = problem.code in PASSING_CODES or found.failed_check in _PASSING_CHECKS
+    # Nobody can put a step of a plan right, so it fails, unless it only has to wait.
+    if is_passing and (not found.request.in_plan or problem.code in _NO_ROOM):
         commit(entry + _without_call(found.request, found, Kind.CALL_REFUSED, {"error": problem.as_json()}))
         return problem
     attempt.call.error = problem.as_json()
-    _insert(attempt.call, found, Status.DENIED, entry, {"error": attempt.call.error})
+    has_failed = (
+        found.failed_check in ("parameters", *_PASSING_CHECKS) and problem.code not in conflicts.CODES
+    )
+    status = Status.FAILED if has_failed and found.request.in_plan else Status.DENIED
+    _insert(attempt.call, found, status, entry, {"error": attempt.call.error})
     return attempt.call
 
 
 def dry_run(attempt: Attempt, found: Assessment) -> Assessment:
+    if found.request.dry_run == "step" and not found.problem:
+        return found  # its plan's event says so
     entry = _on_what_was_read(attempt, found)
     if not found.problem:
         wanted = _asking(attempt, found) + (NOTHING if found.requirements else _sending(found))
@@ -82,7 +92,7 @@ def hold(attempt: Attempt, found: Assessment) -> Call:
     with transaction.atomic():
         body = ask_people(call, found.requirements, actor=found.request.actor)
         notifications.notify_approvers(
-            call, after_preview=bool(call.has_preview or call.action.standing_approvals)
+            call, after_preview=bool(call.has_snapshot or call.action.standing_approvals)
         )
         _insert(call, _with_room(found), Status.PENDING_APPROVAL, _admitting(attempt, found), body)
     return call
@@ -186,13 +196,13 @@ def _insert(
     call.facts, call.held_for = found.facts and found.facts.storable, found.provenance.held_for or None
     if status != Status.PENDING_APPROVAL:
         call.created_at = call.updated_at = timezone.now()  # reading its facts may have taken a while
-    is_counted = status != Status.DENIED and found.context
+    is_counted = not found.problem and found.context
     shares = (
         totals.shares_of(call, found.config.policies, found.context) if is_counted and found.context else []
     )
     rows = [call, *shares, *_rule_hits(call, found)]
     stored = Entry(changes=(*map(insert, rows), *repeats.giving_key(found.request, call)))
-    if status != Status.DENIED:
+    if not found.problem:
         stored += Entry(changes=session_history.recording_request(call))
     body = _request_body(found.request, found) | (body or {})
     event = commit(entry + stored + event_of(call, kind_of(status), body, actor=found.request.actor))
@@ -228,6 +238,8 @@ def _request_body(request: CallRequest, found: Assessment | None) -> dict[str, A
     }
     if request.undo:
         body["undoes"] = str(request.undo.original.id)
+    if request.in_plan:
+        body |= {"plan": str(request.in_plan.step.plan_id), "step": request.in_plan.step.name}
     if found:
         body |= {"reason": request.reason, "utterance": request.utterance} | found.as_body()
     return body

@@ -41,9 +41,8 @@ def observe(attempt: Attempt, found: Assessment) -> Assessment:
 
 def _check_undo(attempt: Attempt, found: Assessment) -> Assessment:
     call, reads = attempt.call, attempt.progress.reads
-    # An undo in a batch is checked only when it is next. A derived one then checks for itself, as it writes.
-    is_due = not call.restores if found.request.stored else not call.batch_id
-    if not is_due:
+    # A plan's earlier steps may yet change the data. After a wait, a derived undo checks for itself, as it writes.
+    if found.request.dry_run or (found.request.stored and call.restores):
         return found
     if "undo" not in reads:
         reads["undo"] = conflicts.check(call, along=attempt.before_a_read(_record_turn(attempt)))

@@ -61,7 +61,7 @@ def undo_of(original: Call) -> Call | None:
 
 def named_claims(request: CallRequest) -> tuple[Exclusive, ...]:
     """Those that hold whatever becomes of the request: it names what it would repeat."""
-    if request.undo:
+    if request.undo and not request.dry_run:
         return (not_undone(request.undo.original),)
     if request.idempotency_key and not request.dry_run:
         return (Exclusive(Statement(_HAS_KEY, [_key_digest(request)]), Subject.IDEMPOTENCY_KEY),)
@@ -74,6 +74,7 @@ def claims(found: Assessment, call: Call, *, not_twins: Collection[UUID]) -> tup
     if (
         found.problem
         or request.undo
+        or request.in_plan
         or request.dry_run
         or not (may_last or checked_values(action, found.params))
     ):

@@ -1,4 +1,4 @@
-"""The life of a request. New calls, approved calls, undos, dry runs and nested calls all come through `run`."""
+"""The life of a request. New calls, approved calls, undos, dry runs, nested calls and steps of plans all come through `run`."""
 
 import time
 from contextlib import suppress
@@ -23,14 +23,17 @@ from reach_platform.gateway.pipeline import execute, ledger, queued, repeats, tu
 from reach_platform.gateway.pipeline.attempt import Attempt, Progress
 from reach_platform.gateway.pipeline.ledger import Started
 from reach_platform.gateway.pipeline.observe import observe, read_before
-from reach_platform.gateway.review import asking, digest, preparing, previews
+from reach_platform.gateway.review import asking, coverage, digest, preparing, previews, step_previews
 
-Answer = Call | Problem | Assessment  # the last is a dry run's
+Answer = Call | Problem | Assessment  # the last is a dry run's, or a step's that people must see first
 _LONGEST_WAIT_FOR_ROOM = 10
 
 
 def run(request: CallRequest, progress: Progress) -> Answer:
-    """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
+    """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then.
+
+    For a step of a plan that has moved on, it raises Conflict.
+    """
     admitted = _admit(request, progress)
     if isinstance(admitted, Started):
         return execute.execute(admitted)
@@ -42,7 +45,7 @@ def run(request: CallRequest, progress: Progress) -> Answer:
 def _admit(request: CallRequest, progress: Progress) -> Answer | Started:
     """Attempts, until one commits. No attempt takes a lock: each finds out at its commit whether it was in time."""
     # Putting a call off commits nothing, so a worker would never find out that it has an old configuration.
-    current = config.latest() if request.stored else config.shared()
+    current = config.latest() if request.stored or request.in_plan else config.shared()
     with turns.Queue(on_worker=bool(request.stored)) as queue:
         while True:
             try:
@@ -59,6 +62,8 @@ def _admit(request: CallRequest, progress: Progress) -> Answer | Started:
                     )
                     if answer:
                         return answer
+                else:
+                    raise
 
 
 def _attempt(current: config.Config, request: CallRequest, progress: Progress) -> Answer | Started:
@@ -75,7 +80,9 @@ def _attempt(current: config.Config, request: CallRequest, progress: Progress) -
     attempt = Attempt.of(found, progress)
     found = observe(attempt, found)
     with telemetry.child_span("decision") as span:
-        found = judge(found)
+        found = (
+            coverage.judge(attempt.call, found) if request.in_plan and not request.dry_run else judge(found)
+        )
         telemetry.describe(span, {"reach.decision": found.outcome})
     if request.dry_run:
         return ledger.dry_run(attempt, found)
@@ -85,11 +92,13 @@ def _attempt(current: config.Config, request: CallRequest, progress: Progress) -
 def _begin(attempt: Attempt, found: Assessment) -> Answer | Started:
     if found.problem:
         return ledger.deny(attempt, found)
+    in_plan = found.request.in_plan
     if found.requirements:
-        return ledger.hold(attempt, found)
+        return found if in_plan and not in_plan.rolls_back else ledger.hold(attempt, found)
     if attempt.progress.cached:
         return ledger.answer_from_cache(attempt, found, attempt.progress.cached)
-    if found.action.runs_on_worker or attempt.call.batch_id:
+    # A plan is on a worker already, but a browser's page may be on another.
+    if found.action.probe.kind.keeps_sessions if in_plan else found.action.runs_on_worker:
         return ledger.queue(attempt, found)
     return _start(attempt, found)
 
@@ -98,12 +107,14 @@ def _resume(attempt: Attempt, found: Assessment) -> Answer | Started:
     """A worker's turn with a call that has waited."""
     if not found.problem and asking.ask_again_if_needed(attempt.call, found):
         return attempt.call
-    found = asking.count_votes(attempt.call, found)
+    found = coverage.check_queued(attempt.call, asking.count_votes(attempt.call, found))
     return queued.stop(attempt, found) if found.problem else _start(attempt, found)
 
 
-def _start(attempt: Attempt, found: Assessment) -> Call | Started:
-    call, before = attempt.call, read_before(attempt, found)
+def _start(attempt: Attempt, found: Assessment) -> Answer | Started:
+    call, before, in_plan = attempt.call, read_before(attempt, found), found.request.in_plan
+    if before and in_plan and step_previews.has_drifted(in_plan, before.reader, before.outcome):
+        return found
     if before and call.approval_id and previews.reopen_if_drifted(before.reader, before.outcome):
         return call
     try:

@@ -74,6 +74,7 @@ class PolicyContext:
         now: datetime,
         groups: list[str] | None = None,
         facts: dict[str, Any] | None = None,
+        unknown_params: tuple[str, ...] = (),
         **more: Any,
     ) -> "PolicyContext":
         if groups is None:
@@ -96,7 +97,10 @@ class PolicyContext:
             ip=ip or "",
             now=now,
             facts=facts or {},
-            unknown=unread_facts(action, facts),
+            unknown=(
+                *unread_facts(action, facts),
+                *(f"{of}.{name}" for name in unknown_params for of in ("params", "sources")),
+            ),
             **more,
         )
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import Call, PlanStep
 
 
 class Cause(StrEnum):
@@ -46,8 +46,12 @@ class Reason:
         return self.cause in (Cause.REMEMBERED, Cause.UNCHECKED_UNDO, *AFTER_UNTRUSTED)
 
 
-def reasons_of(call: Call) -> list[Reason]:
-    return [Reason(**stored | {"cause": Cause(stored["cause"])}) for stored in call.holds]
+def reasons_of(held: Call | PlanStep) -> list[Reason]:
+    return from_stored(held.holds)
+
+
+def from_stored(holds: list[Any]) -> list[Reason]:
+    return [Reason(**stored | {"cause": Cause(stored["cause"])}) for stored in holds]
 
 
 def as_stored(reasons: Iterable[Reason]) -> list[dict[str, Any]]:

@@ -147,6 +147,10 @@ def mark_labels(session_id: UUID, sources: Iterable[Any]) -> None:
     _mark(session_id, {(_Mark.LABEL.value, name) for name in _union(one.labels for one in sources)})
 
 
+def mark_untrusted(session_id: UUID) -> None:
+    _mark(session_id, {(_Mark.LABEL.value, UNTRUSTED)})
+
+
 def mark_memories(session_id: UUID, memories: Sequence[Memory]) -> None:
     mark_labels(session_id, memories)
     for memory in memories:

@@ -1,5 +1,7 @@
 """A rule's running total, which stops a large call that was split into small ones."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -75,9 +77,18 @@ class Totals:
 
 
 def read(
-    policies: list[PolicyEntry], context: PolicyContext, *, revision: int, stored: Call | None, edited: bool
+    policies: list[PolicyEntry],
+    context: PolicyContext,
+    *,
+    revision: int,
+    stored: Call | None,
+    edited: bool,
+    planned: Sequence[PolicyContext] = (),
 ) -> Totals:
-    """A `stored` call counts only those that were asked before it, unless it has been `edited`."""
+    """A `stored` call counts only those that were asked before it, unless it has been `edited`.
+
+    `planned` are the steps of its plan that will be made before it.
+    """
     sums, claims, unknown = {}, [], set()
     before = stored.created_at if stored and not edited else None
     for name, (rule, total) in covering(policies, context.action["name"]).items():
@@ -97,12 +108,22 @@ def read(
             if row["call__status"] in COUNTED and rule.covers(row["call__action__name"])
             if not (stored and row["call"] == stored.pk) and not (before and row["at"] >= before)
         ]
-        sums[name] = sum((Decimal(row["amount"]) for row in counted), Decimal(0))
+        sums[name] = sum((Decimal(row["amount"]) for row in counted), _planned(rule, total, group, planned))
         if any(row["group"] == _PRUNED for row in counted):
             unknown.add(name)
         values = [key, group, db_time(since), max((row["id"] for row in rows), default=0)]
         claims.append(Exclusive(Statement(_NEWER_SHARE, values), Subject.TOTAL, (f"{key} {group}",)))
     return Totals(sums, tuple(claims), frozenset(unknown))
+
+
+def _planned(rule: Rule, total: Total, group: str, steps: Sequence[PolicyContext]) -> Decimal:
+    """A share that is not known yet is counted once its step is made."""
+    amounts = []
+    for step in steps:
+        with suppress(ExpressionError):
+            if rule.covers(step.action["name"]) and not step.restores:
+                amounts.append(share(total, step))
+    return sum((amount for its_group, amount in amounts if its_group == group), Decimal(0))
 
 
 def shares_of(call: Call, policies: list[PolicyEntry], context: PolicyContext) -> list[TotalShare]:

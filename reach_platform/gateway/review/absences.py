@@ -14,8 +14,7 @@ from audit.models import Kind
 from reach_platform.accounts.models import User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import Call
-from reach_platform.gateway.review import standing
+from reach_platform.gateway.review import standing, votes
 
 _LONGEST = timedelta(days=366)
 _MOST_TOLD = 20  # the inbox has the rest
@@ -51,8 +50,8 @@ def tell_new_stand_ins() -> None:
             if not Absence.objects.filter(pk=absence.pk, announced=False).update(announced=True):
                 continue
             gained = Approval.objects.awaiting(absence.stand_in).gained_through(absence)
-            for call in Call.objects.filter(approval__in=gained).order_by("created_at")[:_MOST_TOLD]:
-                notifications.notify_stand_in(call, absence.stand_in)
+            for approval in gained.order_by("created_at")[:_MOST_TOLD]:
+                notifications.notify_stand_in(votes.behind(approval), absence.stand_in)
 
 
 def end(*absences: Absence, actor: Actor) -> None:

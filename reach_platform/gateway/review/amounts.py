@@ -60,6 +60,10 @@ def _amounts(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
         yield path, value, amount
 
 
+def has_amount(value: Any) -> bool:
+    return any(_amounts(value))
+
+
 def only_lowers(old: Any, new: Any) -> bool:
     """Whether every amount is still there, in its place and unit, and none is higher or new.
 

@@ -18,7 +18,7 @@ from reach_platform.gateway.review.digest import approval_deadline, bind, refres
 from reach_platform.gateway.state import transition
 from reach_platform.gateway.summaries import summary_of
 
-_LAPSED = Problem(Code.STALE_APPROVAL, "This lacks an approval that it now needs. Ask again.")
+LAPSED = Problem(Code.STALE_APPROVAL, "This lacks an approval that it now needs. Ask again.")
 
 
 def ask_people(call: Call, requirements: ApprovalRequirements, *, actor: str) -> dict[str, Any]:
@@ -101,10 +101,8 @@ def count_votes(call: Call, found: Assessment) -> Assessment:
         assert approval
         if approval.digest != call.approval.digest:
             return found.denied(
-                "votes", _LAPSED
+                "votes", LAPSED
             )  # it has gone back for review since, which its commit finds out
         call.approval = approval
         refresh_approvers(call, found.action)
-        return (
-            found.passed("votes", approval.tally()) if approval.is_met() else found.denied("votes", _LAPSED)
-        )
+        return found.passed("votes", approval.tally()) if approval.is_met() else found.denied("votes", LAPSED)

@@ -8,7 +8,6 @@ from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
-from django.utils.translation import gettext as _
 
 from approvals import voting
 from approvals.models import Approval, Review
@@ -20,10 +19,18 @@ from reach_platform.gateway import notifications
 from reach_platform.gateway.access import config
 from reach_platform.gateway.broker import enqueue
 from reach_platform.gateway.errors import Code, Problem, mfa_required
-from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Preview, StandingApproval, Status
+from reach_platform.gateway.models import (
+    CANCELLABLE,
+    Call,
+    CallQuerySet,
+    Plan,
+    Preview,
+    StandingApproval,
+    Status,
+)
 from reach_platform.gateway.outbound import questions
 from reach_platform.gateway.policy import session_history
-from reach_platform.gateway.review import edits, previews, standing_terms
+from reach_platform.gateway.review import edits, plan_decisions, previews, standing_terms, votes
 from reach_platform.gateway.review.digest import recheck, refresh_approvers
 from reach_platform.gateway.review.standing_terms import StandingTerms
 from reach_platform.gateway.state import end_unsent, record_event, transition
@@ -50,8 +57,19 @@ def review(
     params: dict[str, Any] | None = None,
     standing: StandingTerms | None = None,
     fresh_mfa: bool = False,
-) -> Call | Problem:
+) -> Call | Plan | Problem:
     """`fresh_mfa` says that the reviewer has just used their second factor."""
+    if plan_id := Plan.objects.filter(approval=approval_id).values_list("pk", flat=True).first():
+        return plan_decisions.review(
+            plan_id,
+            reviewer=reviewer,
+            decision=decision,
+            digest=digest,
+            where=origin.where,
+            comment=comment,
+            with_extras=bool(params or standing),
+            fresh_mfa=fresh_mfa,
+        )
     expire_overdue(Call.objects.behind(approval_id))
     actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
     body = {"decision": decision, "digest": digest, "comment": comment}
@@ -65,7 +83,7 @@ def review(
         assert approval
         if call.status == Status.PENDING_APPROVAL:
             refresh_approvers(call, call.action)
-        problem = _objection(call, approval, reviewer=reviewer, digest=digest)
+        problem = votes.objection(call, approval, reviewer=reviewer, digest=digest)
         if approving and not (problem or fresh_mfa) and call.action.setting("fresh_mfa"):
             problem = mfa_required()
         changes = edits.changes_in(call, params or {}) if approving and not is_question else {}
@@ -142,19 +160,6 @@ def _give_standing(standing: StandingApproval, vote: Review, *, actor: str) -> N
     record_event(standing.call, Kind.STANDING_GIVEN, body, actor=actor)
 
 
-def _objection(call: Call, approval: Approval, *, reviewer: User, digest: str) -> Problem | None:
-    objection = voting.objection_to(approval, reviewer=reviewer, digest=digest)
-    if objection is None:
-        return None
-    if objection.stale and call.status == Status.DENIED:
-        return _will_not_run(call)
-    return Problem(Code.STALE_APPROVAL if objection.stale else Code.PERMISSION_DENIED, objection.message)
-
-
-def _will_not_run(call: Call) -> Problem:
-    return Problem(Code.STALE_APPROVAL, _("This call will not run. %s") % call.error["message"])
-
-
 def _deny_if_void(today: config.Config, call: Call, *, actor: str) -> Problem | None:
     """The worker checks again too. Checking here tells the approver at once."""
     checked = recheck(today, call)
@@ -162,34 +167,20 @@ def _deny_if_void(today: config.Config, call: Call, *, actor: str) -> Problem | 
         refresh_approvers(call, checked.action, checked.decision.reasons if checked.decision else ())
         return None
     end_unsent(call, Status.DENIED, checked.problem, actor=actor, body=checked.as_body())
-    return _will_not_run(call)
+    return votes.will_not_run(call)
 
 
 def follow_vote(call: Call, approval: Approval, vote: Review, origin: VoteOrigin) -> None:
     """Records a vote, and moves its call on. The caller holds the call's lock."""
-    reviewer, comment = vote.reviewer, vote.comment
+    reviewer, body = vote.reviewer, votes.event_body(approval, vote, origin.where)
     actor = Actor.person(reviewer).label
-    body = {
-        "decision": vote.decision,
-        "comment": comment,
-        "digest": approval.digest,
-        "votes": approval.tally(),
-        "cast_from": origin.where,
-    }
-    if vote.on_behalf_of:
-        body["on_behalf_of"] = vote.on_behalf_of.username
-    if vote.standing:
-        body["standing_approval"] = str(vote.standing)
-    if call.has_preview:
+    if call.has_snapshot:
         body["preview"] = _preview_seen(call, vote, origin)
     if vote.decision == Review.Decision.APPROVE and reviewer == call.user and not vote.standing:
         session_history.note_confirmation(call)
     record_event(call, Kind.CALL_REVIEWED, body, actor=actor)
     if approval.status == Approval.Status.REJECTED:
-        said = f" Their reason: {comment}" if comment else ""
-        message = f"{reviewer} denied this request. Tell the user, and do not ask again unchanged.{said}"
-        rejection = Problem(Code.REJECTED, message, {"by": reviewer.username, "comment": comment})
-        transition(call, Status.REJECTED, actor=actor, error=rejection.as_json())
+        transition(call, Status.REJECTED, actor=actor, error=votes.rejection(vote).as_json())
     elif approval.status == Approval.Status.APPROVED:
         transition(call, Status.QUEUED, actor=actor)
         transaction.on_commit(partial(enqueue, call.id))

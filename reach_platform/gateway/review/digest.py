@@ -108,11 +108,15 @@ def check_terms(found: Assessment) -> Assessment:
         return found
     if digest_matches(call, found.action) and found.target == call.target:
         return found.passed("approval", "same call, same terms")
+    return found.denied("approval", void_problem(call.action_name))
+
+
+def void_problem(action: str) -> Problem:
     message = (
-        f"The configuration, credential, target or requester of {call.action_name} has changed since this was "
+        f"The configuration, credential, target or requester of {action} has changed since this was "
         "asked, so the request is void. Ask again if it is still wanted."
     )
-    return found.denied("approval", Problem(Code.STALE_APPROVAL, message))
+    return Problem(Code.STALE_APPROVAL, message)
 
 
 def reauthorize(config: Config, call: Call, *, edited: bool = False) -> Assessment:

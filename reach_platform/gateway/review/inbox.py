@@ -1,6 +1,7 @@
-"""The requests that wait for a person, as rows. A page of them takes a fixed number of queries."""
+"""The requests that wait for a person, as rows. A page of calls takes a fixed number of queries."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
@@ -9,56 +10,75 @@ from approvals.models import Approval
 from audit.timeline import shown
 from probes.models import Action
 from reach_platform.accounts.models import User
-from reach_platform.gateway.models import Call, Preview, Status
+from reach_platform.gateway.models import Call, Plan, PlanStep, Preview, Status
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.review.undo_values import hide_undo_values
-from reach_platform.gateway.summaries import summary_of
+from reach_platform.gateway.summaries import plan_summary, summary_of
 from reach_platform.gateway.undo import availability
 
 
 @dataclass(frozen=True)
 class Row:
     approval: Approval
-    call: Call
-    was_rejected: bool
-    has_twin: bool
+    work: Call | Plan
+    summary: str
+    risks: list[str]
+    has_held_values: bool
+    undoable: bool
     data_changed: bool
-    lacks_preview: bool
-
-    @property
-    def is_question(self) -> bool:
-        return self.call.question_id == self.approval.pk
-
-    @property
-    def summary(self) -> str:
-        if self.is_question:
-            return f"{_('A question for you')}: {shown(self.call.redactor(self.call.params).get('text', ''))[:200]}"
-        return summary_of(self.call)
+    lacks_preview: bool = False
+    was_rejected: bool = False
+    has_twin: bool = False
+    is_question: bool = False
 
     @property
     def reason(self) -> str:
-        return shown(self.call.reason)
+        return shown(
+            self.work.reason if isinstance(self.work, Call) else self.work.redactor(self.work.reason)
+        )
 
-    @property
-    def undoable(self) -> bool:
-        return not self.is_question and availability.blocker_of(self.call) is None
+
+def _plan_row(approval: Approval, plan: Plan) -> Row:
+    steps = plan.live_steps
+    return Row(
+        approval,
+        plan,
+        plan_summary(plan),
+        risks=list(dict.fromkeys(risk for step in steps for risk in step.action.risks)),
+        has_held_values=any(step.held_for for step in steps),
+        undoable=all(step.undo_terms for step in steps if step.action.is_write),
+        data_changed=any((step.preview or {}).get("changes") for step in steps),
+    )
+
+
+def _summary(call: Call, *, is_question: bool) -> str:
+    if is_question:
+        return f"{_('A question for you')}: {shown(call.redactor(call.params).get('text', ''))[:200]}"
+    return summary_of(call)
+
+
+def _naming(approvals: QuerySet[Approval], actions: Any) -> QuerySet[Approval]:
+    in_plans = PlanStep.objects.filter(plan__approval__in=approvals, action__in=actions).values("plan")
+    return approvals.filter(Q(call__action__in=actions) | Q(plan__in=in_plans))
 
 
 def waiting_for(user: User, *, search: str = "", action: str = "", risk: str = "") -> QuerySet[Approval]:
     """The most urgent first."""
-    waiting = Approval.objects.awaiting(user)
+    waiting: QuerySet[Approval] = Approval.objects.awaiting(user)
     for word in search.split()[:5]:
         columns = ("summary", "requester__username", "requester__display_name", "call__action_name")
         waiting = waiting.filter(Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR))
     if action:
-        waiting = waiting.filter(call__action_name=action)
+        waiting = _naming(waiting, Action.objects.filter(name=action))
     if risk:
-        waiting = waiting.filter(call__action__in=[one for one in actions_in(waiting) if risk in one.risks])
+        waiting = _naming(waiting, [one for one in actions_in(waiting) if risk in one.risks])
     return waiting.order_by("expires_at", "id")
 
 
 def actions_in(approvals: QuerySet[Approval]) -> QuerySet[Action]:
-    return Action.objects.filter(pk__in=approvals.order_by().values("call__action")).select_related("probe")
+    of_calls = Q(pk__in=approvals.order_by().values("call__action"))
+    of_plans = Q(pk__in=PlanStep.objects.filter(plan__approval__in=approvals.order_by()).values("action"))
+    return Action.objects.filter(of_calls | of_plans).select_related("probe")
 
 
 def rows_of(approvals: QuerySet[Approval], user: User) -> list[Row]:
@@ -74,12 +94,28 @@ def rows_of(approvals: QuerySet[Approval], user: User) -> list[Row]:
     }
     twins = twins_known_to(user, calls)
     previews = dict(Preview.objects.filter(call__in=calls).exclude(seal="").values_list("call", "changes"))
-    rows = []
+    plans = Plan.objects.filter(approval__in=found).select_related("agent", "user")
+    rows, by_plan = [], {plan.approval_id: plan for plan in plans}
     for approval in found:
+        if plan := by_plan.get(approval.pk):
+            rows.append(_plan_row(approval, plan))
+            continue
         call = by_approval[approval.pk]
         hide_undo_values(user, call)
         others = {twin.status for twin in twins.get(call.pk, ())}
-        live = call.write and not others.isdisjoint(LIVE)
-        unseen = call.has_preview and call.pk not in previews
-        rows.append(Row(approval, call, Status.REJECTED in others, live, bool(previews.get(call.pk)), unseen))
+        is_question = call.question_id == approval.pk
+        row = Row(
+            approval,
+            call,
+            _summary(call, is_question=is_question),
+            risks=call.action.risks,
+            has_held_values=bool(call.held_for),
+            undoable=not is_question and availability.blocker_of(call) is None,
+            data_changed=bool(previews.get(call.pk)),
+            lacks_preview=call.has_snapshot and call.pk not in previews,
+            was_rejected=Status.REJECTED in others,
+            has_twin=call.write and not others.isdisjoint(LIVE),
+            is_question=is_question,
+        )
+        rows.append(row)
     return rows

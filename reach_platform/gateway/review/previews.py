@@ -31,7 +31,7 @@ _POINTLESS = (Code.TOO_FEW_ROWS, Code.CHANGED_SINCE, Code.NOT_UNDOABLE)  # no ap
 
 def prepare(call: Call, reads: dict[str, Outcome]) -> None:
     """For a call that has just begun to wait. A fact among its `reads` may serve as its preview."""
-    if not call.has_preview:
+    if not call.has_snapshot:
         return
     if not call.probe.kind.keeps_sessions:
         refresh(call, reads)
@@ -42,7 +42,7 @@ def prepare(call: Call, reads: dict[str, Outcome]) -> None:
 
 
 def can_refresh(call: Call) -> bool:
-    return call.has_preview and not call.probe.kind.keeps_sessions
+    return call.has_snapshot and not call.probe.kind.keeps_sessions
 
 
 def refresh(call: Call, reads: dict[str, Outcome] | None = None) -> Problem | None:
@@ -53,10 +53,14 @@ def refresh(call: Call, reads: dict[str, Outcome] | None = None) -> Problem | No
         return breaker.refusal(call.probe)
     reader = SnapshotReader.of(call)
     outcome = (reads or {}).get(reader.key) or reader.read("preview", built_in="preview")
+    _publish(reader, outcome, ends_call=is_pointless(reader, outcome))
+    return Problem(**outcome.error) if outcome.error else None
+
+
+def is_pointless(reader: SnapshotReader, outcome: Outcome) -> bool:
     code = outcome.error and outcome.error["code"]
     refused = code == Code.INVALID_PARAMS and reader.source == BUILT_IN  # as the write itself would be
-    _publish(reader, outcome, ends_call=refused or code in _POINTLESS)
-    return Problem(**outcome.error) if outcome.error else None
+    return refused or code in _POINTLESS
 
 
 def forget_prediction(call: Call) -> None:
@@ -101,7 +105,7 @@ def _publish(reader: SnapshotReader, outcome: Outcome, *, ends_call: bool) -> No
         earlier = _sealed_preview(call)
         if outcome.error and earlier:
             return
-        drifted = _changes(earlier, reader, _state_in(reader, outcome)) if earlier else []
+        drifted = changes_since(earlier, reader, state_in(reader, outcome)) if earlier else []
         if drifted or not (earlier or outcome.error):
             voted = call.approval.reviews.filter(digest=call.approval.digest).exists()
             unsent = Notice.objects.filter(call=call, digest=call.approval.digest)
@@ -122,7 +126,7 @@ def reopen_if_drifted(reader: SnapshotReader, before: Outcome) -> bool:
     preview = (
         None if before.error or call.probe.kind.keeps_sessions or call.restores else _sealed_preview(call)
     )
-    changes = _changes(preview, reader, before.result) if preview else []
+    changes = changes_since(preview, reader, before.result) if preview else []
     if not changes:
         return False
     outcome = reader.read("preview", built_in="preview") if reader.source == BUILT_IN else before
@@ -142,11 +146,11 @@ def _sealed_preview(call: Call) -> Preview | None:
     return Preview.objects.filter(call=call).exclude(seal="").first()
 
 
-def _state_in(reader: SnapshotReader, outcome: Outcome) -> Any:
+def state_in(reader: SnapshotReader, outcome: Outcome) -> Any:
     return outcome.result["state"] if reader.source == BUILT_IN else outcome.result
 
 
-def _compared(reader: SnapshotReader, state: Any) -> Any:
+def compared_part(reader: SnapshotReader, state: Any) -> Any:
     ignored = reader.call.action.ignore_changes
     # Rows are flat, so there `orders.updated_at` means the column.
     paths = FieldPaths.by_last_name(ignored) if reader.source == BUILT_IN else FieldPaths(ignored)
@@ -155,13 +159,13 @@ def _compared(reader: SnapshotReader, state: Any) -> Any:
 
 def _masked_seals(reader: SnapshotReader, state: Any) -> dict[str, str]:
     """They show which hidden field has changed, without showing its value."""
-    compared = _compared(reader, state)
+    compared = compared_part(reader, state)
     hidden = differences(compared, reader.redactor(compared))
     return {field.path: sign("masked", f"{reader.call.id} {field.text_of(field.before)}") for field in hidden}
 
 
-def _changes(preview: Preview, reader: SnapshotReader, state: Any) -> list[dict[str, str]]:
-    earlier, now = (_compared(reader, side) for side in (preview.data["state"], reader.redactor(state)))
+def changes_since(preview: Preview, reader: SnapshotReader, state: Any) -> list[dict[str, str]]:
+    earlier, now = (compared_part(reader, side) for side in (preview.data["state"], reader.redactor(state)))
     found = {c.path: (c.text_of(c.before), c.text_of(c.after)) for c in differences(earlier, now)}
     for path, seal in _masked_seals(reader, state).items():
         if (preview.masked_seals or {}).get(path, seal) != seal:
@@ -169,18 +173,24 @@ def _changes(preview: Preview, reader: SnapshotReader, state: Any) -> list[dict[
     return [{"field": path, "from": old, "to": new} for path, (old, new) in found.items()]
 
 
-def _store(call: Call, reader: SnapshotReader, outcome: Outcome, *, changes: Any) -> None:
+def fields_of(reader: SnapshotReader, outcome: Outcome, *, changes: Any) -> dict[str, Any]:
+    """Those of a Preview."""
     redact = reader.redactor
     values = {"source": reader.source, "changes": changes, "data": None, "seal": "", "masked_seals": {}}
     values |= redacted({"error": outcome.error}, redact)
     if not outcome.error:
-        state = _state_in(reader, outcome)
+        state = state_in(reader, outcome)
         parts = outcome.result if reader.source == BUILT_IN else {"state": state}
         values["data"] = data = {name: redact(part) for name, part in parts.items()}
         if data.get("after"):
             data["after"] = mark_changes(data["after"], before=state, after=parts["after"])
-        values["seal"] = sign("preview", exact_json.canonical(_compared(reader, state)))
+        values["seal"] = sign("preview", exact_json.canonical(compared_part(reader, state)))
         values["masked_seals"] = _masked_seals(reader, state)
+    return values
+
+
+def _store(call: Call, reader: SnapshotReader, outcome: Outcome, *, changes: Any) -> None:
+    values = fields_of(reader, outcome, changes=changes)
     Preview.objects.update_or_create(call=call, defaults=values)
     body = {"source": reader.source, "digest": values["seal"], "round": call.round}
     record_event(call, Kind.PREVIEW_TAKEN, body, actor=ACTOR)

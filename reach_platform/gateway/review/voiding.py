@@ -12,6 +12,7 @@ from reach_platform.gateway import notifications
 from reach_platform.gateway.access import config
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import CANCELLABLE, Call, CallQuerySet, Status
+from reach_platform.gateway.review import plan_decisions
 from reach_platform.gateway.review.digest import (
     digest_matches,
     reauthorize,
@@ -58,6 +59,7 @@ def count_void(rows: Iterable[Model]) -> int:
 
 def end_void_calls(rows: Iterable[Model], *, actor: Actor) -> int:
     """After the change has committed. Returns how many it ended."""
+    plan_decisions.end_void(_is_final, actor=actor)
     ended = 0
     for call_id in list(waiting_on(rows).values_list("pk", flat=True)):
         today = config.latest()

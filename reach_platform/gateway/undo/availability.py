@@ -21,6 +21,7 @@ REASONS = {
     Blocker.UNREADABLE: _("What it changes could not be read."),
     Blocker.NO_VALUES: _("The values that its undo needs were missing, masked or not valid."),
     Blocker.OTHER_TARGET: _("Its probe now leads somewhere else."),
+    Blocker.NOT_ALLOWED: _("Its undo would be refused, for lack of a grant or by a rule."),
     Blocker.STATEMENT: _("Its statement is not a plain INSERT, UPDATE or DELETE on one table."),
     Blocker.TABLE: _("Its table has no primary key, or is not an ordinary table."),
     Blocker.KEY_CHANGED: _("It changes a primary key."),

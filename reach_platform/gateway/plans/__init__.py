@@ -1,0 +1,1 @@
+"""Several calls in order, with one decision, that either finish or are put back."""
