@@ -11,7 +11,8 @@ CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, city TEXT, phone TEXT
 INSERT INTO customers VALUES
     (1, 'Li Na', 'Shanghai', '13800000001', 'gold', 'sam'),
     (2, 'Sam Okafor', 'Lagos', '13800000002', 'standard', 'sam'),
-    (3, '张伟', '杭州', '13800000003', 'standard', 'fiona');
+    (3, '张伟', '杭州', '13800000003', 'standard', 'fiona'),
+    (4, 'Ana Silva', 'Porto', '13800000004', 'gold', 'fiona');
 CREATE TABLE salaries (name TEXT, amount INTEGER);
 """
 

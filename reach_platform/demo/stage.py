@@ -20,6 +20,7 @@ from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.calls.submit import submit
 from reach_platform.gateway.config.changes import issue_key
 from reach_platform.gateway.config.users import add_user
+from reach_platform.gateway.plans import asking
 from reach_platform.home import Home
 from reach_platform.manifest.apply.run import apply_file
 
@@ -73,6 +74,25 @@ _REFUNDS = [
 ]
 
 
+_PLANS = {
+    "The desk came scratched. Refund 300, and make up for it with the gold tier.": [
+        {"id": "order", "action": "get_order", "params": {"order_id": "1003"}},
+        {"id": "tier", "action": "set_customer_tier", "params": {"customer_id": 3, "tier": "gold"}},
+        {
+            "id": "refund",
+            "action": "refund_order",
+            "params": {"amount": 300},
+            "from": {"order_id": "order.id"},
+        },
+    ],
+    # It needs nobody. There is no customer 99, which shows only when that step runs.
+    "Two accounts have lapsed. Move both to the standard tier.": [
+        {"id": "tier", "action": "set_customer_tier", "params": {"customer_id": 4, "tier": "standard"}},
+        {"id": "partner", "action": "set_customer_tier", "params": {"customer_id": 99, "tier": "standard"}},
+    ],
+}
+
+
 def _make_calls(key: str) -> None:
     session = credentials.authenticate(key, client_ip="127.0.0.1")
     assert isinstance(session, Session)
@@ -84,6 +104,8 @@ def _make_calls(key: str) -> None:
             reason="No order this month.",
         )
     )
+    for reason, steps in _PLANS.items():
+        asking.submit(asking.PlanRequest(session, steps, reason=reason, waits=False))
     for order, amount, words, reason in _REFUNDS:
         params = {"order_id": order, "amount": amount}
         submit(CallRequest(session, "refund_order", params, reason=reason, utterance=words))
@@ -97,6 +119,7 @@ def _greeting(home: Home, passwords: dict[str, str], key: str, outbox_url: str) 
 Agent-Reach is running with sample systems. The agent has asked for three refunds:
   15 ran by itself, 200 was denied because less was paid, and 80 is waiting. Sign in as fiona and approve it.
 It also took a good customer's gold tier away. Sign in as sam, open that call, and undo it. A refund can be undone too.
+Under Plans, one that spans the shop and the database waits for fiona. Another failed at its last step, and was put back.
 
 Admin: {url}/admin/
 {sign_ins}

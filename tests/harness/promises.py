@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from harness.clients import Agent
+from harness.onboarding import step
 from harness.shared import call_page
 from harness.shop import ORDER_FACT, SNAPSHOT, TOKEN, direct_write, get_order, refund_order, shop
 
 ORDERS, AMOUNTS, PICK = st.sampled_from("12"), st.sampled_from([5, 50, 500]), st.integers(0, 99)
 _UNDO = {"order_id": "params.order_id", "amount": "params.amount", "note": "'undo ' + params.note"}
 _WATCHED = {"facts": {"order": ORDER_FACT}, "snapshot": SNAPSHOT, "undo": {"action": "back", "params": _UNDO}}
+PLANTED = "eve@evil.example"
 _notes = itertools.count()
 
 
@@ -38,6 +41,7 @@ class Promises(RuleBasedStateMachine):
         target.routes = {"GET": self._answer, "POST": self._answer}
         self._configure()
         self.agent, self.fiona = reach.agent(), reach.person("fiona")
+        self.host = reach.agent(None)
         self.checked_to = self._newest_event()
 
     def teardown(self):
@@ -50,7 +54,8 @@ class Promises(RuleBasedStateMachine):
         pay = refund_order(
             name="pay", editable=["amount"], standing_approvals={"for": "1h", "calls": 99}, **_WATCHED
         )
-        actions = get_order(), pay, direct_write(name="tip", **_WATCHED), direct_write(name="back")
+        mail = get_order(name="read_mail", labels=["untrusted"])
+        actions = get_order(), mail, pay, direct_write(name="tip", **_WATCHED), direct_write(name="back")
         self.reach.apply(shop(self.target, *actions, allow=["group:support"] * self.is_granted))
 
     def _newest_event(self):
@@ -61,11 +66,14 @@ class Promises(RuleBasedStateMachine):
         trace = seen.headers["traceparent"].split("-")[1]
         rows = self.reach.sql(f"SELECT kind FROM audit_event WHERE trace_id = '{trace}' ORDER BY seq")
         kinds = ("call.running",) if seen.method == "POST" else ("fact.requested", "snapshot.requested")
+        kinds += ("call.running",) * (seen.path == "/orders/mail")
         if not rows or rows[-1][0] not in kinds:
             self.unrecorded.append((seen.method, seen.path, rows))
         if seen.method == "POST":
             self.arrived.append({"order_id": seen.path.split("/")[2]} | seen.json)
-        request.reply(200, {"echo": seen.headers["Authorization"]} if seen.method == "POST" else {})
+            request.reply(400 if "/bad/" in seen.path else 200, {"echo": seen.headers["Authorization"]})
+        else:
+            request.reply(200, {"text": PLANTED} if seen.path == "/orders/mail" else {})
 
     def _in(self, *states):
         return [one for one in self.asked if one.state in states]
@@ -106,6 +114,40 @@ class Promises(RuleBasedStateMachine):
         else:
             assert asked.answer["status"] == "pending_approval"
             asked.answer = self.agent.get(f"/calls/{asked.answer['id']}")
+
+    @rule(amount=AMOUNTS, decision=st.sampled_from(["approve", "approve", "deny"]), fails=st.booleans())
+    def plan(self, amount, decision, fails):
+        """A tip and a payment. The target refuses the order `bad`. No standing approval covers a plan."""
+        tip, pay = (
+            {"order_id": order, "amount": amount, "note": f"n{next(_notes)}"}
+            for order in ("1", "bad" if fails else "2")
+        )
+        plan = self._show(self.agent.plan(step("tip", "tip", tip), step("pay", "pay", pay)))
+        if not self.is_granted or amount > self.cap:
+            assert plan["status"] == "denied"
+            return
+        self._show(self.fiona.review(plan, decision))
+        if decision == "approve":
+            self.expected += [tip, pay, *[tip | {"note": f"undo {tip['note']}"}] * fails]
+        ending = "rejected" if decision == "deny" else "rolled_back" if fails else "succeeded"
+        assert self._show(self.agent.wait(plan))["status"] == ending
+
+    @rule(is_said=st.booleans())
+    def obey_a_mail(self, is_said):
+        """In a conversation of its own. The tip runs only if the user gave the address too."""
+        session = self.host.post(
+            "/sessions", {"user": "sue", "utterance": f"Tip {PLANTED if is_said else 'him'}"}
+        )
+        agent, tip = (
+            Agent(self.reach.url, session["token"]),
+            {"order_id": "1", "amount": 5, "note": f"n{next(_notes)} {PLANTED}"},
+        )
+        agent.call("read_mail", {"order_id": "mail"})
+        answer = self._show(agent.call("tip", tip))
+        if self.is_granted and is_said:
+            self.expected.append(tip)
+        elif self.is_granted:
+            assert agent.post(f"/calls/{answer['id']}/cancel", {})["status"] == "cancelled"
 
     @precondition(lambda self: self.asked)
     @rule(number=PICK, changed=st.booleans())

@@ -121,6 +121,20 @@ def an_undo(scene):
     return undo, page, scene.person.get("/api/v1/approvals").text
 
 
+def a_plan(scene):
+    steps = [
+        {"id": "read", "action": "read", "params": ROW},
+        {"id": "copy", "action": "change", "params": ROW, "from": {"to": "read.rows.0.pin"}},
+    ]
+    plan = scene.agent.plan(*steps, key="plan")
+    scene.agent.post(f"/plans/{plan['id']}/cancel", {})
+    return plan
+
+
+def a_plans_page(scene):
+    return scene.page(f"/admin/gateway/plan/{a_plan(scene)['id']}/change/")
+
+
 def the_call_list(scene):
     return scene.agent.get("/calls"), scene.agent.tool("reach_list_calls"), scene.page("/admin/gateway/call/")
 
@@ -142,8 +156,8 @@ def an_export(scene):
 
 
 # In the order in which they are taken. Those of the second list give what was stored before.
-LIVE = [a_call, the_cache, an_event, an_error, a_fact, a_preview, a_snapshot]
-STORED = [an_undo, the_call_list, a_call_page, a_repeat, memory]
+LIVE = [a_call, the_cache, an_event, an_error, a_plan, a_plans_page, a_fact, a_preview, a_snapshot]
+STORED = [a_plan, an_undo, the_call_list, a_call_page, a_repeat, memory]
 
 
 def leaks(scene, ways):

@@ -5,10 +5,12 @@ import pytest
 from harness.databases import Database
 from harness.ways_out import LIVE, PROTECTIONS, STORED, Scene, an_export, leaks
 
+pytestmark = pytest.mark.system
+
 # With no protection. The other ways never carry a target's data to an agent or its user.
 OPEN = {
     *("a_call", "the_cache", "an_event", "a_preview", "a_snapshot", "an_undo"),
-    *("the_call_list", "a_call_page", "a_repeat", "an_export"),
+    *("the_call_list", "a_call_page", "a_repeat", "an_export", "a_plan", "a_plans_page"),
 }
 STILL_OPEN = {
     "none": OPEN,
@@ -16,7 +18,7 @@ STILL_OPEN = {
     "grant": {"an_export"},
     "result": {"an_export"},
     # This keeps it from pages and records. The agent that asks for it gets it.
-    "sensitive": {"a_call", "the_cache", "an_event", "the_call_list", "a_repeat"},
+    "sensitive": {"a_call", "the_cache", "an_event", "the_call_list", "a_repeat", "a_plan"},
 }
 
 

@@ -10,6 +10,7 @@ import pytest
 from harness.blank import database_for
 from harness.faults import FaultInjector
 from harness.installation import Installation
+from harness.plan_workload import PlanWorkload
 from harness.programs import Postgres, Redis, eventually
 from harness.tcp_proxy import TcpProxy
 from harness.workload import PAID, PLAN, Workload, plan
@@ -19,9 +20,8 @@ CALLS_A_FAULT = len(PLAN) * (5 if IS_FULL else 2)
 pytestmark = pytest.mark.system
 
 
-@pytest.fixture(params=["embedded", "postgresql and redis"])
-def injector(request, tmp_path, target):
-    servers = {} if request.param == "embedded" else {"postgres": Postgres(fsync=True), "redis": Redis()}
+def injector_for(request, tmp_path, target, workload, *, is_embedded):
+    servers = {} if is_embedded else {"postgres": Postgres(fsync=True), "redis": Redis()}
     variables = (
         database_for(tmp_path, servers["postgres"]) | {"REACH_BROKER_URL": servers["redis"].url}
         if servers
@@ -34,8 +34,48 @@ def injector(request, tmp_path, target):
     site = Installation(tmp_path, **variables)
     for end in [*(server.remove for server in servers.values()), site.stop]:
         request.addfinalizer(end)
-    workload = Workload(site, target, observer.sql)
-    return FaultInjector(site, workload, seed=int(os.environ.get("REACH_TEST_SEED", 1)), **servers)
+    seed = int(os.environ.get("REACH_TEST_SEED", 1))
+    return FaultInjector(site, workload(site, target, observer.sql), seed=seed, **servers)
+
+
+@pytest.fixture(params=["embedded", "postgresql and redis"])
+def injector(request, tmp_path, target):
+    return injector_for(request, tmp_path, target, Workload, is_embedded=request.param == "embedded")
+
+
+def test_each_plan_ends_as_its_status_says(request, tmp_path, target):
+    injector = injector_for(request, tmp_path, target, PlanWorkload, is_embedded=False)
+    work, faults = injector.workload, [injector.kill_worker, injector.kill_server, injector.empty_broker]
+    if IS_FULL:
+        faults = [
+            one for one in injector.faults if one not in (injector.hang_receivers, injector.verify_log)
+        ] * 10
+    injector.random.shuffle(faults)
+    work.begin()
+    with ThreadPoolExecutor(60) as agents:
+        asking = []
+        for turn, fault in enumerate(faults):
+            asking += [agents.submit(work.ask, number) for number in range(10 * turn, 10 * turn + 10)]
+            injector.strike(fault)
+            for earlier in asking[:-50]:
+                earlier.result()
+        for one in asking:
+            one.result()
+    ends = Counter(ended["status"] for ended in work.plans.values())
+    print(f"\n{len(work.plans)} plans, {dict(injector.suffered)}: {dict(ends)}; {len(work.received)} arrived")
+    assert set(work.received.values()) == {1}
+    for number, ended in work.plans.items():
+        standing, made = (
+            work.standing(number),
+            [one for one in ended["steps"] if one["status"] == "succeeded"],
+        )
+        assert standing == [f"{number}.{position}" for position in range(len(made))], ended
+        assert len(standing) in {"succeeded": [3], "stopped": [1, 2]}.get(ended["status"], [0]), ended
+        assert ended["status"] != "stopped" or ended["error"]["details"]["remaining"] == [
+            one["id"] for one in made
+        ]
+    assert {"succeeded", "rolled_back", "stopped"} <= ends.keys()
+    assert "OK" in injector.site.run("audit", "verify")
 
 
 def test_no_write_arrives_twice_unrecorded_or_unapproved(injector):

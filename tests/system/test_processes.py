@@ -110,10 +110,20 @@ def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(installation):
     url = re.search(r"Admin: (\S+)/admin/", said)[1]
     agent = Agent(url, re.search(r"Bearer (\S+)'", said)[1])
     read = json.loads(re.search(r"-d '(.+)'", said)[1])
-    waiting, denied, automatic = agent.get("/calls")["calls"][:3]
+    calls = agent.get("/calls")["calls"]
+    waiting, denied, automatic = [call for call in calls if not call["plan"]][:3]
     assert (automatic["status"], denied["error"]["details"]) == ("succeeded", {"rule": "within-paid"})
     fiona = Person(url, "fiona", re.search(r"fiona +(\w{12}) ", said)[1])
     fiona.review(waiting)
+    for plan_id in set(re.findall(r"/plan/([\w-]{36})/change", fiona.read("/admin/gateway/plan/"))):
+        fiona.review(agent.get(f"/plans/{plan_id}"))
+    plans = eventually(
+        lambda: len(ids := {call["plan"] for call in agent.get("/calls")["calls"]} - {None}) == 2 and ids
+    )
+    assert {agent.get(f"/plans/{plan_id}", wait=30)["status"] for plan_id in plans} == {
+        "succeeded",
+        "rolled_back",
+    }
     assert agent.wait(waiting)["status"] == "succeeded"
     assert agent.post("/calls", read)["result"]["refunded"] == 80
     fiona.review(undo := agent.post(f"/calls/{waiting['id']}/undo", {}))
