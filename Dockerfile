@@ -1,8 +1,8 @@
 FROM python:3.12-slim-trixie
 
-# Chromium is for browser probes, and PostgreSQL's client for `reach backup`.
+# Chromium is for browser probes, git for git probes, and PostgreSQL's client for `reach backup`.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends chromium fonts-noto-cjk postgresql-client \
+    && apt-get install -y --no-install-recommends chromium fonts-noto-cjk git postgresql-client \
     && rm -rf /var/lib/apt/lists/*
 
 COPY requirements.txt /source/

@@ -307,6 +307,8 @@ class Action(Settings):
     @property
     def longest_seconds(self) -> float:
         unset = not (self.timeout or self.probe.timeout)
+        if unset and self.probe.type and self.probe.kind.usual_timeout:
+            return seconds(self.probe.kind.usual_timeout)
         return SLOW_SECONDS if unset and self.setting("slow") else seconds(self.setting("timeout"))
 
     @property

@@ -42,6 +42,7 @@ class Outcome:
     unmasked: dict[str, Any] | None = field(default=None, repr=False)
     # The primary keys of the rows that a write would change, where they are known.
     row_keys: list[Any] | None = field(default=None, repr=False)
+    http: dict[str, Any] | None = None  # the head of an HTTP answer
     event: int = 0  # the audit event that announced the request
 
 
@@ -107,6 +108,7 @@ def run(
     }
     duration_ms = round((time.monotonic() - started) * 1000)
     result, headers = scrub(reply.result), scrub(reply.response.get("headers", {}))
+    http = scrub(reply.response.get("http"))
     scrubbed = scrub.found_values  # before the stack, which no agent gets
     return Outcome(
         result,
@@ -120,6 +122,7 @@ def run(
         scrubbed,
         unmasked=scrub(reply.response.get("unmasked")),
         row_keys=reply.response.get("row_keys"),
+        http=http,
         event=recorded.seq,
     )
 

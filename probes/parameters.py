@@ -109,6 +109,10 @@ def _with_integers(value: Any, schemas: list[Any], root: dict[str, Any]) -> Any:
     return value
 
 
+def alternatives_of(schema: Any, root: dict[str, Any]) -> list[dict[str, Any]]:
+    return _with_alternatives([schema], root)
+
+
 def _with_alternatives(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, Any]]:
     """These schemas, and all that they refer to or combine."""
     found, waiting = dict[int, dict[str, Any]](), list(schemas)

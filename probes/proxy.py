@@ -32,17 +32,21 @@ def authorization(proxy: str) -> dict[str, str]:
 def connect(host: str, port: int, timeout: float) -> socket.socket:
     """A TCP connection, tunnelled with CONNECT where the proxy applies. Raises OSError."""
     proxy = proxy_for(f"//[{host}]:{port}" if ":" in host else f"//{host}:{port}")
+    return tunnel(proxy, host, port, timeout)
+
+
+def tunnel(proxy: str | None, host: str, port: int, timeout: float) -> socket.socket:
     if proxy is None:
         return socket.create_connection((host, port), timeout)
     parts = urlsplit(proxy)
-    tunnel = http.client.HTTPConnection(parts.hostname or "", parts.port or 80, timeout)
-    tunnel.response_class = _UnbufferedResponse
-    tunnel.set_tunnel(host, port, authorization(proxy))
+    connection = http.client.HTTPConnection(parts.hostname or "", parts.port or 80, timeout)
+    connection.response_class = _UnbufferedResponse
+    connection.set_tunnel(host, port, authorization(proxy))
     try:
-        tunnel.connect()
+        connection.connect()
     except http.client.HTTPException as error:
         raise ConnectionError("the proxy did not answer in HTTP") from error
-    return tunnel.sock
+    return connection.sock
 
 
 class _UnbufferedResponse(http.client.HTTPResponse):

@@ -24,10 +24,11 @@ _pages = get_wsgi_application()
 
 from reach_platform.api.handler import MONITORING, AgentHandler  # noqa: E402  they need the models
 from reach_platform.runtime.threads import THREADS, Threads  # noqa: E402
+from reach_platform.via.endpoint import Endpoint  # noqa: E402
 
 _django: Any = WSGIMiddleware(_pages, workers=THREADS)  # type: ignore[arg-type]
 threads = Threads()
-_agents = AgentHandler(threads)
+_agents, _programs = AgentHandler(threads), Endpoint(threads, MAX_BODY)
 get_resolver().check()  # loads the views now rather than during the first request
 gc.freeze()  # what is loaded by now stays, so collections need not look at it
 gc.set_threshold(5000)
@@ -48,7 +49,7 @@ def _mcp() -> "asyncio.Future[Any]":
 async def application(scope: Message, receive: Receive, send: Send) -> None:
     if scope["type"] != "http":
         return await _django(scope, receive, send)
-    if not threads.has_room(for_agent=scope["path"].startswith(("/api/v1/", "/mcp", "/oauth/"))):
+    if not threads.has_room(for_agent=scope["path"].startswith(("/api/v1/", "/mcp", "/oauth/", "/via/"))):
         message = "The gateway is at its capacity. Nothing was sent. Wait 1 s before trying again."
         return await send_refusal(send, 429, "rate_limited", message, retry_after=1, reason="overloaded")
     with threads.counting():
@@ -57,6 +58,8 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
 
 async def _route(scope: Message, receive: Receive, send: Send) -> None:
     path, query = scope["path"], scope["query_string"]
+    if path.startswith("/via/"):
+        return await _programs(scope, receive, send)
     if "\0" in path or b"%00" in query or not query.isascii():
         return await send_refusal(send, 400, "bad_request", "The address holds NUL or unescaped characters.")
     limit = MAX_UPLOAD if path.startswith("/admin/") and path.endswith(("/import/", "/pick/")) else MAX_BODY

@@ -8,6 +8,7 @@ from probes.kinds.base import Kind
 # Imported on first use, so that a process pays only for the drivers it needs.
 KINDS = {
     "http": "probes.kinds.http.probe:HttpProbe",
+    "git": "probes.kinds.git.probe:GitProbe",
     "database": "probes.kinds.database.probe:DatabaseProbe",
     "filesystem": "probes.kinds.filesystem.probe:FilesystemProbe",
     "message": "probes.kinds.message.probe:MessageProbe",

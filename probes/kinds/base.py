@@ -132,6 +132,8 @@ class Kind(Probe, Generic[C, D]):
     pins_actions: ClassVar[bool] = False  # its target defines them, and may change them
     data_paths: ClassVar[tuple[str, ...]] = ()  # where its results hold the target's data, if not at the top
     undo_depends_on_target: ClassVar[bool] = False
+    usual_timeout: ClassVar[str] = ""  # in place of the default for all kinds
+    undo_needs_a_person: ClassVar[bool] = False
     write_level: ClassVar[int] = 3  # of a write without a risk, by default
     collapses_for: ClassVar[str] = ""  # identical writes are one for this long, whatever their keys
 
@@ -197,6 +199,14 @@ class Kind(Probe, Generic[C, D]):
     def default_actions(self) -> list[dict[str, Any]]:
         """Those of `describe` that a probe has when its entry lists none."""
         return self.describe()
+
+    def implied_actions(self) -> list[dict[str, Any]]:
+        """Those of `describe` that a probe has even when its entry lists others."""
+        return []
+
+    def own_parameters(self, definition: D) -> dict[str, Any]:
+        """Optional ones that an action has whether or not it declares them."""
+        return {}
 
     def risks(self, definition: D) -> list[str]:
         """Those that an action has whether or not it declares them."""

@@ -19,6 +19,7 @@ from reach_platform.cli.commands import (
     policy,
     probes,
     project,
+    run,
     serve,
 )
 from reach_platform.home import UserError
@@ -42,6 +43,7 @@ for module in (
     maintenance,
     ask,
     mcp_bridge,
+    run,
 ):
     app.add_typer(module.commands)
 

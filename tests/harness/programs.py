@@ -4,12 +4,14 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
 import uuid
 from pathlib import Path
 
+import httpx
 import psycopg
 import pymysql
 import pytest
@@ -40,7 +42,7 @@ def is_listening(port):
 
 def program(name):
     places = [
-        str(TOOLS / "bin"),
+        *(str(TOOLS / folder) for folder in ("bin", "kube/bin", "node_modules/.bin")),
         os.environ["PATH"],
         "/usr/sbin",
         *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"))),
@@ -319,3 +321,62 @@ class MySql(MariaDb):
             f"--port={self.port}",
             f"--socket={self.folder}/socket",
         ]
+
+
+class Etcd(Service):
+    def command(self):
+        self.options.pop("user", None)
+        clients, peers = (f"http://127.0.0.1:{port}" for port in (self.port, free_port()))
+        return [
+            *(program("etcd"), "--data-dir=data", "--unsafe-no-fsync", f"--listen-peer-urls={peers}"),
+            *(f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"),
+        ]
+
+
+class Kubernetes(Service):
+    """An API server with no nodes. `api` is a client with its administrator's token."""
+
+    token = "kube-admin-t0ken-51c2"
+
+    def prepare(self):
+        self.options.pop("user", None)
+        self.etcd, self.url = Etcd(), f"https://127.0.0.1:{self.port}"
+        loopback_tls(self.folder)
+        (self.folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
+        verify = ssl.create_default_context(cafile=self.folder / "ca.pem")
+        self.api = httpx.Client(
+            base_url=self.url,
+            verify=verify,
+            trust_env=False,
+            headers={"Authorization": f"Bearer {self.token}"},
+        )
+
+    def command(self):
+        files = (
+            "tls-cert-file",
+            "tls-private-key-file",
+            "service-account-key-file",
+            "service-account-signing-key-file",
+        )
+        return [
+            *(
+                program("kube-apiserver"),
+                f"--etcd-servers=http://127.0.0.1:{self.etcd.port}",
+                f"--secure-port={self.port}",
+            ),
+            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+            *(
+                "--token-auth-file=tokens.csv",
+                "--service-account-issuer=tests",
+                "--service-cluster-ip-range=10.9.0.0/24",
+            ),
+            *("--disable-admission-plugins=ServiceAccount", *(f"--{name}=server.pem" for name in files)),
+        ]
+
+    def ready(self):
+        return super().ready() and self.api.get("/api/v1/namespaces/default").is_success
+
+    def remove(self):
+        self.stop_signal = signal.SIGKILL
+        super().remove()
+        self.etcd.remove()

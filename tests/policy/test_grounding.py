@@ -168,7 +168,7 @@ def test_an_identifier_is_not_an_amount_even_when_a_result_has_it(reach, target,
 def test_results_and_notes_count_only_in_their_own_session(reach, target):
     reach.apply(shop(target))
     target.answer("GET", 200, {"paid": "100.00", "at": "2026-12-26T10:11:00Z"})
-    agent, other = reach.agent(), reach.agent()
+    agent, other = reach.agent(), reach.agent("sue")
     words = "Refund order 7 in full"
     agent.result("get_order", ORDER)
     other.client.put("/notes/agreed", json={"value": "we agreed on sixty"})

@@ -23,10 +23,18 @@ def sample(request, reach, target, tmp_path):
     if kind == "browser":
         request.getfixturevalue("chromium")
     target.answer("POST", 200, {"code": 0, "tenant_access_token": "t-token"})
+    advertised = b"001e# service=git-upload-pack\n00000000"
+    target.answer(
+        "GET /a/b.git/info/refs",
+        200,
+        advertised,
+        {"Content-Type": "application/x-git-upload-pack-advertisement"},
+    )
     example = files("reach_platform") / "cli/skeleton/probes/custom_probe.py.txt"
     reach.write_code("own.py", example.read_text().replace("calendar", "it" if kind == "custom" else "x"))
     keys, action, params = {
         "http": ({"base_url": target.url, "allowed_paths": ["/a"]}, "it_get", {"path": "/a"}),
+        "git": ({"base_url": target.url, "repositories": ["a/b"]}, "it_fetch", {"repository": "a/b"}),
         "database": ({"target": f"sqlite:///{tmp_path}/a.db"}, "it_tables", {}),
         "filesystem": ({"root": str(tmp_path)}, "it_list", {}),
         "message": (

@@ -3,6 +3,8 @@
 import contextlib
 from typing import Any
 
+import httpx
+
 from agent_reach import ProbeError, Request, binary
 from probes import expressions
 from probes.kinds.base import TokenRejected
@@ -25,6 +27,35 @@ def is_inconclusive(status: int) -> bool:
 
 def _facts(answer: Answer) -> dict[str, Any]:
     return {"status": answer.status, "body": answer.payload}
+
+
+def head_of(answer: Answer, url: httpx.URL) -> dict[str, Any]:
+    """What it takes, beside the result, to give a program the answer that the target gave."""
+    media_type, payload = answer.headers.get("content-type", ""), answer.payload
+    is_bytes = binary.is_encoded(payload) and answer.content == _decoded(payload)
+    is_text = isinstance(payload, str) and "json" not in media_type
+    head = {
+        "status": answer.status,
+        "media_type": media_type,
+        "form": "bytes" if is_bytes else "text" if is_text else "json",
+    }
+    if links := {name: answer.headers[name] for name in ("link", "location") if name in answer.headers}:
+        head |= {"links": links, "url": str(url).partition("?")[0]}
+    # A file must arrive byte for byte, even one that reads as JSON or is not in UTF-8.
+    if (
+        answer.content
+        and not is_bytes
+        and "json" not in media_type
+        and not (is_text and payload.encode() == answer.content)
+    ):
+        head["exact"] = binary.encode(answer.content)
+    return head
+
+
+def _decoded(payload: Any) -> bytes | None:
+    with contextlib.suppress(ValueError):
+        return binary.decode(payload)
+    return None
 
 
 def means_absent(details: dict[str, Any]) -> bool:

@@ -38,6 +38,8 @@ _AUTH_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 _PERSONAL = {"basic": ("username", "password"), "oauth2": ("refresh_token",)}
 SIGNED_PARTS = ("timestamp", "method", "path", "body", "body_sha256")
 RESPONSE_VARIABLES = ("body", "status")
+# A GraphQL mutation's parameters are its arguments. This one more holds the rest of its document, with those blanked.
+SHAPE = "reach_graphql"
 
 
 def _url(text: str) -> str:
@@ -269,6 +271,7 @@ class HttpConfig(AuthenticatedConfig, _Address):
 
     response: ResponseRules = ResponseRules()
     response_headers: ResponseHeaders = []
+    graphql: UrlPath | None = None
 
 
 class HttpAction(Schema):
@@ -285,6 +288,12 @@ class HttpAction(Schema):
     styles: dict[str, Style] = {}
     fixed: PublicValues = {}
     response_headers: ResponseHeaders | None = None
+    operation: Literal["query"] | None = None  # any GraphQL query
+    mutation: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None  # one GraphQL mutation
+
+    @property
+    def is_graphql(self) -> bool:
+        return bool(self.operation or self.mutation)
 
     @property
     def path_names(self) -> list[str]:

@@ -28,7 +28,19 @@ class Plan:
     content: bytes | None = None
 
 
+def _graphql_plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan:
+    from probes.kinds.http import graphql  # its library is slow to load
+
+    if config.graphql is None:
+        raise out_of_bounds("This probe no longer has `graphql`. Tell an administrator.")
+    body = graphql.mutation_body(action.mutation, params) if action.mutation else graphql.query_body(params)
+    url = httpx.URL(config.base_url + paths.encode(config.graphql))
+    return Plan("POST", url, {"Content-Type": "application/json"}, exact_json.dumps(body).encode())
+
+
 def plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan:
+    if action.is_graphql:
+        return _graphql_plan(config, action, params)
     placed: dict[str, dict[str, Any]] = {"path": {}, "query": {}, "header": {}, "body": {}}
     if action.path is None:
         path = checked = _callers_path(params["path"])
@@ -42,6 +54,9 @@ def plan(config: HttpConfig, action: HttpAction, params: dict[str, Any]) -> Plan
     allowed = config.allowed_paths if config.allowed_paths is not None else ["/"] * (action.path is not None)
     if not paths.is_within(checked, allowed):
         raise out_of_bounds(f"That path is not allowed. Allowed paths: {', '.join(allowed) or 'none'}.")
+    # Many servers run a mutation that comes by GET, or in any action whose path happens to lead there.
+    if config.graphql and paths.is_within(checked.casefold(), [config.graphql.casefold()]):
+        raise out_of_bounds("That path is for GraphQL, which has actions of its own.")
     if config.auth.query in dict(_pairs(action, placed["query"])):
         raise out_of_bounds(f"The query parameter '{config.auth.query}' is set by the gateway.")
 

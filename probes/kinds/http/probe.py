@@ -7,10 +7,19 @@ from urllib.parse import quote
 import httpx
 
 from agent_reach import Health, Request
-from probes.kinds.base import Effect, Grant, Kind, TokenRejected, network_security, out_of_bounds
+from probes.kinds.base import (
+    Effect,
+    Grant,
+    Kind,
+    TokenRejected,
+    network_security,
+    object_schema,
+    out_of_bounds,
+    text_schema,
+)
 from probes.kinds.http import auth, paths
-from probes.kinds.http.answers import REDIRECTS, refuses_credential, result_of
-from probes.kinds.http.config import HttpAction, HttpConfig, header_name
+from probes.kinds.http.answers import REDIRECTS, head_of, refuses_credential, result_of
+from probes.kinds.http.config import SHAPE, HttpAction, HttpConfig, header_name
 from probes.kinds.http.plan import Plan, plan
 from probes.kinds.http.transport import Answer, Transport
 from probes.sandbox import progress
@@ -33,6 +42,35 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
     has_catch_all = True
 
     def describe(self) -> list[dict[str, Any]]:
+        if not self.config.graphql:
+            return self._catch_all()
+        document = text_schema("A GraphQL document with only queries")
+        query = {
+            "name": f"{self.id}_query",
+            "operation": "query",
+            "description": f"Read from {self.id} with a GraphQL query.",
+            "parameters": object_schema(
+                "query", query=document, variables={"type": "object"}, operationName={"type": "string"}
+            ),
+        }
+        return [*(self._catch_all() if self.config.allowed_paths else ()), query]
+
+    def implied_actions(self) -> list[dict[str, Any]]:
+        return self.describe()[-1:] if self.config.graphql else []
+
+    def own_parameters(self, definition: HttpAction) -> dict[str, Any]:
+        shape = object_schema("query", query={"type": "string"}, variables={"type": "object"})
+        said = "Optional: the mutation's document, for the fields to return and for which arguments are enums"
+        return {SHAPE: shape | {"description": said}} if definition.mutation else {}
+
+    def renamed_fields(self, definition: HttpAction, params: dict[str, Any]) -> dict[str, str]:
+        if not definition.is_graphql:
+            return {}
+        from probes.kinds.http import graphql
+
+        return graphql.aliased_fields(params, is_mutation=bool(definition.mutation))
+
+    def _catch_all(self) -> list[dict[str, Any]]:
         if not self.config.allowed_paths:
             raise SchemaError("an HTTP probe with no `actions` needs this list", "allowed_paths")
         properties = {
@@ -48,16 +86,24 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         ]
 
     def effect(self, definition: HttpAction, declared: Effect | None) -> Effect:
+        if definition.mutation:
+            if declared == "read":
+                raise SchemaError("a mutation cannot be a read", "effect")
+            return "write"
         if declared == "read" and definition.method in ("PUT", "PATCH", "DELETE"):
             raise SchemaError(f"a {definition.method} cannot be a read", "effect")
         return declared or ("read" if definition.method in ("GET", "HEAD", "QUERY") else "write")
 
     def validate_action(self, definition: HttpAction, parameters: dict[str, Any]) -> None:
         declared, required = parameters.get("properties", {}), parameters.get("required", [])
+        if definition.is_graphql:
+            return self._validate_graphql(definition)
         if definition.path is None:
-            if definition.method != "GET" or parameters != self.describe()[0]["parameters"]:
+            if definition.method != "GET" or parameters != self._catch_all()[0]["parameters"]:
                 raise SchemaError("this key is required", "path")
-            return
+            return None
+        if self.config.graphql and paths.segments(definition.path) == paths.segments(self.config.graphql):
+            raise SchemaError("is the probe's `graphql`, whose actions name a `mutation`", "path")
         for name in definition.path_names:
             if name not in required and name not in definition.fixed:
                 hint = did_you_mean(name, required)
@@ -101,6 +147,14 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             or (known is not None and any(paths.is_within(path, [known]) for path in allowed))
         ):
             raise SchemaError(f"is outside `allowed_paths` ({', '.join(allowed)})", "path")
+        return None
+
+    def _validate_graphql(self, definition: HttpAction) -> None:
+        key = "mutation" if definition.mutation else "operation"
+        if not self.config.graphql:
+            raise SchemaError("needs `graphql` on the probe", key)
+        for name in definition.model_dump(exclude_defaults=True).keys() - {key, "response_headers"}:
+            raise SchemaError(f"does not go with `{key}`", name)
 
     def _validate_header(self, name: str) -> None:
         try:
@@ -142,11 +196,13 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
         ]
 
     def limits(self, definition: HttpAction) -> list[str]:
-        if definition.path is not None:
+        if definition.path is not None or definition.is_graphql:
             return []
         return [f"Only these paths and those below them: {', '.join(self.config.allowed_paths or [])}."]
 
     def covers(self, wide: HttpAction, narrow: HttpAction) -> bool:
+        if wide.is_graphql or narrow.is_graphql:
+            return (wide.operation, wide.mutation) == (narrow.operation, narrow.mutation)
         if wide.path is None:
             return narrow.method == "GET" and "header" not in narrow.locations.values()
         return (wide.method, wide.path, wide.fixed) == (narrow.method, narrow.path, narrow.fixed)
@@ -182,7 +238,11 @@ class HttpProbe(Kind[HttpConfig, HttpAction]):
             else definition.response_headers
         )
         returned = {name: answer.headers[name] for name in wanted if name in answer.headers}
-        progress.current.get().response = {"status": answer.status, "headers": returned}
+        progress.current.get().response = {
+            "status": answer.status,
+            "headers": returned,
+            "http": head_of(answer, planned.url),
+        }
         return result_of(answer, request, self.config.response)
 
     async def check(self) -> Health:

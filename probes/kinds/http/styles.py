@@ -7,14 +7,14 @@ from agent_reach import exact_json
 
 Style = Literal["comma", "space", "pipe", "tab", "pairs", "deep", "spread", "json"]
 Encode = Callable[[str], str]
-_SEPARATORS = {"comma": ",", "pairs": ",", "space": " ", "pipe": "|", "tab": "\t"}
+SEPARATORS = {"comma": ",", "pairs": ",", "space": " ", "pipe": "|", "tab": "\t"}
 
 
 def text_of(value: Any, style: Style | None = None, encode: Encode = str) -> str:
     """A comma between items stays literal, so that the target can tell it from one inside an item."""
-    if style not in _SEPARATORS or not isinstance(value, list | dict):
+    if style not in SEPARATORS or not isinstance(value, list | dict):
         return encode(value if isinstance(value, str) and style != "json" else exact_json.dumps(value))
-    separator = "," if _SEPARATORS[style] == "," else encode(_SEPARATORS[style])
+    separator = "," if SEPARATORS[style] == "," else encode(SEPARATORS[style])
     if isinstance(value, list):
         return separator.join(text_of(item, None, encode) for item in value)
     joint = "=" if style == "pairs" else separator

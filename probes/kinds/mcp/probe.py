@@ -66,6 +66,10 @@ class McpProbe(Kind[McpConfig, McpAction]):
             for tool in dict.fromkeys(self.config.allowed_tools)
         ]
 
+    def implied_actions(self) -> list[dict[str, Any]]:
+        """Settings for one allowed tool do not drop the others."""
+        return self.describe()
+
     def effect(self, definition: McpAction, declared: Effect | None) -> Effect:
         return declared or "write"
 

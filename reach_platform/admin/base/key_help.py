@@ -17,6 +17,8 @@ HELP = {
     "result.keep": _("One path a line, such as orders.id."),
     "approvers": _("Nobody approves their own call."),
     "target": _("Such as postgresql://HOST/NAME, mysql://HOST/NAME or sqlite:///PATH."),
+    "repositories": _("One a line, such as shop/web. shop/* means all that are directly below shop."),
+    "graphql": _("Such as /graphql. Queries are then one read, and each mutation needs an action."),
     "root": _("A folder on the gateway's machine. Nothing outside it can be reached."),
     "url": _("The server's MCP address, such as https://HOST/mcp."),
     "entry_url": _("The browser starts here, and stays on this host."),

@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -18,7 +18,7 @@ from probes.models import Action, Probe
 from probes.schema import SchemaError
 from reach_platform.admin import connect
 from reach_platform.admin.base.entry_admin import EntryAdmin, Section
-from reach_platform.admin.base.record_admin import actor, require_admin
+from reach_platform.admin.base.record_admin import actor, require_admin, url_of
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.config import openapi, sections
 from reach_platform.admin.connect import steps
@@ -266,6 +266,24 @@ class ProbeAdmin(EntryAdmin):
         with changing(actor(request)) as changes:
             _add_default_actions(probe, changes)
         messages.success(request, _("Added: %s.") % ", ".join(str(change.row) for change in changes.made))
+
+    def do_adopt(self, request: HttpRequest, probe: Probe) -> HttpResponse | None:
+        require_admin(request)
+        chosen = request.POST.get("request", "")
+        unmatched = get_object_or_404(probe.unmatched, pk=int(chosen) if chosen.isdecimal() else 0)
+        name = unmatched.entry["name"]
+        name = f"{name[:50]}_{unmatched.pk}" if Action.objects.filter(name=name).exists() else name
+        try:
+            draft = draft_action(unmatched.entry | {"name": name}, probe)
+        except SchemaErrors as error:
+            messages.error(request, _("No action can be made of it: %s") % error.faults[0].message)
+            return None
+        with changing(actor(request)) as changes:
+            changes.watch(draft.row)
+            save_state(draft.row, draft.state)
+            unmatched.delete()
+        messages.success(request, _("Added: %s.") % draft.row.name)
+        return redirect(url_of(draft.row))
 
     def do_revoke(self, request: HttpRequest, probe: Probe) -> None:
         require_admin(request)

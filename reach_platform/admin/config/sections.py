@@ -4,7 +4,7 @@ from django.utils.translation import gettext_lazy as _
 
 from reach_platform.admin.base.entry_admin import Section
 
-_ADDRESS = ("base_url", "target", "root", "url", "entry_url", "channel", "recipients")
+_ADDRESS = ("base_url", "repositories", "target", "root", "url", "entry_url", "channel", "recipients")
 _MESSAGING = (
     "webhook_url",
     "secret",
@@ -68,6 +68,7 @@ PROBE = [
         (
             *(
                 "allowed_paths",
+                "graphql",
                 "allowed_tools",
                 "allowed_hosts",
                 "operations",
@@ -87,7 +88,19 @@ PROBE = [
 ]
 ACTION = [
     Section(
-        None, ("name", "title", "description", "method", "path", "sql", "parameters", "risk", "is_active")
+        None,
+        (
+            "name",
+            "title",
+            "description",
+            "method",
+            "path",
+            "mutation",
+            "sql",
+            "parameters",
+            "risk",
+            "is_active",
+        ),
     ),
     _ACCESS,
     Section(

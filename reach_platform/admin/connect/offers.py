@@ -57,7 +57,7 @@ def offers_of(probe: Probe, found: Any) -> list[Offer]:
             )
             for tool, said in found.items()
         ]
-    if probe.type == "http" and not probe.config.get("allowed_paths"):
+    if probe.type == "http" and not (probe.config.get("allowed_paths") or probe.config.get("graphql")):
         return []
     widest = Probe(slug=probe.slug, type=probe.type, config=probe.config | _WIDEST.get(probe.type, {})).kind
     ready_made = [_ready_made(probe, widest, entry) for entry in widest.describe()]

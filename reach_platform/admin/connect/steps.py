@@ -25,6 +25,7 @@ _STEPS = {
 }
 _KINDS = {
     "http": (_("A web API"), _("Anything over HTTP. Its actions can come from an OpenAPI document.")),
+    "git": (_("Git repositories"), _("Clone, fetch and push. A push waits for approval, with its diff.")),
     "database": (_("A database"), _("PostgreSQL, MariaDB, MySQL or SQLite.")),
     "mcp": (_("An MCP server"), _("Its tools, behind your grants and approvals.")),
     "filesystem": (_("A folder"), _("Text, CSV and Excel files.")),

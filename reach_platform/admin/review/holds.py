@@ -30,6 +30,7 @@ def why(reason: Reason, call: Call, rules: list[dict[str, Any]]) -> str:
             "The agent has read outside text, and the user's request does not need this write."
         ),
         Cause.BEYOND_STANDING: _("A standing approval does not cover that, so the user must confirm it."),
+        Cause.REWIND: _("This moves a branch or tag back. Others may have fetched what it takes away."),
         Cause.AGAIN: _("The same was done before, and this would do it a second time."),
         Cause.UNCHECKED_UNDO: _(
             "Later changes cannot be seen here. If anybody has made one, this undo overwrites it."

@@ -153,6 +153,24 @@ def _file(data: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _pushed(view: dict[str, Any]) -> dict[str, Any]:
+    kinds = {"create": _("new"), "advance": _("moves ahead"), "force": _("forced"), "delete": _("deleted")}
+    commits = {
+        side: [
+            {name: shown(text) if isinstance(text, str) else text for name, text in one.items()}
+            for one in view[side]
+        ]
+        for side in ("commits", "lost")
+    }
+    classes = {"+": "added", "-": "removed", "d": "file"}
+    lines = (
+        [(classes.get(line[:1], ""), shown(line)) for line in view["diff"].split("\n")]
+        if view["diff"]
+        else []
+    )
+    return view | commits | {"ref": shown(view["ref"]), "label": kinds[view["kind"]], "lines": lines}
+
+
 def preview_for(user: User, call: Call) -> dict[str, Any] | None:
     preview = Preview.objects.filter(call=call).first()
     if preview is None or not _may_see(user, call, preview.source):
@@ -172,6 +190,8 @@ def shaped(preview: Preview) -> dict[str, Any]:
     data, state = preview.data, preview.data["state"]
     if picture := _picture(state, preview.source):
         return found | {"picture": picture, "url": shown(state["url"])}
+    if "pushed" in data:
+        return found | {"pushed": [_pushed(view) for view in data["pushed"]]}
     if preview.source == BUILT_IN:
         return found | (_rows(state, data.get("after")) if "rows" in state else _file(data))
     fields = state.items() if isinstance(state, dict) else [("", state)]

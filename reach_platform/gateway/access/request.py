@@ -55,6 +55,7 @@ class CallRequest:
     undo: Undo | None = None
     waits: bool = True  # for a worker, for a while, before answering that the call is under way
     via_mcp: bool = False
+    is_patient: bool = False  # it comes from a program that pages, and so waits a while for room in a rate
     parent_span: str = ""
     sampled: bool = True
     # It stores no call, and sends nothing but the reads of its facts. A "step" leaves no event if it passes.

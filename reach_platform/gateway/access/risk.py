@@ -44,6 +44,7 @@ def find_people(found: Assessment) -> Assessment:
 def context_of(found: Assessment) -> PolicyContext:
     """Without the totals and the session, which are read only where a rule needs them."""
     request, facts, undo = found.request, found.facts, found.request.undo
+    undoer = grants.label(undo.asked_by or found.user) if undo else ""
     return PolicyContext.of(
         found.action,
         found.params,
@@ -58,7 +59,8 @@ def context_of(found: Assessment) -> PolicyContext:
         remembered=list(found.remembered),
         again=request.again,
         unknown_params=request.unknown,
-        unchecked_undo_by=grants.label(undo.asked_by or found.user) if undo and not undo.sees_changes else "",
+        unchecked_undo_by=undoer if undo and not undo.sees_changes else "",
+        rewound_by=undoer if found.action.probe.kind.undo_needs_a_person else "",
     )
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.db import DatabaseError
 
@@ -24,9 +24,9 @@ from reach_platform.gateway.policy import session_history
 from reach_platform.runtime.log_format import traced
 
 
-def submit(request: CallRequest) -> Call | Problem:
+def submit(request: CallRequest, *, call_id: UUID | None = None) -> Call | Problem:
     """Raises DatabaseError when the audit log cannot be written. Nothing has been sent then."""
-    request, progress = flags.taken_from_params(request), Progress()
+    request, progress = flags.taken_from_params(request), Progress(call_id or uuid4())
     if (poll := waiting.long_poll.get()) and not request.outer:
         poll.call_id = progress.call_id
     with traced(request.trace_id), span_of(request, progress.call_id) as span:

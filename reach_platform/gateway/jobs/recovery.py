@@ -21,6 +21,7 @@ from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import OPEN_PLAN, UNDER_WAY, UNFINISHED, Call, Plan, Status
 from reach_platform.gateway.monitoring import latency, scores
+from reach_platform.gateway.outbound import packs
 from reach_platform.gateway.pipeline import turns
 from reach_platform.gateway.pipeline.execute import outcome_lost
 from reach_platform.gateway.plans import running
@@ -61,6 +62,7 @@ def sweep() -> None:
     escalation.escalate_due()
     send_events.release_ended()
     oauth.prune()
+    packs.forget_unused()
     latency.measure_recent()
     rate_limits.forget_expired()
     turns.forget_released()

@@ -95,7 +95,7 @@ def prune_results(before: datetime) -> None:
             _remove_quoted_data(Call.objects.filter(pk__in=batch))
             TotalShare.objects.filter(call__in=batch, at__lt=counting_since).delete()
             Call.objects.filter(pk__in=fresh).update(
-                result=None, facts=None, headers=None, cache_key="", pruned=True, undoable=False
+                result=None, facts=None, headers=None, http=None, cache_key="", pruned=True, undoable=False
             )
             UndoRecord.objects.filter(call__in=fresh).only("pk").delete()
             Preview.objects.filter(call__in=fresh).delete()

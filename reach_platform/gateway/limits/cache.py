@@ -44,10 +44,13 @@ def no_entry_for(call: Call) -> Exclusive:
 def follow(call: Call, source: Call) -> None:
     """Shares the outcome of a request that was already on its way."""
     waiting.while_running(source.pk)
-    source.refresh_from_db(fields=["status", "result", "headers", "error", "labels", "scrubbed"])
+    source.refresh_from_db(fields=["status", "result", "headers", "http", "error", "labels", "scrubbed"])
     call.labels = source.labels
     if source.status == Status.SUCCEEDED:
-        status, fields = Status.SUCCEEDED, {"result": source.result, "headers": source.headers}
+        status, fields = (
+            Status.SUCCEEDED,
+            {"result": source.result, "headers": source.headers, "http": source.http},
+        )
     else:
         status, fields = Status.FAILED, {"error": source.error or INTERRUPTED_READ.as_json(), "cached": False}
     given = Entry(afterwards=session_history.marking(call, status))

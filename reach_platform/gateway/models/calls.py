@@ -158,6 +158,10 @@ class Call(models.Model):
     )
     result = JSONText(null=True)
     headers = JSONText(null=True, help_text="The target's `response_headers`.")
+    http = JSONText(null=True, help_text="The status, media type and links of the target's answer.")
+    is_undelivered = models.BooleanField(
+        default=False, help_text="The program that asked has not got its answer."
+    )
     pruned = models.BooleanField(default=False, help_text="Whether its result was removed for its age.")
     error = JSONText(null=True)
     # Set while the after-snapshot is taken, so that a crash then does not lose the answer.

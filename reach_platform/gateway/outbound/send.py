@@ -1,6 +1,7 @@
 """Turning an action into a request to the sandbox, on behalf of a call."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from probes.sandbox.protocol import Operation
 from reach_platform.gateway import tracing, waiting
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call, Status, UndoRecord
+from reach_platform.gateway.outbound import packs
 from reach_platform.gateway.shaping.hidden_fields import hidden_from
 
 NestedCall = Callable[[Call, str, dict[str, Any]], dict[str, Any]]
@@ -64,7 +66,11 @@ def send(
         as_fact=as_fact,
     )
 
-    with telemetry.child_span(f"target {action.name}", kind="CLIENT", span_id=span_id) as span:
+    needs_pack = action.probe.type == "git" and action.is_write and operation != "observe"
+    with (
+        telemetry.child_span(f"target {action.name}", kind="CLIENT", span_id=span_id) as span,
+        packs.at_hand(call) if needs_pack else nullcontext(),
+    ):
         outcome = outbound.run(
             operation,
             action.probe,

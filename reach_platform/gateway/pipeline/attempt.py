@@ -27,7 +27,7 @@ class Progress:
     unknown_writes: dict[str, list[UUID]] = field(default_factory=dict)  # by the turn that they still hold
     cached: Call | None = None  # an earlier read that has the answer
     refusal: Problem | None = None  # a quota had no room
-    has_waited: bool = False  # for room in a quota
+    waited: float = 0  # seconds, for room in a quota
 
 
 @dataclass(frozen=True)

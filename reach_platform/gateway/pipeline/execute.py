@@ -31,7 +31,7 @@ from reach_platform.gateway.pipeline.observe import Before
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.policy.reasons import reasons_of
 from reach_platform.gateway.review.digest import recheck
-from reach_platform.gateway.shaping.results import failed_if_unshapeable, shape_outcome
+from reach_platform.gateway.shaping.results import failed_if_unshapeable, shape_outcome, shaping_for
 from reach_platform.gateway.state import ACTOR, NOTHING, event_of, transition
 from reach_platform.gateway.undo import conflicts, records
 
@@ -163,11 +163,18 @@ def _status_and_fields(call: Call, outcome: Outcome) -> tuple[Status, dict[str, 
     return status, {
         "result": outcome.result,
         "headers": outcome.headers or None,
+        "http": _head(call, outcome),
         "error": error,
         "scrubbed": outcome.scrubbed,
         "duration_ms": outcome.duration_ms,
         "target_failed": bool(error) and not outcome.callers_fault,
     }
+
+
+def _head(call: Call, outcome: Outcome) -> dict[str, Any] | None:
+    """The exact bytes are kept only where the result is all of them."""
+    is_whole = not (outcome.error or outcome.scrubbed or shaping_for(call.action, call.user))
+    return outcome.http and {name: part for name, part in outcome.http.items() if name != "exact" or is_whole}
 
 
 def _answered(call: Call, status: Status, fields: dict[str, Any]) -> Entry:

@@ -101,7 +101,7 @@ def hold(attempt: Attempt, found: Assessment) -> Call:
 def answer_from_cache(attempt: Attempt, found: Assessment, source: Call) -> Call:
     call, entry = attempt.call, _admitting(attempt, found)
     call.result, call.headers, call.labels = source.result, source.headers, source.labels
-    call.scrubbed = source.scrubbed
+    call.scrubbed, call.http = source.scrubbed, source.http
     call.cached, call.cached_at, call.deadline = True, source.created_at, source.deadline
     if source.status == Status.SUCCEEDED:
         entry += Entry(changes=session_history.marking(call, source.status))

@@ -55,7 +55,7 @@ def _admit(request: CallRequest, progress: Progress) -> Answer | Started:
                 if isinstance(claim, Current):
                     current = config.renewed(current)
                 elif isinstance(claim, Quota):
-                    progress.refusal = _refusal_or_wait(claim.refusal(conflict.holder), progress)
+                    progress.refusal = _refusal_or_wait(request, claim.refusal(conflict.holder), progress)
                 elif isinstance(claim, Exclusive):
                     answer = _give_way(
                         request, claim, Call.objects.get(pk=UUID(conflict.holder)), progress, queue
@@ -134,17 +134,15 @@ def _while_open(found: Assessment) -> Assessment:
     )
 
 
-def _refusal_or_wait(refusal: Problem, progress: Progress) -> Problem | None:
+def _refusal_or_wait(request: CallRequest, refusal: Problem, progress: Progress) -> Problem | None:
     """A call's own facts could use up the room that it needs, every time. So one that has read them waits, once."""
-    wait = refusal.details.get("retry_after", 0)
-    if (
-        refusal.code != Code.RATE_LIMITED
-        or not progress.reads
-        or progress.has_waited
-        or wait > _LONGEST_WAIT_FOR_ROOM
-    ):
+    wait, may_wait = (
+        refusal.details.get("retry_after", 1),
+        request.is_patient or (progress.reads and not progress.waited),
+    )
+    if refusal.code != Code.RATE_LIMITED or not may_wait or progress.waited + wait > _LONGEST_WAIT_FOR_ROOM:
         return refusal
-    progress.has_waited = True
+    progress.waited += wait
     release_connection()
     time.sleep(wait)
     return None

@@ -24,6 +24,7 @@ _STORED = (
     "remembered",
     "again",
     "unchecked_undo_by",
+    "rewound_by",
     "sources",
     "unsourced",
     "is_unexpected",
@@ -53,6 +54,7 @@ class PolicyContext:
     remembered: list[str] = field(default_factory=list)  # the parameters that came from the user's memory
     again: bool = False  # a second write like an earlier one is meant
     unchecked_undo_by: str = ""  # who asks for an undo that cannot see later changes
+    rewound_by: str = ""  # who asks for an undo that always needs a person
     sources: dict[str, list[str]] = field(default_factory=dict)  # of the parameters that were traced
     unsourced: list[str] = field(
         default_factory=list

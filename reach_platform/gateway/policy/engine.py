@@ -89,6 +89,9 @@ def _own_reasons(context: PolicyContext) -> Iterator[Reason]:
     if context.unchecked_undo_by:
         why = "later changes cannot be seen, so this undo would overwrite them"
         yield Reason(Cause.UNCHECKED_UNDO, why=why, confirm=True, approvers=[context.unchecked_undo_by])
+    if context.rewound_by:
+        why = "others may have fetched what this undo takes back"
+        yield Reason(Cause.REWIND, why=why, confirm=True, approvers=[context.rewound_by])
     if is_write and context.again:
         yield Reason(Cause.AGAIN, why="it is meant to be done a second time", confirm=True)
     if is_write and context.remembered:

@@ -16,6 +16,7 @@ class Cause(StrEnum):
     REMEMBERED = "remembered"  # a value came from the user's memory
     AGAIN = "again"  # a second write like an earlier one is meant
     UNCHECKED_UNDO = "unchecked_undo"  # it could overwrite a later change unseen
+    REWIND = "rewind"  # an undo that moves a git ref back
     UNSOURCED = "unsourced"  # after untrusted text, a value came from neither the user nor a trusted result
     UNEXPECTED = "unexpected"  # after untrusted text, a write that the user's request does not need
     BEYOND_STANDING = "beyond_standing"  # one of those two, where a standing approval takes a person's place
@@ -43,7 +44,7 @@ class Reason:
     @property
     def needs_any_person(self) -> bool:
         """It only keeps a call from running unseen, so an approver's vote answers it too."""
-        return self.cause in (Cause.REMEMBERED, Cause.UNCHECKED_UNDO, *AFTER_UNTRUSTED)
+        return self.cause in (Cause.REMEMBERED, Cause.UNCHECKED_UNDO, Cause.REWIND, *AFTER_UNTRUSTED)
 
 
 def reasons_of(held: Call | PlanStep) -> list[Reason]:

@@ -133,7 +133,7 @@ def reopen_if_drifted(reader: SnapshotReader, before: Outcome) -> bool:
     with transaction.atomic(), acting_as(Actor(ACTOR)):
         call.approval = Call.objects.locked().get(pk=call.pk).approval
         body = {"reason": "the data has changed since it was previewed", "round": call.round + 1}
-        if outcome.error and outcome.error["code"] == Code.TOO_FEW_ROWS:
+        if outcome.error and outcome.error["code"] in _POINTLESS:
             transition(call, Status.FAILED, actor=ACTOR, leaving=[Status.QUEUED], error=outcome.error)
         elif transition(call, Status.PENDING_APPROVAL, actor=ACTOR, body=body, deadline=None):
             start_new_round(call, call.action, extend=True)

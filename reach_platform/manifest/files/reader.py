@@ -124,7 +124,7 @@ class Reader:
         manifest.probes[probe.slug], manifest.places[Probe, probe.slug] = draft, place
         declared = raw.get("actions") or []
         entries = declared or self.default_actions(raw, probe)
-        if declared and probe.kind.pins_actions:  # settings for one allowed tool do not drop the others
+        if declared and (implied := probe.kind.implied_actions()):
             covered = [
                 entry.get("operation")
                 for raw in declared
@@ -132,7 +132,7 @@ class Reader:
             ]
             entries = [
                 *declared,
-                *(entry for entry in probe.kind.describe() if entry["operation"] not in covered),
+                *(entry for entry in implied if entry["operation"] not in covered),
             ]
         for index, raw_action in enumerate(entries):
             action_place = (*place, "actions", index) if index < len(declared) else place

@@ -126,6 +126,7 @@ def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
         action.parameters = {"type": "object", "properties": {}} | (entry.parameters or default or {})
         with errors_under("parameters"):
             validate_schema(action.parameters, by_hand=not action.pinned or action.parameters != default)
+        action.parameters["properties"] = action.parameters["properties"] | kind.own_parameters(definition)
         action.effect = kind.effect(definition, entry.effect)
         kind.validate_action(definition, action.parameters)
         kind.validate_masks(definition, masked_for_everyone(action))
