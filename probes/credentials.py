@@ -49,13 +49,23 @@ def personal_credential(probe: Probe, user: Any) -> dict[str, str]:
     return stored.secrets if stored else {}
 
 
+def _page_for(probe: Probe) -> str:
+    return f"{settings.REACH_PUBLIC_URL}/admin/probes/credential/#{probe.slug}"
+
+
+def lapsed(probe: Probe, why: str) -> ProbeError:
+    """For a person's own credential, which says nothing against the target."""
+    message = f"{why} Tell the user to connect their account again in the admin, under Credentials: {_page_for(probe)}"
+    return ProbeError(message, code="missing_credential", details={"url": _page_for(probe)})
+
+
 def identity_for(probe: Probe, user: Any | None) -> Identity:
     """`user` is None for the service account. Raises ProbeError (`missing_credential`)."""
     config, secrets, holder = probe.kind.config, probe.secrets, 0
     if user is not None and (keys := config.personal_keys()):
         own = personal_credential(probe, user)
         if not all(own.get(key) for key in keys):
-            url = f"{settings.REACH_PUBLIC_URL}/admin/probes/credential/#{probe.slug}"
+            url = _page_for(probe)
             step = "connect their account" if config.connects_accounts else "enter it"
             raise ProbeError(
                 f"{probe.slug} acts with each person's own credential, and {user.get_username()} has none "

@@ -249,7 +249,7 @@ class Action(Settings):
         super().save(*args, **kwargs)
 
     def update_withheld(self) -> None:
-        if not self.probe.kind.pins_actions:
+        if not self.probe.kind.is_pinned(self.defined):
             self.pinned, self.offered, self.withheld = None, None, ""
         elif self.pinned is None and not self.withheld:
             self.withheld = self.Withheld.UNSEEN.value
@@ -260,7 +260,7 @@ class Action(Settings):
             self.parameters.get("properties")
             or self.pinned
             or not self.probe.type
-            or not self.probe.kind.pins_actions
+            or not self.probe.kind.is_pinned(self.defined)
         )
 
     def setting(self, name: str) -> Any:

@@ -19,6 +19,7 @@ from probes.models import Probe
 from probes.sandbox import pool
 from probes.sandbox.process import Nested
 from probes.sandbox.protocol import Job, Operation, Reply, past_deadline
+from probes.sandbox.watching import Watcher
 
 RETRY_PAUSES = (0.2, 0.6)
 _LONGEST_DETAIL = 2000
@@ -46,6 +47,20 @@ class Outcome:
     event: int = 0  # the audit event that announced the request
 
 
+class _Scrubbing(Watcher):
+    def __init__(self, watcher: Watcher, hidden: list[str]) -> None:
+        self._watcher, self._hidden, self.may_cancel = watcher, hidden, watcher.may_cancel
+
+    def progress(self, said: dict[str, Any]) -> None:
+        self._watcher.progress(Redactor(values=self._hidden)(said))
+
+    def ask(self, question: dict[str, Any]) -> dict[str, Any] | None:
+        return self._watcher.ask(Redactor(values=self._hidden)(question))
+
+    def is_cancelled(self) -> bool:
+        return self._watcher.is_cancelled()
+
+
 def run(
     operation: Operation,
     probe: Probe,
@@ -58,6 +73,7 @@ def run(
     nested: Nested | None = None,
     not_after: datetime | None = None,
     before_sending: Callable[[], None] = lambda: None,
+    watcher: Watcher | None = None,
 ) -> Outcome:
     """`user` is whose rights the target should see, or None for the service account.
 
@@ -90,7 +106,9 @@ def run(
             not_after=not_after.timestamp() if not_after else None,
             seen=target_records.recall(probe),
         )
-        reply = _attempts(identity, job, recorded, nested, hidden, before_sending)
+        reply = _attempts(
+            identity, job, recorded, nested, hidden, before_sending, watcher and _Scrubbing(watcher, hidden)
+        )
         target_records.update(probe, reply.response.get("observed"))
     except ProbeError as error:
         reply = Reply.failure(error)
@@ -134,6 +152,7 @@ def _attempts(
     nested: Nested | None,
     hidden: list[str],
     before_sending: Callable[[], None],
+    watcher: Watcher | None,
 ) -> Reply:
     """A write gets one attempt. A read is repeated within its timeout, each time after an event of its own."""
     until, pauses, rejected = time.monotonic() + job.timeout, iter(RETRY_PAUSES), ""
@@ -157,7 +176,7 @@ def _attempts(
             )
             hidden.append(token)
         connections.release_connection()
-        reply = pool.run(job, nested, before_sending)
+        reply = pool.run(job, nested, before_sending, watcher)
 
         pause = None
         if reply.token_rejected and job.token:

@@ -14,7 +14,7 @@ from django.utils import timezone
 from agent_reach import ProbeError, exact_json
 from audit.signing import signatures
 from probes.connections import release_connection, retry_on_db_error
-from probes.credentials import Identity
+from probes.credentials import Identity, lapsed
 from probes.kinds.base import Grant
 from probes.kinds.http.auth import BotGrant
 from probes.models import Token
@@ -23,6 +23,7 @@ FETCH_SECONDS = 10
 _LEASE = timedelta(seconds=FETCH_SECONDS + 5)
 _AHEAD_SECONDS = 60
 _POLL_SECONDS = 0.05
+_UNTIL_REFUSED = timedelta(days=3650)
 
 
 def _row(identity: Identity) -> Token:
@@ -48,6 +49,8 @@ def access_token(identity: Identity, *, rejected: str, timeout: float, announce:
         now = timezone.now()
         if row.fresh_until > now and (token := row.secrets.get("access", "")) not in ("", rejected):
             return token
+        if row.secrets.get("cannot_renew"):
+            raise lapsed(identity.probe, "The user's sign-in at the target has ended.")
         unchanged = rows.filter(Q(leased_until__lte=now), sealed_secrets=row.sealed_secrets)
         if unchanged.update(leased_until=now + _LEASE):
             break
@@ -75,6 +78,16 @@ def access_token(identity: Identity, *, rejected: str, timeout: float, announce:
         rows.filter(leased_until=lease).update(leased_until=now)
 
 
+def keep_unrenewable(identity: Identity, grant: Grant) -> None:
+    """For a target that gives no refresh token. The access token serves while it lasts."""
+    row = _row(identity)
+    row.secrets = {"access": grant.token, "cannot_renew": "yes"}
+    row.fresh_until = timezone.now() + (
+        timedelta(seconds=grant.lifetime) if grant.states_lifetime else _UNTIL_REFUSED
+    )
+    row.save()
+
+
 def discard(identity: Identity, token: str) -> None:
     """So that the next call does not try a token that the target has refused."""
     row = _row(identity) if identity.probe.pk else None
@@ -88,11 +101,14 @@ async def _fetch(identity: Identity, refresh: str | None) -> Grant:
         grant = await asyncio.wait_for(kind.fetch_token(refresh), FETCH_SECONDS)
     except TimeoutError:
         raise ProbeError("The target's sign-in service did not answer in time.", code="timeout") from None
+    except ProbeError as error:
+        if (
+            identity.holder
+            and identity.config.connects_accounts
+            and error.details.get("credential") == "rejected"
+        ):
+            raise lapsed(identity.probe, "The target no longer accepts the user's sign-in.") from None
+        raise
     if identity.holder and isinstance(grant, BotGrant):
-        raise ProbeError(
-            "The stored credential is a bot's, and not this person's own. "
-            "Tell the user to connect their account again in the admin, under Credentials.",
-            code="missing_credential",
-            callers_fault=True,
-        )
+        raise lapsed(identity.probe, "The stored credential is a bot's, and not this person's own.")
     return grant

@@ -74,7 +74,7 @@ async def _route(scope: Message, receive: Receive, send: Send) -> None:
     headers = [pair for pair in scope["headers"] if pair[0] not in (b"content-length", b"transfer-encoding")]
     scope = scope | {"headers": [*headers, (b"content-length", b"%d" % len(body))]}
     if path in ("/mcp", "/mcp/"):
-        return await (await asyncio.shield(_mcp()))(scope, body, send)
+        return await (await asyncio.shield(_mcp()))(scope, body, receive, send)
     if path.startswith(("/oauth/", "/.well-known/oauth-")):
         return await (await asyncio.shield(_mcp())).oauth(scope, replaying(body), send)
     if path in MONITORING or (path.startswith("/api/v1/") and not path.startswith("/api/v1/approvals")):

@@ -26,6 +26,7 @@ class Grant:
     token: str
     lifetime: float
     refresh: str | None = None
+    states_lifetime: bool = True
 
 
 async def call_either(method: Callable[..., Any], *arguments: Any) -> Any:
@@ -132,6 +133,7 @@ class Kind(Probe, Generic[C, D]):
     pins_actions: ClassVar[bool] = False  # its target defines them, and may change them
     data_paths: ClassVar[tuple[str, ...]] = ()  # where its results hold the target's data, if not at the top
     undo_depends_on_target: ClassVar[bool] = False
+    relays: ClassVar[bool] = False  # its target reports progress, and may ask the user
     usual_timeout: ClassVar[str] = ""  # in place of the default for all kinds
     undo_needs_a_person: ClassVar[bool] = False
     write_level: ClassVar[int] = 3  # of a write without a risk, by default
@@ -203,6 +205,9 @@ class Kind(Probe, Generic[C, D]):
     def implied_actions(self) -> list[dict[str, Any]]:
         """Those of `describe` that a probe has even when its entry lists others."""
         return []
+
+    def is_pinned(self, definition: D) -> bool:
+        return self.pins_actions
 
     def own_parameters(self, definition: D) -> dict[str, Any]:
         """Optional ones that an action has whether or not it declares them."""

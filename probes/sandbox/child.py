@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
@@ -23,10 +24,49 @@ from probes.kinds.base import Kind, call_either
 from probes.kinds.values import plain, too_large
 from probes.sandbox import advice, progress
 from probes.sandbox.protocol import Job, Reply, decode, encode, past_deadline
+from probes.sandbox.watching import LONGEST_ANSWER_WAIT, LONGEST_WITH_PROGRESS
 from probes.units import format_duration
 
 MOST_INSTANCES = 256
+_FREE_REPORTS, _PROGRESS_PAUSE = 100, 0.1
 THREADS = 48  # for database drivers, which block
+
+
+class Running:
+    """One job, which can tell of its progress, ask its user, and be cancelled."""
+
+    def __init__(self, job: Job, send: Callable[[Reply], None], timeout: asyncio.Timeout) -> None:
+        self._job, self._send, self._timeout, self._state = job, send, timeout, progress.current.get()
+        self._latest = time.monotonic() + max(job.timeout, LONGEST_WITH_PROGRESS)
+        self._reports, self._reported_at, self.is_cancelled = 0, 0.0, False
+        self.answers = asyncio.Queue[Any]()
+        self._state.report, self._state.ask = self._report, self._ask
+
+    def _allow(self, seconds: float) -> None:
+        if not (self._timeout.expired() or self.is_cancelled):
+            self._state.deadline = min(time.monotonic() + seconds, self._latest)
+            self._timeout.reschedule(
+                asyncio.get_running_loop().time() + self._state.deadline - time.monotonic()
+            )
+
+    def _report(self, said: dict[str, Any]) -> None:
+        """A flood is thinned out."""
+        self._reports += 1
+        if self._reports <= _FREE_REPORTS or time.monotonic() > self._reported_at + _PROGRESS_PAUSE:
+            self._reported_at = time.monotonic()
+            self._send(Reply(progress=said))
+            self._allow(self._job.timeout)
+
+    async def _ask(self, question: dict[str, Any]) -> Any:
+        self._allow(LONGEST_ANSWER_WAIT + self._job.timeout)
+        self._send(Reply(question=question))
+        answer = await self.answers.get()
+        self._allow(self._job.timeout)
+        return answer
+
+    def cancel(self) -> None:
+        self._allow(0)
+        self.is_cancelled = True
 
 
 class Runner:
@@ -36,6 +76,12 @@ class Runner:
         self.nested_answers = SimpleQueue[Any]()
         # Keyed by configuration and credential, so that no connection serves two identities.
         self._instances: dict[tuple[str, str], Kind] = {}
+        self._running: dict[int, Running] = {}
+
+    def tell(self, job_id: int, job: Job) -> None:
+        """What the server says to a job that is under way."""
+        if running := self._running.get(job_id):
+            running.cancel() if job.operation == "cancel" else running.answers.put_nowait(job.argument)
 
     async def answer(self, job_id: int, job: Job) -> None:
         seconds = job.seconds_left()
@@ -53,19 +99,27 @@ class Runner:
 
     async def _reply(self, job_id: int, job: Job, seconds: float) -> Reply:
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as timeout:
+                running = self._running[job_id] = Running(job, partial(self._send, job_id), timeout)
                 return Reply(result=await self._run(job_id, job))
         except ProbeError as error:
             error.details = plain(error.details)
             return Reply.failure(error, traceback.format_exc() if error.__cause__ else "")
         except TimeoutError:
             progress.give_up()
+            if running.is_cancelled:
+                return Reply.failure(
+                    ProbeError("This read was cancelled.", code="cancelled", callers_fault=True),
+                    unfinished=True,
+                )
             what = f"The target did not finish within {format_duration(job.timeout)}."
             return Reply.failure(progress.interrupted(what, code="timeout"), unfinished=True)
         except BaseException as error:  # users' code may call sys.exit
             what = f"The probe failed with {type(error).__name__}."
             what += advice.hint_for(error) if job.type == "custom" else ""
             return Reply.failure(progress.interrupted(what), traceback.format_exc(), unfinished=True)
+        finally:
+            del self._running[job_id]
 
     async def _run(self, job_id: int, job: Job) -> Any:
         if job.operation == "end_session":
@@ -143,6 +197,8 @@ def main(memory: int, first_kind: str) -> None:
                 job_id, fields = decode(line)
                 if (job := Job(**fields)).operation == "nested":
                     runner.nested_answers.put(job.argument)
+                elif job.operation in ("answer", "cancel"):
+                    loop.call_soon_threadsafe(runner.tell, job_id, job)
                 else:
                     loop.call_soon_threadsafe(start, job_id, job)
         finally:

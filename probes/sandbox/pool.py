@@ -16,6 +16,7 @@ from probes.kinds import kind_named
 from probes.sandbox import confinement
 from probes.sandbox.process import Nested, Process
 from probes.sandbox.protocol import Job, Reply
+from probes.sandbox.watching import Watcher
 
 SHARED_MEMORY = 1536 * 1024 * 1024  # thread stacks count towards this
 ISOLATED_MEMORY = 512 * 1024 * 1024
@@ -37,12 +38,17 @@ def warm(kind: str = "http") -> Process:
         return _shared[kind]
 
 
-def run(job: Job, nested: Nested | None = None, before_sending: Callable[[], None] = lambda: None) -> Reply:
+def run(
+    job: Job,
+    nested: Nested | None = None,
+    before_sending: Callable[[], None] = lambda: None,
+    watcher: Watcher | None = None,
+) -> Reply:
     kind = kind_named(job.type)
     if not kind.isolated:
         process = warm(job.type if kind.keeps_sessions and job.request else "http")
         before_sending()
-        return process.run(job)
+        return process.run(job, watcher=watcher)
     with _lock:
         # By depth too, or calls that wait for their own nested calls could hold every place.
         turn = _turns[f"{job.probe} {job.request and job.request['depth']}"]

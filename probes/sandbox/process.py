@@ -16,13 +16,17 @@ from typing import Any
 
 from agent_reach import ProbeError
 from probes import proxy
+from probes.kinds import kind_named
 from probes.project import project_root
 from probes.sandbox.progress import outcome_unknown
 from probes.sandbox.protocol import LONGEST_LINE, Job, Reply, decode, encode
+from probes.sandbox.watching import Watcher
 from probes.units import format_duration
 
 # The child keeps the deadline itself. This much later, it is taken to be stuck.
 GRACE = 3.0
+_CANCEL_PAUSE = 0.5
+_NO_CALL = {"error": {"code": "policy_denied", "message": "No call is running.", "details": {}}}
 _INHERITED = (
     "PATH",
     "LANG",
@@ -84,21 +88,13 @@ class Process:
         """Whether it takes new jobs."""
         return not (self._ended or self._stuck)
 
-    def run(self, job: Job, nested: Nested | None = None) -> Reply:
+    def run(self, job: Job, nested: Nested | None = None, watcher: Watcher | None = None) -> Reply:
         job_id, replies = next(self._ids), SimpleQueue[Reply | None]()
         self._waiting[job_id] = replies
-        until = time.monotonic() + job.timeout + GRACE
         try:
             if not self._send(job_id, job):
                 return Reply.failure(ProbeError("The sandbox was restarting. Nothing was sent; try again."))
-            while (reply := replies.get(timeout=max(until - time.monotonic(), 0))) and reply.nested:
-                refusal = {
-                    "error": {"code": "policy_denied", "message": "No call is running.", "details": {}}
-                }
-                answer = (
-                    nested(str(reply.nested["action"]), dict(reply.nested["params"])) if nested else refusal
-                )
-                self._send(job_id, replace(job, operation="nested", argument=answer))
+            reply = self._follow(job_id, job, nested, watcher or Watcher())
         except Empty:
             self._stuck = True
             return _lost(job, f"The probe did not finish within {format_duration(job.timeout)}.", "timeout")
@@ -109,6 +105,35 @@ class Process:
                 self.kill()
         ended = "The probe's process ended before it answered; it exited, or ran out of memory."
         return reply or _lost(job, ended, "upstream_error")
+
+    def _follow(self, job_id: int, job: Job, nested: Nested | None, watcher: Watcher) -> Reply | None:
+        """Until its answer. Raises Empty when its time is up."""
+        until = time.monotonic() + job.timeout + GRACE
+        while True:
+            left = max(until - time.monotonic(), 0)
+            try:
+                reply = self._waiting[job_id].get(
+                    timeout=min(left, _CANCEL_PAUSE) if watcher.may_cancel else left
+                )
+            except Empty:
+                if time.monotonic() >= until:
+                    raise
+                if watcher.is_cancelled():
+                    self._send(job_id, replace(job, operation="cancel"))
+                continue
+            if reply is None or not (reply.nested or reply.progress or reply.question):
+                return reply
+            if reply.nested:
+                answer = (
+                    nested(str(reply.nested["action"]), dict(reply.nested["params"])) if nested else _NO_CALL
+                )
+                self._send(job_id, replace(job, operation="nested", argument=answer))
+            elif kind_named(job.type).relays:  # users' own code could otherwise keep itself running
+                if reply.question:
+                    self._send(job_id, replace(job, operation="answer", argument=watcher.ask(reply.question)))
+                else:
+                    watcher.progress(reply.progress or {})
+                until = time.monotonic() + job.timeout + GRACE
 
     def _send(self, job_id: int, job: Job) -> bool:
         assert self._child.stdin

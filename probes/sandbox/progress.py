@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ class Progress:
     response: dict[str, Any] = field(default_factory=dict)  # an HTTP `status` and `headers`; `undo`
     # Assumed until the probe says otherwise, so a probe that says nothing errs towards `unknown`.
     sent: bool = True
+    report: Callable[[dict[str, Any]], None] = lambda said: None  # progress
+    ask: Callable[[dict[str, Any]], Awaitable[dict[str, Any] | None]] | None = None  # the user
     given_up: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 

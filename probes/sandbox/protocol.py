@@ -9,7 +9,7 @@ from probes.kinds.base import TokenRejected
 
 LONGEST_LINE = 256 * 1024 * 1024
 
-# `nested` is the answer to a child's call back into the gateway.
+# `nested` is the answer to a child's call back into the gateway, and `answer` that to its question.
 Operation = Literal[
     "invoke",
     "observe",
@@ -21,6 +21,8 @@ Operation = Literal[
     "survey",
     "end_session",
     "nested",
+    "answer",
+    "cancel",
 ]
 
 
@@ -58,6 +60,8 @@ class Reply:
     unfinished: bool = False  # the probe's code may still be running
     response: dict[str, Any] = field(default_factory=dict)
     nested: dict[str, Any] | None = None  # not the answer yet, but a call back into the gateway
+    progress: dict[str, Any] | None = None  # likewise, and the job gets its time anew
+    question: dict[str, Any] | None = None  # likewise, for the user
 
     @classmethod
     def failure(cls, error: ProbeError, stack: str = "", *, unfinished: bool = False) -> "Reply":

@@ -162,6 +162,10 @@ class Agent(Configured, Sealed):
     session_ttl = models.CharField(_("session length"), max_length=32, default="30m")
     is_active = models.BooleanField(_("active"), default=True)
     probes = models.ManyToManyField(Probe, verbose_name=_("probes"), blank=True, related_name="agents")
+    memory = models.BooleanField(default=False, help_text="Whether MCP offers the note and memory tools.")
+    tools = models.CharField(
+        max_length=6, default="all", help_text="`search` lists only the gateway's own tools."
+    )
     events = JSONText(null=True, blank=True, help_text="Where `call.ended` is posted.")
 
     history = history(excluded_fields=["applied", "sealed_secrets"], m2m_fields=[probes])

@@ -16,7 +16,10 @@ def resource() -> str:
 
 
 def is_our_resource(given: str | None) -> bool:
-    return not given or given.rstrip("/").lower() in (resource().lower(), settings.REACH_PUBLIC_URL.lower())
+    return not given or given.partition("?")[0].rstrip("/").lower() in (
+        resource().lower(),
+        settings.REACH_PUBLIC_URL.lower(),
+    )
 
 
 def consent_url(request: dict[str, Any]) -> str:

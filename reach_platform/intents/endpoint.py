@@ -25,9 +25,11 @@ _LONGEST_REASON = 500
 class ModelError(Exception):
     """`reason` is the endpoint's own words. They are for administrators, not for the agent."""
 
-    def __init__(self, what: str, code: Code = Code.MODEL_ERROR, *, reason: str = "") -> None:
+    def __init__(
+        self, what: str, code: Code = Code.MODEL_ERROR, *, reason: str = "", status: int = 0
+    ) -> None:
         super().__init__(f"{what}: {reason}" if reason else what)
-        self.reason = reason
+        self.reason, self.status = reason, status
         self.problem = Problem(
             code, f"The model {what}, so this step did not run. Try again, or tell the user."
         )
@@ -58,7 +60,11 @@ async def _exchange(url: str, key: str, body: dict[str, Any], timeout: float) ->
             if len(received) > _LARGEST_ANSWER:
                 raise ModelError("answered at too great a length")
         if response.status_code != 200:
-            raise ModelError(f"answered HTTP {response.status_code}", reason=_reason(bytes(received), key))
+            raise ModelError(
+                f"answered HTTP {response.status_code}",
+                reason=_reason(bytes(received), key),
+                status=response.status_code,
+            )
         return bytes(received)
 
 

@@ -1,5 +1,7 @@
 """The three questions put to the chat model. Nothing that it answers is trusted."""
 
+import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -18,6 +20,7 @@ from reach_platform.intents.models import Intent
 
 MOST_STEPS = 5
 NONE = "reach_none"
+_BUSY_PAUSES = (1, 3)
 Answer = TypeVar("Answer", bound=BaseModel)
 
 _CLASSIFY = (
@@ -101,7 +104,7 @@ class Model:
             record(
                 Kind.MODEL_ANSWERED, {"purpose": purpose} | usage.model_dump(), actor="gateway", **subjects
             )
-            said = answer["choices"][0]["message"]["content"]
+            said = _text_of(answer["choices"][0]["message"]["content"])
             return shape.model_validate(
                 exact_json.loads_untrusted(said[said.index("{") : said.rindex("}") + 1])
             )
@@ -109,24 +112,41 @@ class Model:
             raise ModelError(f"gave no usable answer when asked to {purpose}") from None
 
 
-_refusing_temperature: set[str] = set()
+def _text_of(content: Any) -> str:
+    """Some vendors give a list of parts, and some models think aloud first."""
+    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    return text.rpartition("</think>")[2]
+
+
+_refused: dict[str, set[str]] = defaultdict(set)  # by model, what it has said that it does not take
+
+
+def _adapted(body: dict[str, Any]) -> dict[str, Any]:
+    refused = _refused[body["model"]]
+    if "json_schema" in refused:
+        task, *rest = body["messages"]
+        schema = exact_json.dumps(body["response_format"]["json_schema"]["schema"])
+        told = task | {"content": f"{task['content']} Follow this JSON Schema: {schema}"}
+        body = body | {"messages": [told, *rest], "response_format": {"type": "json_object"}}
+    return body if "temperature" in refused else body | {"temperature": 0}
 
 
 def _complete(body: dict[str, Any], **about: Any) -> Any:
-    """At temperature 0, unless the model refuses that, as reasoning models do."""
-    url = f"{settings.REACH_LLM_URL.rstrip('/')}/chat/completions"
-
-    def post(sent: dict[str, Any]) -> Any:
-        return endpoint.post(url, settings.REACH_LLM_KEY, sent, timeout=settings.REACH_LLM_TIMEOUT, **about)
-
-    if body["model"] not in _refusing_temperature:
+    """At temperature 0 and with a schema, unless the model refuses those. A busy one is asked again."""
+    url, pauses = f"{settings.REACH_LLM_URL.rstrip('/')}/chat/completions", iter(_BUSY_PAUSES)
+    while True:
+        sent = _adapted(body)
         try:
-            return post(body | {"temperature": 0})
+            return endpoint.post(
+                url, settings.REACH_LLM_KEY, sent, timeout=settings.REACH_LLM_TIMEOUT, **about
+            )
         except ModelError as error:
-            if "temperature" not in error.reason:
+            reason = error.reason.replace("response_format", "json_schema")
+            _refused[body["model"]].update(word for word in ("temperature", "json_schema") if word in reason)
+            if error.status == 429 and (pause := next(pauses, None)):
+                time.sleep(pause)
+            elif _adapted(body) == sent:
                 raise
-            _refusing_temperature.add(body["model"])
-    return post(body)
 
 
 class _Usage(BaseModel):

@@ -11,8 +11,15 @@ import mcp_types as types
 from django.conf import settings
 from django.db import DatabaseError
 from mcp import MCPError, Method
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.subscriptions import (
+    InMemorySubscriptionBus,
+    ListenHandler,
+    PromptsListChanged,
+    ResourcesListChanged,
+    ToolsListChanged,
+)
 from mcp.server.transport_security import TransportSecuritySettings
 
 from agent_reach import exact_json
@@ -21,16 +28,19 @@ from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Session
 from reach_platform.gateway.access import config
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
-from reach_platform.mcp import oauth, tasks, tools
-from reach_platform.mcp.media import split_media
+from reach_platform.mcp import live_calls, oauth, offerings, older_revisions, tasks, tool_list, tools
+from reach_platform.mcp.changes import Changes
+from reach_platform.mcp.live_calls import Answer, LiveCall, Question
 from reach_platform.mcp.own_tools import OWN_TOOLS
-from reach_platform.mcp.plain_calls import PlainCalls
-from reach_platform.runtime.exchange import Message, Send, replaying, send_json, send_refusal
+from reach_platform.mcp.plain_calls import PlainCalls, takes_streams
+from reach_platform.mcp.results import Told, tool_result
+from reach_platform.runtime.exchange import Message, Receive, Send, replaying, send_json, send_refusal
 from reach_platform.runtime.threads import Threads
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}  # grants can change at any moment, and differ by caller
 _INSTRUCTIONS = (
     "Every tool runs under the user's own permissions, and is recorded. A result with the status "
     "pending_approval has not run: tell the user, and fetch it later with reach_get_call. Do not ask again."
@@ -75,15 +85,29 @@ class _TaskResult(types.Result, extra="allow"):
     pass
 
 
+class _Server(Server[Any]):
+    def create_initialization_options(self, *arguments: Any, **more: Any) -> Any:
+        """Says that all three lists can change, which the SDK leaves out for the older revisions."""
+        changing = NotificationOptions(True, True, True)
+        return super().create_initialization_options(changing, *arguments[1:], **more)
+
+
 class Endpoint:
     def __init__(self, threads: Threads) -> None:
-        self._threads, self._plain_calls = threads, PlainCalls(_security())
-        server: Server[Any] = Server(
+        self._threads, self._plain_calls, self._changes = threads, PlainCalls(_security()), Changes(threads)
+        server = _Server(
             "agent-reach",
             version=version("reach-platform"),
             instructions=_INSTRUCTIONS,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
+            on_list_resources=partial(self._offering, types.ListResourcesResult),
+            on_list_resource_templates=partial(self._offering, types.ListResourceTemplatesResult),
+            on_read_resource=partial(self._offering, types.ReadResourceResult),
+            on_list_prompts=partial(self._offering, types.ListPromptsResult),
+            on_get_prompt=partial(self._offering, types.GetPromptResult),
+            on_completion=partial(self._offering, types.CompleteResult),
+            on_subscriptions_listen=self._listen,
             get_tool_input_schema=lambda name: None,  # else the SDK lists every tool before each call
         )
         server.extensions[tasks.EXTENSION] = {}
@@ -91,15 +115,17 @@ class Endpoint:
             method = Method(f"tasks/{verb}", _TaskParams, _TaskResult, name_param="taskId")
             server.add_method(method, partial(self._task, verb))
         self.oauth = oauth.application(self._on_thread)
-        self._manager = StreamableHTTPSessionManager(
-            server, json_response=True, stateless=True, security_settings=_security()
+        manager = partial(StreamableHTTPSessionManager, server, stateless=True, security_settings=_security())
+        self._in_json, self._streaming = (
+            manager(json_response=True, json_cancel_on_disconnect=True),
+            manager(),
         )
 
     async def start(self) -> None:
         started = asyncio.Event()
 
         async def keep_running() -> None:
-            async with self._manager.run():
+            async with self._in_json.run(), self._streaming.run():
                 started.set()
                 await asyncio.Future()
 
@@ -109,19 +135,22 @@ class Endpoint:
     async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         return await self._threads.run(partial(work, *arguments))
 
-    async def _in_django(self, work: Callable[..., T], *arguments: Any) -> T | Problem:
-        return await self._on_thread(partial(_catching_outage, work, *arguments))
+    async def _in_django(self, work: Callable[..., T | Problem], *arguments: Any) -> T:
+        answer = await self._on_thread(partial(_catching_outage, work, *arguments))
+        if isinstance(answer, Problem):
+            raise _protocol_error(answer)
+        return answer
 
-    async def __call__(self, scope: Message, body: bytes, send: Send) -> None:
+    async def __call__(self, scope: Message, body: bytes, receive: Receive, send: Send) -> None:
         try:
             # Read again beside the SDK, which would round a long number.
             exact = exact_json.loads_untrusted(body) if scope["method"] == "POST" else None
         except ValueError as error:
             exact = error
-        plain = await self._plain_calls.include(scope, exact)
+        is_plain = await self._plain_calls.include(scope, exact)
         admitted = await self._threads.run(
-            partial(_catching_outage, _admit, scope, exact if plain else None),
-            if_cut_off=partial(_plain_answer, exact),
+            partial(_catching_outage, _admit, scope, exact, is_plain),
+            if_cut_off=lambda call: _reply(exact, Told(call, is_work=True)),
         )
         if isinstance(admitted, Problem):
             status = {"unauthenticated": 401, "permission_denied": 403}.get(admitted.code, 503)
@@ -131,83 +160,162 @@ class Endpoint:
             return await send_json(send, 400, {"jsonrpc": "2.0", "id": None, "error": fault})
         if isinstance(admitted, dict):
             return await send_json(send, 200, admitted)
-        return await self._manager.handle_request(scope | {"reach": (admitted, exact)}, replaying(body), send)
+        if is_plain:
+            return await self._follow(admitted, scope, exact, receive, send)
+        if scope["method"] == "GET" and await self._plain_calls.may_stream(scope):
+            return await older_revisions.stream(
+                older_revisions.list_changes(self._changes, admitted), receive, send
+            )
+        if isinstance(exact, dict) and exact.get("method") == "initialize":
+            send = older_revisions.naming_the_client(exact, send)
+        manager = self._streaming if _wants_progress(exact) and takes_streams(scope) else self._in_json
+        return await manager.handle_request(
+            scope | {"reach": (admitted, exact)}, replaying(body, receive), send
+        )
+
+    async def _follow(
+        self, session: Session, scope: Message, message: Any, receive: Receive, send: Send
+    ) -> None:
+        modes = older_revisions.modes_in(scope) if takes_streams(scope) else frozenset()
+        live = LiveCall(session, modes, older_revisions.stop_key(session, scope, message["id"]))
+        work = partial(_catching_outage, _call, session, scope, message["params"])
+        reply = partial(
+            _reply,
+            message,
+            is_wrapped=await self._on_thread(tools.is_wrapped, session, message["params"]["name"]),
+        )
+        said = older_revisions.followed(self._threads, live, message, work, reply)
+        if modes or (_wants_progress(message) and takes_streams(scope)):
+            return await older_revisions.stream(said, receive, send)
+        return await send_json(send, 200, [one async for one in said][-1])
 
     async def _list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
         session, _ = context.request.scope["reach"]
-        page = await self._in_django(tools.list_page, session, params and params.cursor)
-        if isinstance(page, Problem):
-            raise _protocol_error(page)
-        # Grants can change at any moment, and differ by caller.
-        return types.ListToolsResult.model_validate(page | {"ttlMs": 0, "cacheScope": "private"})
+        page = await self._in_django(tool_list.page, session, params and params.cursor)
+        return types.ListToolsResult.model_validate(page | _UNCACHED)
+
+    async def _offering(self, shape: Any, context: Any, _: Any) -> Any:
+        session, exact = context.request.scope["reach"]
+        found = await self._in_django(offerings.serve, session, exact["method"], exact.get("params") or {})
+        return shape.model_validate(found | (_UNCACHED if "ttl_ms" in shape.model_fields else {}))
+
+    async def _listen(self, context: Any, params: Any) -> Any:
+        (session, _), bus = context.request.scope["reach"], InMemorySubscriptionBus()
+        handler = ListenHandler(bus)
+
+        async def announce() -> None:
+            async for _ in self._changes.of(session):
+                for event in (ToolsListChanged(), PromptsListChanged(), ResourcesListChanged()):
+                    await bus.publish(event)
+            handler.close()
+
+        announcing = asyncio.ensure_future(announce())
+        try:
+            return await handler(context, params)
+        finally:
+            announcing.cancel()
+
+    async def _run_live(self, context: Any, live: LiveCall, work: Callable[[], Answer]) -> Answer | Question:
+        try:
+            async for event in live.events(self._threads, work):
+                if isinstance(event, dict):
+                    await context.session.report_progress(**event)
+                    continue
+                live.is_handed_over = isinstance(event, Question)
+                return event if isinstance(event, Question) else live.link_for(event) or event
+        finally:
+            live.is_gone = not live.is_handed_over
+        raise AssertionError("The last event is the answer.")
 
     async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> Any:
         session, exact = context.request.scope["reach"]
-        as_task = tasks.is_declared(exact["params"].get("_meta")) and context.protocol_version >= "2026-07-28"
-        call = partial(_call, session, context.request.scope, exact["params"], waits=not as_task)
-        answer = await self._threads.run(partial(_catching_outage, call), if_cut_off=lambda running: running)
+        asked, is_modern = exact["params"], context.protocol_version >= "2026-07-28"
+        as_task = is_modern and tasks.is_declared(asked.get("_meta"))
+        if state := asked.get("requestState"):
+            answer = await self._on_thread(
+                live_calls.resume, session, state, (asked.get("inputResponses") or {}).get("reach")
+            )
+        else:
+            modes = live_calls.modes_of(
+                (asked.get("_meta") or {}).get(tasks.CAPABILITIES) if is_modern else None
+            )
+            work = partial(
+                _catching_outage, partial(_call, session, context.request.scope, asked, waits=not as_task)
+            )
+            answer = await self._run_live(
+                context, LiveCall(session, modes - {"url"} if as_task else modes), work
+            )
+        if isinstance(answer, Question):
+            return types.InputRequiredResult.model_validate(live_calls.as_input_required(session, answer))
         makes_a_call = params.name not in OWN_TOOLS or params.name in ("reach_undo_call", PLAN_TOOL)
-        if as_task and makes_a_call and isinstance(answer, dict) and tasks.is_unfinished(answer):
-            return tasks.as_task(answer) | {"resultType": "task"}
-        return types.CallToolResult.model_validate(_result(params.name, answer))
+        if as_task and makes_a_call and isinstance(answer, Told) and tasks.is_unfinished(answer.data):
+            return tasks.as_task(answer.data) | {"resultType": "task"}
+        is_wrapped = isinstance(answer, Problem) and await self._on_thread(
+            tools.is_wrapped, session, params.name
+        )
+        return types.CallToolResult.model_validate(_result(params.name, answer, is_wrapped=is_wrapped))
 
     async def _task(self, verb: str, context: Any, params: _TaskParams) -> _TaskResult:
         session, exact = context.request.scope["reach"]
         if not tasks.is_declared(exact["params"].get("_meta")):
             needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {tasks.EXTENSION: {}}}}
             raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, "Declare the tasks extension.", needed)
-        call = await self._in_django(partial(tasks.find, session, params.task_id, cancel=verb == "cancel"))
-        if isinstance(call, Problem):
-            raise _protocol_error(call)
+        told = await self._in_django(partial(tasks.find, session, params.task_id, cancel=verb == "cancel"))
         if verb != "get":  # no task here asks the client for input, so an update has nothing to change
             return _TaskResult.model_validate({"resultType": "complete"})
-        task = tasks.as_task(call)
+        task = tasks.as_task(told.data)
         if task["status"] == "completed":
-            result = types.CallToolResult.model_validate(_result(call.get("action", PLAN_TOOL), call))
+            result = types.CallToolResult.model_validate(tool_result(told))
             task["result"] = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         return _TaskResult.model_validate(task | {"resultType": "complete"})
 
 
-def _admit(scope: Message, plain_call: Any) -> Session | Problem | dict[str, Any]:
-    """A plain call is made at once, on the same thread, and its whole answer returned."""
-    session = _session_of(scope, submits=bool(plain_call) and plain_call["params"]["name"] not in OWN_TOOLS)
-    if plain_call is None or isinstance(session, Problem):
+def _wants_progress(message: Any) -> bool:
+    match message:
+        case {"method": "tools/call", "params": {"_meta": {"progressToken": _}}}:
+            return True
+    return False
+
+
+def _admit(scope: Message, message: Any, is_plain: bool) -> Session | Problem | dict[str, Any]:
+    """A plain call that nobody could follow is made at once, on the same thread, and its whole answer returned."""
+    name = message["params"]["name"] if is_plain else ""
+    session = _session_of(scope, submits=is_plain and not name.startswith("reach_"))
+    if isinstance(session, Problem):
         return session
-    answer = _catching_outage(_call, session, scope, plain_call["params"])
+    if not is_plain:
+        older_revisions.note(session, scope, message)
+        return session
+    if name == tool_list.CALL or "url" in older_revisions.modes_in(scope) or tools.is_wrapped(session, name):
+        return session
+    answer = _catching_outage(_call, session, scope, message["params"])
     if isinstance(answer, Problem) and answer.code == Code.UNAUTHENTICATED:
         return answer
-    return _plain_answer(plain_call, answer)
+    return _reply(message, answer)
 
 
-def _plain_answer(plain_call: Any, answer: dict[str, Any] | Problem) -> dict[str, Any]:
-    envelope = {"jsonrpc": "2.0", "id": plain_call["id"]}
+def _reply(message: Any, answer: Answer, *, is_wrapped: bool = False) -> dict[str, Any]:
+    envelope = {"jsonrpc": "2.0", "id": message["id"]}
     try:
-        return envelope | {"result": _result(plain_call["params"]["name"], answer)}
+        return envelope | {"result": _result(message["params"]["name"], answer, is_wrapped=is_wrapped)}
     except MCPError as refused:
         return envelope | {"error": refused.error.model_dump()}
 
 
-def _call(
-    session: Session, scope: Message, params: dict[str, Any], *, waits: bool = True
-) -> dict[str, Any] | Problem:
+def _call(session: Session, scope: Message, params: dict[str, Any], *, waits: bool = True) -> Answer:
     meta = {"traceparent": dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1")}
     meta |= params.get("_meta") or {}
     return tools.call(session, params["name"], params.get("arguments") or {}, meta, waits=waits)
 
 
-def _result(name: str, answer: dict[str, Any] | Problem) -> dict[str, Any]:
-    if isinstance(answer, Problem) and answer.code == Code.UNKNOWN_ACTION and name not in OWN_TOOLS:
+def _result(name: str, answer: Answer, *, is_wrapped: bool) -> dict[str, Any]:
+    if (
+        isinstance(answer, Problem)
+        and answer.code == Code.UNKNOWN_ACTION
+        and name not in (tool_list.CALL, PLAN_TOOL)
+    ):
         raise _protocol_error(answer)
-    told = {"error": answer.as_json()} if isinstance(answer, Problem) else answer
-    text, media = exact_json.dumps(told), list[dict[str, str]]()
-    if told.get("result") and ('"image/' in text or '"audio/' in text):
-        text = exact_json.dumps(told | {"result": split_media(told["result"], media)})
-    as_wanted = ("succeeded", "cancelled") if name == "reach_cancel_call" else ("succeeded",)
-    return {
-        "content": [{"type": "text", "text": text}, *media],
-        "structuredContent": _encodable(told) if "\\ud" in text else told,
-        "isError": bool(told.get("error")) and told.get("status") not in as_wanted,
-    }
+    return tool_result(answer, is_wrapped=is_wrapped)
 
 
 def _catching_outage(work: Callable[..., T], *arguments: Any) -> T | Problem:
@@ -216,12 +324,3 @@ def _catching_outage(work: Callable[..., T], *arguments: Any) -> T | Problem:
     except DatabaseError as error:
         logger.error("A request was refused because the database failed: %s", type(error).__name__)
         return AUDIT_UNAVAILABLE
-
-
-def _encodable(value: Any) -> Any:
-    """The SDK cannot write a lone surrogate. The text beside this keeps it, escaped."""
-    if isinstance(value, dict):
-        return {_encodable(name): _encodable(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_encodable(item) for item in value]
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from django.conf import settings
 from django.db import DatabaseError
@@ -18,7 +18,7 @@ from mcp.server.auth.handlers.revoke import RevocationHandler
 from mcp.server.auth.handlers.token import TokenHandler
 from mcp.server.auth.middleware.client_auth import ClientAuthenticator
 from mcp.server.auth.settings import ClientRegistrationOptions
-from mcp.shared.auth import OAuthClientInformationFull
+from mcp.shared.auth import InvalidRedirectUriError, OAuthClientInformationFull
 from mcp.shared.auth import OAuthToken as TokenAnswer
 from pydantic import AnyUrl
 from starlette.applications import Starlette
@@ -30,7 +30,8 @@ from starlette.routing import Route
 
 from reach_platform.accounts import oauth_urls
 from reach_platform.accounts.models import OAuthToken
-from reach_platform.gateway.config import oauth
+from reach_platform.gateway.config import client_documents, oauth
+from reach_platform.runtime.exchange import replaying
 
 OnThread = Callable[..., Awaitable[Any]]
 Kind = OAuthToken.Kind
@@ -40,6 +41,7 @@ _WRONG_RESOURCE = "Tokens are issued only for this gateway's /mcp."
 
 def _without_loopback_port(uri: AnyUrl) -> Any:
     parts = urlsplit(str(uri))
+    parts = parts._replace(path=parts.path or "/")
     return parts._replace(netloc=parts.hostname or "") if parts.hostname in oauth.LOOPBACK else parts
 
 
@@ -50,11 +52,12 @@ class _Client(OAuthClientInformationFull):
 
     def validate_redirect_uri(self, redirect_uri: AnyUrl | None) -> AnyUrl:
         """A desktop client listens on whichever port is free (RFC 8252)."""
-        if redirect_uri and _without_loopback_port(redirect_uri) in map(
-            _without_loopback_port, self.redirect_uris or ()
-        ):
-            return redirect_uri
-        return super().validate_redirect_uri(redirect_uri)
+        registered = map(_without_loopback_port, self.redirect_uris or ())
+        if not (redirect_uri and _without_loopback_port(redirect_uri) in registered):
+            redirect_uri = super().validate_redirect_uri(redirect_uri)
+        if fault := oauth.redirect_fault(str(redirect_uri)):
+            raise InvalidRedirectUriError(fault)
+        return redirect_uri
 
 
 class _Provider(
@@ -68,11 +71,8 @@ class _Provider(
         return client and _Client.model_validate(client.metadata | client.secrets)
 
     async def register_client(self, client_info: OAuthClientInformationFull) -> None:
-        if not client_info.redirect_uris:
-            raise sdk.RegistrationError("invalid_redirect_uri", "Give `redirect_uris`.")
-        for uri in client_info.redirect_uris:
-            if fault := oauth.redirect_fault(str(uri)):
-                raise sdk.RegistrationError("invalid_redirect_uri", fault)
+        if fault := oauth.registration_fault([*map(str, client_info.redirect_uris or ())]):
+            raise sdk.RegistrationError("invalid_redirect_uri", fault)
         await self._on_thread(oauth.register, client_info.model_dump(mode="json", exclude_none=True))
 
     async def authorize(self, client: OAuthClientInformationFull, params: sdk.AuthorizationParams) -> str:
@@ -86,7 +86,7 @@ class _Provider(
         own = {
             "code": token,
             "token": token,
-            "client_id": row.client_id,
+            "client_id": row.client.metadata["client_id"],
             "expires_at": int(row.expires_at.timestamp()),
         }
         return shape.model_validate(row.request | own)
@@ -167,6 +167,7 @@ async def _server_metadata(request: Request) -> Response:
             "token_endpoint_auth_methods_supported": methods,
             "revocation_endpoint_auth_methods_supported": methods,
             "authorization_response_iss_parameter_supported": True,
+            "client_id_metadata_document_supported": True,
         }
     )
 
@@ -186,6 +187,10 @@ def application(on_thread: OnThread) -> Starlette:
         return await RegistrationHandler(provider, ClientRegistrationOptions(enabled=True)).handle(request)
 
     async def authorize(request: Request) -> Response:
+        if "://" in (client_id := request.query_params.get("client_id", "")):
+            await on_thread(
+                client_documents.refresh, client_id, request.client.host if request.client else ""
+            )
         response = await AuthorizationHandler(provider).handle(request)
         if response.status_code == 400:  # the client cannot be told, so a person reads this
             return _refusal_page(request, json.loads(bytes(response.body)).get("error_description", ""))
@@ -196,9 +201,12 @@ def application(on_thread: OnThread) -> Starlette:
         return response
 
     async def token(request: Request) -> Response:
-        if not oauth_urls.is_our_resource(str((await request.form()).get("resource") or "")):
+        form = {name: str(value) for name, value in (await request.form()).items()}
+        if not oauth_urls.is_our_resource(form.get("resource")):
             return _refusal(400, "invalid_target", _WRONG_RESOURCE)
-        return await TokenHandler(provider, clients).handle(request)
+        # Scopes grant nothing here, and the SDK would refuse a refresh that adds one.
+        body = urlencode({name: value for name, value in form.items() if name != "scope"}).encode()
+        return await TokenHandler(provider, clients).handle(Request(request.scope, replaying(body)))
 
     async def outage(request: Request, error: Exception) -> Response:
         return _refusal(503, "temporarily_unavailable", "The gateway's database cannot be reached.")

@@ -1,7 +1,7 @@
 """The gateway's own tools. Each is a REST route under another name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -20,8 +20,9 @@ from reach_platform.gateway.plans import asking, undoing
 from reach_platform.gateway.plans import queries as plan_queries
 from reach_platform.gateway.plans.serializers import plan_as_json
 from reach_platform.intents import routes
+from reach_platform.mcp.results import Told, brief
 
-Answer = dict[str, Any] | Problem
+Answer = dict[str, Any] | Told | Problem
 _ID = text_schema("The call's id", format="uuid")
 
 
@@ -31,30 +32,45 @@ class OwnTool:
     schema: dict[str, Any]
     run: Callable[..., Answer]
     reads: bool = True
+    needs: str = ""  # what a session must have for this to be of use: a key of `tools.uses_of`
 
 
-def _told(answer: Call | Problem) -> Answer:
-    return answer if isinstance(answer, Problem) else call_as_json(answer)
+def told_call(answer: Call | Problem) -> Told | Problem:
+    return answer if isinstance(answer, Problem) else Told(call_as_json(answer), is_work=True)
 
 
 def _get_call(session: Session, id: str, wait: float = 0) -> Answer:
-    return _told(queries.fetch(session, UUID(id), wait=float(wait)) or queries.NO_SUCH_CALL)
+    return told_call(queries.fetch(session, UUID(id), wait=float(wait)) or queries.NO_SUCH_CALL)
+
+
+def _list_calls(session: Session, **query: Any) -> Answer:
+    page = queries.page(session, **query)
+    if isinstance(page, Problem):
+        return page
+    return page | {
+        "calls": [
+            {key: call[key] for key in ("action", "params", "created_at")} | brief(call)
+            for call in page["calls"]
+        ]
+    }
 
 
 def _cancel_call(session: Session, id: str) -> Answer:
     if plan_queries.has(session, UUID(id)):
-        return told_plan(plan_queries.cancel(session, UUID(id)), session)
-    return _told(queries.cancel(session, UUID(id)))
+        told = told_plan(plan_queries.cancel(session, UUID(id)), session)
+    else:
+        told = told_call(queries.cancel(session, UUID(id)))
+    return told if isinstance(told, Problem) else replace(told, is_as_wanted=True)
 
 
 def _undo_call(session: Session, id: str, reason: str = "") -> Answer:
     if plan_queries.has(session, UUID(id)):
         return told_plan(undoing.undo_for_agent(session, UUID(id), reason=reason), session)
-    return _told(undo_for_agent(session, UUID(id), reason=reason))
+    return told_call(undo_for_agent(session, UUID(id), reason=reason))
 
 
-def told_plan(answer: Plan | Problem, session: Session) -> Answer:
-    return answer if isinstance(answer, Problem) else plan_as_json(answer, session)
+def told_plan(answer: Plan | Problem, session: Session) -> Told | Problem:
+    return answer if isinstance(answer, Problem) else Told(plan_as_json(answer, session), is_work=True)
 
 
 def _run_plan(session: Session, **fields: Any) -> Answer:
@@ -93,22 +109,26 @@ OWN_TOOLS = {
             },
         ),
         user_turns.start_task,
+        needs="untrusted",
     ),
     "reach_search_tools": OwnTool(
         "Find the tools that serve a request, best first.",
         object_schema("query", query=_QUERY, limit=_LIMIT),
         _search_tools,
+        needs="many",
     ),
     "reach_get_call": OwnTool(
         "Fetch an earlier call by its id, such as one that was waiting for approval.",
         object_schema("id", id=_ID, wait=_WAIT),
         _get_call,
+        needs="waits",
     ),
-    PLAN_TOOL: OwnTool(PLAN_DESCRIPTION, PLAN_SCHEMA, _run_plan, reads=False),
+    PLAN_TOOL: OwnTool(PLAN_DESCRIPTION, PLAN_SCHEMA, _run_plan, reads=False, needs="writes"),
     "reach_get_plan": OwnTool(
         "Fetch an earlier plan by its id.",
         object_schema("id", id=text_schema("The plan's id", format="uuid"), wait=_WAIT),
         _get_plan,
+        needs="writes",
     ),
     "reach_list_calls": OwnTool(
         "List your calls for this user, newest first.",
@@ -117,12 +137,14 @@ OWN_TOOLS = {
             cursor=text_schema("The `next` of the previous page", format="uuid"),
             limit={"type": "integer", "minimum": 1, "maximum": queries.LARGEST_PAGE},
         ),
-        queries.page,
+        _list_calls,
+        needs="waits",
     ),
     "reach_cancel_call": OwnTool(
         "Cancel a call that has not started, or a plan.",
         object_schema("id", id=_ID),
         _cancel_call,
+        needs="waits",
         reads=False,
     ),
     "reach_undo_call": OwnTool(
@@ -132,8 +154,9 @@ OWN_TOOLS = {
         ),
         _undo_call,
         reads=False,
+        needs="undo",
     ),
-    "reach_get_notes": OwnTool("Read this session's notes.", object_schema(), notes.read_all),
+    "reach_get_notes": OwnTool("Read this session's notes.", object_schema(), notes.read_all, needs="memory"),
     "reach_set_note": OwnTool(
         "Keep a note until this session ends. Without a value, delete it.",
         object_schema(
@@ -141,22 +164,26 @@ OWN_TOOLS = {
         ),
         _set_note,
         reads=False,
+        needs="memory",
     ),
     "reach_recall": OwnTool(
         "Recall what this user asked you to remember, and their earlier calls. Use it for 'same as last time'.",
         object_schema(query=_QUERY, limit=_LIMIT),
         routes.recall_memories,
+        needs="memory",
     ),
     "reach_remember": OwnTool(
         "Remember something for this user's later sessions, when they ask you to.",
         object_schema("text", text=text_schema("What to remember", maxLength=memories.LONGEST)),
         routes.remember,
         reads=False,
+        needs="memory",
     ),
     "reach_forget": OwnTool(
         "Delete one of this user's memories.",
         object_schema("id", id=text_schema("The memory's id", format="uuid")),
         routes.forget,
         reads=False,
+        needs="memory",
     ),
 }

@@ -14,9 +14,22 @@ from reach_platform.runtime.exchange import Message
 _REVISIONS = ("2025-06-18", "2025-11-25")
 
 
+def takes_streams(scope: Message) -> bool:
+    return "text/event-stream" in Request(scope).headers.get("accept", "")
+
+
 class PlainCalls:
     def __init__(self, security: TransportSecuritySettings) -> None:
         self._guard = TransportSecurityMiddleware(security)
+
+    async def may_stream(self, scope: Message) -> bool:
+        request = Request(scope)
+        is_older = request.headers.get("mcp-protocol-version", _REVISIONS[0]) in _REVISIONS
+        return (
+            is_older
+            and takes_streams(scope)
+            and await self._guard.validate_request(request, is_post=False) is None
+        )
 
     async def include(self, scope: Message, message: Any) -> bool:
         match message:

@@ -11,8 +11,11 @@ from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import OPEN_PLAN, UNFINISHED, Status
 from reach_platform.gateway.plans import queries as plan_queries
 from reach_platform.mcp.own_tools import told_plan
+from reach_platform.mcp.results import Told
+from reach_platform.mcp.tools import as_told
 
 EXTENSION = "io.modelcontextprotocol/tasks"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _POLL_MS = {Status.PENDING_APPROVAL.value: 5000}
 
 
@@ -48,8 +51,8 @@ def as_task(call: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def find(session: Session, task_id: str, *, cancel: bool) -> dict[str, Any] | Problem:
-    """Cancelling is a wish: a call that has started goes on, and the task shows how it ended."""
+def find(session: Session, task_id: str, *, cancel: bool, wait: float = 0) -> Told | Problem:
+    """Cancelling is a wish: a write that has started goes on, and the task shows how it ended."""
     try:
         call_id = UUID(task_id)
     except ValueError:
@@ -59,8 +62,8 @@ def find(session: Session, task_id: str, *, cancel: bool) -> dict[str, Any] | Pr
     if plan_queries.has(session, call_id):
         if cancel:
             plan_queries.cancel(session, call_id)
-        return told_plan(plan_queries.fetch(session, call_id), session)
+        return told_plan(plan_queries.fetch(session, call_id, wait=wait), session)
     if cancel:
         queries.cancel(session, call_id)
-    call = queries.fetch(session, call_id)
-    return call_as_json(call) if call else queries.NO_SUCH_CALL
+    call = queries.fetch(session, call_id, wait=wait)
+    return as_told(session, call_as_json(call)) if call else queries.NO_SUCH_CALL

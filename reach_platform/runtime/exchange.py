@@ -32,11 +32,17 @@ async def read_body(scope: Message, receive: Receive, limit: int) -> bytes | Non
     return None
 
 
-def replaying(body: bytes) -> Receive:
+async def until_gone(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def replaying(body: bytes, then: Receive | None = None) -> Receive:
+    """`then` is what tells that the client has gone."""
     unread = [{"type": "http.request", "body": body}]
 
     async def receive() -> Message:
-        return unread.pop() if unread else await asyncio.Future()
+        return unread.pop() if unread else await (then() if then else asyncio.Future())
 
     return receive
 

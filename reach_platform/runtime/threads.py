@@ -39,6 +39,15 @@ class Threads:
         finally:
             self._requests -= 1
 
+    @contextmanager
+    def idling(self) -> Iterator[None]:
+        """For a request that stays open without a thread."""
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+
     @property
     def are_busy(self) -> bool:
         return bool(self._working)
@@ -80,13 +89,11 @@ class Threads:
             if not (poll.woken and poll.until):
                 return answer
             woken, poll.woken = asyncio.wrap_future(poll.woken), None
-            self._waiting += 1
             try:
-                await asyncio.wait_for(woken, poll.until - monotonic())
+                with self.idling():
+                    await asyncio.wait_for(woken, poll.until - monotonic())
             except TimeoutError:
                 return answer
-            finally:
-                self._waiting -= 1
 
     async def _start(self, work: Callable[[], T]) -> "asyncio.Future[T]":
         """On the thread that was last used, so that few are kept: each has a stack, and a connection to SQLite.

@@ -18,10 +18,10 @@ from reach_platform.gateway.access import config
 from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE, Code, Problem
 from reach_platform.gateway.models import Call
-from reach_platform.runtime.exchange import Message, Receive, Send, read_body
+from reach_platform.runtime.exchange import Message, Receive, Send, read_body, until_gone
 from reach_platform.runtime.threads import Threads
 from reach_platform.via import git, http, routes, unmatched
-from reach_platform.via.exchange import Incoming, Reply, deliver, for_kubectl, refusal, session_of, until_gone
+from reach_platform.via.exchange import Incoming, Reply, deliver, for_kubectl, refusal, session_of
 
 logger = logging.getLogger(__name__)
 

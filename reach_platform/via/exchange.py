@@ -17,7 +17,7 @@ from reach_platform.gateway.access.config import Config
 from reach_platform.gateway.access.request import LONGEST, CallRequest
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.fingerprints import sha256_of
-from reach_platform.runtime.exchange import Message, Receive, Send
+from reach_platform.runtime.exchange import Message, Send
 
 _USUAL_WAIT, _LONGEST_WAIT = 25, 55
 # A browser must never run what a target sent as if it were the gateway's own page.
@@ -110,11 +110,6 @@ async def deliver(send: Send, reply: Reply) -> None:
         send, reply.status, reply.headers | ({"Content-Length": str(len(reply.body))} if has_body else {})
     )
     await send({"type": "http.response.body", "body": reply.body * has_body})
-
-
-async def until_gone(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
 
 
 def _token(request: Incoming, probe: Probe | None) -> str:

@@ -29,10 +29,10 @@ from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.outbound import packs
 from reach_platform.gateway.review import decisions
-from reach_platform.runtime.exchange import Receive, Send, read_body
+from reach_platform.runtime.exchange import Receive, Send, read_body, until_gone
 from reach_platform.runtime.threads import Threads
 from reach_platform.via import answers, delivery, routes
-from reach_platform.via.exchange import Incoming, Reply, deliver, refusal, start, until_gone
+from reach_platform.via.exchange import Incoming, Reply, deliver, refusal, start
 
 _LONGEST_WANTS = 10 * 1024 * 1024
 _OFFERED = b"report-status delete-refs side-band-64k atomic ofs-delta object-format=sha1"

@@ -43,13 +43,22 @@ def test_a_person_connects_by_signing_in_at_the_target(reach, target):
     assert "refresh-1" not in str(reach.events()) + sam.read(PAGE)
 
 
-@pytest.mark.parametrize("fault", ["state", "no refresh token"])
+@pytest.mark.parametrize("fault", ["state", "an error with status 200"])
 def test_a_sign_in_that_goes_wrong_stores_nothing(reach, target, fault):
     reach.apply(with_sign_in(target, **{"state": "forged"} if fault == "state" else {})[1])
-    target.answer("POST /token", 200, {"access_token": "only"})
+    target.answer("POST /token", 200, {"error": "bad_verification_code"})
     assert "was not connected" in reach.person("sam").post(PAGE, probe="shop", connect="").text
     assert len(target.writes) == (fault != "state")
     assert reach.agent().call("get_order", ORDER)["error"]["code"] == "missing_credential"
+
+
+def test_an_access_token_serves_without_a_refresh_token(reach, target):
+    reach.apply(with_sign_in(target)[1])
+    target.answer("POST /token", 200, {"access_token": "the-only-token"})
+    target.answer("GET /orders/7", 200, {})
+    assert "is connected" in reach.person("sam").post(PAGE, probe="shop", connect="").text
+    reach.agent().call("get_order", ORDER)
+    assert target.received[-1].headers["Authorization"] == "Bearer the-only-token"
 
 
 def test_an_mcp_server_is_named_as_the_resource(reach, target):

@@ -168,14 +168,31 @@ def test_what_is_refused_on_the_way(reach, app):
         assert App(reach, redirect_uris=[address]).registered.json()["error"] == "invalid_redirect_uri"
 
 
-def test_a_refresh_token_works_once(reach, app):
+def test_a_refresh_token_works_again_only_for_a_moment(reach, app):
     first = app.connect(reach.person("sam"))
     reach.sql("UPDATE accounts_oauthtoken SET expires_at = '2020-01-01' WHERE kind = 'access'")
     second = app.refresh(first)
     assert not app.works(first) and app.works(second)
     answers = together(*[lambda: app.refresh(second)] * 4)
-    [third] = [answer for answer in answers if "access_token" in answer]
-    assert not app.works(third) and app.refresh(third)["error"] == "invalid_grant"
+    assert all(map(app.works, answers))
+    reach.sql("""UPDATE accounts_oauthtoken SET request = '{"used_at": 1}' WHERE is_used""")
+    assert app.refresh(second)["error"] == "invalid_grant" and app.works(app.refresh(answers[0]))
+    assert "was presented again" in reach.person("admin").read("/admin/")
+
+
+def test_what_real_clients_send_is_accepted(reach, app):
+    bare = App(reach, redirect_uris=["http://127.0.0.1:1"])
+    asked = bare.authorize(redirect_uri="http://127.0.0.1:2", resource=f"{reach.url}/mcp?tools=all")
+    assert asked.headers["location"].startswith(f"{reach.url}/admin/")
+    tokens = app.connect(reach.person("sam"))
+    form = {"grant_type": "refresh_token", "refresh_token": tokens["refresh_token"], "client_id": app.id}
+    assert app.works(app.http.post("/oauth/token", data=form | {"scope": "offline_access"}).json())
+
+
+def test_a_clients_document_is_not_fetched_from_a_private_address(reach, target, app):
+    address = target.url.replace("http:", "https:") + "/client.json"
+    assert app.authorize(client_id=address).status_code == 400
+    assert address not in str(reach.events())
 
 
 @pytest.mark.parametrize("how", ["the person", "an admin", "the client", "disabled", "blocked", "acts_for"])
@@ -199,12 +216,17 @@ def test_a_connection_ends(reach, target, app, how):
     assert "error" in app.refresh(tokens)
 
 
+@pytest.mark.system
 def test_registration_is_restricted_limited_and_pruned(installation):
     installation.variables["REACH_OAUTH_CLIENTS"] = "localhost, cursor:"
     installation.serve()
     assert "not allowed" in App(installation, redirect_uris=["https://a.example/back"]).registered.text
     assert App(installation, redirect_uris=["cursor://app/back"]).id
-    statuses = [App(installation).registered.status_code for _ in range(30)]
-    assert statuses == [201] * 28 + [429] * 2
+    several = App(installation, redirect_uris=["https://a.example/back", "cursor://app/back"])
+    assert several.authorize(redirect_uri="cursor://app/back").status_code == 302
+    assert several.authorize(redirect_uri="https://a.example/back").status_code == 400
+    given = {"redirect_uris": ["cursor://app/back"], "token_endpoint_auth_method": "none"}
+    statuses = [several.http.post("/oauth/register", json=given).status_code for _ in range(599)]
+    assert statuses == [201] * 597 + [429] * 2
     installation.sql("UPDATE accounts_oauthclient SET created_at = '2020-01-01'")
     eventually(lambda: not installation.sql("SELECT id FROM accounts_oauthclient"))

@@ -42,7 +42,7 @@ def test_spans_and_audit_events_reach_a_collector(installation, target):
         call = agent.post("/calls", body, {"traceparent": f"00-{TRACE}-{PARENT}-01"})
         installation.person("fiona").review(call)
         agent.wait(call)
-        read = agent.tool("get_order", ORDER)
+        read = agent.get(f"/calls/{agent.tool('get_order', ORDER)['id']}")
         agent.call("private words")
         eventually(lambda: len(children(b"")) == 2)
         installation.stop()

@@ -81,7 +81,7 @@ def test_named_headers_come_back_and_fresh_skips_the_cache(reach, target):
         target.answer("GET", 200, [2])
         assert (again.cached, client.call("get_order", ORDER, fresh=True).result) == (True, [2])
         assert (client.call("get_order", ORDER).result, len(target.received)) == ([2], 2)
-    assert not agent.tool("get_order", ORDER, **{"reach/fresh": True})["cached"]
+    assert "cached" not in agent.tool("get_order", ORDER, **{"reach/fresh": True})
 
 
 def test_null_for_an_optional_parameter_is_the_same_as_leaving_it_out(reach, target):

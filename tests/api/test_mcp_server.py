@@ -1,32 +1,12 @@
 import asyncio
 import json
-from contextlib import asynccontextmanager
 
-import httpx2
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
+from mcp import MCPError
 
 from harness.clients import Agent
-from harness.installation import REACH
+from harness.mcp_clients import REVISIONS, connected
 from harness.shop import ORDER, REFUND, direct_write, get_order, shop
-
-REVISIONS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
-
-
-@asynccontextmanager
-async def connected(agent, mode, *, bridged=False):
-    url = f"{agent.url}/mcp"
-    bridge = StdioServerParameters(
-        command=str(REACH), args=["mcp", "--url", url], env={"REACH_KEY": agent.key}
-    )
-    async with (
-        httpx2.AsyncClient(
-            headers={"Authorization": f"Bearer {agent.key}"}, trust_env=False, timeout=60
-        ) as http,
-        Client(bridge if bridged else streamable_http_client(url, http_client=http), mode=mode) as client,
-    ):
-        yield client
 
 
 @pytest.mark.parametrize("bridged", [False, True])
@@ -48,7 +28,12 @@ def test_the_official_client_reads_asks_and_fetches(reach, target, mode, bridged
 
             order = await client.call_tool("get_order", ORDER)
             assert order.structured_content == json.loads(order.content[0].text)
-            assert order.structured_content["result"] == {"path": "/orders/7"}
+            call_id = order.meta["reach/call"]
+            assert order.structured_content == {
+                "id": call_id,
+                "status": "succeeded",
+                "result": {"path": "/orders/7"},
+            }
 
             wrong = await client.call_tool("get_order", {"order": "7"})
             assert wrong.is_error and "order_id" in wrong.content[0].text
@@ -60,7 +45,7 @@ def test_the_official_client_reads_asks_and_fetches(reach, target, mode, bridged
                 "refund_order", REFUND | {"reach_reason": "It was broken."}, meta=meta
             )
             call = held.structured_content
-            assert (held.is_error, call["status"], call["params"]) == (False, "pending_approval", REFUND)
+            assert (held.is_error, call["status"]) == (False, "pending_approval")
             page = fiona.read(call["approval"]["url"])
             assert "It was broken." in page and "Refund 100 on order 7" in page
             fiona.review(call)
@@ -73,19 +58,34 @@ def test_the_official_client_reads_asks_and_fetches(reach, target, mode, bridged
     assert [write.json for write in target.writes] == [{"amount": 100}]
 
 
+@pytest.mark.system
 def test_lists_are_paged_and_belong_to_the_session(reach, target):
-    reach.apply(shop(target, *(get_order(name=f"read_{number:03}") for number in range(105))))
+    reach.apply(shop(target, *(get_order(name=f"read_{number:03}") for number in range(1005))))
     agent = reach.agent()
     first = agent.rpc("tools/list").json()["result"]
     second = agent.rpc("tools/list", {"cursor": first["nextCursor"]}).json()["result"]
     names = [
         tool["name"] for tool in first["tools"] + second["tools"] if not tool["name"].startswith("reach_")
     ]
-    assert names == list(agent.tools()) and len(names) == 105 and "nextCursor" not in second
+    assert names == list(agent.tools()) and len(names) == 1005 and "nextCursor" not in second
     assert agent.rpc("tools/list", {"cursor": "made up"}).json()["error"]["code"] == -32602
     assert "read_0" not in reach.agent("otto").rpc("tools/list").text
     call = agent.tool("read_000", ORDER)
     assert reach.agent("sue").tool("reach_get_call", {"id": call["id"]})["error"]["code"] == "not_found"
+
+
+def test_the_gateways_own_tools_are_listed_only_where_they_can_be_used(reach, target):
+    def listed(*actions, **agent):
+        reach.apply(shop(target, *actions), **agent)
+        return {tool["name"] for tool in reach.agent().rpc("tools/list").json()["result"]["tools"]}
+
+    assert listed(get_order()) == {"get_order"}
+    assert "not enabled" in reach.agent().rpc("tools/call", {"name": "reach_recall"}).text
+    assert "reach_recall" in listed(get_order(), memory=True)
+    assert {"reach_get_call", "reach_run_plan"} < listed()
+    assert listed(get_order(), tools="search") == {"reach_search_tools", "reach_call"}
+    found = reach.agent().tool("reach_call", {"action": "get_order", "params": ORDER})
+    assert found["result"] == {"path": "/orders/7"}
 
 
 def test_keys_traces_and_digits_cross_the_door(reach, target):
@@ -105,7 +105,7 @@ def test_keys_traces_and_digits_cross_the_door(reach, target):
         agent.rpc(None, message.replace(": 100", ": 12345678901234567.89")).json()["result"] for _ in range(2)
     )
     assert first["structuredContent"]["id"] == again["structuredContent"]["id"]
-    assert first["structuredContent"]["trace_id"] == trace
+    assert agent.get(f"/calls/{first['structuredContent']['id']}")["trace_id"] == trace
     assert '"paid":12345678901234567.89' in first["content"][0]["text"]
     assert [write.body for write in target.writes] == [b'{"amount":12345678901234567.89}']
     assert agent.call("refund_order", REFUND, key="k").refusal == (422, "idempotency_mismatch")

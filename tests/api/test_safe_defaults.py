@@ -29,7 +29,7 @@ def test_a_read_is_cached_only_where_that_is_set_and_the_model_is_told(reach, ta
         assert answer["cached"]
         assert f"from the cache, and is {answer['cache_age']} seconds old" in answer["message"]
     assert ["reach_fresh" in offered[name]["properties"] for name in ("get_order", "kept")] == [False, True]
-    assert not agent.tool("kept", ORDER | {"reach_fresh": True})["cached"]
+    assert "cached" not in agent.tool("kept", ORDER | {"reach_fresh": True})
     assert len(target.received) == 4
 
 

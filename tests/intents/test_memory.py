@@ -13,7 +13,7 @@ def new_user(reach):
 
 
 def test_notes_are_bounded_and_end_with_their_session(reach, target):
-    reach.apply(shop(target))
+    reach.apply(shop(target), memory=True)
     agent = reach.agent()
 
     def put(key, value):
@@ -30,7 +30,7 @@ def test_notes_are_bounded_and_end_with_their_session(reach, target):
 
 
 def test_memory_is_recalled_by_its_owner_alone_and_can_be_deleted(reach, target):
-    reach.apply(shop(target))
+    reach.apply(shop(target), memory=True)
     (_, agent), stranger = new_user(reach), reach.agent("sue")
     kept = agent.post("/memories", {"text": "Invoices go to the Leeds office"})
     agent.tool("reach_remember", {"text": "发票抬头是远山科技"})
@@ -51,7 +51,7 @@ def test_a_successful_call_is_remembered_without_its_sensitive_fields(reach, tar
     _, agent = new_user(reach)
     agent.call("refund_order", REFUND | {"note": "card-4242"}, utterance="Refund 100 on order 7 to card-4242")
     agent.call("get_order", ORDER)
-    reach.apply(shop(target, direct_write(), get_order()))  # it was sensitive then, which is what counts
+    reach.apply(shop(target, direct_write(), get_order()), memory=True)  # it was sensitive then
 
     answer = agent.get("/memories")
     assert [(m["action"], m["params"]) for m in answer["memories"]] == [("refund_order", REFUND)]

@@ -388,3 +388,16 @@ def test_slips_in_a_document_are_understood_or_named(imported, reach, target, tm
         (source := tmp_path / "api.json").write_text(text)
         options = ("--id", "api", "--base-url", target.url)
         assert cause in reach.attempt("import", "openapi", str(source), *options).stderr
+
+
+def test_a_required_id_that_inherits_read_only_is_offered_and_a_versioned_accept_is_sent(imported, target):
+    version = "application/vnd.shop.v2+json"
+    accept = {"name": "Accept", "in": "header", "required": True, "schema": TEXT | {"default": version}}
+    linked = fields("id", id={"allOf": [ref("Id")]}, parent={"allOf": [ref("Id")]})
+    paths = {"/a": {"post": {"parameters": [accept], **body(linked)}}}
+    agent, _ = imported(document(paths, Id=TEXT | {"readOnly": True}), auth_level=1)
+    assert list(agent.tools()["api_post_a"]["parameters"]["properties"]) == ["id"]
+    agent.result("api_post_a", {"id": "7"})
+    assert [(sent.json, sent.headers.get_all("Accept")) for sent in target.received] == [
+        ({"id": "7"}, [version])
+    ]

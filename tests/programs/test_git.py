@@ -46,7 +46,9 @@ def shell(reach, gitea, tmp_path):
     shell = Shell(
         reach, tmp_path / "home", reach.agent(reach.new_user("--group", "support")).key, "git", "curl"
     )
-    shell.head = lambda ref: shell.run(f"git ls-remote {gitea.own_address} {ref}", governed=False)[:40]
+    shell.head = lambda ref: shell.run(
+        f"git ls-remote {gitea.own_address} {ref} 2>/dev/null", governed=False
+    )[:40]
     return shell
 
 
@@ -144,7 +146,7 @@ def test_rules_see_every_ref_and_path_whatever_the_pack_holds(reach, gitea, shel
     shell.run("cd own; git commit -q --allow-empty -m Theirs; git push -q origin main", governed=False)
     theirs = shell.head("main")
     fiona.review(call)
-    eventually(lambda: "Fetch, and push again" in fiona.read(call["approval"]["url"]))
+    eventually(lambda: "Fetch, and push again" in str(reach.events_of(call)))
     assert shell.head("main") == theirs
 
 

@@ -60,7 +60,7 @@ def test_every_door_gives_the_shaped_result(reach, target):
         *agent.get("/calls")["calls"],
     ):
         assert call["result"] == SHAPED
-    assert shows_none(agent.tool("reach_recall", {"query": "order 7"}), reach.events_of(first))
+    assert shows_none(agent.get("/memories", q="order 7"), reach.events_of(first))
     page = reach.person("admin").read(reach.page_of("action", "get_order"))
     assert "as a model would get it" in page and "***5678" in page and shows_none(page)
 

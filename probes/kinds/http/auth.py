@@ -112,11 +112,18 @@ async def request_token(auth: OAuthClient, form: dict[str, str], *, tls: Tls | N
         lifetime = str(said.get("expires_in")).partition(".")[0][:9]
         grant = BotGrant if said.get("token_type") == "bot" else Grant
         return grant(
-            token, int(lifetime) if lifetime.isdecimal() else _DEFAULT_LIFETIME, said.get("refresh_token")
+            token,
+            int(lifetime) if lifetime.isdecimal() else _DEFAULT_LIFETIME,
+            said.get("refresh_token"),
+            lifetime.isdecimal(),
         )
     # Only the error's code: the rest of the answer may repeat a token.
     code = said["error"] if re.fullmatch("[a-z_]{1,32}", str(said.get("error", ""))) else "no token"
-    if answer.status not in (400, 401, 403):
+    # GitHub and Slack refuse inside an HTTP 200.
+    is_refusal = answer.status in (400, 401, 403) or (
+        answer.status == 200 and (said.get("error") or said.get("ok") is False)
+    )
+    if not is_refusal or code in ("ratelimited", "temporarily_unavailable", "server_error"):
         raise ProbeError(f"The target's sign-in service answered {answer.status} ({code}). Try again later.")
     raise ProbeError(
         f"The target's sign-in service refused the credential ({code}). It must be entered again in the "

@@ -4,7 +4,7 @@ import asyncio
 import json
 import shutil
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from decimal import Decimal
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -15,6 +15,7 @@ import httpx2
 import mcp_types as types
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from mcp_types.methods import validate_server_result
 
 from agent_reach import ProbeError, Request
 from probes import proxy
@@ -24,12 +25,13 @@ from probes.kinds.http.auth import signed
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, tls_context
 from probes.kinds.mcp.config import McpConfig
+from probes.kinds.mcp.offerings import COMPLETE, GET_PROMPT, READ_RESOURCE
 from probes.project import project_root
 from probes.sandbox import confinement
-from probes.sandbox.progress import interrupted, mark_sent
+from probes.sandbox.progress import Progress, current, interrupted, mark_sent
 
 LARGEST_MESSAGE = 32 * 1024 * 1024
-_MOST_PAGES = 1000
+_MOST_PAGES, _MOST_ROUNDS = 1000, 10
 _NEEDS_SIGN_IN = -32042  # the server wants the user to visit a page first
 _NOT_RUN = (
     types.PARSE_ERROR,
@@ -38,6 +40,7 @@ _NOT_RUN = (
     types.METHOD_NOT_FOUND,
     _NEEDS_SIGN_IN,
 )
+_CUT_OFF = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
 _NOT_A_CALL = ""
 
 
@@ -79,13 +82,50 @@ def _refusal(answer: Answer) -> ProbeError:
     return ProbeError(message, details={} if status in (404, 410) else details, callers_fault=status == 403)
 
 
+async def _repair(message: Any, call_next: Any) -> Any:
+    """The SDK would refuse a whole list for one tool's fault, and a result for lacking `content`."""
+    result = await call_next(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        return result | {"tools": [*filter(_is_sound, result["tools"])]}
+    if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
+        return result | {"content": result.get("content") or []}
+    return result
+
+
+def _is_sound(tool: Any) -> bool:
+    try:
+        validate_server_result("tools/list", "2025-11-25", {"tools": [tool]})
+    except ValueError:
+        return False
+    return True
+
+
+def _as_json(model: Any) -> dict[str, Any]:
+    own = {
+        "meta",
+        "result_type",
+        "ttl_ms",
+        "cache_scope",
+        "structured_content",
+    }  # of this hop, but for the last
+    data = dict(model.model_dump(by_alias=True, mode="json", exclude_none=True, exclude=own))
+    structured = getattr(model, "structured_content", None)  # its nulls must stay
+    return data if structured is None else data | {"structuredContent": structured}
+
+
+def _cannot_ask() -> ProbeError:
+    message = "The MCP server asked for input, which nobody could give here, so the call was not finished. Tell the user."
+    return ProbeError(message, details={"reason": "input_required"}, callers_fault=True)
+
+
 class McpConnection:
     def __init__(self, config: McpConfig, probe_id: str) -> None:
         self._probe_id = probe_id
         self._config = config
         # HTTP refusals, which the SDK does not pass on, by the traceparent of the call that got each.
         self._refusals: dict[str, Answer] = {}
-        self.in_use, self.last_used = 0, time.monotonic()
+        self.last_used = time.monotonic()
+        self._calls: list[Progress] = []  # those that are under way
         self._client: asyncio.Future[Client] = asyncio.Future()
         self._closing = asyncio.Event()
         self._holder = asyncio.create_task(self._hold())
@@ -94,7 +134,14 @@ class McpConnection:
         """The SDK's contexts must be entered and left by one task, which outlives any call."""
         try:
             async with AsyncExitStack() as stack:
-                client = Client(await self._server(stack), validate_tool_results=False, cache=None)
+                server = await self._server(stack)
+                client = Client(
+                    server,
+                    validate_tool_results=False,
+                    cache=None,
+                    middleware=[_repair],
+                    elicitation_callback=self._elicit,
+                )
                 self._client.set_result(await stack.enter_async_context(client))
                 await self._closing.wait()
         except BaseException as error:
@@ -117,7 +164,7 @@ class McpConnection:
                 cwd=project_root(),
             )
         http = httpx2.AsyncClient(
-            headers=signed(Plan("POST", httpx.URL(config.url)), config.auth).headers
+            headers=signed(Plan("POST", httpx.URL(config.url), config.headers), config.auth).headers
             | {"Accept-Encoding": "identity"},
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             verify=await asyncio.to_thread(tls_context, config.url, config.tls),
@@ -145,11 +192,8 @@ class McpConnection:
             self._refusals.pop(_NOT_A_CALL, None)
         elif not is_inconclusive(status):
             message = json.loads(response.request.content)
-            key = (
-                message["params"]["_meta"]["traceparent"]
-                if message.get("method") == "tools/call"
-                else _NOT_A_CALL
-            )
+            meta = (message.get("params") or {}).get("_meta") or {}
+            key = meta["traceparent"] if "reach/idempotencyKey" in meta else _NOT_A_CALL
             self._refusals[key] = Answer(status, httpx.Headers(response.headers.raw), None)
 
     def close(self) -> None:
@@ -173,6 +217,8 @@ class McpConnection:
         found: dict[str, Any] = {}
         try:
             client, cursor = await asyncio.shield(self._client), None
+            if client.server_capabilities.tools is None and not wanted:
+                return found
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 found |= {
@@ -202,27 +248,105 @@ class McpConnection:
                 raise
             return None
 
-    async def call(self, name: str, request: Request) -> dict[str, Any]:
+    async def _elicit(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
+        """Such a request names no call, so it is put to a user only while there is one call on this connection."""
+        ask = self._calls[0].ask if len(self._calls) == 1 else None
+        if answer := ask and await ask(_as_json(params)):
+            return types.ElicitResult.model_validate(answer)
+        return types.ErrorData(code=types.INVALID_REQUEST, message="Nobody can be asked during this call.")
+
+    async def _answers(self, asked: types.InputRequiredResult) -> dict[str, Any]:
+        """Sampling and roots stay refused."""
+        ask, answers = current.get().ask, {}
+        for key, one in (asked.input_requests or {}).items():
+            answer = await ask(_as_json(one.params)) if ask and isinstance(one, types.ElicitRequest) else None
+            if answer is None:
+                raise _cannot_ask()
+            answers[key] = types.ElicitResult.model_validate(answer)
+        return answers
+
+    async def _request(self, request: Request, send: Callable[..., Awaitable[Any]]) -> dict[str, Any]:
+        """`send` takes the session, since the client's own methods may send a call again."""
         if _has_long_number(request.params):
             message = "A number has more digits than MCP carries exactly. Nothing was sent."
             raise ProbeError(message, code="invalid_params")
         meta: Any = {"traceparent": request.traceparent, "reach/idempotencyKey": request.call_id}
         meta |= {"reach/user": request.caller.username} if request.caller else {}
-        mark_sent()
+        self._calls.append(state := current.get())
         try:
-            # On the session, since the client's own method may send a call again.
-            answer = await self._client.result().session.call_tool(name, request.params, meta=meta)
+            going_on: dict[str, Any] = {}
+            for _ in range(_MOST_ROUNDS):
+                mark_sent()
+                answer = await send(
+                    self._client.result().session, meta=meta, allow_input_required=True, **going_on
+                )
+                if not isinstance(answer, types.InputRequiredResult):
+                    return _as_json(answer)
+                going_on = {
+                    "input_responses": await self._answers(answer) or None,
+                    "request_state": answer.request_state,
+                }
+            raise _cannot_ask()
+        except ProbeError:
+            raise
         except Exception as error:
             refused = self._refusals.pop(request.traceparent, None)
+            is_refusal = isinstance(error, MCPError) and (error.code in _NOT_RUN or not request.write)
             if (
                 isinstance(error, MCPError)
-                and error.code in _NOT_RUN
+                and is_refusal
+                and error.code not in _CUT_OFF
                 and (not refused or refused.status == 400)
             ):
                 details = {"body": error.error.model_dump(mode="json", exclude_none=True)}
                 message = f"The MCP server refused the call: {error.message}"
-                raise ProbeError(message, details=details, callers_fault=True) from None
+                raise ProbeError(
+                    message, details=details, callers_fault=error.code != types.INTERNAL_ERROR
+                ) from None
             raise self._failure(error, refused) from error
-        return answer.model_dump(
-            by_alias=True, mode="json", exclude_none=True, exclude={"structured_content"}
-        ) | ({} if answer.structured_content is None else {"structuredContent": answer.structured_content})
+        finally:
+            self._calls = [one for one in self._calls if one is not state]
+
+    async def call(self, name: str, request: Request) -> dict[str, Any]:
+        state = current.get()
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            state.report({"progress": progress, "total": total, "message": message and message[:2000]})
+
+        return await self._request(
+            request,
+            lambda session, **more: session.call_tool(name, request.params, progress_callback=report, **more),
+        )
+
+    async def read(self, method: str, request: Request) -> dict[str, Any]:
+        params = request.params
+        senders: dict[str, Callable[..., Awaitable[Any]]] = {
+            READ_RESOURCE: lambda session, **more: session.read_resource(params["uri"], **more),
+            GET_PROMPT: lambda session, **more: session.get_prompt(
+                params["name"], params.get("arguments"), **more
+            ),
+            COMPLETE: lambda session, **_: session.send_request(
+                types.CompleteRequest.model_validate({"params": params}), types.CompleteResult
+            ),
+        }
+        return await self._request(request, senders[method])
+
+    async def listed(self, method: str, key: str, request: Request) -> list[dict[str, Any]]:
+        lister = {
+            "resources": "list_resources",
+            "resourceTemplates": "list_resource_templates",
+            "prompts": "list_prompts",
+        }[key]
+        found, page = list[dict[str, Any]](), dict[str, Any]()
+
+        def ask(session: Any, **_: Any) -> Any:
+            return getattr(session, lister)(
+                params=types.PaginatedRequestParams(cursor=page.get("nextCursor"))
+            )
+
+        for _ in range(_MOST_PAGES):
+            page = await self._request(request, ask)
+            found += page[key]
+            if not page.get("nextCursor"):
+                return found
+        raise ProbeError(f"The MCP server's {method} has over {_MOST_PAGES} pages.")

@@ -1,6 +1,6 @@
 import asyncio
-import hashlib
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,83 +8,87 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from agent_reach import Health, ProbeError, Request, exact_json
+from agent_reach import Health, ProbeError, Request
 from probes.kinds.base import Effect, Grant, Kind, network_security, out_of_bounds
 from probes.kinds.http import auth
+from probes.kinds.mcp import offerings
 from probes.kinds.mcp.config import McpAction, McpConfig
+from probes.kinds.mcp.offerings import LISTS, METHODS
+from probes.kinds.mcp.pins import essence, pin_of
 from probes.naming import name_from
-from probes.parameters import validate_schema
 from probes.sandbox import advice, confinement, progress
 from probes.schema import SchemaError, did_you_mean
 
 if TYPE_CHECKING:
     from probes.kinds.mcp.connection import McpConnection
 
-_MOST_IDLE_CONNECTIONS, _IDLE_SECONDS = 32, 1800
+_MOST_CONNECTIONS, _IDLE_SECONDS = 32, 1800
 WITHHELD = (
     "This tool is withheld: its server does not offer it as it was accepted. Nothing was sent. "
     "Tell the user to ask an administrator."
 )
 
 
-def _without_header_marks(schema: Any) -> Any:
-    """They are for the hop to the wrapped server, not for our own clients."""
-    if isinstance(schema, dict):
-        return {key: _without_header_marks(value) for key, value in schema.items() if key != "x-mcp-header"}
-    return schema
-
-
-def pin_of(tool: dict[str, Any]) -> dict[str, Any]:
-    """What a model would be shown. The server's annotations are its own claims, and are left out."""
-    said = {"description": tool.get("description") or "", "parameters": tool["inputSchema"]}
-    pin = {
-        "description": said["description"].replace("\0", ""),
-        "parameters": {"type": "object", "properties": {}} | _without_header_marks(said["parameters"]),
-        "digest": hashlib.sha256(exact_json.canonical(said).encode()).hexdigest(),
-    }
-    try:
-        validate_schema(pin["parameters"], by_hand=False)
-    except SchemaError as error:
-        return pin | {"fault": f"Its schema cannot be used: {error.message}"}
-    return pin
-
-
 class McpProbe(Kind[McpConfig, McpAction]):
     Config = McpConfig
     Definition = McpAction
-    pins_actions = True
-    data_paths = ("structuredContent", "content.text", "content.resource.text")
+    pins_actions = relays = True
+    data_paths = (
+        *("structuredContent", "content.text", "content.resource.text"),
+        *("contents.text", "contents.blob", "messages.content.text", "messages.content.resource.text"),
+    )
 
     def __init__(self, probe_id: str, config: McpConfig) -> None:
         super().__init__(probe_id, config)
         # By user and access token: a server may keep state for each session, and a program for its whole run.
         self._connections: dict[tuple[str, ...], McpConnection] = {}
+        self._in_use = Counter[tuple[str, ...]]()
 
     def describe(self) -> list[dict[str, Any]]:
-        return [
+        tools = [
             {"name": name_from(f"{self.id}_{tool}"), "operation": tool, "parameters": {}}
             for tool in dict.fromkeys(self.config.allowed_tools)
         ]
+        reads = [
+            {
+                "name": name_from(f"{self.id}_{method.replace('/', '_')}"),
+                "operation": method,
+                "description": METHODS[method][0] % self.id,
+                "parameters": METHODS[method][1],
+            }
+            for method in offerings.methods_of(self.config)
+        ]
+        return [*tools, *reads]
+
+    def default_parameters(self, name: str) -> dict[str, Any] | None:
+        return METHODS[name][1] if name in METHODS else None
+
+    def is_pinned(self, definition: McpAction) -> bool:
+        return definition.operation not in METHODS
 
     def implied_actions(self) -> list[dict[str, Any]]:
         """Settings for one allowed tool do not drop the others."""
         return self.describe()
 
     def effect(self, definition: McpAction, declared: Effect | None) -> Effect:
-        return declared or "write"
+        return (declared or "write") if self.is_pinned(definition) else "read"
 
     def validate_action(self, definition: McpAction, parameters: dict[str, Any]) -> None:
-        if definition.operation not in (allowed := self.config.allowed_tools):
+        if definition.operation not in (
+            allowed := [*self.config.allowed_tools, *offerings.methods_of(self.config)]
+        ):
             raise SchemaError(
                 f"is not in `allowed_tools`.{did_you_mean(definition.operation, allowed)}", "operation"
             )
 
     @property
     def _place(self) -> str:
-        return self.config.url or Path(self.config.command[0]).name
+        return (self.config.url or "").partition("?")[0] or Path(self.config.command[0]).name
 
     def address(self, definition: McpAction, params: dict[str, Any]) -> str:
-        if definition.operation not in self.config.allowed_tools:
+        if not self.is_pinned(definition):
+            offerings.check_bounds(self.config, definition.operation, params)
+        elif definition.operation not in self.config.allowed_tools:
             raise out_of_bounds("That tool is no longer allowed.")
         return f"{definition.operation} at {self._place}"
 
@@ -120,37 +124,61 @@ class McpProbe(Kind[McpConfig, McpAction]):
         # Slow to import.
         connection_class = await asyncio.to_thread(resolve_name, "probes.kinds.mcp.connection:McpConnection")
         version = confinement.own_files_version() if self.config.command else ""
-        key = (progress.current.get().owner, progress.current.get().token, version)
+        key = (
+            "" if self.config.shared else progress.current.get().owner,
+            progress.current.get().token,
+            version,
+        )
+        await self._make_room(key)
         connection = self._connections.get(key)
-        tools = await connection.tools_if_alive(wanted) if connection else None
-        if connection is None or tools is None:
-            if self._connections.get(key) in (connection, None):  # or another call has replaced it meanwhile
-                self._connections[key] = connection_class(self.config, self.id)
-            connection = self._connections[key]
-        connection.in_use += 1
+        self._in_use[key] += 1
         try:
+            tools = await connection.tools_if_alive(wanted) if connection else None
+            if connection is None or tools is None:
+                if self._connections.get(key) in (
+                    connection,
+                    None,
+                ):  # or another call has replaced it meanwhile
+                    self._connections[key] = connection_class(self.config, self.id)
+                connection = self._connections[key]
             yield connection, await connection.tools(wanted) if tools is None else tools
         finally:
-            connection.in_use, connection.last_used = connection.in_use - 1, time.monotonic()
-            self._close_idle_connections()
+            self._in_use -= Counter([key])
+            if connection:
+                connection.last_used = time.monotonic()
 
-    def _close_idle_connections(self) -> None:
-        idle = sorted(
-            (connection.last_used, key)
-            for key, connection in self._connections.items()
-            if not connection.in_use
-        )
-        for place, (last_used, key) in enumerate(reversed(idle)):
-            if place >= _MOST_IDLE_CONNECTIONS or last_used < time.monotonic() - _IDLE_SECONDS:
-                self._connections.pop(key).close()
+    async def _make_room(self, key: tuple[str, ...]) -> None:
+        """Closes the connections that have long been idle, and at the bound, the one that has been so longest."""
+        while True:
+            idle = sorted(
+                (one.last_used, name)
+                for name, one in self._connections.items()
+                if name != key and not self._in_use[name]
+            )
+            for last_used, name in idle:
+                if (
+                    last_used < time.monotonic() - _IDLE_SECONDS
+                    or len({*self._connections, key}) > _MOST_CONNECTIONS
+                ):
+                    self._connections.pop(name).close()
+            if len({*self._connections, key}) <= _MOST_CONNECTIONS:
+                return
+            if progress.time_left() < 1:
+                message = f"The MCP server is busy with {_MOST_CONNECTIONS} other users. Nothing was sent; try again."
+                raise ProbeError(message, code="timeout", callers_fault=True)
+            await asyncio.sleep(0.05)
 
     async def discover(self) -> dict[str, Any]:
         async with self._connected(self.config.allowed_tools) as (_, tools):
             return {name: pin_of(tool) for name, tool in tools.items()}
 
-    async def survey(self) -> dict[str, str]:
+    async def survey(self) -> dict[str, Any]:
+        """The hints are the server's own claims, for a person to confirm."""
         async with self._connected(None) as (_, tools):
-            return {name: tool.get("description") or "" for name, tool in tools.items()}
+            return {
+                name: {"description": tool.get("description") or "", "hints": tool.get("annotations") or {}}
+                for name, tool in tools.items()
+            }
 
     async def check(self) -> Health:
         found = await self.discover()
@@ -164,8 +192,10 @@ class McpProbe(Kind[McpConfig, McpAction]):
     async def invoke(self, request: Request) -> Any:
         progress.mark_unsent()
         name = request.definition["operation"]
+        if name in METHODS:
+            return await self._offering(name, request)
         async with self._connected([name]) as (connection, tools):
-            if name not in tools or pin_of(tools[name])["digest"] != request.definition["pin"]:
+            if name not in tools or essence(pin_of(tools[name])) != request.definition.get("pin"):
                 raise ProbeError(
                     WITHHELD, code="policy_denied", details={"reason": "withheld"}, callers_fault=True
                 )
@@ -179,6 +209,14 @@ class McpProbe(Kind[McpConfig, McpAction]):
                 callers_fault=True,
             )
         return result
+
+    async def _offering(self, method: str, request: Request) -> dict[str, Any]:
+        offerings.check_bounds(self.config, method, request.params)
+        async with self._connected(()) as (connection, _):
+            if method not in LISTS:
+                return await connection.read(method, request)
+            listed = await connection.listed(method, LISTS[method], request)
+        return {LISTS[method]: [item for item in listed if offerings.is_offered(self.config, item)]}
 
     async def revoke(self) -> None:
         while self._connections:

@@ -236,8 +236,9 @@ class ProbeAdmin(EntryAdmin):
             _add_default_actions(obj, self.changes(request))
 
     def _follow_allowed_tools(self, request: HttpRequest, probe: Probe) -> None:
+        allowed = [entry["operation"] for entry in probe.kind.describe()]
         for action in probe.actions.filter(is_active=True):
-            if action.definition["operation"] not in probe.config["allowed_tools"]:
+            if action.definition["operation"] not in allowed:
                 self.changes(request).watch(action)
                 action.is_active = False
                 action.save()

@@ -70,6 +70,8 @@ PROBE = [
                 "allowed_paths",
                 "graphql",
                 "allowed_tools",
+                "allowed_resources",
+                "allowed_prompts",
                 "allowed_hosts",
                 "operations",
                 "permissions",

@@ -53,7 +53,7 @@ def offers_of(probe: Probe, found: Any) -> list[Offer]:
                 {"name": name_from(f"{probe.slug}_{tool}"), "operation": tool},
                 writes=None,
                 needs={"allowed_tools": [tool]},
-                detail=said,
+                detail=f"{said['description']} {_claim(said['hints'])}".strip(),
             )
             for tool, said in found.items()
         ]
@@ -62,6 +62,12 @@ def offers_of(probe: Probe, found: Any) -> list[Offer]:
     widest = Probe(slug=probe.slug, type=probe.type, config=probe.config | _WIDEST.get(probe.type, {})).kind
     ready_made = [_ready_made(probe, widest, entry) for entry in widest.describe()]
     return [*(_database_offers(probe, found) if probe.type == "database" else ()), *ready_made]
+
+
+def _claim(hints: Entry) -> str:
+    if hints.get("readOnlyHint"):
+        return _("Its server says that it only reads. Tick “only reads” if you agree.")
+    return _("Its server says that it can delete or overwrite.") if hints.get("destructiveHint") else ""
 
 
 def from_openapi(actions: list[Entry]) -> list[Offer]:

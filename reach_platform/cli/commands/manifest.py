@@ -137,3 +137,19 @@ def openapi(
     else:
         raise typer.BadParameter("Give --id and --base-url, or --update.")
     tell(visible("\n".join([*(f"Skipped {line}" for line in skipped), summary, *notes])))
+
+
+@importing.command("mcp", context_settings={"allow_interspersed_args": True})
+def mcp_server(
+    server: Annotated[list[str], typer.Argument(help="Its URL, or after --, the command that starts it.")],
+    id: Annotated[str | None, typer.Option(help="The probe's id. Default: from the server's name.")] = None,
+    tool: Annotated[list[str] | None, _repeatable("Only this tool.")] = None,
+) -> None:
+    """Print a probe with a server's tools, and its hints as suggestions. A token comes from MCP_TOKEN."""
+    boot()
+    from reach_platform.manifest.mcp_import import import_server
+
+    print(import_server(server, probe_id=id, only=tool or [], actor=operator().label), end="")
+    tell(
+        "Every tool waits for approval. Uncomment the suggestions that you agree with, and add `allow` and `approvers`."
+    )

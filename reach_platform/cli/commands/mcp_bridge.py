@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Annotated, Any
 
 import httpx
@@ -27,11 +27,11 @@ class Bridge:
     """Messages pass as they are, so that no number is rounded and any revision works."""
 
     def __init__(self, url: str, key: str) -> None:
-        headers = {"Content-Type": "application/json", "Accept": "application/json"}
+        headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
         self._http = httpx.Client(
             headers=headers | {"Authorization": f"Bearer {key}"}, timeout=httpx.Timeout(660, connect=5)
         )
-        self._url, self._agreed = url, ""
+        self._url, self._agreed, self._client_id = url, "", ""
         self._writing = threading.Lock()
 
     def relay(self, line: bytes) -> None:
@@ -41,42 +41,58 @@ class Bridge:
         except (ValueError, AttributeError, RecursionError):
             return self._fail(None, _PARSE_ERROR, "This is not a JSON-RPC message.")
         try:
-            response = self._http.post(self._url, content=line, headers=headers)
-            answer = (
-                response.json()
-                if "json" in response.headers.get("content-type", "") and response.content
-                else {}
-            )
+            with self._http.stream("POST", self._url, content=line, headers=headers) as response:
+                fault = self._pass_on(message, response)
         except (httpx.HTTPError, ValueError) as error:
-            sent = (
-                ""
-                if isinstance(error, httpx.ConnectError)
-                else " A call may have run: look with reach_list_calls."
-            )
-            answer = {
-                "error": {
-                    "message": f"The gateway at {self._url} did not answer ({type(error).__name__}).{sent}"
-                }
-            }
-        if "id" not in message or "method" not in message:
-            return None
+            fault = f"The gateway at {self._url} did not answer ({type(error).__name__})."
+            if not isinstance(error, httpx.ConnectError):
+                fault += " A call may have run: look with reach_list_calls."
+        if fault and "id" in message and "method" in message:
+            self._fail(message["id"], _INTERNAL_ERROR, fault)
+        return None
+
+    def _pass_on(self, message: dict[str, Any], response: httpx.Response) -> str:
+        """Returns why there was no answer, if there was none."""
+        if "event-stream" in response.headers.get("content-type", ""):
+            return "" if self._pass_events(response) else "The gateway ended its answer early."
+        is_json = "json" in response.headers.get("content-type", "")
+        answer = response.json() if response.read() and is_json else {}
         if "jsonrpc" not in answer or answer.get("id") is None:
-            said = (
-                answer["error"]["message"]
-                if "error" in answer
-                else f"{self._url} answered {response.status_code}."
+            return str(
+                answer.get("error", {}).get("message") or f"{self._url} answered {response.status_code}."
             )
-            return self._fail(message["id"], _INTERNAL_ERROR, said)
         if message["method"] == "initialize":
             self._agreed = answer.get("result", {}).get("protocolVersion", "")
-        return self._write(response.content)
+            self._client_id = response.headers.get("mcp-session-id", "")
+            threading.Thread(target=self._listen, daemon=True).start()
+        self._write(response.content)
+        return ""
+
+    def _pass_events(self, response: httpx.Response) -> bool:
+        """Whether the last was an answer. The gateway writes each event on one line."""
+        last, rest = b"", b""
+        for chunk in response.iter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:") and line[5:].strip():
+                    self._write(last := line[5:])
+        return bool(last) and "method" not in json.loads(last)
+
+    def _listen(self) -> None:
+        """The older revisions announce changed lists on a stream of their own."""
+        with (
+            suppress(httpx.HTTPError),
+            self._http.stream("GET", self._url, headers=self._headers({}), timeout=None) as response,
+        ):
+            self._pass_events(response)
 
     def _headers(self, message: dict[str, Any]) -> dict[str, str]:
         params = message.get("params") or {}
         wanted = {
             "MCP-Protocol-Version": (params.get("_meta") or {}).get(_VERSION_KEY) or self._agreed,
+            "Mcp-Session-Id": self._client_id,
             "Mcp-Method": message.get("method"),
-            "Mcp-Name": params.get("name"),
+            "Mcp-Name": params.get("name") or params.get("taskId") or params.get("uri"),
         }
         return {name: _header_text(text) for name, text in wanted.items() if text}
 
@@ -102,6 +118,11 @@ def mcp(url: Annotated[str, typer.Option(help="The gateway's address, ending in 
     if not (key and key.isascii() and key.isprintable()):
         raise UserError("Set REACH_KEY to a personal key, from `reach key create AGENT --user NAME`.")
     bridge = Bridge(url, key)
-    with ThreadPoolExecutor(32) as threads:
-        for line in filter(bytes.strip, sys.stdin.buffer):
-            threads.submit(bridge.relay, line)
+    relaying = list[threading.Thread]()
+    for line in filter(bytes.strip, sys.stdin.buffer):
+        thread = threading.Thread(target=bridge.relay, args=[line], daemon=True)
+        thread.start()
+        is_endless = b"subscriptions/listen" in line
+        relaying = [*filter(threading.Thread.is_alive, relaying), *[thread] * (not is_endless)]
+    for thread in relaying:
+        thread.join()

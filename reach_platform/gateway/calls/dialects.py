@@ -30,6 +30,7 @@ def _is_portable(pattern: str) -> bool:
 
 def portable_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """Without what makes a vendor refuse the whole tool list. It admits whatever the full schema does."""
+    schema = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     return dict(_portable(schema, aliases_in(schema)))
 
 
@@ -83,8 +84,11 @@ def _with_aliases(schema: dict[str, Any], aliases: dict[str, str]) -> dict[str, 
 
 
 def _parts(tool: Tool, schema_key: str) -> Tool:
-    schema = {key: value for key, value in tool["parameters"].items() if key not in _NOT_AT_THE_ROOT}
-    return {"name": tool["name"], "description": tool["description"], schema_key: portable_schema(schema)}
+    return {
+        "name": tool["name"],
+        "description": tool["description"],
+        schema_key: portable_schema(tool["parameters"]),
+    }
 
 
 def _openai(tools: list[Tool]) -> list[Tool]:

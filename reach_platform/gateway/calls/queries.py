@@ -1,6 +1,7 @@
 """What an agent can do with the calls that it made for its user: list, fetch, wait for and cancel them."""
 
 import contextlib
+import time
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from reach_platform.gateway import deliveries, waiting
 from reach_platform.gateway.calls.serializers import call_as_json, calls_as_json
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import UNFINISHED, Call, Status
+from reach_platform.gateway.outbound import relay
 from reach_platform.gateway.policy import session_history
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.review.decisions import expire_overdue
@@ -61,8 +63,11 @@ def still_running(call_id: UUID) -> dict[str, Any] | None:
 
 
 def cancel(session: Session, call_id: UUID) -> Call | Problem:
-    if not Call.objects.of_session(session).filter(pk=call_id).exists():
+    if (call := Call.objects.of_session(session).filter(pk=call_id).first()) is None:
         return NO_SUCH_CALL
+    if call.status == Status.RUNNING and relay.Relay(call).may_cancel:
+        relay.ask_to_stop(call)
+        waiting.while_running(call_id, until=time.monotonic() + 5)
     return decisions.cancel(call_id=call_id, actor=Actor(f"agent:{session.agent.slug}"))
 
 

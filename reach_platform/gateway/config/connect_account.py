@@ -12,10 +12,10 @@ from agent_reach import ProbeError
 from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
-from probes.credentials import Identity, target_digest
+from probes.credentials import Identity, identity_for, target_digest
 from probes.kinds.http.auth import BotGrant, request_token
 from probes.models import Probe
-from probes.tokens import FETCH_SECONDS
+from probes.tokens import FETCH_SECONDS, keep_unrenewable
 from reach_platform.accounts.models import User
 from reach_platform.gateway.config.user_credentials import store_credential
 
@@ -58,8 +58,8 @@ def finish(probe: Probe, user: User, *, code: str, verifier: str, redirect_uri: 
         raise ProbeError(
             "The target gave only its bot's token. An administrator must add `user_scope` to `authorization_params`."
         )
-    if not isinstance(grant.refresh, str):
-        raise ProbeError(
-            "The target gave no refresh token. An administrator may need to add the scope offline_access."
-        )
-    store_credential(probe, user, {"auth.refresh_token": grant.refresh})
+    if isinstance(grant.refresh, str):
+        store_credential(probe, user, {"auth.refresh_token": grant.refresh})
+    else:  # what is stored then only names the token, and is never sent
+        store_credential(probe, user, {"auth.refresh_token": secrets.token_urlsafe(32)})
+        keep_unrenewable(identity_for(probe, user), grant)

@@ -1,6 +1,7 @@
 """MCP clients and their connections: registration, codes, and tokens that rotate."""
 
 import secrets
+import time
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,12 +16,13 @@ from audit.chain import record
 from audit.models import Kind
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, OAuthClient, OAuthToken, User
-from reach_platform.gateway import locks
+from reach_platform.gateway import locks, notifications
 from reach_platform.gateway.access.checks import identity_problem
 from reach_platform.gateway.config.changes import changing, issue_key, revoke_key
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.limits import rate_limits
 from reach_platform.gateway.limits.rate_limits import Limit
+from reach_platform.gateway.models import Alert
 
 LIFETIMES: dict[str, timedelta] = {
     OAuthToken.Kind.CODE: timedelta(minutes=5),
@@ -28,6 +30,7 @@ LIFETIMES: dict[str, timedelta] = {
     OAuthToken.Kind.REFRESH: timedelta(days=30),
 }
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_GRACE_SECONDS = 30
 _UNUSED_FOR = timedelta(days=1)
 # A browser would run or display these itself, where any other scheme is handed to an app.
 _BROWSER_SCHEMES = ("javascript", "data", "vbscript", "file", "blob", "about", "ftp", "ws", "wss")
@@ -51,10 +54,21 @@ def redirect_fault(redirect_uri: str) -> str | None:
     return None
 
 
+def registration_fault(redirect_uris: list[str]) -> str | None:
+    """Some clients register several addresses at once. The one that is used is checked again then."""
+    faults = [*map(redirect_fault, redirect_uris)]
+    return None if None in faults else next(iter(faults), "Give `redirect_uris`.")
+
+
+def row_id(client_id: str) -> str:
+    """A client whose id is the address of its own description may have one of any length."""
+    return credentials.hashed(client_id) if "://" in client_id else client_id.replace("\0", "")
+
+
 def count_registration(client_ip: str) -> Problem | None:
     limits = [
-        Limit(f"register:{client_ip}", "30/h", "registrations"),
-        Limit("register", "300/h", "registrations"),
+        Limit(f"register:{client_ip}", "600/h", "registrations"),
+        Limit("register", "3000/h", "registrations"),
     ]
     with transaction.atomic():
         locks.hold("register")
@@ -66,17 +80,20 @@ def count_registration(client_ip: str) -> Problem | None:
 def register(metadata: dict[str, Any]) -> None:
     secret = metadata.pop("client_secret", None)
     name = " ".join("".join(filter(str.isprintable, metadata.get("client_name", ""))).split())[:100]
-    client = OAuthClient(id=metadata["client_id"], name=name or "MCP client", metadata=metadata)
-    client.secrets = {"client_secret": secret} if secret else {}
     with transaction.atomic():
-        client.save(force_insert=True)
+        fields = {
+            "name": name or "MCP client",
+            "metadata": metadata,
+            "secrets": {"client_secret": secret} if secret else {},
+        }
+        client = OAuthClient.objects.update_or_create(id=row_id(metadata["client_id"]), defaults=fields)[0]
         body = {"client": client.id, "name": client.name, "redirect_uris": metadata["redirect_uris"]}
         record(Kind.CLIENT_REGISTERED, body, actor="oauth")
 
 
 def usable_client(client_id: str) -> OAuthClient | None:
-    client = OAuthClient.objects.filter(pk=client_id.replace("\0", ""), is_blocked=False).first()
-    return None if client is None or any(map(redirect_fault, client.metadata["redirect_uris"])) else client
+    client = OAuthClient.objects.filter(pk=row_id(client_id), is_blocked=False).first()
+    return None if client is None or registration_fault(client.metadata["redirect_uris"]) else client
 
 
 def set_blocked(client: OAuthClient, *, blocked: bool, actor: Actor) -> None:
@@ -112,20 +129,28 @@ def _matching(token: str) -> QuerySet[OAuthToken]:
 
 
 def find(kind: str, token: str) -> OAuthToken | None:
-    return _matching(token).filter(kind=kind).first()
+    return _matching(token).filter(kind=kind).select_related("client").first()
 
 
 def exchange(token: str) -> tuple[str, str] | None:
     """A code or a refresh token, once, for a new access token and refresh token.
 
-    A second use means that someone else may have it, so it ends the connection.
+    Two processes of one client refresh together, so a refresh token works again for a moment. Later it is refused, but
+    the connection stays, since an idle process of that client would otherwise end it. A code's second use ends it.
     """
     with transaction.atomic():
         if (given := _matching(token).select_for_update().first()) is None:
             return None
-        if not given.is_used:
+        is_refresh = given.kind == OAuthToken.Kind.REFRESH
+        if not given.is_used or (
+            is_refresh and time.time() < given.request.get("used_at", 0) + _GRACE_SECONDS
+        ):
             return _rotate(given)
-    if given.key:
+    if given.key and is_refresh:
+        said = f"An old refresh token of {given.key.user} for {given.client} was presented again."
+        said += f" Revoke {given.key.prefix} if it was stolen."
+        notifications.raise_once(Alert.Kind.SIGN_IN, None, said)
+    elif given.key:
         revoke_key(given.key, actor=Actor("oauth: token used twice"))
     return None
 
@@ -143,7 +168,7 @@ def _rotate(given: OAuthToken) -> tuple[str, str] | None:
         Key.objects.filter(pk=key.pk).update(expires_at=key.expires_at)
     else:
         issue_key(key, actor=Actor.person(key.user))
-    given.key, given.is_used = key, True
+    given.key, given.is_used, given.request = key, True, {"used_at": time.time()} | asked
     given.save()
     kept = {"scopes": asked["scopes"]}
     return _issue(OAuthToken.Kind.ACCESS, client.id, key, kept), _issue(

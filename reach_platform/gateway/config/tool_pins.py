@@ -7,6 +7,7 @@ from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
 from probes import outbound
+from probes.kinds.mcp import pins
 from probes.models import Action, Probe
 from reach_platform.accounts.models import User
 from reach_platform.gateway.config.changes import Changes, changing
@@ -36,7 +37,8 @@ def compare(probe: Probe, *, user: User | None = None, timeout: float = 15) -> b
         return False
     with changing(GATEWAY) as changes:
         for action in probe.actions.filter(is_active=True):
-            _compare_tool(action, outcome.result.get(action.definition["operation"]), changes)
+            if probe.kind.is_pinned(action.defined):
+                _compare_tool(action, outcome.result.get(action.definition["operation"]), changes)
     return True
 
 
@@ -44,7 +46,9 @@ def _compare_tool(action: Action, seen: dict[str, Any] | None, changes: Changes)
     if seen and action.pinned is None and "fault" not in seen:
         _accept_definition(action, seen, changes)
         return
-    same = bool(seen and action.pinned and seen["digest"] == action.pinned["digest"])
+    same = bool(seen and action.pinned and pins.is_same(seen, action.pinned))
+    if seen and same and seen.keys() - action.pinned.keys():  # a part that is seen for the first time
+        _accept_definition(action, seen | action.pinned, changes)
     withheld = (
         "" if same else Action.Withheld.CHANGED if seen and "fault" not in seen else Action.Withheld.MISSING
     )

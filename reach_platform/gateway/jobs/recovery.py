@@ -11,6 +11,7 @@ from audit.actors import Actor, acting_as
 from audit.chain import record
 from audit.models import Kind
 from reach_platform.celery import SWEEP_SECONDS
+from reach_platform.gateway import signals
 from reach_platform.gateway.access import config
 from reach_platform.gateway.broker import enqueue, enqueue_plan, send_task
 from reach_platform.gateway.calls import search_index
@@ -62,6 +63,7 @@ def sweep() -> None:
     escalation.escalate_due()
     send_events.release_ended()
     oauth.prune()
+    signals.forget_old()
     packs.forget_unused()
     latency.measure_recent()
     rate_limits.forget_expired()

@@ -61,18 +61,22 @@ def _attempt(delivery: Delivery) -> None:
     headers = signed_headers(secret, str(delivery.id), content) | {"Content-Type": "application/json"}
     plan = Plan("POST", httpx.URL(agent.events["url"]), headers, content.encode())
     try:
-        status = asyncio.run(asyncio.wait_for(exchange_once(plan), _TIMEOUT)).status
+        answer = asyncio.run(asyncio.wait_for(exchange_once(plan), _TIMEOUT))
     except (ProbeError, TimeoutError):
         return _settle(delivery, "no answer", accepted=False)
-    return _settle(delivery, f"HTTP {status}", accepted=200 <= status < 300)
+    wait = None if answer.status == 410 else answer.retry_after
+    return _settle(delivery, f"HTTP {answer.status}", accepted=200 <= answer.status < 300, wait=wait)
 
 
-def _settle(delivery: Delivery, answer: str, *, accepted: bool) -> None:
+def _settle(delivery: Delivery, answer: str, *, accepted: bool, wait: float | None = 0) -> None:
+    """`wait` is what the receiver asks for, or None where it says that it is gone."""
     delivery.answer = answer
-    if accepted or delivery.attempts > len(RETRY_SECONDS):
+    if accepted or wait is None or delivery.attempts > len(RETRY_SECONDS):
         delivery.status = Delivery.Status.DELIVERED if accepted else Delivery.Status.FAILED
     else:
-        delivery.due_at = timezone.now() + timedelta(seconds=RETRY_SECONDS[delivery.attempts - 1])
+        delivery.due_at = timezone.now() + timedelta(
+            seconds=min(max(wait, RETRY_SECONDS[delivery.attempts - 1]), RETRY_SECONDS[-1])
+        )
     with transaction.atomic():
         delivery.save(update_fields=["status", "attempts", "answer", "due_at"])
         kind = Kind.EVENT_DELIVERED if accepted else Kind.EVENT_FAILED

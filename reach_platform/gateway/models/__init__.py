@@ -21,7 +21,7 @@ from reach_platform.gateway.models.deliveries import Delivery
 from reach_platform.gateway.models.health import Alert, Check, ProbeHealth
 from reach_platform.gateway.models.memory import Memory, MemoryMark, Note, SessionMark, SourceRecord
 from reach_platform.gateway.models.plans import OPEN_PLAN, UNDER_WAY, Plan, PlanQuerySet, PlanStatus, PlanStep
-from reach_platform.gateway.models.programs import PackPart, UnmatchedRequest
+from reach_platform.gateway.models.programs import PackPart, Signal, UnmatchedRequest
 from reach_platform.gateway.models.search import CallNumber, CallWords, SearchMark
 from reach_platform.gateway.models.standing import StandingApproval
 from reach_platform.gateway.models.undo import UndoRecord
@@ -57,6 +57,7 @@ __all__ = [
     "RuleHit",
     "SearchMark",
     "SessionMark",
+    "Signal",
     "SourceRecord",
     "StandingApproval",
     "Status",

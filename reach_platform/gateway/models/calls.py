@@ -35,7 +35,7 @@ REACHED_FROM = {
     Status.DENIED: UNFINISHED,  # from `running` only for an undo that finds a later change
     Status.REJECTED: (Status.PENDING_APPROVAL,),
     Status.EXPIRED: CANCELLABLE,
-    Status.CANCELLED: CANCELLABLE,
+    Status.CANCELLED: UNFINISHED,  # from `running` only for a read
     Status.QUEUED: (Status.PENDING_APPROVAL,),
     Status.RUNNING: (Status.QUEUED,),
     Status.SUCCEEDED: (Status.RUNNING, Status.UNKNOWN),

@@ -1,4 +1,4 @@
-"""What is kept for programs that call through `/via`."""
+"""What is kept for programs that call through `/via` or MCP."""
 
 from django.db import models
 from django.utils import timezone
@@ -40,3 +40,14 @@ class PackPart(models.Model):
 
     def __str__(self) -> str:
         return f"part {self.number} of {self.key[:8]}"
+
+
+class Signal(models.Model):
+    """A word to a running call from another request, which any process may have taken: an answer, or "stop"."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    value = JSONText()
+    sent_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return self.key

@@ -10,6 +10,7 @@ from agent_reach import Caller, Request
 from audit import telemetry
 from audit.models import Event
 from probes import outbound
+from probes.kinds.mcp import pins
 from probes.kinds.undo import Blocker, no_longer_undoable
 from probes.models import Action
 from probes.sandbox.protocol import Operation
@@ -17,6 +18,7 @@ from reach_platform.gateway import tracing, waiting
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call, Status, UndoRecord
 from reach_platform.gateway.outbound import packs
+from reach_platform.gateway.outbound.relay import Relay
 from reach_platform.gateway.shaping.hidden_fields import hidden_from
 
 NestedCall = Callable[[Call, str, dict[str, Any]], dict[str, Any]]
@@ -56,8 +58,7 @@ def send(
         max_result_size=action.result_limit,
         caller=None if action.overrides else caller,
         traceparent=f"00-{call.trace_id}-{span_id}-01",
-        definition=action.definition
-        | ({"pin": action.pinned and action.pinned["digest"]} if action.probe.kind.pins_actions else {}),
+        definition=action.definition | ({"pin": pins.essence(action.pinned)} if action.pinned else {}),
         depth=call.depth,
         session_id=str(call.session_id),
         keep_undo=action.derives_undo and not call.undoes_id,
@@ -81,6 +82,7 @@ def send(
             argument=argument,
             nested=partial(_submit_nested, call),
             before_sending=before_sending,
+            watcher=Relay(call) if action.pk == call.action_id and call.status == Status.RUNNING else None,
             not_after=call.deadline if call.status == Status.RUNNING else None,
         )
         attributes = {"reach.probe": action.probe.slug, "http.response.status_code": outcome.status}

@@ -156,6 +156,8 @@ def _status_and_fields(call: Call, outcome: Outcome) -> tuple[Status, dict[str, 
         completed = error["details"].pop("completed", False)
         if call.write and completed:
             error["message"] = "The write succeeded, but its answer could not be returned. Do not repeat it."
+        elif error["code"] == Code.CANCELLED and not call.write:
+            status = Status.CANCELLED
         elif call.restores and error["code"] in conflicts.CODES:
             status = Status.DENIED
         else:

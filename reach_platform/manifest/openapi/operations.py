@@ -44,6 +44,7 @@ class Operation:
         self._schemas = Schemas(document)
         self._document, self._path, self._method = document, path, method
         self._shared, self._own = item.get("parameters") or [], item[method.lower()]
+        self._fixed_headers: dict[str, str] = {}
         self._body_keys: dict[str, Any] = (
             {"body": "none"} if method in ("POST", "PUT", "PATCH", "QUERY") else {}
         )
@@ -76,7 +77,9 @@ class Operation:
             "body_from": next((name for name, given in inputs.items() if given.is_whole_body), None),
             "locations": {
                 n: given.location for n, given in inputs.items() if given.location not in ("path", elsewhere)
-            },
+            }
+            | dict.fromkeys(self._fixed_headers, "header"),
+            "fixed": self._fixed_headers,
             "sent_as": {
                 n: given.name for n, given in inputs.items() if n != given.name and not given.is_whole_body
             },
@@ -123,8 +126,14 @@ class Operation:
                 inputs.append(file if is_file else self._parameter(name, "body", parameter, required))
             elif location not in _PRECEDENCE:
                 raise UnsupportedOperation(f"'{name}' is `in: {location}`, which is not a location")
+            elif (location, name.lower()) == (
+                "header",
+                "accept",
+            ):  # its default often names the API's version
+                default = self._schemas.resolved(parameter.get("schema", parameter)).get("default")
+                self._fixed_headers = {"Accept": default} if required and isinstance(default, str) else {}
             elif not (location == "path" and name not in in_path) and not (
-                location == "header" and name.lower() in {*GATEWAY_HEADERS, "accept", "accept-encoding"}
+                location == "header" and name.lower() in {*GATEWAY_HEADERS, "accept-encoding"}
             ):
                 inputs.append(self._parameter(name, location, parameter, required))
         if "requestBody" in self._own:

@@ -177,14 +177,20 @@ class Schemas:
         return (node if isinstance(node, dict) else {}) | {"description": description}
 
     def writable(self, node: dict[str, Any]) -> dict[str, Any]:
+        """A required field is not hidden by a mark that it only inherits, as a reference does from an id's type."""
+        required = node.get("required") if isinstance(node.get("required"), list) else None
         return {
-            name: inner for name, inner in node.get("properties", {}).items() if not self._is_read_only(inner)
+            name: inner
+            for name, inner in node.get("properties", {}).items()
+            if not self._is_read_only(inner, levels=0 if name in (required or ()) else 8)
         }
 
-    def _is_read_only(self, node: Any, depth: int = 0) -> bool:
+    def _is_read_only(self, node: Any, *, levels: int) -> bool:
         schema = self.resolved(node)
-        parts = schema.get("allOf", ()) if depth < 8 else ()
-        return is_set(schema.get("readOnly")) or any(self._is_read_only(part, depth + 1) for part in parts)
+        parts = schema.get("allOf", ()) if levels else ()
+        return is_set(schema.get("readOnly")) or any(
+            self._is_read_only(one, levels=levels - 1) for one in parts
+        )
 
     def _read_only_names(self, node: Any, depth: int = 0) -> set[str]:
         """Of this object and of its allOf parts: one part may require what another marks readOnly."""

@@ -185,6 +185,8 @@ class AgentEntry(Schema):
     session_ttl: Lifetime = "30m"
     acts_for: Principals = []
     events: EventsEntry | None = None
+    memory: bool = False
+    tools: Literal["all", "search"] = "all"
 
 
 class ManifestEntry(Schema):
