@@ -4,6 +4,7 @@ from typing import Any
 
 from agent_reach import ProbeError
 from agent_reach.plan_tool import PLAN_TOOL
+from probes.models import Action
 from probes.parameters import normalize_params, validate_params
 from reach_platform.accounts.models import Session
 from reach_platform.gateway import tracing
@@ -21,14 +22,18 @@ from reach_platform.mcp.results import Told
 from reach_platform.mcp.tool_list import CALL, CALL_SCHEMA, REASON, is_wrapped_tool
 
 
+def _action(session: Session, name: str) -> Action | None:
+    return config.shared().action(session.agent, name) or config.latest().action(session.agent, name)
+
+
 def is_wrapped(session: Session, name: str) -> bool:
-    action = config.shared().action(session.agent, name)
+    action = _action(session, name)
     return bool(action and is_wrapped_tool(action))
 
 
 def as_told(session: Session, call: dict[str, Any]) -> Told:
     """For the tool that was called."""
-    action = config.shared().action(session.agent, call["action"])
+    action = _action(session, call["action"])
     if not (action and is_wrapped_tool(action)):
         return Told(call, is_work=True)
     result = offerings.with_own_uris(session, action.probe.slug, call["result"])
@@ -83,7 +88,7 @@ def _call_action(
     if isinstance(fields := _fields(arguments, meta, waits=waits), Problem):
         return fields
     params = {key: value for key, value in arguments.items() if key != REASON}
-    if action := config.shared().action(session.agent, name) or config.latest().action(session.agent, name):
+    if action := _action(session, name):
         schema = flags.offered_with(action, action.parameters)
         params = converted(params, schema, schema)
     answer = submit(
