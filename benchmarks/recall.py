@@ -14,6 +14,8 @@ from typing import Any
 
 from reach_platform.cli.boot import boot
 
+TRANSLATED = Path(__file__).with_name("translated_requests.jsonl")
+
 
 def lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
@@ -46,30 +48,29 @@ def session_with(tools: list[dict[str, Any]]) -> Any:
 def main(folder: Path) -> None:
     from reach_platform.intents.recall import search
 
+    def answers(queries: list[dict[str, Any]], strictness: float) -> list[tuple[str, list[str]]]:
+        runs = (
+            search(session, query["text"][:2000], strictness=strictness, patience=3600) for query in queries
+        )
+        return [(query["tool"], [a.name for a in found]) for query, found in zip(queries, runs, strict=True)]
+
     everything, requests = [], []
-    print("| Set | Recall@5, no threshold | With it | Unanswerable turned away |\n|---|---|---|---|")
+    print(
+        "| Set | Requests | Recall@5, no threshold | With it | Unanswerable turned away |\n|---|---|---|---|---|"
+    )
     for path in sorted((folder / "recall").glob("*.tools.jsonl")):
         name = path.name.partition(".")[0]
         tools, queries = lines(path), lines(path.with_name(f"{name}.queries.jsonl"))
         session, everything, requests = session_with(tools), everything + tools, requests + queries[:40]
-        found = {
-            strictness: [
-                (
-                    query["tool"],
-                    [
-                        a.name
-                        for a in search(session, query["text"][:2000], strictness=strictness, patience=3600)
-                    ],
-                )
-                for query in queries
-            ]
-            for strictness in (0, 1)
-        }
-        recall = [statistics.mean(tool in names for tool, names in run if tool) for run in found.values()]
-        refused = [not names for tool, names in found[1] if not tool]
-        print(
-            f"| {name} | {recall[0]:.3f} | {recall[1]:.3f} | {sum(refused)} of {len(refused)} |", flush=True
-        )
+        translated = [queries[one["line"] - 1] | one for one in lines(TRANSLATED) if one["set"] == name]
+        for label, asked in ((name, queries), (f"{name}, translated", translated)):
+            runs = answers(asked, 0), answers(asked, 1)
+            loose, strict = (statistics.mean(tool in names for tool, names in run if tool) for run in runs)
+            refused = [not names for tool, names in runs[1] if not tool]
+            counts = (
+                f"{len(asked) - len(refused)} | {loose:.3f} | {strict:.3f} | {sum(refused)} of {len(refused)}"
+            )
+            print(f"| {label} | {counts} |", flush=True)
 
     for size in (1000, 10_000):
         # Only underscores differ between copies, so that their vectors are already stored.

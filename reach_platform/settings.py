@@ -78,7 +78,9 @@ REACH_LLM_TIMEOUT = _seconds("REACH_LLM_TIMEOUT", "30s")
 REACH_LLM_URL, REACH_LLM_MODEL, REACH_LLM_KEY = (
     _variables.get(f"REACH_LLM_{n}", "") for n in ("URL", "MODEL", "KEY")
 )
-REACH_EMBEDDING_MODEL = _variables.get("REACH_EMBEDDING_MODEL") or "Xenova/all-MiniLM-L6-v2"
+REACH_EMBEDDING_MODEL = (
+    _variables.get("REACH_EMBEDDING_MODEL") or "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+)
 REACH_EMBEDDING_URL, REACH_EMBEDDING_KEY = (
     _variables.get(f"REACH_EMBEDDING_{n}", "") for n in ("URL", "KEY")
 )

@@ -24,12 +24,16 @@ _UNSPACED = (
 _RUN = re.compile(f"([{_UNSPACED}]+)|[^\\W\\d_{_UNSPACED}]+")
 _JOINT = re.compile(r"[_.-]+|(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _STOPWORDS = frozenset(STOPWORDS_EN_PLUS)
-_LEXICAL_WEIGHT = 0.6
+_LEXICAL_WEIGHT = 0.8
 _FEWEST_TEXTS = 100  # among a handful, no word would count as rare
 
 
 def spaced(name: str) -> str:
     return _JOINT.sub(" ", name)
+
+
+def _is_unspaced(text: str) -> bool:
+    return bool(re.search(f"[{_UNSPACED}]", text))
 
 
 def terms(text: str) -> list[str]:
@@ -48,6 +52,7 @@ class Ranking:
     def __init__(self, texts: Sequence[str]) -> None:
         documents = [terms(text) or ["-"] for text in texts]
         self.size = len(documents)
+        self._unspaced = numpy.array([*map(_is_unspaced, texts)])
         self.vectors: tuple[Any, Any] | None = None
         usual = max(sum(map(len, documents)) // max(self.size, 1), 1)
         documents += [["-"] * usual] * (_FEWEST_TEXTS - self.size)
@@ -70,8 +75,11 @@ class Ranking:
 
         # The best of many unrelated texts scores higher than the best of a few.
         crowd = math.log(1 + min(len(among), 1000))
-        by_words = _LEXICAL_WEIGHT * crowd * (0.042 if re.search(f"[{_UNSPACED}]", request) else 0.025)
-        threshold = strictness * (read * (0.14 + 0.04 * crowd) + (1 - read) * by_words)
+        by_words = _LEXICAL_WEIGHT * crowd * (0.042 if _is_unspaced(request) else 0.025)
+        # Texts in another script share no words with the request, so less is expected of them.
+        same_script = numpy.mean(self._unspaced[among] == _is_unspaced(request))
+        by_meaning = 0.14 + 0.04 * crowd + 0.6 * by_words * same_script
+        threshold = strictness * (read * by_meaning + (1 - read) * by_words)
         order = numpy.argsort(-scores, kind="stable")[:limit]
         if strictness and scores[order[0]] < threshold:
             return []

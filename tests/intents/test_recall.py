@@ -1,5 +1,6 @@
 import pytest
 
+from harness.programs import eventually
 from harness.shop import get_order, refund_order, shop
 
 
@@ -68,14 +69,24 @@ def test_vectors_from_an_endpoint_are_stored_and_made_again_only_on_change(insta
     assert found(agent, "refund") == ["refund_order"]
 
 
-def test_the_default_model_finds_by_meaning(installation, target):
-    del installation.variables["REACH_EMBEDDING_MODEL"]
-    installation.apply(catalogue(target))
-    if "lexical only" in installation.run("doctor"):
+@pytest.mark.system
+def test_the_default_model_finds_by_meaning_across_languages(installation, target, tmp_path):
+    from harness.onnx_model import model_in
+
+    (folder := tmp_path / "model").mkdir()
+    try:
+        installation.variables["REACH_EMBEDDING_MODEL"] = model_in(folder)
+    except OSError:
         pytest.skip("The embedding model cannot be downloaded here.")
+    installation.apply(catalogue(target))
     installation.add_user("sam", "--group", "support")
     installation.serve()
     agent = installation.agent()
-    assert found(agent, "reimburse the buyer")[0] == "refund_order"
-    assert found(agent, "还有多少库存") == ["get_stock"]
+    eventually(lambda: found(agent, "reimburse the buyer")[:1] == ["refund_order"], timeout=90)
+    assert found(agent, "把钱退给顾客")[0] == "refund_order"
+    assert (
+        found(agent, "还有多少库存")[0]
+        == found(agent, "how many goods are in the inventory?")[0]
+        == "get_stock"
+    )
     assert found(agent, "who won the football yesterday?") == []
