@@ -12,7 +12,7 @@ from benchmarks.tables import table
 from harness.clients import http
 from harness.installation import Installation
 from harness.programs import free_port
-from harness.shop import schema, shop
+from harness.shop import OPEN_TO_SUPPORT, schema, shop
 from harness.target import Target
 
 REVISIONS = ("2025-11-25", "2026-07-28")
@@ -38,8 +38,6 @@ _EVERY_KEYWORD = schema(
 # The tools that the suite calls by name.
 FIXTURES: dict[str, dict[str, Any]] = {
     "greet": {"parameters": schema(name="string")},
-    "test_simple_text": {},
-    "test_error_handling": {"path": "/orders/error"},
     "json_schema_2020_12_tool": {"parameters": _EVERY_KEYWORD, "method": "POST", "auth_level": 1},
     "slow_compute": {
         "path": "/orders/slow",
@@ -47,6 +45,23 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "slow": True,
     },
     "failing_job": {"path": "/orders/error", "slow": True},
+}
+
+
+SERVER = Path(__file__).with_name("conformance_server.py")
+TOOLS = "simple_text image_content audio_content embedded_resource multiple_content_types error_handling tool_with_progress"
+PROMPTS = "simple_prompt prompt_with_arguments prompt_with_embedded_resource prompt_with_image"
+# The probe's id makes up the names that the suite expects.
+WRAPPED = OPEN_TO_SUPPORT | {
+    "id": "test",
+    "type": "mcp",
+    "command": [sys.executable, "-I", str(SERVER)],
+    "sandbox": {"read": [str(SERVER.parent), sys.prefix]},
+    "shared": True,
+    "allowed_tools": TOOLS.split(),
+    "allowed_prompts": PROMPTS.split(),
+    "allowed_resources": ["test://"],
+    "actions": [{"name": name, "effect": "read"} for name in TOOLS.split()],
 }
 
 
@@ -58,12 +73,17 @@ def add_key(proxy: Target, site: Installation, key: str) -> None:
         headers = {
             name: value.strip().replace(proxy.url[7:], site.url[7:]) for name, value in headers.items()
         }
+        if request.command == "GET" or b"subscriptions/listen" in request.seen.body:
+            return request.reply(405)  # this proxy cannot pass on a stream that has no end
         answer = http(site.url).request(
             request.command, request.path, content=request.seen.body, headers=headers
         )
-        request.reply(
-            answer.status_code, answer.content, {"Content-Type": answer.headers.get("Content-Type", "")}
-        )
+        kept = {
+            name: answer.headers[name]
+            for name in ("Content-Type", "Mcp-Session-Id")
+            if name in answer.headers
+        }
+        return request.reply(answer.status_code, answer.content, kept)
 
     proxy.routes |= dict.fromkeys(("GET", "POST", "DELETE"), relay)
 
@@ -114,7 +134,7 @@ def run(program: str, site: Installation, target: Target, proxy: Target) -> None
     actions = [
         {"name": name, "description": name, "path": "/orders/tool"} | keys for name, keys in FIXTURES.items()
     ]
-    site.apply(shop(target, *actions))
+    site.apply(shop(target, *actions), WRAPPED)
     site.serve()
     results = site.folder / "conformance"
     runs = {revision: ["--suite", "all", "--spec-version", revision] for revision in REVISIONS}
