@@ -48,7 +48,7 @@ FIXTURES: dict[str, dict[str, Any]] = {
 }
 
 
-SERVER = Path(__file__).with_name("conformance_server.py")
+SERVER = Path(__file__).parents[1] / "tests/harness/conformance_server.py"
 TOOLS = "simple_text image_content audio_content embedded_resource multiple_content_types error_handling tool_with_progress"
 PROMPTS = "simple_prompt prompt_with_arguments prompt_with_embedded_resource prompt_with_image"
 # The probe's id makes up the names that the suite expects.

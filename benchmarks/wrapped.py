@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from mcp import Client, StdioServerParameters
 from tokenizers import Tokenizer
@@ -22,7 +23,7 @@ from harness.wrapped import Wrapped
 ROUNDS, HELLO = 200, {"text": "hello"}
 
 
-def speed(site, target):
+def speed(site: Installation, target: Target) -> None:
     target.routes["POST /mcp"] = server = Wrapped()
     server.tools = {"echo": server.tools["echo"]}
     target.answer("GET /mcp", 405)
@@ -45,7 +46,7 @@ def speed(site, target):
         lambda: direct.post("/mcp", json=message, headers=session),
         lambda: agent.rpc("tools/call", {"name": "w_echo", "arguments": HELLO}),
     ]
-    times = [[] for _ in ways]
+    times: list[list[float]] = [[] for _ in ways]
     for _ in range(ROUNDS):
         for way, taken in zip(ways, times, strict=True):
             started = time.perf_counter()
@@ -59,13 +60,13 @@ def speed(site, target):
     )
 
 
-async def asked_directly(command, arguments):
+async def asked_directly(command: list[str], arguments: dict[str, str]) -> list[Any]:
     async with Client(StdioServerParameters(command=command[0], args=command[1:]), mode="legacy") as client:
         answers = await client.list_tools(), await client.call_tool("list_directory", arguments)
         return [one.model_dump(mode="json", by_alias=True, exclude_unset=True) for one in answers]
 
 
-def tokens(site):
+def tokens(site: Installation) -> None:
     tokenizer, folder = Tokenizer.from_pretrained("openai-community/gpt2"), str(TOOLS / "node_modules")
     script = f"{folder}/@modelcontextprotocol/server-filesystem/dist/index.js"
     command, arguments = [program("node"), script, folder], {"path": f"{folder}/@modelcontextprotocol"}
@@ -82,7 +83,7 @@ def tokens(site):
         "actions": [{"name": name, "effect": "read"} for name in tools if tools[name]]
     } | OPEN_TO_SUPPORT
 
-    def row(label, answers):
+    def row(label: str, answers: list[Any]) -> list[object]:
         return [label, *(len(tokenizer.encode(json.dumps(one, separators=(",", ":")))) for one in answers)]
 
     rows = [row("Directly", own)]

@@ -41,6 +41,7 @@ class Shell:
 
     def start(self, script, *options, governed=True):
         command = [*([REACH, "run", *options, "--"] if governed else []), "bash", "-ec", script]
+        command = ["env", "--default-signal=INT", *command]  # a suite that runs in the background ignores it
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(command, cwd=self.home, env=self.variables, text=True, **streams)
 
