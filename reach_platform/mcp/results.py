@@ -22,7 +22,8 @@ class Told:
 def brief(work: dict[str, Any]) -> dict[str, Any]:
     """A call or a plan, without what is empty or what the model gave itself."""
     left_out = {*_KNOWN_TO_THE_MODEL} - ({"params"} if work.get("edited") or work.get("undoes") else set())
-    kept = {key: value for key, value in work.items() if key in _ALWAYS or (value and key not in left_out)}
+    filled = {key for key, value in work.items() if value or type(value) is int} - left_out
+    kept = {key: value for key, value in work.items() if key in filled or key in _ALWAYS}
     if "steps" in work:
         kept["steps"] = [
             brief(step | {"call": step["call"] and brief(step["call"])}) for step in work["steps"]

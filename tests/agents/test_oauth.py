@@ -175,7 +175,7 @@ def test_a_refresh_token_works_again_only_for_a_moment(reach, app):
     assert not app.works(first) and app.works(second)
     answers = together(*[lambda: app.refresh(second)] * 4)
     assert all(map(app.works, answers))
-    reach.sql("""UPDATE accounts_oauthtoken SET request = '{"used_at": 1}' WHERE is_used""")
+    reach.sql("""UPDATE accounts_oauthtoken SET request = '{"used_at": 1, "scopes": []}' WHERE is_used""")
     assert app.refresh(second)["error"] == "invalid_grant" and app.works(app.refresh(answers[0]))
     assert "was presented again" in reach.person("admin").read("/admin/")
 

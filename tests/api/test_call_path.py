@@ -70,9 +70,8 @@ def test_a_change_holds_from_the_very_next_call(reach, target, door, change, cod
         answer = agent.rpc(
             "tools/call", {"name": "get_order", "arguments": ORDER}, {"MCP-Protocol-Version": "2025-11-25"}
         )
-        return (answer.json() if answer.status_code == 401 else answer.json()["result"]["structuredContent"])[
-            "error"
-        ]
+        told = answer.json() if answer.status_code == 401 else answer.json()["result"]["structuredContent"]
+        return told.get("error")
 
     assert [refusal(), refusal()] == [None, None]
     {

@@ -65,9 +65,7 @@ def test_an_image_is_a_content_block_and_bytes_hide_no_secret(reach, target):
         "image/png",
         PNG + b"***",
     )
-    assert (
-        image["data"] not in text["text"] and answer["structuredContent"]["result"]["base64"] == image["data"]
-    )
+    assert image["data"] not in text["text"] + str(answer["structuredContent"])
 
 
 def test_named_headers_come_back_and_fresh_skips_the_cache(reach, target):

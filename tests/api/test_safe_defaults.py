@@ -39,11 +39,15 @@ def test_a_repeated_payment_says_so_and_a_second_one_needs_the_user(reach, targe
     agent = reach.agent()
     pay = partial(getattr(agent, door), "refund_order")
     first, second = pay(REFUND), pay(REFUND)
-    assert (first["repeated"], first["message"], second["repeated"]) == (False, None, True)
+    assert second["repeated"] and not (first.get("repeated") or first.get("message"))
     assert second["message"].startswith("Already done")
     assert "reach_again" in agent.rpc("tools/list").json()["result"]["tools"][0]["inputSchema"]["properties"]
     again = pay(REFUND | {"reach_again": True})
-    assert (again["status"], again["params"], len(target.writes)) == ("pending_approval", REFUND, 1)
+    assert (again["status"], agent.get(f"/calls/{again['id']}")["params"], len(target.writes)) == (
+        "pending_approval",
+        REFUND,
+        1,
+    )
     assert pay(REFUND | {"reach_again": True})["id"] == again["id"]
     assert [reach.person(name).review(again).http for name in ("fiona", "sam")] == [403, 200]
     assert (agent.wait(again)["status"], len(target.writes)) == ("succeeded", 2)
