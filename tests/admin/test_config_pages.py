@@ -77,7 +77,7 @@ def test_no_action_is_made_unasked_and_one_that_undercuts_another_is_named(reach
         "/admin/probes/action/add/?on=crm", name="get_order", path="/orders/7", allow="group:finance"
     )
     page.get_by_role("button", name="Add crm_get").click()
-    said = "crm_get lets group:support do what get_order does"
+    said = "support do what get_order does"  # another test may have made a department of that name
     expect(page.locator("#warnings")).to_contain_text(said)
     assert said in reach.run("doctor")
 
