@@ -210,6 +210,22 @@ def test_a_waiting_call_offers_its_link_and_the_clients_answer_is_no_vote(reach,
     assert links == [call["approval"]["url"]] and links[0] in held.content[0].text
 
 
+def test_a_masked_action_puts_no_question_to_the_user(reach, sam):
+    reach.apply(everything([ASKING], reads={"result": {"mask": ["name"]}}))
+    asked = []
+
+    async def answer(context, params):
+        asked.append(params)
+        return types.ElicitResult(action="decline")
+
+    async def talk():
+        async with connected(sam, "auto", elicitation_callback=answer) as client:
+            await client.call_tool(f"w_{ASKING}", {})
+
+    asyncio.run(talk())
+    assert not asked and "unanswered" in str(reach.events())
+
+
 def test_a_masked_result_still_fits_the_offered_schema(reach, sam):
     reach.apply(everything([WEATHER], reads={"result": {"mask": ["temperature"]}}))
 

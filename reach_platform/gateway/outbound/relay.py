@@ -54,7 +54,8 @@ class Relay(Watcher):
         call = self._call
         self._allow(LONGEST_ANSWER_WAIT)
         session_history.mark_labels(call.session_id, [call])
-        answer = self._client.ask(self._shown(question))
+        # A form's defaults and choices can hold what a mask hides, and masking them would break the form.
+        answer = None if shaping_for(call.action, call.user) else self._client.ask(question)
         # An answer goes out to the target. It may hold a password, so only its fields' names are kept.
         body = {
             "reason": question.get("message", "")[:2000],
