@@ -154,7 +154,9 @@ def test_lists_take_as_many_queries_for_many_rows_as_for_one(reach, target, name
             counted[section] = len(made)
         return counted
 
-    assert queries(1) == queries(3)
+    # Rows of earlier tests that drop off a page may take a prefetch with them.
+    one, three = queries(1), queries(3)
+    assert [section for section in one if three[section] > one[section]] == []
 
 
 def test_only_a_narrowed_list_offers_to_show_all(reach):

@@ -264,16 +264,18 @@ def test_no_condition_is_lost_unseen(reach, agent):
 
 
 def test_more_approvers_are_a_change_and_too_few_a_warning(reach, target):
-    reach.apply(shop(target, refund_order()))
+    # The trial replays other tests' calls too, so this action has a name of its own.
+    reach.apply(shop(target, refund_order(name="refund_more")))
     for amount in (400, 600123):
-        reach.agent().call("refund_order", REFUND | {"amount": amount})
-    admin, fields = reach.person("admin"), row("params.amount", "==", "600123", then="approve")
+        reach.agent().call("refund_more", REFUND | {"amount": amount})
+    admin = reach.person("admin")
+    fields = row("params.amount", "==", "600123", then="approve", actions="refund_more")
     two, many = (text_of(admin.submit(RULE, **fields, quorum=quorum)) for quorum in (2, 90))
     assert "1 would change" in two and "(1 from group:finance) → needs approval (2 from group:finance)" in two
-    warning = r"needs 90 from group:finance for refund_order, but only \d+ can approve"
+    warning = r"needs 90 from group:finance for refund_more, but only \d+ can approve"
     assert re.search(warning, many) and "can approve." not in two
 
-    rule = {"id": "many", "actions": ["refund_order"], "then": "approve", "quorum": 90}
+    rule = {"id": "many", "actions": ["refund_more"], "then": "approve", "quorum": 90}
     dead = {"id": "dead", "when": 'user.groups in ["support"]', "then": "deny"}
     absent = rule | {"id": "absent", "when": "has(params.note) && params.note == null", "quorum": 1}
     (path := reach.folder / "draft.json").write_text(json.dumps({"rules": [rule, dead, absent]}))

@@ -40,7 +40,7 @@ async function nameWhatRuns() {
   };
   const nothing = { names: "", seal: "", consequence: "" };
   show(nothing);
-  button.disabled = true;
+  button.ariaDisabled = "true"; // a disabled button takes no focus, so Tab would land on Deny
   for (const details of review.querySelectorAll("details")) details.open ||= isFilledIn(details);
   const note = document.getElementById("unedited");
   if (note) note.hidden = !isFilledIn(review.querySelector("#edit"));
@@ -51,7 +51,7 @@ async function nameWhatRuns() {
     .catch(() => nothing);
   if (turn !== latest) return;
   show(said);
-  button.disabled = false;
+  button.ariaDisabled = null;
 }
 function isFilledIn(part) {
   const fields = [...(part?.querySelectorAll("input, textarea") ?? [])];
@@ -66,7 +66,7 @@ for (const details of review?.querySelectorAll("details") ?? []) {
 // A vote is sent once. A disabled button would be left out of the form, so it only looks busy.
 for (const form of document.querySelectorAll("form:has([name=decision])")) {
   form.addEventListener("submit", (event) => {
-    if (form.ariaBusy === "true") return event.preventDefault();
+    if (form.ariaBusy || event.submitter?.ariaDisabled) return event.preventDefault();
     form.ariaBusy = "true";
     event.submitter?.classList.add("busy");
   });
