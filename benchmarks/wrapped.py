@@ -5,17 +5,19 @@ import json
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import yaml
 from mcp import Client, StdioServerParameters
 from tokenizers import Tokenizer
 
 from benchmarks.tables import table
 from harness.clients import http
 from harness.installation import Installation
-from harness.programs import TOOLS, Postgres, program
+from harness.programs import TOOLS, Gitea, Postgres, program
 from harness.shop import OPEN_TO_SUPPORT, ORDER, get_order, shop
 from harness.target import Target
 from harness.wrapped import Wrapped
@@ -67,7 +69,7 @@ async def asked_directly(command: list[str], arguments: dict[str, str]) -> list[
 
 
 def tokens(site: Installation) -> None:
-    tokenizer, folder = Tokenizer.from_pretrained("openai-community/gpt2"), str(TOOLS / "node_modules")
+    folder = str(TOOLS / "node_modules")
     script = f"{folder}/@modelcontextprotocol/server-filesystem/dist/index.js"
     command, arguments = [program("node"), script, folder], {"path": f"{folder}/@modelcontextprotocol"}
     own = asyncio.run(asked_directly(command, arguments))
@@ -83,20 +85,48 @@ def tokens(site: Installation) -> None:
         "actions": [{"name": name, "effect": "read"} for name in tools if tools[name]]
     } | OPEN_TO_SUPPORT
 
-    def row(label: str, answers: list[Any]) -> list[object]:
-        return [label, *(len(tokenizer.encode(json.dumps(one, separators=(",", ":")))) for one in answers)]
+    rows = [["filesystem, directly", *map(count, own)]]
+    rows += through(site, "filesystem", probe, {"name": "w_list_directory", "arguments": arguments})
+    table(["", "Tool list, tokens", "A result"], rows + gitea_tokens(site))
 
-    rows = [row("Directly", own)]
-    for label, keys in (("Through the gateway", {}), ("With tools: search", {"tools": "search"})):
-        site.apply(probe, **keys)
-        agent, call = site.agent(), {"name": "w_list_directory", "arguments": arguments}
-        rows.append(
-            row(
-                label,
-                [one.json()["result"] for one in (agent.rpc("tools/list"), agent.rpc("tools/call", call))],
-            )
+
+def count(answer: Any) -> int:
+    return len(tokenizer().encode(json.dumps(answer, separators=(",", ":"))))
+
+
+@cache
+def tokenizer() -> Tokenizer:
+    return Tokenizer.from_pretrained("openai-community/gpt2")
+
+
+def through(site: Installation, label: str, probe: dict[str, Any], call: dict[str, Any]) -> list[list[Any]]:
+    rows = []
+    for tools in ("all", "search"):
+        site.apply(probe, tools=tools)
+        agent = site.agent()
+        listed, result = (
+            one.json()["result"] for one in (agent.rpc("tools/list"), agent.rpc("tools/call", call))
         )
-    table(["filesystem", "Tool list, tokens", "A result"], rows)
+        assert not result.get("isError"), result
+        rows.append(
+            [f"{label}, tools: {tools} ({len(listed['tools'])} listed)", count(listed), count(result)]
+        )
+    return rows
+
+
+def gitea_tokens(site: Installation) -> list[list[Any]]:
+    gitea = Gitea()
+    try:
+        token = gitea.token_of_new_user("ada")
+        api = http(gitea.url, headers={"Authorization": f"Bearer {token}"})
+        (site.folder / "gitea.json").write_bytes(api.get("/swagger.v1.json").content)
+        options = ["--id", "git", "--base-url", f"{gitea.url}/api/v1"]
+        [probe] = yaml.safe_load(site.run("import", "openapi", "gitea.json", *options))["probes"]
+        probe |= OPEN_TO_SUPPORT | {"auth": {"type": "bearer", "token": token}}
+        label, own = f"Gitea's {len(probe['actions'])} operations", count(api.get("/api/v1/user").json())
+        return [["Gitea's own JSON", "", own], *through(site, label, probe, {"name": "git_userGetCurrent"})]
+    finally:
+        gitea.remove()
 
 
 if __name__ == "__main__":

@@ -110,7 +110,9 @@ class Confinement:
 
     def _variables(self) -> dict[str, Any]:
         """Caches of its own, so that what npx or uvx installs for one probe never runs in another."""
-        caches = {"XDG_CACHE_HOME": self.scratch / "cache", "UV_TOOL_DIR": self.scratch / "uv-tools"}
+        caches: dict[str, Any] = {"XDG_CACHE_HOME": self.scratch / "cache", "UV_TOOL_DIR": self.scratch / "uv-tools"}
+        # git stops at a configuration file that it may not read.
+        caches |= {"GIT_CONFIG_GLOBAL": self.scratch / "gitconfig", "GIT_CONFIG_NOSYSTEM": "1"}
         if self.ports:
             return caches | {"npm_config_cache": self.scratch / "npm"}
         return caches | {"npm_config_offline": "true"}  # npx then runs what the user has already fetched

@@ -104,3 +104,15 @@ def test_the_secret_is_checked_kept_and_never_shown(reach, target, receiver):
     reach.person("fiona").review(reach.agent().call("refund_order", REFUND), "deny")
     [posted] = eventually(lambda: receiver.received)
     assert (posted.path, verify_event(posted.body, posted.headers, SECRET).type) == ("/moved", "call.ended")
+
+
+@pytest.mark.parametrize(("status", "headers"), [(410, {}), (429, {"Retry-After": "3000"})])
+def test_a_receiver_that_is_gone_or_busy_is_left_alone(reach, target, receiver, status, headers):
+    from reach_platform.gateway.models import Delivery
+
+    receiver.answer("POST", status, headers=headers)
+    reach.apply(shop(target), events=events_to(receiver))
+    reach.person("fiona").review(call := reach.agent().call("refund_order", REFUND), "deny")
+    delivery = eventually(lambda: Delivery.objects.filter(call=call["id"], answer=f"HTTP {status}").first())
+    assert delivery.status == ("failed" if status == 410 else "pending")
+    assert status == 410 or (delivery.due_at - delivery.call.created_at).total_seconds() >= 3000

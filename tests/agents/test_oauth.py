@@ -1,11 +1,8 @@
 import asyncio
-import base64
-import hashlib
 import queue
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import pytest
@@ -14,61 +11,12 @@ from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from harness.browser import accessibility_faults, sign_in
-from harness.clients import Agent, Person, http, together
+from harness.certificates import loopback_tls
+from harness.clients import Agent, Person, together
+from harness.oauth_app import REDIRECT, App
 from harness.programs import TOOLS, eventually, missing, program
 from harness.shop import ORDER, REFUND, shop
-
-REDIRECT, VERIFIER = "http://127.0.0.1:1/back", "v" * 50
-CHALLENGE = base64.urlsafe_b64encode(hashlib.sha256(VERIFIER.encode()).digest()).decode().rstrip("=")
-
-
-class App:
-    """An OAuth client by hand, for what an official one would not send."""
-
-    def __init__(self, reach, **metadata):
-        self.reach, self.http = reach, http(reach.url)
-        given = {
-            "client_name": "<b>Helper</b>",
-            "redirect_uris": [REDIRECT],
-            "token_endpoint_auth_method": "none",
-        }
-        self.registered = self.http.post("/oauth/register", json=given | metadata)
-        self.id = self.registered.json().get("client_id")
-
-    def authorize(self, **changes):
-        query = {
-            "client_id": self.id,
-            "response_type": "code",
-            "code_challenge": CHALLENGE,
-            "state": "s",
-            "redirect_uri": REDIRECT,
-        }
-        return self.http.get("/oauth/authorize", params=query | changes)
-
-    def consent(self, person, **fields):
-        [(agent,)] = self.reach.sql("SELECT id FROM accounts_agent WHERE slug = 'bot'")
-        form = {"agent": agent, "csrfmiddlewaretoken": person.client.cookies["csrftoken"]} | fields
-        answer = person.client.post(self.authorize().headers["location"], data=form, follow_redirects=False)
-        return dict(parse_qsl(urlsplit(answer.headers.get("location", "")).query))
-
-    def exchange(self, code, **changes):
-        form = {
-            "grant_type": "authorization_code",
-            "code": code,
-            "code_verifier": VERIFIER,
-            "redirect_uri": REDIRECT,
-        }
-        return self.http.post("/oauth/token", data=form | {"client_id": self.id} | changes).json()
-
-    def refresh(self, tokens):
-        form = {"grant_type": "refresh_token", "refresh_token": tokens["refresh_token"], "client_id": self.id}
-        return self.http.post("/oauth/token", data=form).json()
-
-    def connect(self, person):
-        return self.exchange(self.consent(person)["code"])
-
-    def works(self, tokens):
-        return Agent(self.reach.url, tokens["access_token"]).rpc("tools/list").status_code == 200
+from harness.target import Target
 
 
 @pytest.fixture
@@ -230,3 +178,20 @@ def test_registration_is_restricted_limited_and_pruned(installation):
     assert statuses == [201] * 597 + [429] * 2
     installation.sql("UPDATE accounts_oauthclient SET created_at = '2020-01-01'")
     eventually(lambda: not installation.sql("SELECT id FROM accounts_oauthclient"))
+
+
+@pytest.mark.system
+def test_a_clients_document_is_fetched_from_a_named_host(installation, tmp_path):
+    with Target(loopback_tls(tmp_path)) as host:
+        address = f"{host.url}/client.json"
+        host.answer("GET", 200, {"client_id": address, "client_name": "Helper", "redirect_uris": [REDIRECT]})
+        installation.variables |= {
+            "REACH_OAUTH_CLIENTS": "localhost",
+            "SSL_CERT_FILE": str(tmp_path / "ca.pem"),
+        }
+        installation.add_user("sam", "--group", "support")
+        installation.apply()
+        installation.serve()
+        app = App(installation)
+        app.id = address
+        assert app.works(app.connect(installation.person("sam")))

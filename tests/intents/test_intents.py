@@ -201,3 +201,23 @@ def test_a_model_that_refuses_a_temperature_is_asked_without_and_a_refusal_is_ex
     assert "Incorrect" not in agent.post("/intents", {"text": "Get order 7"}).text
     recorded = installation.run("audit", "export")
     assert "Incorrect API key provided" in recorded and "sk-th" not in recorded + installation.log.read_text()
+
+
+def test_thinking_a_list_of_parts_and_a_refused_format_do_not_spoil_an_answer(play):
+    _, agent, model, _ = play
+    replies = [
+        (429, {}),
+        (200, '<think>Is it {"kind": "operation"}? No.</think>{"kind": "query"}'),
+        (400, {"error": {"message": "response_format json_schema is not supported"}}),
+        (200, [{"type": "text", "text": '{"action": "get_order"}'}]),
+        (200, json.dumps(values(order_id="7", note=None))),
+    ]
+
+    def reply(request):
+        status, content = replies.pop(0)
+        body = {"choices": [{"message": {"content": content}}]} if status == 200 else content
+        request.reply(status, body, {"Retry-After": "0"})
+
+    model.routes["POST"] = reply
+    answer = agent.post("/intents", {"text": "Show order 7", "execute": True})
+    assert (answer.http, answer["status"], replies) == (200, "done", [])

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from harness import scripted_models
 from harness.clients import http
 from harness.manual import blocks
 from harness.programs import Gitea, eventually
@@ -203,7 +204,8 @@ def test_a_coding_agent_pushes_opens_a_pull_request_and_waits_to_merge(reach, gi
         f"""curl -sS {pulls} --json '{{"head": "fix", "base": "main", "title": "Fix"}}'""",
         f"""curl -sS {pulls}/1/merge --json '{{"Do": "merge"}}'""",
     ]
-    target.routes["POST"] = lambda request: scripted_model(request, script)
+    calls = [*(("Bash", {"command": command}) for command in script), None]
+    target.routes["POST"] = lambda request: scripted_models.anthropic(request, calls.__getitem__)
     shell.variables = Shell(reach, shell.home, shell.variables["REACH_KEY"], "git", "claude").variables
     shell.variables |= {
         "ANTHROPIC_BASE_URL": target.url,
@@ -225,34 +227,3 @@ def test_a_coding_agent_pushes_opens_a_pull_request_and_waits_to_merge(reach, gi
     assert not any(
         secret.encode() in transcript + files for secret in (gitea.token, shell.variables["REACH_KEY"])
     )
-
-
-def scripted_model(request, script):
-    """Anthropic's streamed answer: the script's next command, or the end."""
-    asked = request.seen.json
-    done, has_shell = json.dumps(asked["messages"]).count('"tool_result"'), "Bash" in str(asked.get("tools"))
-    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
-    if calls := has_shell and done < len(script):
-        block = {"type": "tool_use", "id": f"toolu_{done}", "name": "Bash", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": script[done]})}
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    message = {
-        "id": f"msg_{done}",
-        "type": "message",
-        "role": "assistant",
-        "model": asked["model"],
-        "content": [],
-        "usage": usage,
-    }
-    events = {
-        "message_start": {"message": message},
-        "content_block_start": {"index": 0, "content_block": block},
-        "content_block_delta": {"index": 0, "delta": delta},
-        "content_block_stop": {"index": 0},
-        "message_delta": {"delta": {"stop_reason": "tool_use" if calls else "end_turn"}, "usage": usage},
-        "message_stop": {},
-    }
-    body = "".join(
-        f"event: {name}\ndata: {json.dumps(data | {'type': name})}\n\n" for name, data in events.items()
-    )
-    request.reply(200, body.encode(), {"Content-Type": "text/event-stream"})

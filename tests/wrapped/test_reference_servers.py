@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -47,7 +49,7 @@ def probe(server, tools, *, id="w", write=(), reads=None, **keys):
     actions = [
         {"name": f"{id}_{tool}", "operation": tool, "effect": "read"} | (reads or {}) for tool in tools
     ]
-    sandbox = {"read": [str(TOOLS / "node_modules")], "write": [*map(str, write)]}
+    sandbox = {"read": [str(TOOLS)], "write": [*map(str, write)]}
     entry = {"id": id, "type": "mcp", "command": server, "sandbox": sandbox, "allowed_tools": list(tools)}
     return entry | {"actions": actions} | OPEN_TO_SUPPORT | keys
 
@@ -94,12 +96,11 @@ async def offerings(client, prefix):
 
 
 @pytest.mark.parametrize("mode", REVISIONS)
-def test_everything_looks_the_same_through_the_gateway(reach, sam, mode):
+def test_resources_and_prompts_look_the_same_through_the_gateway(reach, sam, mode):
     reach.apply(everything())
 
     async def compare():
         async with directly(command("everything")) as own, connected(sam, mode) as ours:
-            assert await answers(ours, "w_", READS) == await answers(own, "", READS)
             assert await offerings(ours, "w_") == await offerings(own, "")
             assert [tool.name for tool in (await ours.list_tools()).tools] == sorted(
                 f"w_{one}" for one in READS
@@ -111,30 +112,62 @@ def test_everything_looks_the_same_through_the_gateway(reach, sam, mode):
     assert DOCUMENT in json.dumps(reach.events())
 
 
-@pytest.mark.parametrize("mode", REVISIONS)
-@pytest.mark.parametrize("name", ["filesystem", "memory"])
-def test_files_and_memory_look_the_same_through_the_gateway(reach, sam, tmp_path, name, mode):
+def git_server(folder):
+    if not (script := TOOLS / "git-server/bin/mcp-server-git").exists():
+        missing("mcp-server-git")
+    author = ["-c", "user.name=Li", "-c", "user.email=li@example.com"]
+    for arguments in (["init"], ["add", "a.txt"], [*author, "commit", "-m", "One"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+    return [str(script)]
+
+
+@pytest.mark.parametrize("name", ["everything", "filesystem", "memory", "git"])
+def test_both_official_clients_get_the_same_answers_through_the_gateway(reach, sam, tmp_path, name):
     (note := tmp_path / "a.txt").write_text("one\n二\n")
     (graph := tmp_path / "graph.jsonl").write_text(
         '{"type": "entity", "name": "Li", "entityType": "person", "observations": ["Likes tea"]}'
     )
+    repository, env = {"repo_path": str(tmp_path)}, {"MEMORY_FILE_PATH": str(graph)}
     calls = {
+        "everything": READS,
         "filesystem": {
             "read_text_file": {"path": str(note)},
             "list_directory": {"path": str(tmp_path)},
             "get_file_info": {"path": str(tmp_path / "absent")},
         },
         "memory": {"read_graph": {}, "search_nodes": {"query": "tea"}},
+        "git": {
+            "git_status": repository,
+            "git_log": repository,
+            "git_show": repository | {"revision": "HEAD"},
+        },
     }[name]
-    server, env = command(name, tmp_path), {"MEMORY_FILE_PATH": str(graph)}
-    reach.apply(probe(server, calls, write=[tmp_path], env=env))
+    if name == "everything":
+        entry = everything()
+    else:
+        server = git_server(tmp_path) if name == "git" else command(name, tmp_path)
+        entry = probe(server, calls, write=[tmp_path], env=env)
+    reach.apply(entry)
+    server = entry["command"]
 
     async def compare():
         started = StdioServerParameters(command=server[0], args=server[1:], env=env)
-        async with Client(started, mode="legacy") as own, connected(sam, mode) as ours:
-            assert await answers(ours, "w_", calls) == await answers(own, "", calls)
+        async with Client(started, mode="legacy") as own:
+            expected = await answers(own, "", calls)
+        for mode in REVISIONS:
+            async with connected(sam, mode) as ours:
+                assert await answers(ours, "w_", calls) == expected
 
     asyncio.run(compare())
+    script = (Path(__file__).parents[1] / "harness/comparing_client.mjs").read_text()
+    job = {"url": f"{reach.url}/mcp", "key": sam.key, "server": server, "env": env, "calls": calls}
+    job |= {"document": DOCUMENT} if name == "everything" else {}
+    for mode, revision in REVISIONS.items():
+        node = [program("node"), "--input-type=module", "-e", script, json.dumps(job | {"mode": mode})]
+        done = subprocess.run(node, cwd=TOOLS, capture_output=True, text=True, timeout=90)
+        assert done.returncode == 0, done.stderr
+        own, ours = json.loads(done.stdout)
+        assert (ours["revision"], ours["found"]) == (revision, own["found"])
 
 
 @pytest.mark.parametrize("bridged", [False, True])

@@ -15,7 +15,6 @@ import httpx2
 import mcp_types as types
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
-from mcp_types.methods import validate_server_result
 
 from agent_reach import ProbeError, Request
 from probes import proxy
@@ -25,6 +24,7 @@ from probes.kinds.http.auth import signed
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import CONNECT_TIMEOUT, Answer, tls_context
 from probes.kinds.mcp.config import McpConfig
+from probes.kinds.mcp.messages import as_json, repair
 from probes.kinds.mcp.offerings import COMPLETE, GET_PROMPT, READ_RESOURCE
 from probes.project import project_root
 from probes.sandbox import confinement
@@ -82,37 +82,6 @@ def _refusal(answer: Answer) -> ProbeError:
     return ProbeError(message, details={} if status in (404, 410) else details, callers_fault=status == 403)
 
 
-async def _repair(message: Any, call_next: Any) -> Any:
-    """The SDK would refuse a whole list for one tool's fault, and a result for lacking `content`."""
-    result = await call_next(message)
-    if message.method == "tools/list" and isinstance(result.get("tools"), list):
-        return result | {"tools": [*filter(_is_sound, result["tools"])]}
-    if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
-        return result | {"content": result.get("content") or []}
-    return result
-
-
-def _is_sound(tool: Any) -> bool:
-    try:
-        validate_server_result("tools/list", "2025-11-25", {"tools": [tool]})
-    except ValueError:
-        return False
-    return True
-
-
-def _as_json(model: Any) -> dict[str, Any]:
-    own = {
-        "meta",
-        "result_type",
-        "ttl_ms",
-        "cache_scope",
-        "structured_content",
-    }  # of this hop, but for the last
-    data = dict(model.model_dump(by_alias=True, mode="json", exclude_none=True, exclude=own))
-    structured = getattr(model, "structured_content", None)  # its nulls must stay
-    return data if structured is None else data | {"structuredContent": structured}
-
-
 def _cannot_ask() -> ProbeError:
     message = "The MCP server asked for input, which nobody could give here, so the call was not finished. Tell the user."
     return ProbeError(message, details={"reason": "input_required"}, callers_fault=True)
@@ -139,7 +108,7 @@ class McpConnection:
                     server,
                     validate_tool_results=False,
                     cache=None,
-                    middleware=[_repair],
+                    middleware=[repair],
                     elicitation_callback=self._elicit,
                 )
                 self._client.set_result(await stack.enter_async_context(client))
@@ -251,7 +220,7 @@ class McpConnection:
     async def _elicit(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
         """Such a request names no call, so it is put to a user only while there is one call on this connection."""
         ask = self._calls[0].ask if len(self._calls) == 1 else None
-        if answer := ask and await ask(_as_json(params)):
+        if answer := ask and await ask(as_json(params)):
             return types.ElicitResult.model_validate(answer)
         return types.ErrorData(code=types.INVALID_REQUEST, message="Nobody can be asked during this call.")
 
@@ -259,7 +228,7 @@ class McpConnection:
         """Sampling and roots stay refused."""
         ask, answers = current.get().ask, {}
         for key, one in (asked.input_requests or {}).items():
-            answer = await ask(_as_json(one.params)) if ask and isinstance(one, types.ElicitRequest) else None
+            answer = await ask(as_json(one.params)) if ask and isinstance(one, types.ElicitRequest) else None
             if answer is None:
                 raise _cannot_ask()
             answers[key] = types.ElicitResult.model_validate(answer)
@@ -281,7 +250,7 @@ class McpConnection:
                     self._client.result().session, meta=meta, allow_input_required=True, **going_on
                 )
                 if not isinstance(answer, types.InputRequiredResult):
-                    return _as_json(answer)
+                    return as_json(answer)
                 going_on = {
                     "input_responses": await self._answers(answer) or None,
                     "request_state": answer.request_state,
