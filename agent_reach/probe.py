@@ -1,7 +1,7 @@
 """The contract between the gateway and a probe."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +12,10 @@ class Caller:
 
     username: str
     department: str | None = None
+    # For the built-in kinds, and only where their configuration asks. `reports` begins with the person.
+    email: str = ""
+    groups: Sequence[str] = ()
+    reports: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Request:
     # From the action's `result`: the fields that the gateway will mask, and the only ones that it will keep whole.
     masked_fields: list[str] = field(default_factory=list)
     kept_fields: list[str] | None = None
+    time_zone: str = "UTC"  # the user's
+    # What a built-in kind noted in the previous step of this write: reading before, writing, reading after.
+    note: Any = field(default=None, repr=False)
 
     def call(self, action: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
         """Make a governed call as the same agent and user. Blocks, and returns it as the REST API would."""

@@ -333,6 +333,14 @@ class Action(Settings):
         )
 
     @property
+    def own_facts(self) -> tuple[str, ...]:
+        return self.probe.kind.own_facts(self.defined) if self.probe.type else ()
+
+    @property
+    def fact_names(self) -> list[str]:
+        return [*(self.facts or ()), *self.own_facts]
+
+    @property
     def has_snapshot(self) -> bool:
         kind = self.probe.kind
         return bool(self.snapshot) or (self.is_write and kind.observes(self.defined))

@@ -44,6 +44,8 @@ class Outcome:
     # The primary keys of the rows that a write would change, where they are known.
     row_keys: list[Any] | None = field(default=None, repr=False)
     http: dict[str, Any] | None = None  # the head of an HTTP answer
+    facts: dict[str, Any] = field(default_factory=dict)  # see `Kind.own_facts`
+    note: Any = field(default=None, repr=False)  # for `Request.note`. It is never stored.
     event: int = 0  # the audit event that announced the request
 
 
@@ -141,6 +143,8 @@ def run(
         unmasked=scrub(reply.response.get("unmasked")),
         row_keys=reply.response.get("row_keys"),
         http=http,
+        facts=reply.response.get("facts", {}),
+        note=reply.response.get("note"),
         event=recorded.seq,
     )
 

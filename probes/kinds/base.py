@@ -235,7 +235,15 @@ class Kind(Probe, Generic[C, D]):
         """For the score: a grade from 0 to 1, and how to raise it."""
         return 1, ""
 
-    def masked_fields(self, definition: D) -> list[str]:
+    def caller_fields(self, definition: D) -> list[str]:
+        """The optional fields of `Caller` that it uses."""
+        return []
+
+    def own_facts(self, definition: D) -> tuple[str, ...]:
+        """Facts that `observe` gives the rules, as `response["facts"]`."""
+        return ()
+
+    def masked_fields(self, definition: D, params: dict[str, Any]) -> list[str]:
         """Those that the gateway hides in what `observe` and `preview` read."""
         return []
 

@@ -110,7 +110,10 @@ class Confinement:
 
     def _variables(self) -> dict[str, Any]:
         """Caches of its own, so that what npx or uvx installs for one probe never runs in another."""
-        caches: dict[str, Any] = {"XDG_CACHE_HOME": self.scratch / "cache", "UV_TOOL_DIR": self.scratch / "uv-tools"}
+        caches: dict[str, Any] = {
+            "XDG_CACHE_HOME": self.scratch / "cache",
+            "UV_TOOL_DIR": self.scratch / "uv-tools",
+        }
         # git stops at a configuration file that it may not read.
         caches |= {"GIT_CONFIG_GLOBAL": self.scratch / "gitconfig", "GIT_CONFIG_NOSYSTEM": "1"}
         if self.ports:

@@ -29,3 +29,13 @@ def people_named(typed: str, among: Iterable[str]) -> list[User]:
 def address_of(user: User, channel: str) -> str:
     """Feishu also delivers by email address."""
     return str(user.addresses.get(channel) or (user.email if channel in ("email", "feishu") else ""))
+
+
+def with_reports(user: User) -> list[str]:
+    """Their username, and those of everyone below them. People who have left count, since their records stay."""
+    found, level = {user.pk: user.username}, [user.pk]
+    while level:
+        below = User.objects.filter(manager__in=level).order_by("pk").values_list("pk", "username")
+        new = {pk: name for pk, name in below if pk not in found}
+        found, level = found | new, list(new)
+    return list(found.values())

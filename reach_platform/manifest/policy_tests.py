@@ -141,10 +141,8 @@ def _decide(example: Example) -> tuple[str, str]:
         action.address(params)
     except ProbeError as error:
         return "deny", error.message
-    for name in example.facts.keys() - set(action.facts or ()):
-        raise SchemaError(
-            f"{action} has no such fact.{did_you_mean(name, action.facts or ())}", "facts", name
-        )
+    for name in example.facts.keys() - set(action.fact_names):
+        raise SchemaError(f"{action} has no such fact.{did_you_mean(name, action.fact_names)}", "facts", name)
     now = example.now or timezone.now()
     ip, policies = str(example.ip or "127.0.0.1"), engine.stored_policies()
     context = PolicyContext.of(

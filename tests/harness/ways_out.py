@@ -85,6 +85,11 @@ def a_call(scene):
     return scene.ask("read"), scene.agent.tool("db_select", {"table": "people"})
 
 
+def a_join(scene):
+    twice = {"table": "people", "joins": [{"table": "people", "as": "p", "on": ["people.id", "p.id"]}]}
+    return scene.agent.call("db_select", twice)
+
+
 def the_cache(scene):
     return [scene.agent.call("cached", ROW) for _ in range(2)][1]
 
@@ -156,7 +161,7 @@ def an_export(scene):
 
 
 # In the order in which they are taken. Those of the second list give what was stored before.
-LIVE = [a_call, the_cache, an_event, an_error, a_plan, a_plans_page, a_fact, a_preview, a_snapshot]
+LIVE = [a_call, a_join, the_cache, an_event, an_error, a_plan, a_plans_page, a_fact, a_preview, a_snapshot]
 STORED = [a_plan, an_undo, the_call_list, a_call_page, a_repeat, memory]
 
 

@@ -54,7 +54,11 @@ def test_the_smaller_examples(reach, target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(sqlite3.connect("shop.db")) as database:
         database.executescript(
-            "CREATE TABLE orders (city, status, amount INT); INSERT INTO orders VALUES ('A', 'paid', 3)"
+            """CREATE TABLE genre (id INT PRIMARY KEY, name); CREATE TABLE track (id INT PRIMARY KEY, g REFERENCES genre);
+            CREATE TABLE invoice (id INT PRIMARY KEY, invoice_date DATE);
+            CREATE TABLE invoice_line (i REFERENCES invoice, t REFERENCES track, unit_price REAL, quantity INT);
+            INSERT INTO genre VALUES (1, 'Jazz'); INSERT INTO track VALUES (1, 1);
+            INSERT INTO invoice VALUES (1, '2025-03-01'); INSERT INTO invoice_line VALUES (1, 1, 0.1, 3)"""
         )
     orders = OPEN_TO_SUPPORT | {
         "id": "db",
@@ -69,8 +73,8 @@ def test_the_smaller_examples(reach, target, tmp_path, monkeypatch):
 
     agent = reach.agent()
     assert "no such order" in agent.call("get_order", ORDER)["error"]["message"]
-    selected = agent.result("db_select", json.loads(*blocks("probes/database.md", "json")))
-    assert selected["rows"] == [{"city": "A", "sum_amount": 3}]
+    selected = agent.result("db_select", json.loads(*blocks("probes/database-questions.md", "json")))
+    assert selected["rows"] == [{"year": "2025", "name": "Jazz", "revenue": 0.3}]
     call = agent.call("refund_order", REFUND)
     assert call.keys() == json.loads(*blocks("rest.md", "json")).keys()
 

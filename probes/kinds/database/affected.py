@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from probes.kinds.database.sessions import MASK, Session
 from probes.kinds.database.statements import Statement, name_of, stored_name
+from probes.sandbox import progress
 
 _MOST_OBSERVED = 500
 _COMPUTED = "(computed by the database)"
@@ -152,3 +153,10 @@ class Affected:
                 for source in changed
             )
         }
+
+
+def note_row_keys(state: dict[str, Any], key: list[str]) -> dict[str, Any]:
+    """Tells the gateway which rows these are, so that writes to the same row take turns."""
+    if key and state["rows"] and not (state["truncated"] or state.get("more")):
+        progress.current.get().response["row_keys"] = [[row[name] for name in key] for row in state["rows"]]
+    return state

@@ -3,10 +3,22 @@
 import re
 from typing import Any
 
-from agent_reach import binary, exact_json
+from agent_reach import Caller, Request, binary, exact_json
 from probes.kinds.base import invalid
 from probes.kinds.database.statements import Dialect, placeholders
 from probes.kinds.values import bytes_of
+
+
+def caller_values(request: Request) -> dict[str, Any]:
+    """In `override` mode there is nobody, so they match no row."""
+    caller = request.caller or Caller("")
+    return {
+        "reach_user": caller.username or None,
+        "reach_department": caller.department,
+        "reach_email": caller.email or None,
+        "reach_groups": list(caller.groups),
+        "reach_reports": list(caller.reports),
+    }
 
 
 def split_at_placeholders(sql: str, dialect: Dialect) -> list[str]:

@@ -1,10 +1,14 @@
 """Holding a statement to its probe's permissions, tables and masks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlglot import exp
 
+from probes.kinds.base import out_of_bounds
+from probes.kinds.database import rewriting
+from probes.kinds.database.config import DatabaseAction
 from probes.kinds.database.protection import Protection
 from probes.kinds.database.statements import Statement, name_of
 from probes.schema import SchemaError
@@ -16,6 +20,14 @@ def _refusal(message: str) -> SchemaError:
     return SchemaError(message, "sql")
 
 
+@contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except SchemaError as error:
+        raise out_of_bounds(f"This action is outside its probe's bounds: {error.message}.") from None
+
+
 def masked_in_result(statement: Statement, protection: Protection) -> set[str]:
     """The names in the result that come from a masked column."""
     found = set[str]()
@@ -25,6 +37,18 @@ def masked_in_result(statement: Statement, protection: Protection) -> set[str]:
         elif isinstance(node, exp.Column):
             found |= _masked_for(node, protection.masked_in) & {node.name.casefold()}
     return found
+
+
+def bounded(action: DatabaseAction, statement: Statement, protection: Protection) -> Statement:
+    """The statement under its row filters. Raises SchemaError."""
+    check_bounds(statement, protection)
+    return statement if action.row_filters is False else rewriting.with_row_filters(statement, protection)
+
+
+def undeclared_filters(action: DatabaseAction, statement: Statement, protection: Protection) -> str:
+    """The filtered tables that an action reaches without saying `row_filters`."""
+    tables = statement.tables if action.row_filters is None else []
+    return ", ".join(sorted({name for schema, name in tables if protection.filters_on(schema, name)}))
 
 
 def check_bounds(statement: Statement, protection: Protection) -> None:

@@ -39,7 +39,10 @@ def _parts(url: str) -> SplitResult:
 
 class DatabaseConfig(KindConfig):
     target_keys = ("target",)
-    unbound_keys = ("permissions", "allowed_tables", "denied_tables", "masked_columns", "row_limit")
+    unbound_keys = (
+        *("permissions", "allowed_tables", "denied_tables", "masked_columns", "row_limit"),
+        *("writable", "harmless_triggers"),
+    )
     protection_keys = ("allowed_schemas", "allowed_tables", "denied_tables", "masked_columns", "row_filters")
 
     target: str
@@ -53,6 +56,8 @@ class DatabaseConfig(KindConfig):
     masked_columns: FieldNames = []
     row_filters: dict[str, str] = {}
     row_limit: Annotated[int, Field(ge=1, le=100_000)] = 100
+    writable: dict[str, FieldNames] = {}
+    harmless_triggers: FieldNames = []
 
     @model_validator(mode="before")
     @classmethod
@@ -93,6 +98,12 @@ class DatabaseConfig(KindConfig):
                 validate_row_filter(condition, self.dialect)
             except SchemaError as error:
                 raise SchemaError(error.message, "row_filters", table) from None
+        return self
+
+    @model_validator(mode="after")
+    def _writable_is_permitted(self) -> Self:
+        if self.writable and not set(self.permissions) - {"select"}:
+            raise SchemaError("it needs `update`, `insert` or `delete` in `permissions`", "writable")
         return self
 
     @property
@@ -149,6 +160,12 @@ class DatabaseConfig(KindConfig):
     def lists(self, schema: str | None, table: str) -> bool:
         return names_table(self.allowed_tables or (), schema, table)
 
+    def may_write(self, schema: str, table: str, column: str | None = None) -> bool:
+        listed = [
+            columns for entry, columns in self.writable.items() if matches(entry.split("."), [schema, table])
+        ]
+        return any(column is None or any(matches([one], [column]) for one in columns) for columns in listed)
+
     def masked_in(self, schema: str | None, table: str) -> set[str]:
         """Column names, case-folded."""
         entries = (entry.split(".") for entry in self.masked_columns)
@@ -173,7 +190,9 @@ class DatabaseAction(Schema):
     min_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
     row_filters: bool | None = None  # unset, they apply, but what they cut cannot serve as a fact
     allowed_tables: FieldNames | None = None  # narrows a default action further than its probe
-    operation: Literal["tables", "select"] | None = None  # of the default actions
+    operation: Literal["tables", "select", "update", "insert", "delete"] | None = (
+        None  # of the default actions
+    )
 
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
@@ -184,5 +203,5 @@ class DatabaseAction(Schema):
     @model_validator(mode="after")
     def _statement_names_its_tables(self) -> Self:
         if self.allowed_tables is not None and not self.operation:
-            raise SchemaError("belongs on the probe, or on its `tables` or `select` action", "allowed_tables")
+            raise SchemaError("belongs on the probe, or on one of its ready-made actions", "allowed_tables")
         return self

@@ -1,16 +1,19 @@
 """Connections to a target database: one bounded transaction at a time."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 import sqlalchemy as sa
+from sqlalchemy.util import memoized_property
 
 from agent_reach import ProbeError, exact_json
+from probes.kinds.database import cells
 from probes.kinds.database.binding import bind
 from probes.kinds.database.config import DatabaseConfig
 from probes.kinds.database.protection import Protection
@@ -23,14 +26,15 @@ MASK = "***"
 _BATCH = 50
 _DRIVERS = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql"}
 # By SQLSTATE, MySQL error number, or SQLite error name.
-_TIMEOUTS = ("57014", "55P03", 1205, 1969, 3024, "SQLITE_INTERRUPT", "SQLITE_BUSY")
+_TIMEOUTS = ("57014", "55P03", 1205, 1317, 1969, 3024, "SQLITE_INTERRUPT", "SQLITE_BUSY")
 _BAD_VALUES = (1264, 1292, 1366, 1406, 1644, 3819, 4025, "P0001", "42883", "42804", "SQLITE_MISMATCH")
 
 
 def make_engine(config: DatabaseConfig) -> sa.Engine:
     if config.dialect == "sqlite":
         return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(config), poolclass=sa.NullPool)
-    pool: dict[str, Any] = {"pool_size": 4, "max_overflow": 16, "hide_parameters": True}
+    # Two connections for each call in flight.
+    pool: dict[str, Any] = {"pool_size": 4, "max_overflow": 36, "hide_parameters": True}
     parts = config.url
     url = sa.URL.create(
         _DRIVERS[config.dialect],
@@ -49,7 +53,10 @@ def make_engine(config: DatabaseConfig) -> sa.Engine:
     elif config.password:
         # PyMySQL would encode it as Latin-1.
         options["password"] = config.password.get_secret_value().encode()
-    return sa.create_engine(url, connect_args=options, pool_pre_ping=True, **pool)
+    engine = sa.create_engine(url, connect_args=options, pool_pre_ping=True, **pool)
+    if config.dialect == "postgres":
+        sa.event.listen(engine, "connect", cells.teach_postgres)
+    return engine
 
 
 def _open_sqlite(config: DatabaseConfig) -> sqlite3.Connection:
@@ -67,8 +74,9 @@ def _text_or_bytes(raw: bytes) -> str | bytes:
         return raw
 
 
-class Session:
+class Session(ExitStack):
     def __init__(self, connection: sa.Connection, config: DatabaseConfig, *, size: int) -> None:
+        super().__init__()
         self.connection = connection
         self.config = config
         self.size = size
@@ -78,6 +86,11 @@ class Session:
     @property
     def is_mariadb(self) -> bool:
         return getattr(self.connection.dialect, "is_mariadb", False)
+
+    @memoized_property
+    def second_connection(self) -> sa.Connection:
+        """MySQL takes no other query on a connection while it sends rows."""
+        return self.enter_context(self.connection.engine.connect())
 
     def sqlite_columns(self, table: str) -> list[str]:
         try:
@@ -111,7 +124,8 @@ class Session:
             # A masked value takes no room in the answer, unless rules will read it.
             unread = [name.casefold() in masked and not self.reads_fact for name in names]
             rows = (
-                [MASK if hide else cell for hide, cell in zip(unread, row, strict=True)] for row in result
+                [MASK if hide else cell for hide, cell in zip(unread, row, strict=True)]
+                for _, row in cells.with_converted(self, result)
             )
             found = table(names, rows, limit=limit, size=self.size)
             finished = not found["truncated"]
@@ -137,7 +151,8 @@ def _begin(connection: sa.Connection, config: DatabaseConfig, *, write: bool, re
         run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     if config.dialect == "postgres":
         run(
-            f"SET TRANSACTION READ {'WRITE' if write else 'ONLY'}; SET LOCAL statement_timeout = {milliseconds}"
+            f"SET TRANSACTION READ {'WRITE' if write else 'ONLY'}; SET LOCAL statement_timeout = {milliseconds}; "
+            "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres"
         )
         if config.allowed_schemas is not None:
             path = ", ".join('"' + name.replace('"', '""') + '"' for name in config.allowed_schemas)
@@ -158,6 +173,30 @@ def _begin(connection: sa.Connection, config: DatabaseConfig, *, write: bool, re
 
 
 @contextmanager
+def _killed_at_deadline(connection: sa.Connection) -> Iterator[None]:
+    """MySQL's own time limit holds only for a SELECT."""
+    number, killed = connection.exec_driver_sql("SELECT CONNECTION_ID()").scalar_one(), threading.Event()
+
+    def kill() -> None:
+        killed.set()
+        with suppress(sa.exc.DBAPIError), connection.engine.connect() as other:
+            other.exec_driver_sql(f"KILL QUERY {int(number)}")
+
+    (timer := threading.Timer(progress.time_left(), kill)).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()  # or it could end the next call on this connection
+    if killed.is_set():  # SLEEP, for one, just returns
+        raise _timed_out()
+
+
+def _timed_out() -> ProbeError:
+    return progress.interrupted("The database did not finish in time.", code="timeout")
+
+
+@contextmanager
 def transaction(
     engine: sa.Engine, config: DatabaseConfig, *, write: bool, size: int, repeatable: bool = False
 ) -> Iterator[Session]:
@@ -168,7 +207,10 @@ def transaction(
         with engine.connect() as connection:
             connected = True
             _begin(connection, config, write=write, repeatable=repeatable)
-            yield Session(connection, config, size=size)
+            with Session(connection, config, size=size) as session:
+                if write and config.dialect == "mysql" and not session.is_mariadb:
+                    session.enter_context(_killed_at_deadline(connection))
+                yield session
             if write:
                 progress.mark_sent()
                 connection.commit()
@@ -197,7 +239,11 @@ def _as_probe_error(error: sa.exc.DBAPIError, *, connected: bool) -> ProbeError:
         return progress.interrupted("The connection to the database was lost.", retry_after=0)
     progress.mark_unsent()  # the database itself said no, even if to the commit
     if code in _TIMEOUTS:
-        return progress.interrupted("The database did not finish in time.", code="timeout")
+        return _timed_out()
+    if "user-defined" in reason and code == "SQLITE_ERROR":
+        return ProbeError(
+            "A column holds a value that is not the number or date that this needs.", callers_fault=True
+        )
     mistaken = isinstance(error, sa.exc.DataError | sa.exc.IntegrityError) or code in _BAD_VALUES
     advice = "Check the values" if mistaken else "Tell an administrator" + " to CAST it" * (code == "42P18")
     return ProbeError(

@@ -18,7 +18,8 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 Dialect = Literal["postgres", "mysql", "sqlite"]
 Name = tuple[str | None, str]  # of a table, with its schema where a statement gives one
-CALLER_PARAMETERS = ("reach_user", "reach_department")
+CALLER_LISTS = ("reach_groups", "reach_reports")
+CALLER_PARAMETERS = ("reach_user", "reach_department", "reach_email", *CALLER_LISTS)
 _VERBS: dict[type, str] = {exp.Insert: "insert", exp.Update: "update", exp.Delete: "delete"}
 _CONDITION_OPENERS = ("WHERE", "AND", "OR", "NOT", "WHEN", "HAVING", "L_PAREN")
 # These read tables or files by name, past our checks, or have effects that a read-only transaction allows.
@@ -275,6 +276,9 @@ def parse(sql: str, dialect: Dialect) -> Statement:
     statement = Statement(sql, dialect, tree)
     if statement.names != {name for name, *_ in placeholders(sql, dialect)}:
         raise _refusal("write each parameter as :name")
+    for name, _, _, role in placeholders(sql, dialect):
+        if name in CALLER_LISTS and role != "IN":
+            raise _refusal(f":{name} is a list, so write IN (:{name})")
     return statement
 
 
@@ -287,7 +291,7 @@ def validate_row_filter(condition: str, dialect: Dialect) -> None:
     if not isinstance(alone, exp.Condition | exp.Paren | exp.Not):
         raise _refusal("expected one SQL condition, such as owner = :reach_user")
     for name in parse(f"SELECT 1 WHERE ({condition}\n)", dialect).names - set(CALLER_PARAMETERS):
-        raise _refusal(f":{name} is not known here. A filter can use :reach_user and :reach_department")
+        raise _refusal(f":{name} is not known here. A filter can use :{', :'.join(CALLER_PARAMETERS)}")
 
 
 @lru_cache(maxsize=1024)

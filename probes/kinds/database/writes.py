@@ -10,7 +10,8 @@ from probes.kinds.database.affected import Affected
 from probes.kinds.database.bounds import masked_in_result
 from probes.kinds.database.sessions import Session
 from probes.kinds.database.statements import Statement
-from probes.kinds.database.undo import Recorder
+from probes.kinds.database.tables import Row, Table
+from probes.kinds.database.undo import MOST_ROWS, Recorder, Written
 from probes.kinds.undo import hand_over
 
 
@@ -31,11 +32,14 @@ def run(
         _require_at_most(count, max_rows)
         require_rows(count, min_rows)
     within = _count_within(session, statement, row_filter, values) if checks_new_rows else 0
-    recorder = Recorder(session, statement, values, max_rows=max_rows, lock=True) if keep_undo else None
-    result = session.execute(recorder.sql if recorder else statement.sql, values, stream=False)
-    count, returned = result.rowcount, {}
-    if recorder and recorder.reads_keys:
-        count, own = recorder.take_keys(result)
+    recorder = recorder_of(session, statement, values, max_rows=max_rows, lock=True) if keep_undo else None
+    keyed = recorder.table if recorder and statement.verb == "insert" and not recorder.blocker else None
+    sql = statement.returning(keyed.exact(keyed.key)) if keyed else statement.sql
+    result = session.execute(sql, values, stream=False)
+    count, returned, inserted = result.rowcount, {}, list[Row]()
+    if keyed:
+        inserted, own = _take_keys(keyed, result)
+        count = len(inserted)
         returned = (
             session.rows(own, limit=max_rows, masked=masked_in_result(statement, session.protection))
             if own
@@ -56,8 +60,29 @@ def run(
         raise out_of_bounds("This would add a row outside the user's own, so it was rolled back.")
     require_rows(count, min_rows)
     if recorder:
-        hand_over(recorder.record(count))
+        hand_over(recorder.record(count, inserted=inserted))
     return {"rows_affected": count, **returned}
+
+
+def recorder_of(
+    session: Session, statement: Statement, values: dict[str, Any], *, max_rows: int, lock: bool
+) -> Recorder:
+    def read(table: Table) -> list[Row]:
+        names, clauses = [column.name for column in table.columns], statement.clauses
+        where = "".join(f"\nWHERE {condition}" for condition in clauses.get("where", [])[:1])
+        sql = f"SELECT {table.exact(names)} FROM {clauses['table'][0]}{where}\nLIMIT {min(max_rows, MOST_ROWS) + 1}"
+        found = session.execute(sql + table.lock_clause(lock), values, stream=False)
+        return [table.row_from(names, cells) for cells in found]
+
+    return Recorder(session, Written.by(statement), read, lock=lock)
+
+
+def _take_keys(table: Table, result: Any) -> tuple[list[Row], Any]:
+    """Those of the new rows, and what the statement itself returns, if anything."""
+    frozen = result.freeze()
+    own = len(frozen().keys()) - table.width(table.key)
+    keys = [table.row_from(table.key, cells[own:]) for cells in frozen()]
+    return keys, frozen().columns(*range(own)) if own else None
 
 
 def _can_roll_back(session: Session, statement: Statement) -> bool:

@@ -92,6 +92,12 @@ HELP = {
         'JSON, such as {"customer": "owner = :reach_user"}. '
         "On a statement, no lets it reach every row. A statement that serves as a fact must say yes or no."
     ),
+    "writable": _(
+        'What agents may change without a statement. JSON, such as {"invoice": ["billing_city"]}. "*" means every column.'
+    ),
+    "harmless_triggers": _(
+        "Those that do not keep a write from being undone, such as one that stamps the time."
+    ),
     "min_rows": _("A write that matches fewer rows changes nothing, and the agent is told at once."),
     "snapshot.action": _("A read that shows what this write changes."),
 }

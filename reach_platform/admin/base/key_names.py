@@ -128,6 +128,8 @@ LABELS = {
     "risk": _("Risks"),
     "root": _("Folder"),
     "row_filters": _("Row filters"),
+    "writable": _("Writable columns"),
+    "harmless_triggers": _("Harmless triggers"),
     "row_limit": _("Most rows read"),
     "rules": _("Rules as JSON"),
     "runtime": _("Model vendor"),

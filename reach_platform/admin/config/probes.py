@@ -49,18 +49,19 @@ def _type_of(request: HttpRequest, probe: Probe | None) -> str:
     return kind
 
 
-def _missing_default_actions(probe: Probe) -> list[Draft[Action]]:
+def _missing_default_actions(probe: Probe, *, only_implied: bool = False) -> list[Draft[Action]]:
     present = {action.definition.get("operation") for action in probe.actions.only("definition")} - {None}
     try:
-        entries = [entry for entry in probe.kind.default_actions() if entry.get("operation") not in present]
+        offered = probe.kind.implied_actions() if only_implied else probe.kind.default_actions()
+        entries = [entry for entry in offered if entry.get("operation") not in present]
         drafts = [draft_action(entry, probe) for entry in entries]
     except (SchemaError, SchemaErrors):
         return []
     return [draft for draft in drafts if not Action.objects.filter(name=draft.row.name).exists()]
 
 
-def _add_default_actions(probe: Probe, changes: Changes) -> None:
-    for draft in _missing_default_actions(probe):
+def _add_default_actions(probe: Probe, changes: Changes, *, only_implied: bool = False) -> None:
+    for draft in _missing_default_actions(probe, only_implied=only_implied):
         changes.watch(draft.row)
         save_state(draft.row, draft.state)
 
@@ -234,6 +235,8 @@ class ProbeAdmin(EntryAdmin):
             self._follow_allowed_tools(request, obj)
         elif form.cleaned_data.get("default_actions"):
             _add_default_actions(obj, self.changes(request))
+        else:
+            _add_default_actions(obj, self.changes(request), only_implied=True)
 
     def _follow_allowed_tools(self, request: HttpRequest, probe: Probe) -> None:
         allowed = [entry["operation"] for entry in probe.kind.describe()]

@@ -14,7 +14,11 @@ from reach_platform.gateway.policy.session_history import UNTRUSTED
 from reach_platform.gateway.sources import suggestions
 
 Entry = dict[str, Any]
-_WIDEST = {"filesystem": {"read_only": False}, "browser": {"operations": ["read", "click", "type", "wait"]}}
+_WIDEST: dict[str, Entry] = {
+    "filesystem": {"read_only": False},
+    "browser": {"operations": ["read", "click", "type", "wait"]},
+    "database": {"permissions": ["select", "insert", "update", "delete"], "writable": {"*": "*"}},
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Offer:
     table: str = ""
     detail: str = ""
     is_action: bool = True  # otherwise it only adds its table to free reading
+    columns: list[str] = field(default_factory=list)  # of that table, which could be made writable
 
     @property
     def needs_source(self) -> list[str]:
@@ -89,9 +94,14 @@ def _ready_made(probe: Probe, kind: Any, entry: Entry) -> Offer:
     needs: dict[str, Entry] = {
         "filesystem": {"read_only": False} if writes else {},
         "browser": {"operations": [operation]},
-        "database": {"permissions": ["select"]},
+        "database": {"permissions": [operation if writes else "select"]},
     }
-    group = _("Free reading: only of the tables picked above") if probe.type == "database" else ""
+    free = (
+        _("Free changes: only of the columns ticked above")
+        if writes
+        else _("Free reading: only of the tables picked above")
+    )
+    group = free if probe.type == "database" else ""
     return Offer(entry, group, writes, needs.get(probe.type, {}), detail=entry.get("description", ""))
 
 
@@ -104,7 +114,14 @@ def _database_offers(probe: Probe, found: Entry) -> Iterator[Offer]:
         if label in surveyed:
             yield from _table_offers(probe, surveyed[label])
         entry = {"name": f"table:{label}", "title": _("Include %s in free reading") % label}
-        yield Offer(entry, label, table=label, detail=view_note * (label in found["views"]), is_action=False)
+        table = surveyed.get(label, {})
+        columns = (
+            [one["name"] for one in table["columns"] if not one["is_set_by_database"]]
+            if table.get("key")
+            else []
+        )
+        note = view_note * (label in found["views"])
+        yield Offer(entry, label, table=label, detail=note, is_action=False, columns=columns)
 
 
 def _table_offers(probe: Probe, table: Entry) -> Iterator[Offer]:

@@ -20,6 +20,7 @@ from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.connect import steps
 from reach_platform.admin.connect.free_reading import FreeReading
 from reach_platform.admin.connect.offers import Offer, from_openapi, offers_of
+from reach_platform.admin.connect.table_bounds import PersonForm, TableBounds
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import CONFIG, save_state, state_of
@@ -71,6 +72,13 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     offers = [Offer(**one) for one in kept["offers"] if one["entry"]["name"] not in present]
     chosen, reading = set(request.POST.getlist("chosen")), set(request.POST.getlist("reads"))
     is_trusted = request.POST.get("outsiders") == "no"
+    if probe.type == "database":
+        bounds, person = TableBounds.of(probe, offers, request.POST), PersonForm(request.POST or None)
+        context |= {"bounds": bounds, "person": person}
+        chosen |= {f"table:{table}" for table in bounds.writable if request.POST.getlist(f"writable:{table}")}
+        if "peek" in request.POST and (user := person.user()):
+            tables = sorted({offer.table for offer in offers if offer.entry["name"] in chosen} - {""})
+            context["seen"] = bounds.seen_by(user, probe, tables, actor=actor(request).label)
     if "save" in request.POST:
         if "follow" in request.POST and "routes" in kept:
             _follow_document(probe, kept, actor(request))
@@ -84,16 +92,13 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
             for offer in offers
             if offer.entry["name"] in chosen
         ]
-        if not (
-            fault := _add(
-                probe, picked, {offer.entry["name"]: offer.entry for offer in offers}, actor(request)
-            )
-        ):
+        as_offered = {offer.entry["name"]: offer.entry for offer in offers}
+        if not (fault := _add(probe, picked, as_offered, context.get("bounds"), actor(request))):
             del request.session[slot]
             return redirect(steps.address("access", probe))
         messages.error(request, fault)
     context |= {
-        "offers": offers,
+        "offers": [(offer, *_bounds_of(offer, context.get("bounds"))) for offer in offers],
         "chosen": chosen,
         "reading": reading,
         "is_trusted": is_trusted,
@@ -101,6 +106,14 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     }
     context |= {"upload": upload if probe.type == "http" else None} | steps.frame("pick", probe)
     return admin.page(request, "connect_pick", probe, **context)
+
+
+def _bounds_of(offer: Offer, bounds: TableBounds | None) -> tuple[str, list[str]]:
+    return (
+        (bounds.row_filters.get(offer.table, ""), bounds.writable.get(offer.table, []))
+        if bounds
+        else ("", [])
+    )
 
 
 def _follow_document(probe: Probe, kept: dict[str, Any], by: Actor) -> None:
@@ -127,7 +140,9 @@ def _look(probe: Probe, by: str) -> dict[str, Any]:
     }
 
 
-def _add(probe: Probe, picked: list[Offer], as_offered: dict[str, Any], by: Actor) -> str:
+def _add(
+    probe: Probe, picked: list[Offer], as_offered: dict[str, Any], bounds: TableBounds | None, by: Actor
+) -> str:
     """All or nothing. Returns what is wrong, if anything is."""
     if not (picked or probe.actions.filter(is_active=True).exists()):
         return _("Pick at least one action.")
@@ -136,18 +151,19 @@ def _add(probe: Probe, picked: list[Offer], as_offered: dict[str, Any], by: Acto
         with changing(by) as changes, transaction.atomic():
             probe.refresh_from_db()
             needs = _needs(probe, picked)
-            if probe.type == "database":
+            if bounds:
                 free = FreeReading.of(probe, picked)
-                if fault := free.fault():
+                if fault := bounds.fault(probe, picked) or free.fault():
                     return fault
+                needs |= bounds.keys
                 needs |= {} if free.probe_list is None else {"allowed_tables": free.probe_list}
                 free.update_existing(changes)
                 picked = [replace(one, entry=free.bounded(one.entry)) for one in picked if one.is_action]
             changes.watch(probe)
             widened = draft_probe(probe_entry(probe) | needs).state
+            others = {key: value for key, value in state_of(probe).items() if not key.startswith(CONFIG)}
             save_state(
-                probe,
-                state_of(probe) | {key: value for key, value in widened.items() if key.startswith(CONFIG)},
+                probe, others | {key: value for key, value in widened.items() if key.startswith(CONFIG)}
             )
             for offer in picked:
                 name = offer.entry["name"]

@@ -129,6 +129,7 @@ def own_subjects(action: Action, wanted: Iterable[str] = ()) -> dict[str, Subjec
         if "each" in fact:
             answers.append([])
         found += islice(_fact_fields(f"facts.{name}", answers or _results_of(fact["action"])), _MOST_FIELDS)
+    found += [_fact(f"facts.{name}", [0]) for name in action.own_facts]
     subjects = {subject.path: subject for subject in found}
     for path in wanted:
         steps = path.split(".")

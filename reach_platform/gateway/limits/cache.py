@@ -15,6 +15,7 @@ from reach_platform.gateway.claims import Exclusive, Subject
 from reach_platform.gateway.errors import INTERRUPTED_READ
 from reach_platform.gateway.models import Call, ProbeHealth, Status
 from reach_platform.gateway.policy import session_history
+from reach_platform.gateway.policy.callers import caller_for
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.gateway.state import transition
 
@@ -29,7 +30,8 @@ def key_for(call: Call) -> str:
     if call.write or not probe.kind.cacheable or not seconds(action.setting("cache_ttl")):
         return ""
     epoch = ProbeHealth.objects.values_list("cache_epoch", flat=True).get(probe=probe)
-    who = (call.user_id, call.user.department_id, call.agent_id, call.depth, shaping_for(action, call.user))
+    caller = (call.user_id, caller_for(action, call.user), call.user.time_zone)
+    who = (caller, call.agent_id, call.depth, shaping_for(action, call.user))
     basis = (call.fingerprint, who, action.pk, action.revision, probe.revision, probe.sealed_secrets, epoch)
     return hashlib.sha256(repr(basis).encode()).hexdigest()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from agent_reach import Caller, Request
+from agent_reach import Request
 from audit import telemetry
 from audit.models import Event
 from probes import outbound
@@ -19,6 +19,7 @@ from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call, Status, UndoRecord
 from reach_platform.gateway.outbound import packs
 from reach_platform.gateway.outbound.relay import Relay
+from reach_platform.gateway.policy.callers import caller_for
 from reach_platform.gateway.shaping.hidden_fields import hidden_from
 
 NestedCall = Callable[[Call, str, dict[str, Any]], dict[str, Any]]
@@ -41,13 +42,13 @@ def send(
     argument: Any = None,
     timeout: float | None = None,
     as_fact: bool = False,
+    note: Any = None,
     before_sending: Callable[[], None] = lambda: None,
 ) -> outbound.Outcome:
     user, restores = call.user, call.restores and action.pk == call.action_id
     restore = UndoRecord.content_of(call.undoes_id).get("restore") if restores else None
     if restores and not restore:  # without its record, this would be the original write again
         return outbound.Outcome(None, Problem.of(no_longer_undoable(Blocker.NOT_KEPT)).as_json(), "", 0, True)
-    caller = Caller(user.username, user.department.name if user.department else None)
     span_id = tracing.target_span_id(call.depth)
     request = Request(
         call_id=str(call.id),
@@ -56,7 +57,7 @@ def send(
         write=action.is_write and operation == "invoke",
         timeout=timeout or action.timeout_seconds,
         max_result_size=action.result_limit,
-        caller=None if action.overrides else caller,
+        caller=None if action.overrides else caller_for(action, user),
         traceparent=f"00-{call.trace_id}-{span_id}-01",
         definition=action.definition | ({"pin": pins.essence(action.pinned)} if action.pinned else {}),
         depth=call.depth,
@@ -65,6 +66,8 @@ def send(
         restore=restore,
         **(hidden_from(user, action) if action.pk == call.action_id else {}),
         as_fact=as_fact,
+        time_zone=user.zone.key,
+        note=note,
     )
 
     needs_pack = action.probe.type == "git" and action.is_write and operation != "observe"

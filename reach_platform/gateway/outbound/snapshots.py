@@ -56,7 +56,11 @@ class SnapshotReader:
     @property
     def masked_columns(self) -> list[str]:
         action = self.read_action
-        return action.probe.kind.masked_fields(action.defined) if action and self.source == BUILT_IN else []
+        return (
+            action.probe.kind.masked_fields(action.defined, self.params)
+            if action and self.source == BUILT_IN
+            else []
+        )
 
     @property
     def redactor(self) -> Redactor:
@@ -68,7 +72,13 @@ class SnapshotReader:
         return Redactor.for_params([*fields, *self.masked_columns], [self.call.params, self.params])
 
     def read(
-        self, stage: str, *, built_in: Operation = "observe", earlier: Any = None, along: Entry = NOTHING
+        self,
+        stage: str,
+        *,
+        built_in: Operation = "observe",
+        earlier: Any = None,
+        note: Any = None,
+        along: Entry = NOTHING,
     ) -> Outcome:
         """`earlier` is what the first side read. `along` is stored with the event, if that is. Raises its Conflict."""
         reader = self.read_action
@@ -99,6 +109,7 @@ class SnapshotReader:
             recorded=requested,
             operation=built_in if self.source == BUILT_IN else "invoke",
             argument=earlier,
+            note=note,
             timeout=min(reader.timeout_seconds, _PREVIEW_SECONDS) if stage in ("preview", "undo") else None,
         )
         # What a write creates does not exist before it, and what it deletes does not afterwards.

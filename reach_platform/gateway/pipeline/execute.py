@@ -59,8 +59,11 @@ class _Sender:
     checked_at: float = field(default_factory=time.monotonic)
 
     def __call__(self, params: dict[str, Any]) -> Outcome:
-        call = self.started.call
-        return send(call, call.action, params, recorded=self.started.event, before_sending=self._confirm)
+        call, before = self.started.call, self.started.before
+        note = before and before.outcome.note
+        return send(
+            call, call.action, params, recorded=self.started.event, note=note, before_sending=self._confirm
+        )
 
     def _confirm(self) -> None:
         """After a wait, for a token or for a process, something may have been revoked since the call's start."""
@@ -114,7 +117,9 @@ def _store(started: Started, outcome: Outcome) -> None:
         # The answer is kept first, so that a crash during this read does not lose it.
         earlier, answered = before.outcome.result, _answered(call, status, fields)
         after = retry_on_db_error(
-            partial(before.reader.read, Snapshot.Stage.AFTER, earlier=earlier, along=answered)
+            partial(
+                before.reader.read, Snapshot.Stage.AFTER, earlier=earlier, note=outcome.note, along=answered
+            )
         )
         snapshot = before.reader.keeping(Snapshot.Stage.AFTER, after, earlier=earlier)
     if call.write and status == Status.SUCCEEDED:

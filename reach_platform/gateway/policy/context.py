@@ -32,7 +32,7 @@ _STORED = (
 
 
 def unread_facts(action: Action, facts: dict[str, Any] | None) -> tuple[str, ...]:
-    return tuple(f"facts.{name}" for name in action.facts or () if name not in (facts or ()))
+    return tuple(f"facts.{name}" for name in action.fact_names if name not in (facts or ()))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def _sample(schema: Any, depth: int = 0) -> Any:
 
 def _variables(action: Action) -> dict[str, Any]:
     params = _sample(action.parameters if action.parameters_are_known else None)
-    facts = dict.fromkeys(action.facts or ())
+    facts = dict.fromkeys(action.fact_names)
     context = PolicyContext.of(
         action, params, user=User(), agent=Agent(), ip="", now=timezone.now(), facts=facts
     )

@@ -66,7 +66,7 @@ class CheckedEdit:
 
 def _facts_after(call: Call, changes: dict[str, Any]) -> dict[str, Any] | None:
     """Those that are still about this call. The worker reads them all again in any case."""
-    stale = [f"params.{name}" for name in changes]
+    stale = [*(f"params.{name}" for name in changes), *(f"facts.{name}" for name in call.action.own_facts)]
     for name, entry in (call.action.facts or {}).items():
         if any(reads(text, *stale) for text in Fact.model_validate(entry).expressions):
             stale.append(f"facts.{name}")

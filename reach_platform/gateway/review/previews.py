@@ -52,14 +52,16 @@ def refresh(call: Call, reads: dict[str, Outcome] | None = None) -> Problem | No
     if breaker.is_open(call.probe):
         return breaker.refusal(call.probe)
     reader = SnapshotReader.of(call)
-    outcome = (reads or {}).get(reader.key) or reader.read("preview", built_in="preview")
+    fact = (reads or {}).get(reader.key) if reader.source != BUILT_IN else None
+    outcome = fact or reader.read("preview", built_in="preview")
     _publish(reader, outcome, ends_call=is_pointless(reader, outcome))
     return Problem(**outcome.error) if outcome.error else None
 
 
 def is_pointless(reader: SnapshotReader, outcome: Outcome) -> bool:
     code = outcome.error and outcome.error["code"]
-    refused = code == Code.INVALID_PARAMS and reader.source == BUILT_IN  # as the write itself would be
+    # As the write itself would be.
+    refused = code in (Code.INVALID_PARAMS, Code.OUT_OF_BOUNDS) and reader.source == BUILT_IN
     return refused or code in _POINTLESS
 
 

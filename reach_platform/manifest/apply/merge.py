@@ -49,7 +49,7 @@ def _with_both_edits(key: str, was: Any, want: Any, have: Any) -> Any:
         return _merged_items(was, want, have) or have
     if key == "result" and want and have:
         return _merged_keys(was or {}, want, have) or have
-    if key == "row_filters":
+    if key in ("row_filters", "writable"):
         return _merged_keys(was or {}, want or {}, have or {}, inner="filter")
     return have
 

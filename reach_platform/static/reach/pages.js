@@ -113,7 +113,10 @@ for (const search of document.querySelectorAll("[data-narrows]")) {
   search.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
   search.addEventListener("input", () => {
     const wanted = search.value.toLowerCase();
-    for (const row of document.querySelectorAll(search.dataset.narrows)) row.hidden = !row.textContent.toLowerCase().includes(wanted);
-    for (const heading of search.form.querySelectorAll("h3")) heading.hidden = Boolean(wanted);
+    for (const row of document.querySelectorAll(search.dataset.narrows)) {
+      row.hidden = !row.textContent.toLowerCase().includes(wanted);
+      if (wanted && !row.hidden) row.closest("details")?.setAttribute("open", "");
+    }
+    for (const heading of search.form?.querySelectorAll("h3") ?? []) heading.hidden = Boolean(wanted);
   });
 }

@@ -1,0 +1,1 @@
+"""Questions and changes that a model gives as JSON. Every identifier is one that the database reported."""
