@@ -6,6 +6,7 @@ from typing import Any
 
 from agent_reach import exact_json
 
+_NUMBER = re.compile(r"_\d+$")
 _LIST_STEP = re.compile(r"\[[\d*]*\]|\.\*(?=\.)|^\$\.")
 
 
@@ -33,7 +34,7 @@ class FieldPaths:
     @classmethod
     def by_last_name(cls, entries: Iterable[str]) -> "FieldPaths":
         """For masking, where matching too much is the safe mistake."""
-        return cls(entry.rpartition(".")[2] for entry in entries)
+        return _Numbered(entry.rpartition(".")[2] for entry in entries)
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -53,3 +54,11 @@ class FieldPaths:
         if isinstance(value, str) and (document := parse_document(value)) is not None:
             return self.remove_from(document)
         return value
+
+
+class _Numbered(FieldPaths):
+    """A row's second column named `pin` is `pin_2`, and is as secret as the first."""
+
+    def matches(self, *path: str) -> bool:
+        name = path[-1]
+        return super().matches(name) or (name[-1:].isdigit() and super().matches(_NUMBER.sub("", name)))

@@ -65,7 +65,12 @@ def comparable(rows: Any) -> Counter[tuple[Any, ...]]:
 
 def answers(site: Installation, databases: list[Database]) -> None:
     questions = yaml.safe_load(Path(__file__).with_name("chinook_questions.yaml").read_text())
-    site.apply(*({"id": db.kind, "type": "database", "target": db.url} | OPEN_TO_SUPPORT for db in databases))
+    site.apply(
+        *(
+            {"id": db.kind, "type": "database", "target": db.url, "row_limit": 1000} | OPEN_TO_SUPPORT
+            for db in databases
+        )
+    )
     agent, right = site.agent(), Counter[str]()
     for question in (one for one in questions if "call" in one):
         expected = comparable(databases[0].run(question["sql"]))

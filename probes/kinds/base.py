@@ -198,6 +198,10 @@ class Kind(Probe, Generic[C, D]):
         """Fields that these parameters would return under another name, each with its parameter. `*` is any field."""
         return {}
 
+    def derived_fields(self, definition: D, params: dict[str, Any]) -> list[tuple[str, str]]:
+        """Each field that these parameters would return under a name that is known beforehand, with that name."""
+        return []
+
     def default_actions(self) -> list[dict[str, Any]]:
         """Those of `describe` that a probe has when its entry lists none."""
         return self.describe()

@@ -165,9 +165,10 @@ def test_a_database(reach, page, connect, db):
         {"id": 9, "owner": "sam", "status": "void", "amount": 1.5, "phone": None}
     ]
     approved(reach, agent, "it_delete_orders", {"id": 9})
-    assert [
-        agent.call("it_select", {"table": table})["status"] == "succeeded" for table in ("orders", "salaries")
-    ] == [True, False]
+    assert [agent.call("it_select", {"table": table}).http == 200 for table in ("orders", "salaries")] == [
+        True,
+        False,
+    ]
 
 
 def test_an_mcp_server(reach, target, page, connect):

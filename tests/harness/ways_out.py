@@ -90,6 +90,12 @@ def a_join(scene):
     return scene.agent.call("db_select", twice)
 
 
+def an_alias(scene):
+    named = {"table": "people", "columns": [{"column": "pin", "as": "code"}]}
+    least = {"table": "people", "aggregates": [{"function": "min", "column": "pin"}]}
+    return [scene.agent.call("db_select", question) for question in (named, least)]
+
+
 def the_cache(scene):
     return [scene.agent.call("cached", ROW) for _ in range(2)][1]
 
@@ -161,7 +167,19 @@ def an_export(scene):
 
 
 # In the order in which they are taken. Those of the second list give what was stored before.
-LIVE = [a_call, a_join, the_cache, an_event, an_error, a_plan, a_plans_page, a_fact, a_preview, a_snapshot]
+LIVE = [
+    a_call,
+    a_join,
+    the_cache,
+    an_event,
+    an_alias,
+    an_error,
+    a_plan,
+    a_plans_page,
+    a_fact,
+    a_preview,
+    a_snapshot,
+]
 STORED = [a_plan, an_undo, the_call_list, a_call_page, a_repeat, memory]
 
 

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.system
 
 # With no protection. The other ways never carry a target's data to an agent or its user.
 OPEN = {
-    *("a_call", "a_join", "the_cache", "an_event", "a_preview", "a_snapshot", "an_undo"),
+    *("a_call", "a_join", "an_alias", "the_cache", "an_event", "a_preview", "a_snapshot", "an_undo"),
     *("the_call_list", "a_call_page", "a_repeat", "an_export", "a_plan", "a_plans_page"),
 }
 STILL_OPEN = {
@@ -18,7 +18,16 @@ STILL_OPEN = {
     "grant": {"an_export"},
     "result": {"an_export"},
     # This keeps it from pages and records. The agent that asks for it gets it.
-    "sensitive": {"a_call", "a_join", "the_cache", "an_event", "the_call_list", "a_repeat", "a_plan"},
+    "sensitive": {
+        "a_call",
+        "a_join",
+        "an_alias",
+        "the_cache",
+        "an_event",
+        "the_call_list",
+        "a_repeat",
+        "a_plan",
+    },
 }
 
 

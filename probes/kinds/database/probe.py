@@ -164,6 +164,12 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
         except ProbeError:  # `address` refuses it
             return {}
 
+    def derived_fields(self, definition: DatabaseAction, params: dict[str, Any]) -> list[tuple[str, str]]:
+        try:
+            return Select.read(params).derived() if definition.operation == "select" else []
+        except ProbeError:
+            return []
+
     def caller_fields(self, definition: DatabaseAction) -> list[str]:
         text = " ".join([definition.sql or "", *self.config.row_filters.values()])
         return [name for name in ("email", "groups", "reports") if f":reach_{name}" in text]

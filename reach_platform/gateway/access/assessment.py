@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from audit.field_paths import FieldPaths
 from audit.redaction import Redactor
 from probes.models import Action
 from reach_platform.accounts.models import User
@@ -60,7 +61,10 @@ class Assessment:
     @property
     def sensitive(self) -> list[str]:
         marked = self.request.undo or (self.request.in_plan and self.request.in_plan.step)
-        return [*self.action.sensitive, *(marked.sensitive if marked else ())]
+        action, names = self.action, FieldPaths.by_last_name(self.action.sensitive)
+        derived = action.probe.kind.derived_fields(action.defined, self.params) if names else []
+        aliases = [name for field, name in derived if names.matches(field.rpartition(".")[2])]
+        return [*action.sensitive, *aliases, *(marked.sensitive if marked else ())]
 
     @property
     def failed_check(self) -> str | None:

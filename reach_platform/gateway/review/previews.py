@@ -155,7 +155,7 @@ def state_in(reader: SnapshotReader, outcome: Outcome) -> Any:
 def compared_part(reader: SnapshotReader, state: Any) -> Any:
     ignored = reader.call.action.ignore_changes
     # Rows are flat, so there `orders.updated_at` means the column.
-    paths = FieldPaths.by_last_name(ignored) if reader.source == BUILT_IN else FieldPaths(ignored)
+    paths = FieldPaths(name.rpartition(".")[2] if reader.source == BUILT_IN else name for name in ignored)
     return paths.remove_from(state)
 
 

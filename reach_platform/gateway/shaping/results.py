@@ -45,7 +45,7 @@ class Shaping:
         if name == "*":
             return bool(self.keep or self.mask or self.detect)
         name = name.rpartition(".")[2]
-        is_dropped = self.keep and not FieldPaths.by_last_name(self.keep).matches(name)
+        is_dropped = self.keep and not FieldPaths(one.rpartition(".")[2] for one in self.keep).matches(name)
         return bool(is_dropped) or FieldPaths.by_last_name(self.mask).matches(name)
 
     def result(self, value: Any) -> Any:

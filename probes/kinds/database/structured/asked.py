@@ -213,6 +213,12 @@ class Select(Asked):
             found |= {one.column: parameter for one in entries if one.name or one.by}
         return found
 
+    def derived(self) -> list[tuple[str, str]]:
+        """Each of those columns, with the name that it gets."""
+        totals = (total for total in self.aggregates if total.function != "count")
+        named = [(one.column, one.name) for one in (*self.columns, *self.group_by) if one.name]
+        return named + [(name, total.label) for total in totals for name in columns_in(total.formula)]
+
 
 Rows = Annotated[list[Values], Field(min_length=1, max_length=MOST_ROWS)]
 
