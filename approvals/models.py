@@ -99,7 +99,7 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
                 & _unvoted_by(absent)
                 & ~_own(absent)
                 & ~_own(user.pk)
-                & Q(is_confirmation=False)
+                & Q(is_confirmation=False, takes_stand_ins=True)
             )
         return self.filter(
             decidable, _unvoted_by(user.pk), status=Approval.Status.PENDING, expires_at__gt=timezone.now()
@@ -115,7 +115,9 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
             | Q(pk__in=Review.objects.filter(reviewer=user).values("approval"))
         )
         for absent in stood_in_for(user):
-            ways |= _naming(absent) & Q(status=Approval.Status.PENDING, is_confirmation=False)
+            ways |= _naming(absent) & Q(
+                status=Approval.Status.PENDING, is_confirmation=False, takes_stand_ins=True
+            )
         return self.filter(ways)
 
 
@@ -149,6 +151,7 @@ class Approval(models.Model):
         db_index=False,
         help_text="The requester, where they must confirm and other people must approve too.",
     )
+    takes_stand_ins = models.BooleanField(default=True)
     quorum = models.PositiveSmallIntegerField(default=1)
     needs = JSONText(default=list, help_text="Each must be met. The reviewers are everyone they name.")
     reviewers = models.ManyToManyField(settings.AUTH_USER_MODEL, related_name="+", blank=True)

@@ -18,7 +18,10 @@ class Objection:
 
 def voters_for(approval: Approval, reviewer: Any) -> list[Any]:
     """The people whose vote this person could cast, themselves first."""
-    absent = [] if approval.is_confirmation or reviewer.pk in approval.barred else stood_in_for(reviewer)
+    may_stand_in = approval.takes_stand_ins and not (
+        approval.is_confirmation or reviewer.pk in approval.barred
+    )
+    absent = stood_in_for(reviewer) if may_stand_in else []
     absent = [person for person in absent if person not in approval.barred]
     return sorted(
         approval.eligible().filter(pk__in=[reviewer.pk, *absent]), key=lambda voter: voter != reviewer

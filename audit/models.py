@@ -90,6 +90,8 @@ class Kind(models.TextChoices):
     SESSION_CLEARED = "session.cleared"
     ACCESS_REFUSED = "access.refused"
     CONFIG_CHANGED = "config.changed"
+    CHANGE_REQUESTED = "change.requested"
+    CHANGE_DECIDED = "change.decided"
 
 
 # These change what calls are decided on, so each makes a new revision: see `Head`.

@@ -87,6 +87,8 @@ _HEADLINES: dict[str, Any] = {
     Kind.SESSION_OPENED: _("Session opened"),
     Kind.ACCESS_REFUSED: _("Access refused"),
     Kind.CONFIG_CHANGED: _("Configuration changed"),
+    Kind.CHANGE_REQUESTED: _("A change was sent for review"),
+    Kind.CHANGE_DECIDED: _("A change's review ended"),
 }
 _LEADING = (
     "object",

@@ -17,6 +17,8 @@ class Configured(models.Model):
     # What the manifest last said, so that applying can tell its own changes from an admin's.
     applied = JSONText(null=True, editable=False)
 
+    drafted_owners: list[str] = []  # not stored: those of a row that is not saved yet
+
     class Meta:
         abstract = True
 

@@ -6,8 +6,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from django.conf import settings
+from pydantic import ValidationError
 
 from agent_reach import ProbeError, exact_json
+from probes import secret_files
 from probes.kinds.base import KindConfig
 from probes.models import Credential, Probe
 
@@ -17,6 +19,7 @@ class Identity:
     probe: Probe
     secrets: dict[str, str]
     holder: int = 0  # the user whose own credential this is; 0 for the service account
+    earlier: tuple[str, ...] = ()  # what its files held before they were rotated
 
     @cached_property
     def _restored(self) -> tuple[KindConfig, tuple[str, ...]]:
@@ -29,7 +32,7 @@ class Identity:
     @property
     def hidden(self) -> tuple[str, ...]:
         """Every form in which a target could echo the credential."""
-        return self._restored[1]
+        return (*self._restored[1], *self.earlier)
 
 
 @lru_cache(maxsize=1024)
@@ -59,9 +62,29 @@ def lapsed(probe: Probe, why: str) -> ProbeError:
     return ProbeError(message, code="missing_credential", details={"url": _page_for(probe)})
 
 
+_read_from_files: dict[str, dict[str, None]] = {}  # by probe, oldest first
+_MOST_REMEMBERED = 30
+
+
+def service_identity(probe: Probe) -> Identity:
+    """With its files read. A person's own credential never names a file. Raises ProbeError."""
+    stored = probe.secrets
+    if not (named := secret_files.references(stored)):
+        return Identity(probe, stored)
+    secrets = stored | {name: secret_files.value_of(reference) for name, reference in named.items()}
+    try:
+        hidden = Identity(probe, secrets).hidden
+    except ValidationError:  # its text would quote the value
+        raise secret_files.unusable(", ".join(named.values()), "its value is not of the right form") from None
+    known = [*(text for text in _read_from_files.get(probe.slug, ()) if text not in hidden), *hidden]
+    _read_from_files[probe.slug] = remembered = dict.fromkeys(known[-_MOST_REMEMBERED:])
+    return Identity(probe, secrets, earlier=tuple(remembered))
+
+
 def identity_for(probe: Probe, user: Any | None) -> Identity:
     """`user` is None for the service account. Raises ProbeError (`missing_credential`)."""
-    config, secrets, holder = probe.kind.config, probe.secrets, 0
+    service = service_identity(probe)
+    config, secrets, holder = probe.kind.config, service.secrets, 0
     if user is not None and (keys := config.personal_keys()):
         own = personal_credential(probe, user)
         if not all(own.get(key) for key in keys):
@@ -77,4 +100,4 @@ def identity_for(probe: Probe, user: Any | None) -> Identity:
     if config.missing(secrets):
         message = f"The probe {probe.slug} lacks a credential. Tell the user to ask an administrator."
         raise ProbeError(message, code="missing_credential")
-    return Identity(probe, secrets, holder)
+    return Identity(probe, secrets, holder, service.earlier)

@@ -77,6 +77,7 @@ class Settings(Configured):
     escalate = JSONText(null=True, blank=True, help_text="Who may also decide, and after how long.")
     result = JSONText(null=True, blank=True, help_text="What a model may see of a result.")
     fresh_mfa = models.BooleanField(null=True, blank=True)
+    approve_in_chat = models.BooleanField(null=True, blank=True)
     department_head_approves = models.BooleanField(default=False, editable=False)
     manager_approves = models.BooleanField(default=False, editable=False)
 
@@ -122,12 +123,17 @@ class Probe(Settings, Sealed):
     max_in_flight = models.PositiveIntegerField(null=True, blank=True)
     config = JSONText(default=dict, blank=True, help_text="The keys of this type, as in the manifest.")
     defined_by = models.CharField(max_length=64, blank=True, editable=False)
+    shared_with = JSONText(default=list, blank=True, help_text="The agents of other owners that may use it.")
     history = history(excluded_fields=["applied", "sealed_secrets", "defined_by"])
 
     class Meta:
         verbose_name, verbose_name_plural = _("probe"), _("probes")
         ordering = ["slug"]
-        permissions = [("call_probe", "May call its actions"), ("approve_probe", "May approve its calls")]
+        permissions = [
+            ("call_probe", "May call its actions"),
+            ("approve_probe", "May approve its calls"),
+            ("own_probe", "Manages it"),
+        ]
 
     def __str__(self) -> str:
         return self.slug
@@ -339,6 +345,11 @@ class Action(Settings):
     @property
     def fact_names(self) -> list[str]:
         return [*(self.facts or ()), *self.own_facts]
+
+    @property
+    def linked_actions(self) -> set[str]:
+        """Those that its facts, its snapshot and its undo name."""
+        return {link["action"] for link in (self.snapshot, self.undo, *(self.facts or {}).values()) if link}
 
     @property
     def has_snapshot(self) -> bool:

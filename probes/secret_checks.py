@@ -4,7 +4,9 @@ import re
 
 from django.utils.translation import gettext as _
 
+from agent_reach import ProbeError
 from audit.redaction import SHORTEST_SECRET
+from probes import secret_files
 from probes.kinds.base import KindConfig
 from probes.kinds.http.config import AuthenticatedConfig
 from probes.kinds.http.plan import fits_header
@@ -22,7 +24,11 @@ def unsendable(config: KindConfig, secrets: dict[str, str]) -> dict[str, str]:
         "This travels in a header, which takes only ASCII letters, digits and punctuation. "
         "Copy it again, whole: a shortened one may end in “…”."
     )
-    return {name: reason for name in in_headers if not fits_header(secrets.get(name, ""))}
+    return {
+        name: reason
+        for name in set(in_headers) - secret_files.references(secrets).keys()
+        if not fits_header(secrets.get(name, ""))
+    }
 
 
 def ordinary(secrets: dict[str, str]) -> dict[str, str]:
@@ -43,4 +49,9 @@ def ordinary(secrets: dict[str, str]) -> dict[str, str]:
 
 def warnings(probe: Probe) -> list[str]:
     found = ordinary(probe.secrets) | unsendable(probe.kind.config, probe.secrets)
+    for name, reference in secret_files.references(probe.secrets).items():
+        try:
+            secret_files.value_of(reference)
+        except ProbeError as error:
+            found[name] = str(error).partition(" Tell the user")[0]
     return [f"{probe}, {name}: {sentence}" for name, sentence in found.items()]

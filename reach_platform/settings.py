@@ -66,6 +66,9 @@ REACH_HEADS_SECONDS = _seconds("REACH_HEADS_INTERVAL", "24h")
 REACH_REQUIRE_MFA = {name.lower() for name in _listed("REACH_REQUIRE_MFA")}
 if not {"admins", "approvers", "everyone"} >= REACH_REQUIRE_MFA:
     raise UserError("REACH_REQUIRE_MFA must list admins, approvers or everyone, separated by commas.")
+REACH_CHANGES = _choice("REACH_CHANGES", "direct", "reviewed", "files")
+REACH_OWNER_HOSTS = [host.lower() for host in _listed("REACH_OWNER_HOSTS")]
+REACH_SECRET_FOLDERS = _listed("REACH_SECRET_FOLDERS")
 REACH_AUDIT_MIRROR = REACH_HOME.logs / "reach-audit.log"
 REACH_BROKER_URL = _variables.get("REACH_BROKER_URL", "")
 REACH_METRICS_TOKEN = _variables.get("REACH_METRICS_TOKEN", "")

@@ -3,7 +3,8 @@ import sys
 from django import db
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.urls import include, path
+from django.urls import include, path, re_path
+from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
@@ -13,6 +14,16 @@ from reach_platform.admin.layout.middleware import set_language
 from reach_platform.api.health import healthz, metrics, readyz
 from reach_platform.gateway.errors import AUDIT_UNAVAILABLE
 
+
+@csrf_exempt
+def scim(request: HttpRequest, path: str = "") -> HttpResponse:
+    from reach_platform.scim.endpoint import (
+        respond,
+    )  # its models are slow to load, and few installations use it
+
+    return respond(request, path)
+
+
 urlpatterns = [
     path("api/", include("reach_platform.api.urls")),
     path("api/schema", SpectacularAPIView.as_view(), name="schema"),
@@ -20,6 +31,7 @@ urlpatterns = [
     path("admin/language/", set_language, name="set_language"),
     *([path("admin/sso/", include("reach_platform.admin.sign_in.oidc"))] if settings.REACH_OIDC_URL else []),
     path("admin/", site.urls),
+    re_path(r"^scim/v2(?:/(?P<path>.*))?$", scim),
     path("healthz", healthz),
     path("readyz", readyz),
     path("metrics", metrics),

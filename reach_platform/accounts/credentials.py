@@ -13,12 +13,12 @@ from audit.chain import record
 from audit.models import Kind
 from probes.units import seconds
 from reach_platform.accounts import grants
-from reach_platform.accounts.models import Agent, Key, OAuthToken, Session, User
+from reach_platform.accounts.models import Agent, DirectoryKey, Key, OAuthToken, Session, User
 
 _PERSONAL, _AGENT, _SESSION = "reach_pk_", "reach_ak_", "reach_st_"
 
 
-OAUTH = "reach_ot_"
+OAUTH, _DIRECTORY = "reach_ot_", "reach_dk_"
 
 
 class Refused(Exception):
@@ -48,6 +48,13 @@ def prefixes_of(key_id: str) -> list[str]:
 def mint(key: Key, key_id: str = "") -> str:
     """Give an unsaved key its token, which is returned this once."""
     key.prefix = (_PERSONAL if key.user_id else _AGENT) + (key_id or new_key_id())
+    token = f"{key.prefix}_{secrets.token_urlsafe(32)}"
+    key.token, key.token_hash = token, hashed(token)
+    return token
+
+
+def mint_for_directory(key: DirectoryKey) -> str:
+    key.prefix = _DIRECTORY + new_key_id()
     token = f"{key.prefix}_{secrets.token_urlsafe(32)}"
     key.token_hash = hashed(token)
     return token

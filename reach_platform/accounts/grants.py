@@ -21,7 +21,7 @@ DEPARTMENT_HEAD, MANAGER = "department-head", "manager"
 # Approvers who depend on the requester, and the column of a probe or an action that lists each.
 RELATIVE_APPROVERS = {DEPARTMENT_HEAD: "department_head_approves", MANAGER: "manager_approves"}
 _FORMS = ("user", "group", "department")
-Guarded = Agent | Probe | Action
+Guarded = Any  # an agent, a probe, an action or a policy
 
 
 def parse_principal(text: str) -> str:
@@ -82,6 +82,16 @@ def holders(target: Guarded, verb: str) -> tuple[list[User], list[Group]]:
 def principals(target: Guarded, verb: str) -> list[str]:
     users, groups = holders(target, verb)
     return sorted([*map(label, users), *map(label, groups)])
+
+
+def principals_by_row(model: type[Guarded], verb: str) -> dict[int, set[str]]:
+    """As `principals`, for every row that has any."""
+    found: dict[int, set[str]] = {}
+    for table, holder in ((model.user_grants, "user"), (model.group_grants, "group")):
+        given = table.field.model.objects.filter(permission__codename=_codename(model, verb))
+        for grant in given.select_related(holder):
+            found.setdefault(grant.content_object_id, set()).add(label(getattr(grant, holder)))
+    return found
 
 
 def existing(named: Iterable[str]) -> tuple[list[int], list[int]]:

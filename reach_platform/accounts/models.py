@@ -96,6 +96,7 @@ class User(AbstractUser):
     is_placeholder = models.BooleanField(
         default=False, editable=False, help_text="Named in a grant, but not added yet."
     )
+    is_imported = models.BooleanField(default=False, editable=False, help_text="A file of people added them.")
     department = models.ForeignKey(
         Department,
         verbose_name=_("department"),
@@ -108,7 +109,9 @@ class User(AbstractUser):
         "self", verbose_name=_("manager"), null=True, blank=True, on_delete=models.SET_NULL, related_name="+"
     )
     signed_out_at = models.DateTimeField(null=True, editable=False)
-    history = history(excluded_fields=["password", "last_login", "signed_out_at"], m2m_fields=["groups"])
+    history = history(
+        excluded_fields=["password", "last_login", "signed_out_at", "is_imported"], m2m_fields=["groups"]
+    )
 
     class Meta:
         verbose_name, verbose_name_plural = _("user"), _("users")
@@ -162,6 +165,7 @@ class Agent(Configured, Sealed):
     session_ttl = models.CharField(_("session length"), max_length=32, default="30m")
     is_active = models.BooleanField(_("active"), default=True)
     probes = models.ManyToManyField(Probe, verbose_name=_("probes"), blank=True, related_name="agents")
+    uses = JSONText(null=True, blank=True, help_text="For some of its probes, the only actions that it gets.")
     memory = models.BooleanField(default=False, help_text="Whether MCP offers the note and memory tools.")
     tools = models.CharField(
         max_length=6, default="all", help_text="`search` lists only the gateway's own tools."
@@ -173,7 +177,7 @@ class Agent(Configured, Sealed):
     class Meta:
         verbose_name, verbose_name_plural = _("agent"), _("agents")
         ordering = ["slug"]
-        permissions = [("use_agent", "May be acted for by it")]
+        permissions = [("use_agent", "May be acted for by it"), ("own_agent", "Manages it")]
 
     def __str__(self) -> str:
         return self.display_name or self.slug
@@ -238,6 +242,8 @@ class Key(models.Model):
     revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
     history = history(excluded_fields=["token_hash"])
 
+    token = ""  # not stored: it is known only to whoever has just made the key
+
     class Meta:
         verbose_name, verbose_name_plural = _("key"), _("keys")
         ordering = ["-created_at"]
@@ -247,9 +253,7 @@ class Key(models.Model):
 
     @property
     def status(self) -> str:
-        if self.revoked_at:
-            return "revoked"
-        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+        return _status_of(self)
 
 
 class OAuthToken(models.Model):
@@ -299,3 +303,46 @@ class Session(models.Model):
     def use_noted_until(self) -> datetime:
         """`used_at` is written now and then, so that few requests pay for it. A request after this writes it."""
         return self.used_at + timedelta(seconds=min(seconds(self.agent.session_ttl) / 10, 60))
+
+
+class DirectoryKey(models.Model):
+    """With it, the company's directory adds and disables people over SCIM. It can do nothing else."""
+
+    prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
+    name = models.CharField(_("name"), max_length=100, blank=True)
+    token_hash = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
+    revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
+
+    class Meta:
+        verbose_name, verbose_name_plural = _("SCIM key"), _("SCIM keys")
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.prefix
+
+    @property
+    def status(self) -> str:
+        return _status_of(self)
+
+
+class DirectoryEntry(models.Model):
+    """What the directory last said of a person or a group. Its name there can differ from the one here."""
+
+    user = models.OneToOneField(User, null=True, on_delete=models.CASCADE, related_name="directory_entry")
+    group = models.OneToOneField(Group, null=True, on_delete=models.CASCADE, related_name="directory_entry")
+    name = models.CharField(max_length=512, db_index=True, help_text="`userName` or `displayName`, folded.")
+    external_id = models.CharField(max_length=512, blank=True, db_index=True)
+    resource = JSONText(default=dict, help_text="Without a password, and without the people in a group.")
+    created_at = models.DateTimeField(default=timezone.now)
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _status_of(key: Key | DirectoryKey) -> str:
+    if key.revoked_at:
+        return "revoked"
+    return "expired" if key.expires_at and key.expires_at <= timezone.now() else "active"

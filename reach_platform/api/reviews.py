@@ -17,7 +17,7 @@ from reach_platform.api.calls import either
 from reach_platform.api.errors import refusal
 from reach_platform.gateway.calls.serializers import approval_as_json, call_as_json, timestamp
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import Call
+from reach_platform.gateway.models import Call, ChangeRequest, Plan
 from reach_platform.gateway.plans.serializers import outline_of
 from reach_platform.gateway.review import inbox
 from reach_platform.gateway.review.decisions import VoteOrigin, review
@@ -43,13 +43,13 @@ def _as_json(row: inbox.Row) -> dict[str, Any]:
     return approval_as_json(row.approval) | {
         "summary": row.summary,
         "call_id": call and str(call.id),
-        "plan_id": None if call else str(work.id),
+        "plan_id": str(work.id) if isinstance(work, Plan) else None,
         "action": call and call.action_name,
         "params": call.for_those_involved(call.params) if call else {},
         "risk": row.risks,
         "requester": work.user.username,
-        "agent": work.agent.slug,
-        "reason": work.reason if call else work.redactor(work.reason),
+        "agent": None if isinstance(work, ChangeRequest) else work.agent.slug,
+        "reason": work.redactor(work.reason) if isinstance(work, Plan) else call.reason if call else "",
         "undoable": row.undoable,
         "created_at": timestamp(row.approval.created_at),
     }
@@ -103,4 +103,6 @@ class ReviewsView(PersonView):
         )
         if isinstance(answer, Problem):
             return refusal(answer)
+        if isinstance(answer, ChangeRequest):
+            return Response({"approval": approval_as_json(answer.approval)})
         return Response(call_as_json(answer) if isinstance(answer, Call) else outline_of(answer))

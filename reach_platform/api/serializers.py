@@ -277,7 +277,7 @@ class WaitingApproval(ApprovalAnswer):
     params = Object()
     risk = serializers.ListField(child=serializers.CharField())
     requester = serializers.CharField()
-    agent = serializers.CharField()
+    agent = serializers.CharField(allow_null=True, help_text="Null for a change of configuration.")
     reason = serializers.CharField()
     undoable = serializers.BooleanField(help_text="Whether it is expected to be, once it has run.")
     created_at = serializers.DateTimeField()

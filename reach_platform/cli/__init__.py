@@ -21,6 +21,7 @@ from reach_platform.cli.commands import (
     project,
     run,
     serve,
+    usage,
 )
 from reach_platform.home import UserError
 
@@ -40,6 +41,7 @@ for module in (
     probes,
     audit,
     calls,
+    usage,
     maintenance,
     ask,
     mcp_bridge,

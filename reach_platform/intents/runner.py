@@ -135,7 +135,7 @@ class _IntentRun:
         intent.turns.append({"text": text} | ({"answers": asked} if asked else {}))
         intent.draft = intent.draft and {"action": intent.draft["action"]}
         # Which words are a sensitive value is known only later. The call's own event then has them, masked.
-        offered = Action.objects.filter(probe__agents=self.session.agent, is_active=True)
+        offered = catalogue.offered_to(self.session.agent)
         guarded = any(offered.order_by().values_list("sensitive", flat=True).distinct())
         self._record(Kind.INTENT_RECEIVED, {"length": len(text)} if guarded else {"utterance": text})
 

@@ -1,13 +1,17 @@
 """From stored rows back to manifest entries. No entry holds a secret."""
 
+from copy import deepcopy
+from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel
 
+from probes import secret_files
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.diff import State, state_of
 from reach_platform.gateway.models import Policy
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.engine import entry_of
 from reach_platform.manifest.validation.schema import ActionEntry, AgentEntry, ProbeEntry
 
@@ -24,10 +28,27 @@ def agent_entry(agent: Agent) -> dict[str, Any]:
     return {"id": agent.slug} | _set_keys(state_of(agent), AgentEntry)
 
 
+def policy_entry(policy: Policy) -> dict[str, Any]:
+    return entry_of(policy) | ({"owners": owners} if (owners := teams.owners_of(policy)) else {})
+
+
+def _with_secret_files(entry: dict[str, Any], row: Probe | Agent) -> dict[str, Any]:
+    entry = deepcopy(entry)
+    for path, reference in secret_files.references(row.secrets).items():
+        *parents, name = path.split(".")
+        reduce(lambda holder, key: holder.setdefault(key, {}), parents, entry)[name] = reference
+    return entry
+
+
+def _reference(agent: Agent, probe: Probe) -> dict[str, Any] | str:
+    only = (agent.uses or {}).get(probe.slug)
+    return probe.slug if only is None else {"id": probe.slug, "use": only}
+
+
 def probe_entry(probe: Probe) -> dict[str, Any]:
     settings = {
         key: value
-        for key, value in _set_keys(state_of(probe), ProbeEntry).items()
+        for key, value in _set_keys(state_of(probe) | {"agents": probe.shared_with}, ProbeEntry).items()
         if value != [] or key == "labels"
     }
     return {"id": probe.slug, "type": probe.type} | probe.config | settings
@@ -62,7 +83,10 @@ def _exported_action(action: Action) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if served.get(key, ...) != value}
 
 
-def _listed_probe(probe: Probe) -> dict[str, Any] | str:
+def _listed_probe(agent: Agent, probe: Probe) -> dict[str, Any] | str:
+    is_ours = teams.in_view(Probe.objects.filter(pk=probe.pk)).exists()
+    if probe.slug in (agent.uses or ()) or not is_ours:
+        return _reference(agent, probe)
     entry = exported_probe(probe)
     # A manifest can say neither that it is not active nor that it has no actions, so it only refers to it.
     return entry if probe.state == Probe.State.ACTIVE and entry["actions"] else probe.slug
@@ -72,17 +96,19 @@ def exported_probe(probe: Probe, *, with_inactive: bool = False) -> dict[str, An
     stored = probe.actions.select_related("import_stamp")
     actions = [_exported_action(action) for action in stored if action.is_active or with_inactive]
     derived = set(probe.kind.config.manifest_only) - {"sandbox"} if probe.type == "custom" else set()
-    return {key: value for key, value in probe_entry(probe).items() if key not in derived} | {
-        "actions": actions
-    }
+    return {
+        key: value
+        for key, value in _with_secret_files(probe_entry(probe), probe).items()
+        if key not in derived
+    } | {"actions": actions}
 
 
 def manifest_of(agent: Agent) -> dict[str, Any]:
     probes = agent.probes.exclude(state=Probe.State.RETIRED)
     return {
         "version": "v1",
-        "agent": agent_entry(agent),
-        "probes": [_listed_probe(probe) for probe in probes],
+        "agent": _with_secret_files(agent_entry(agent), agent),
+        "probes": [_listed_probe(agent, probe) for probe in probes],
     }
 
 
@@ -91,8 +117,8 @@ def whole_configuration() -> dict[str, Any]:
     probes = Probe.objects.exclude(state=Probe.State.RETIRED)
     return {
         "agents": [
-            agent_entry(agent)
-            | {"probes": [probe.slug for probe in probes.filter(agents=agent)]}
+            _with_secret_files(agent_entry(agent), agent)
+            | {"probes": [_reference(agent, probe) for probe in probes.filter(agents=agent)]}
             | _switch(agent.is_active)
             for agent in Agent.objects.all()
         ],
@@ -100,5 +126,5 @@ def whole_configuration() -> dict[str, Any]:
             _switch(probe.state == Probe.State.ACTIVE) | exported_probe(probe, with_inactive=True)
             for probe in probes
         ],
-        "policies": [entry_of(policy) | _switch(policy.is_active) for policy in Policy.objects.all()],
+        "policies": [policy_entry(policy) | _switch(policy.is_active) for policy in Policy.objects.all()],
     }

@@ -1,11 +1,23 @@
 from django.db import models
 
+from audit.fields import JSONText
+
 
 class AppliedFile(models.Model):
     """What a file held when it was last applied, so that a server applies it only after a change."""
 
     path = models.TextField(unique=True)
     digest = models.CharField(max_length=64)
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class AppliedFolder(models.Model):
+    """What `reach apply FOLDER` has defined, so that it can tell when a file is gone."""
+
+    path = models.TextField()
+    defines = JSONText(default=list, help_text="Such as `agent bot` and `policy refunds`.")
 
     def __str__(self) -> str:
         return self.path

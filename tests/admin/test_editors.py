@@ -148,11 +148,11 @@ def test_many_actions_change_at_once_or_not_at_all(reach, target):
 def test_a_page_says_who_owns_it_and_shows_it_as_yaml(reach, target):
     reach.apply(shop(target, timeout="7s"))
     admin, page = reach.person("admin"), reach.page_of("probe", "shop")
-    assert "A file owns this." in admin.read(page) and "would overwrite them" not in admin.read(page)
+    assert "A file defines this." in admin.read(page) and "would overwrite them" not in admin.read(page)
     admin.save(page, timeout="9s")
     assert re.search(r"Time limit</td><td[^>]*>7s</td><td[^>]*>9s", admin.read(page))
     admin.save(f"{ACTIONS}add/?on=shop", name="all_orders", path="/orders")
-    assert "The admin owns this." in admin.read(reach.page_of("action", "all_orders"))
+    assert "This was made in the admin." in admin.read(reach.page_of("action", "all_orders"))
     text = admin.read(page.replace("change/", "yaml/"))
     assert re.search("timeout: .?9s", text) and "all_orders" in text and TOKEN not in text
     assert reach.person("sam").get(page.replace("change/", "yaml/")).status_code == 403

@@ -132,5 +132,19 @@ class Installation:
             connection.commit()
         return rows
 
+    def page_of(self, model, name):
+        """The admin path of a probe, action, agent, user, or key."""
+        app, column = {
+            "probe": ("probes", "slug"),
+            "action": ("probes", "name"),
+            "policy": ("gateway", "slug"),
+            "agent": ("accounts", "slug"),
+            "user": ("accounts", "username"),
+            "key": ("accounts", "prefix"),
+            "group": ("auth", "name"),
+        }[model]
+        [(row,)] = self.sql(f"SELECT id FROM {app}_{model} WHERE {column} = '{name}'")
+        return f"/admin/{app}/{model}/{row}/change/"
+
     def events(self, *options):
         return [json.loads(line) for line in self.arrange("audit", "export", *options).splitlines()]

@@ -89,20 +89,6 @@ class Shared(Installation):
     def events_of(self, call):
         return [event for event in self.events() if event["call_id"] == call["id"]]
 
-    def page_of(self, model, name):
-        """The admin path of a probe, action, agent, user, or key."""
-        app, column = {
-            "probe": ("probes", "slug"),
-            "action": ("probes", "name"),
-            "policy": ("gateway", "slug"),
-            "agent": ("accounts", "slug"),
-            "user": ("accounts", "username"),
-            "key": ("accounts", "prefix"),
-            "group": ("auth", "name"),
-        }[model]
-        [(row,)] = self.sql(f"SELECT id FROM {app}_{model} WHERE {column} = '{name}'")
-        return f"/admin/{app}/{model}/{row}/change/"
-
 
 def call_page(call):
     return f"/admin/gateway/call/{call['id']}/change/"

@@ -8,9 +8,10 @@ from django.utils.translation import gettext_lazy as _
 
 from probes.models import Action
 from reach_platform.accounts.models import Agent, User
-from reach_platform.admin.base.record_admin import RecordAdmin, require_reader
+from reach_platform.admin.base.record_admin import RecordAdmin, require_reader_or_owner
 from reach_platform.gateway.access import explain
 from reach_platform.gateway.config.users import find_person
+from reach_platform.gateway.policy import teams
 
 
 class Question(forms.Form):
@@ -27,11 +28,12 @@ class Question(forms.Form):
 
 
 def access_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
-    require_reader(request)
+    require_reader_or_owner(request)
     form, answer = Question(request.GET if "user" in request.GET else None, initial=request.GET.dict()), {}
+    form.fields["agent"].queryset = teams.in_view(Agent.objects.all())  # type: ignore[attr-defined]
     if form.is_valid():
         agent, user = form.cleaned_data["agent"], form.cleaned_data["user"]
-        actions = Action.objects.filter(name__icontains=form.cleaned_data["action"]).exclude(
+        actions = teams.in_view(Action.objects.filter(name__icontains=form.cleaned_data["action"])).exclude(
             probe__state="retired"
         )
         listed = Exists(agent.probes.filter(pk=OuterRef("probe")))

@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
@@ -16,13 +16,22 @@ from django.utils.translation import gettext_lazy
 
 from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.client_setup import mcp_configurations, snippets
-from reach_platform.accounts.models import Key, User
+from reach_platform.accounts.models import Agent, DirectoryKey, Key, User
 from reach_platform.admin.accounts.connections import consent_view
 from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
-from reach_platform.admin.base.record_admin import actor, person, require_admin, url_of
+from reach_platform.admin.base.record_admin import (
+    RecordAdmin,
+    actor,
+    is_owner,
+    person,
+    require_admin,
+    require_owner,
+    url_of,
+)
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config.changes import issue_key, revoke_key
+from reach_platform.gateway.policy import teams
 
 _MOST_OWN = 20
 
@@ -32,6 +41,10 @@ class KeyForm(ConfigForm):
         if (moment := self.cleaned_data["expires_at"]) and moment <= timezone.now():
             raise forms.ValidationError(_("This time has passed, so the key would never work."))
         return moment
+
+
+def _agents_for(user: User) -> QuerySet[Agent]:
+    return grants.agents_for(user) | Agent.objects.filter(pk__in=teams.owned_by(user, Agent), is_active=True)
 
 
 def _key_id(request: HttpRequest) -> str:
@@ -94,10 +107,10 @@ class KeyAdmin(ConfigAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Key]:
-        return rows.filter(user=user)
+        return rows.filter(Q(user=user) | Q(agent__in=teams.owned_by(user, Agent)))
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return person(request).is_superuser or grants.agents_for(person(request)).exists()
+        return person(request).is_superuser or _agents_for(person(request)).exists()
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -113,10 +126,13 @@ class KeyAdmin(ConfigAdmin):
             return super().add_view(request, *args, **kwargs)
         form = forms.Form(request.POST or None, initial={"days": 30})
         form.fields["name"] = forms.CharField(label=_("Name"), max_length=100, required=False)
-        form.fields["agent"] = forms.ModelChoiceField(
-            grants.agents_for(user), label=_("Agent"), empty_label=None
-        )
+        form.fields["agent"] = forms.ModelChoiceField(_agents_for(user), label=_("Agent"), empty_label=None)
         form.fields["days"] = forms.IntegerField(label=_("Days until it expires"), min_value=1, max_value=90)
+        if is_owner(request):
+            form.fields["for_host"] = forms.BooleanField(
+                label=_("An agent key, with which its host opens sessions for the people in acts_for"),
+                required=False,
+            )
         if (
             form.is_valid()
             and user.keys.filter(client=None, revoked_at=None, expires_at__gt=timezone.now()).count()
@@ -136,11 +152,12 @@ class KeyAdmin(ConfigAdmin):
                 submit=_("Create"),
             )
         expires_at = timezone.now() + timedelta(days=form.cleaned_data["days"])
+        agent, for_host = form.cleaned_data["agent"], form.cleaned_data.get("for_host")
         key = Key(
-            agent=form.cleaned_data["agent"],
-            user=user,
+            agent=agent,
+            user=None if for_host else user,
             expires_at=expires_at,
-            self_made=True,
+            self_made=not for_host and grants.acts_for(agent, user),
             name=form.cleaned_data["name"],
         )
         return self._shown_once(request, key, issue_key(key, actor=actor(request), key_id=key_id))
@@ -171,11 +188,25 @@ class KeyAdmin(ConfigAdmin):
         )
 
     def buttons(self, request: HttpRequest, row: Key) -> dict[str, Any]:
-        may = person(request).is_superuser or row.user == request.user
+        may = row.user == request.user or teams.manages(person(request), row.agent)
         return {"revoke": _("Revoke")} if may and not row.revoked_at else {}
 
     def do_revoke(self, request: HttpRequest, key: Key) -> None:
         if key.user != request.user:
-            require_admin(request)
+            require_owner(request, key.agent)
         revoke_key(key, actor=actor(request))
         messages.success(request, _("The key is revoked, and its sessions have ended."))
+
+
+@admin.register(DirectoryKey, site=site)
+class DirectoryKeyAdmin(RecordAdmin):
+    """`reach key create --scim` makes them."""
+
+    list_display = fields = ["prefix", "name", "created_at", "expires_at", "revoked_at"]
+
+    def buttons(self, request: HttpRequest, row: DirectoryKey) -> dict[str, Any]:
+        return {"revoke": _("Revoke")} if person(request).is_superuser and not row.revoked_at else {}
+
+    def do_revoke(self, request: HttpRequest, key: DirectoryKey) -> None:
+        require_admin(request)
+        revoke_key(key, actor=actor(request))

@@ -10,6 +10,7 @@ from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent
 from reach_platform.admin.base.config_form import ConfigForm
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person
+from reach_platform.gateway.config.change import ChangeRefused
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.review import voiding
 
@@ -66,6 +67,10 @@ class ConfigAdmin(RecordAdmin):
         except _BreaksDependents as refusal:
             request.broken_dependents = refusal.args
             return super().changeform_view(request, *args, **kwargs)  # the form now shows them as errors
+        except ChangeRefused as refusal:
+            list(messages.get_messages(request))  # Django reports success before the change commits
+            request.refusal = str(refusal)
+            return super().changeform_view(request, *args, **kwargs)
         report_ended_calls(request, request.changes.ended_calls)
         for change in request.changes.made[: "connect" not in request.GET]:  # its next steps see to those
             for warning in self.warnings(change.row) if isinstance(change.row, self.model) else ():

@@ -97,6 +97,8 @@ class ConfigForm(AddressForm, forms.ModelForm):
                 "The form now has their values together with your other edits. Check it, and save again."
             )
             self.add_error(None, message % "; ".join(map(self._describe, conflicts)))
+        if refusal := getattr(self.request, "refusal", ""):
+            self.add_error(None, refusal)
         if not (self.errors or self.data.get("_despite_dependents")):
             self.breaks = self.broken_dependents()
             for fault in self.breaks:

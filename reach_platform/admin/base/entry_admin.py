@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 from django.utils.translation import gettext as _
@@ -13,12 +14,14 @@ from pydantic import BaseModel
 
 from agent_reach import exact_json
 from audit.timeline import visible
+from reach_platform.accounts.models import User
 from reach_platform.admin.base import ownership
 from reach_platform.admin.base.config_admin import ConfigAdmin
 from reach_platform.admin.base.config_form import ConfigForm
 from reach_platform.admin.base.pickers import Lines, Picker
-from reach_platform.admin.base.record_admin import person, require_reader
+from reach_platform.admin.base.record_admin import configures, person, require_reader_or_owner
 from reach_platform.admin.base.schema_fields import NESTING, fields_of, nested, show_default, value_at
+from reach_platform.gateway.policy import teams
 from reach_platform.manifest.files.yaml_writer import as_yaml
 from reach_platform.manifest.validation.drafts import Draft, SchemaErrors, errors_under
 
@@ -39,6 +42,8 @@ class EntryForm(ConfigForm):
         super().__init__(*args, **kwargs)
         if self.instance.pk:
             self.fields[self.admin.identifier].disabled = True
+        elif "owners" in self.fields and not person(self.request).is_superuser:
+            self.initial["owners"] = teams.teams_of(person(self.request))[:1]
         for path, field in self.fields.items():
             if isinstance(field, Picker):
                 field.initial = self.initial.get(path)
@@ -84,6 +89,17 @@ class EntryAdmin(ConfigAdmin):
     identifier = "id"
     new_entry: dict[str, Any] = {}  # what the form for a new row starts with
     row_fields: list[str] = []  # columns that are no manifest key
+
+    open_to_owners = True
+
+    def own_rows(self, rows: Any, user: User) -> QuerySet[Any]:
+        return teams.own_rows(rows, user)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return configures(request)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return teams.manages(person(request), obj) if obj else configures(request)
 
     def shape(self, request: HttpRequest, row: Any) -> type[BaseModel]:
         raise NotImplementedError
@@ -161,7 +177,7 @@ class EntryAdmin(ConfigAdmin):
             )
         return fieldsets
 
-    @admin.display(description=gettext_lazy("Owned by"))
+    @admin.display(description=gettext_lazy("Defined by"))
     def owner(self, row: Any) -> str:
         return ownership.owner_of(row)
 
@@ -172,7 +188,7 @@ class EntryAdmin(ConfigAdmin):
         return {"../yaml/": _("Show as YAML")}
 
     def _yaml(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        require_reader(request)
+        require_reader_or_owner(request)
         row = self.row_or_404(request, object_id)
         text = as_yaml(self.as_file(row))
         if "download" not in request.GET:
@@ -192,6 +208,8 @@ class EntryAdmin(ConfigAdmin):
         if person(request).is_superuser:
             return super().change_view(request, object_id, *args, **kwargs)
         row = self.row_or_404(request, object_id)
+        if self.has_change_permission(request, row):
+            return super().change_view(request, object_id, *args, **kwargs)
         entry = self.entry_of(row).items()
         facts = [
             (key, visible(v if isinstance(v, str) else exact_json.dumps(v, indent=2))) for key, v in entry

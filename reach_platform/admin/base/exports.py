@@ -13,7 +13,7 @@ from agent_reach import exact_json
 from audit.chain import record
 from audit.models import Kind
 from audit.timeline import shown
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_reader
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_reader_or_owner
 
 Row = dict[str, Any]
 
@@ -57,15 +57,18 @@ class ExportingAdmin(RecordAdmin):
     def exported(self, rows: QuerySet[Any]) -> Iterable[Row]:
         raise NotImplementedError
 
+    def exportable(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows
+
     def get_urls(self) -> list[Any]:
         return [self.route("<slug:form>/export/", self._export), *super().get_urls()]
 
     def _export(self, request: HttpRequest, form: str) -> HttpResponseBase:
-        require_reader(request)
+        require_reader_or_owner(request)
         if form not in ("csv", "jsonl"):
             raise Http404
         try:
-            rows = self.exported(self.get_changelist_instance(request).queryset)
+            rows = self.exported(self.exportable(self.get_changelist_instance(request).queryset))
         except IncorrectLookupParameters:
             raise Http404 from None
         name = f"{self.opts.model_name}s.{form}"

@@ -7,6 +7,9 @@ from django.utils.translation import gettext_lazy as _
 LABELS = {
     "absent_when": _("Means “not found” when"),
     "action": _("Read that shows the change"),
+    "owners": _("Owners"),
+    "agents": _("Other teams' agents that may use it"),
+    "approve_in_chat": _("Approve in Slack or Feishu"),
     "acts_for": _("People it may act for"),
     "address": _("Fixed recipient"),
     "after": _("Escalate after"),

@@ -14,7 +14,8 @@ from probes.models import Action, Probe
 from probes.schema import did_you_mean
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
-from reach_platform.admin.base.record_admin import require_admin
+from reach_platform.admin.base.record_admin import require_owner
+from reach_platform.gateway.policy import teams
 
 NOBODY = "none"
 _MOST_OFFERED = 12
@@ -88,13 +89,15 @@ def _approvers(words: str) -> list[tuple[str, str]]:
 
 
 def _actions(words: str, **narrowed: str) -> list[tuple[str, str]]:
-    live = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, **narrowed)
+    live = teams.in_view(Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, **narrowed))
     found = live.filter(Q(name__icontains=words) | Q(title__icontains=words)).values_list("name", "title")
     return [(name, title or name) for name, title in found[:_MOST_OFFERED]]
 
 
 def _channels(words: str) -> list[tuple[str, str]]:
-    found = Probe.objects.filter(type="message", state=Probe.State.ACTIVE, slug__icontains=words)
+    found = teams.in_view(
+        Probe.objects.filter(type="message", state=Probe.State.ACTIVE, slug__icontains=words)
+    )
     return [(probe.slug, probe.slug) for probe in found[:_MOST_OFFERED]]
 
 
@@ -111,9 +114,9 @@ _SOURCES: dict[str, Any] = {
 
 def choices_view(request: HttpRequest) -> JsonResponse:
     """What a picker offers for the words typed so far; or with `action`, that action's parameters."""
-    require_admin(request)
+    require_owner(request)
     if "action" in request.GET:
-        action = Action.objects.filter(name=request.GET["action"]).first()
+        action = teams.in_view(Action.objects.filter(name=request.GET["action"])).first()
         schema = action.parameters if action else {}
         return JsonResponse(
             {"params": list(schema.get("properties", ())), "required": schema.get("required", [])}

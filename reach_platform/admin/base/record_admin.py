@@ -1,5 +1,6 @@
-"""Who sees and changes what. Administrators change, auditors read, and others see their own rows."""
+"""Who sees and changes what. Administrators and owners change, auditors read, and others see their own rows."""
 
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
@@ -23,6 +24,7 @@ from reach_platform.admin.base.typed_addresses import AddressForm
 from reach_platform.admin.base.wording import error_text
 from reach_platform.gateway.config import stale
 from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.policy import teams
 
 _ENDS_ACCESS = ("stop", "revoke", "block")  # these must work at once, however old the page is
 
@@ -37,6 +39,27 @@ def actor(request: HttpRequest) -> Actor:
 
 def require_admin(request: HttpRequest) -> None:
     if not person(request).is_superuser:
+        raise PermissionDenied
+
+
+def is_owner(request: HttpRequest) -> bool:
+    if not hasattr(request, "is_owner"):  # the sidebar asks once for each entry
+        request.is_owner = teams.is_owner(person(request))  # type: ignore[attr-defined]
+    return bool(request.is_owner)  # type: ignore[attr-defined]
+
+
+def configures(request: HttpRequest) -> bool:
+    return person(request).is_superuser or is_owner(request)
+
+
+def require_owner(request: HttpRequest, *rows: Any) -> None:
+    """An administrator, or an owner of each of these. Without rows, of anything."""
+    if not (configures(request) and all(teams.manages(person(request), row) for row in rows)):
+        raise PermissionDenied
+
+
+def require_reader_or_owner(request: HttpRequest) -> None:
+    if not (person(request).sees_everything or is_owner(request)):
         raise PermissionDenied
 
 
@@ -62,7 +85,7 @@ class RecordAdmin(ModelAdmin):
     Where there is also an `ask_VERB(request, row)`, the button first opens the page that it returns.
     """
 
-    open_to_everyone = False
+    open_to_everyone = open_to_owners = False
     actions: Any = None
     formfield_overrides: ClassVar[Any] = {JSONText: {"widget": UnfoldAdminTextareaWidget({"rows": 2})}}
     show_full_result_count = False
@@ -86,7 +109,20 @@ class RecordAdmin(ModelAdmin):
         return self.has_view_permission(request)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.is_authenticated and (self.open_to_everyone or person(request).sees_everything)
+        return request.user.is_authenticated and (
+            self.open_to_everyone
+            or person(request).sees_everything
+            or (self.open_to_owners and is_owner(request))
+        )
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        """Django lets an address filter by any column, which would spell out what a page leaves out."""
+        filters = [one[0] if isinstance(one, tuple) else one for one in self.get_list_filter(request)]
+        names = {one if isinstance(one, str) else one.parameter_name for one in filters}
+        is_offered = re.sub(r"(__id)?__(exact|isnull)$|_(from|to)$", "", lookup) in names
+        return (is_offered or person(request).sees_everything) and super().lookup_allowed(
+            lookup, value, request
+        )
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

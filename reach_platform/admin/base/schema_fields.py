@@ -21,6 +21,7 @@ _PROSE = {"description", "override_reason", "auto_when", "sql"}
 _PICKED = {
     "allow": "people",
     "acts_for": "people",
+    "owners": "people",
     "recipients": "people",
     "result.except_for": "people",
     "approvers": "approvers",

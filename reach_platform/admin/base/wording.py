@@ -1,7 +1,10 @@
 """Turning what the gateway tells a model into what a person should read."""
 
 import re
+from datetime import timedelta
 
+from django.utils import timezone
+from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 
 from reach_platform.admin.base import refusals
@@ -28,3 +31,10 @@ def error_text(code: str, message: str) -> str:
     return {str(known): text for known, text in translated.items()}.get(code) or refusals.translated(
         code, for_people(message)
     )
+
+
+def length_of(wait: timedelta | None) -> str:
+    if wait is None:
+        return "—"
+    now = timezone.now()
+    return _("%d s") % wait.total_seconds() if wait < timedelta(minutes=2) else timesince(now - wait, now)

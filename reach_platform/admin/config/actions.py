@@ -13,7 +13,7 @@ from audit.timeline import shown
 from probes.models import Action, Probe
 from probes.schema import SchemaError
 from reach_platform.admin.base.entry_admin import EntryAdmin, Section
-from reach_platform.admin.base.record_admin import actor, require_admin
+from reach_platform.admin.base.record_admin import actor, require_owner
 from reach_platform.admin.base.schema_fields import NESTING
 from reach_platform.admin.config import bulk_edit, sections, source_advice
 from reach_platform.admin.config.try_action import try_view
@@ -22,6 +22,7 @@ from reach_platform.admin.layout.sites import site
 from reach_platform.gateway.config import tool_pins
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.shaping.advice import unmatched_masks
 from reach_platform.gateway.shaping.results import shaping_for
 from reach_platform.manifest.export import action_entry, action_file, probe_entry
@@ -36,7 +37,11 @@ from reach_platform.manifest.validation.schema import SettingsEntry, action_sche
 
 
 def _probe_of(request: HttpRequest, action: Action | None) -> Probe:
-    return action.probe if action and action.pk else get_object_or_404(Probe, slug=request.GET.get("on"))
+    return (
+        action.probe
+        if action and action.pk
+        else get_object_or_404(teams.in_view(Probe.objects.all()), slug=request.GET.get("on"))
+    )
 
 
 @admin.register(Action, site=site)
@@ -52,7 +57,7 @@ class ActionAdmin(EntryAdmin):
         "owner",
     ]
     actions = [bulk_edit.change_access]
-    list_filter = ["probe", "effect", "withheld", "is_active"]
+    list_filter = [("probe", admin.RelatedOnlyFieldListFilter), "effect", "withheld", "is_active"]
     change_form_outer_before_template = "admin/reach/action_pin.html"
     list_select_related = ["probe"]
     list_filter_submit = True
@@ -123,10 +128,12 @@ class ActionAdmin(EntryAdmin):
         return draft
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        require_admin(request)
+        require_owner(request)
         if "on" in request.GET:
             return super().add_view(request, *args, **kwargs)
-        choices = [(f"?on={probe}", probe) for probe in Probe.objects.filter(state=Probe.State.ACTIVE)]
+        choices = [
+            (f"?on={probe}", probe) for probe in teams.in_view(Probe.objects.filter(state=Probe.State.ACTIVE))
+        ]
         return self.page(request, "choose", None, question=_("Which probe is it for?"), choices=choices)
 
     def save_model(self, request: HttpRequest, obj: Action, form: Any, change: bool) -> None:
@@ -158,7 +165,7 @@ class ActionAdmin(EntryAdmin):
         return redirect(steps.address("key", action.probe)) if steps.is_connecting(request) else None
 
     def do_accept(self, request: HttpRequest, action: Action) -> None:
-        require_admin(request)
+        require_owner(request, action)
         if tool_pins.accept(action, digest=request.POST.get("digest", ""), actor=actor(request)):
             messages.success(request, _("The new definition is accepted."))
         else:

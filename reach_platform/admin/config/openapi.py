@@ -9,11 +9,13 @@ from django.utils.translation import gettext_lazy as _
 from audit.actors import Actor
 from probes.models import Action, Probe
 from reach_platform.admin.base.pickers import Lines
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin, url_of
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_owner, url_of
 from reach_platform.admin.base.typed_addresses import AddressForm
 from reach_platform.admin.base.uploads import read_openapi
+from reach_platform.gateway.config.change import ChangeRefused
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
+from reach_platform.gateway.policy import teams
 from reach_platform.home import UserError
 from reach_platform.manifest.export import action_entry
 from reach_platform.manifest.openapi import stored
@@ -78,7 +80,9 @@ def _update(probe: Probe, imported: Imported, *, actor: Actor) -> Revision:
 def _import(given: dict[str, Any], *, actor: Actor) -> dict[str, Any]:
     """Returns what the next page shows. Raises UserError."""
     probe = (
-        Probe.objects.filter(slug=given["probe_id"], type="http").exclude(state=Probe.State.RETIRED).first()
+        teams.in_view(Probe.objects.filter(slug=given["probe_id"], type="http"))
+        .exclude(state=Probe.State.RETIRED)
+        .first()
     )
     if probe is None:
         imported = read_openapi(**given)
@@ -106,15 +110,15 @@ def _import(given: dict[str, Any], *, actor: Actor) -> dict[str, Any]:
 
 
 def import_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
-    require_admin(request)
-    probe = Probe.objects.filter(slug=request.GET.get("probe"), type="http").first()
+    require_owner(request)
+    probe = teams.in_view(Probe.objects.filter(slug=request.GET.get("probe"), type="http")).first()
     initial = {"probe_id": probe.slug, "base_url": probe.config["base_url"]} if probe else None
     form = ImportForm(request.POST or None, request.FILES or None, initial=initial)
     title = _("Import an OpenAPI document")
     if form.is_valid():
         try:
             outcome = _import(form.cleaned_data, actor=actor(request))
-        except UserError as error:
+        except (UserError, ChangeRefused) as error:
             form.add_error(None, str(error))
         else:
             return admin.page(request, "openapi_imported", None, title=title, **outcome)

@@ -18,13 +18,15 @@ from probes.models import Action, Probe
 from probes.schema import SchemaError
 from reach_platform.admin import connect
 from reach_platform.admin.base.entry_admin import EntryAdmin, Section
-from reach_platform.admin.base.record_admin import actor, require_admin, url_of
+from reach_platform.admin.base.record_admin import actor, person, require_owner, url_of
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.config import openapi, sections
 from reach_platform.admin.connect import steps
 from reach_platform.admin.layout.sites import site
+from reach_platform.gateway.config import owner_limits
+from reach_platform.gateway.config.change import Change, ChangeRefused
 from reach_platform.gateway.config.changes import Changes, changing
-from reach_platform.gateway.config.diff import save_state
+from reach_platform.gateway.config.diff import columns_of, save_state
 from reach_platform.gateway.config.probes import restore_probe, revoke_probe
 from reach_platform.gateway.limits import breaker
 from reach_platform.gateway.models import Alert
@@ -171,7 +173,7 @@ class ProbeAdmin(EntryAdmin):
         return draft
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        require_admin(request)
+        require_owner(request)
         if request.GET.get("type", "custom") == "custom":  # code is declared in the project folder
             return redirect("admin:probes_probe_connect")
         return super().add_view(request, *args, **kwargs)
@@ -201,8 +203,9 @@ class ProbeAdmin(EntryAdmin):
 
     def _test_form(self, request: HttpRequest) -> HttpResponse:
         """Tests what is typed in the form, without saving it."""
-        require_admin(request)
+        require_owner(request)
         stored = self.row_or_404(request, request.GET["id"]) if "id" in request.GET else None
+        before = columns_of(stored) if stored else {}
         form = self.get_form(request, stored)(request.POST, instance=stored)
         if not form.is_valid():
             faults = [
@@ -212,6 +215,12 @@ class ProbeAdmin(EntryAdmin):
             return JsonResponse({"ok": False, "message": " ".join(faults)})
         wanted, label = form.draft.row, actor(request).label
         wanted.secrets = _secrets_after(stored or Probe(), wanted)
+        require_owner(request, *filter(None, [stored]))
+        try:
+            tried = Change(wanted, before, columns_of(wanted))
+            owner_limits.check_unsaved(tried, person(request))
+        except ChangeRefused as refusal:
+            return JsonResponse({"ok": False, "message": str(refusal)})
         if stored and (stored.config, stored.secrets) == (wanted.config, wanted.secrets):
             return JsonResponse(_test_stored(stored, label))
         if "auth.refresh_token" in wanted.secrets:
@@ -266,13 +275,13 @@ class ProbeAdmin(EntryAdmin):
         return {"restore": _("Restore")}
 
     def do_add_defaults(self, request: HttpRequest, probe: Probe) -> None:
-        require_admin(request)
+        require_owner(request, probe)
         with changing(actor(request)) as changes:
             _add_default_actions(probe, changes)
         messages.success(request, _("Added: %s.") % ", ".join(str(change.row) for change in changes.made))
 
     def do_adopt(self, request: HttpRequest, probe: Probe) -> HttpResponse | None:
-        require_admin(request)
+        require_owner(request, probe)
         chosen = request.POST.get("request", "")
         unmatched = get_object_or_404(probe.unmatched, pk=int(chosen) if chosen.isdecimal() else 0)
         name = unmatched.entry["name"]
@@ -290,26 +299,26 @@ class ProbeAdmin(EntryAdmin):
         return redirect(url_of(draft.row))
 
     def do_revoke(self, request: HttpRequest, probe: Probe) -> None:
-        require_admin(request)
+        require_owner(request, probe)
         cancelled = revoke_probe(probe, actor=actor(request))
         messages.success(request, _("The probe is revoked. Waiting calls cancelled: %d.") % cancelled)
 
     def do_trip(self, request: HttpRequest, probe: Probe) -> None:
-        require_admin(request)
+        require_owner(request, probe)
         breaker.trip(probe, actor=actor(request))
         messages.success(request, _("Nothing is sent to this probe until the breaker is reset."))
 
     def do_reset(self, request: HttpRequest, probe: Probe) -> None:
-        require_admin(request)
+        require_owner(request, probe)
         breaker.reset(probe, actor=actor(request))
         messages.success(request, _("Calls go through again."))
 
     def do_restore(self, request: HttpRequest, probe: Probe) -> None:
-        require_admin(request)
+        require_owner(request, probe)
         restore_probe(probe, actor=actor(request))
         messages.success(request, _("The probe is active again."))
 
     def do_test(self, request: HttpRequest, probe: Probe) -> None:
-        require_admin(request)
+        require_owner(request, probe)
         tested = _test_stored(probe, actor(request).label)
         (messages.success if tested["ok"] else messages.error)(request, tested["message"])

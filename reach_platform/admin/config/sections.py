@@ -22,7 +22,7 @@ _CREDENTIAL = (
     *("auth.password", "auth.key", "auth.secret", "auth.key_id", "auth.header", "auth.token_endpoint"),
     *("auth.client_id", "auth.client_secret", "auth.scope"),
 )
-_ACCESS = Section(_("Who may call and approve"), ("allow", "approvers", "auth_level"))
+_ACCESS = Section(_("Who may call and approve"), ("allow", "approvers", "auth_level", "owners", "agents"))
 _REVIEW = Section(
     _("More on approval"),
     (
@@ -34,6 +34,7 @@ _REVIEW = Section(
         "editable",
         "fresh_mfa",
         "notify_via",
+        "approve_in_chat",
     ),
     folded=True,
 )

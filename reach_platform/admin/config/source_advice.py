@@ -5,7 +5,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from probes.models import Action
-from reach_platform.admin.base.record_admin import actor, require_admin
+from reach_platform.admin.base.record_admin import actor, require_owner
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.models import Call, Status
 from reach_platform.gateway.policy.session_history import UNTRUSTED
@@ -20,7 +20,7 @@ def suggested_fields(action: Action) -> list[str]:
 
 
 def take_fields(request: HttpRequest, action: Action) -> None:
-    require_admin(request)
+    require_owner(request, action)
     with changing(actor(request)) as changes:
         action.refresh_from_db()
         changes.watch(action)

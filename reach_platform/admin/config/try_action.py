@@ -13,7 +13,7 @@ from probes.models import Action
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, Key, Session
 from reach_platform.admin.base.param_fields import PREFIX, field_for, typed
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_owner
 from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.config.source_advice import suggested_fields
 from reach_platform.admin.connect import steps
@@ -22,6 +22,7 @@ from reach_platform.gateway.calls.submit import dry_run, submit
 from reach_platform.gateway.config.changes import issue_key
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Call
+from reach_platform.gateway.policy import teams
 
 _KEY_LIFE = timedelta(minutes=30)
 
@@ -44,9 +45,10 @@ def _session(request: HttpRequest, agent: Agent) -> Session:
 
 
 def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    require_admin(request)
+    require_owner(request)
     action: Action = admin.row_or_404(request, object_id)
-    form, agents = forms.Form(request.POST or None), action.probe.agents.filter(is_active=True)
+    require_owner(request, action)
+    form, agents = forms.Form(request.POST or None), teams.in_view(action.probe.agents.filter(is_active=True))
     form.fields["agent"] = forms.ModelChoiceField(
         agents, label=_("Agent"), to_field_name="slug", empty_label=None
     )

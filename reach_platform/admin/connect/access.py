@@ -23,6 +23,7 @@ from reach_platform.admin.connect import steps
 from reach_platform.admin.connect.newcomers import GroupForm, PersonForm
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.config.diff import save_state, state_of
+from reach_platform.gateway.policy import teams
 from reach_platform.manifest.validation.drafts import draft_agent
 from reach_platform.manifest.validation.schema import AgentEntry, identifier
 
@@ -77,25 +78,25 @@ class AccessForm(forms.Form):
 
 
 def _as_stored(probe: Probe, admin: User) -> dict[str, Any]:
-    stored, listing = state_of(probe), probe.agents.first()
-    agent = listing or Agent.objects.filter(is_active=True).first()
+    stored, listing = state_of(probe), teams.in_view(probe.agents.all()).first()
+    agent = listing or teams.in_view(Agent.objects.filter(is_active=True)).first()
     return {
         "allow": stored["allow"] or [grants.label(admin)],
         "approvers": stored["approvers"] or None,
-        "agent": agent.slug if agent else "assistant",
+        "agent": agent.slug if agent else "assistant" if admin.is_superuser else f"{probe.slug}-bot"[:64],
         "open": probe.exposure == Probe.Exposure.AUTO and listing is None,  # only while it is being connected
     }
 
 
 def access_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    require_admin(request)
-    probe: Probe = admin.row_or_404(request, object_id)
-    newcomers = {kind.prefix: kind(None) for kind in (PersonForm, GroupForm)}
+    probe = steps.probe_of(admin, request, object_id)
+    newcomers = {kind.prefix: kind(None) for kind in (PersonForm, GroupForm) if person(request).is_superuser}
     adding = next((kind for kind in (PersonForm, GroupForm) if f"add_{kind.prefix}" in request.POST), None)
     form = AccessForm(
         probe, None if adding else request.POST or None, initial=_as_stored(probe, person(request))
     )
     if adding:
+        require_admin(request)
         form.initial = {name: request.POST.get(name, "") for name in form.fields}
         newcomer = adding(request.POST)
         if added := newcomer.add(actor(request)):
@@ -105,13 +106,13 @@ def access_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> Htt
             newcomers[adding.prefix] = newcomer
     elif form.is_valid():
         with changing(actor(request)) as changes:
-            _save(Probe.objects.get(pk=probe.pk), form.cleaned_data, changes)
+            _save(Probe.objects.get(pk=probe.pk), form.cleaned_data, changes, person(request))
         report_ended_calls(request, changes.ended_calls)
         return redirect(steps.address("try", probe))
     context = {
         "form": form,
         "newcomers": newcomers,
-        "agents": Agent.objects.all()[:100],
+        "agents": teams.in_view(Agent.objects.all())[:100],
         "submit": _("Continue"),
     }
     return admin.page(
@@ -124,7 +125,7 @@ def access_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> Htt
     )
 
 
-def _save(probe: Probe, typed: dict[str, Any], changes: Changes) -> None:
+def _save(probe: Probe, typed: dict[str, Any], changes: Changes, user: User) -> None:
     allow = [*map(grants.parse_principal, typed["allow"])]
     lists: dict[str, Any] = {
         "allow": allow,
@@ -137,7 +138,9 @@ def _save(probe: Probe, typed: dict[str, Any], changes: Changes) -> None:
     )
     agent = Agent.objects.filter(slug=typed["agent"]).first() or Agent()
     state = (
-        state_of(agent) if agent.pk else draft_agent(AgentEntry(id=typed["agent"], acts_for=allow), []).state
+        state_of(agent)
+        if agent.pk
+        else draft_agent(AgentEntry(id=typed["agent"], acts_for=allow if user.is_superuser else []), []).state
     )
     changes.watch(agent)
     save_state(agent, state | {"probes": [*state["probes"], probe.slug]})

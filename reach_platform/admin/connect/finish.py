@@ -16,10 +16,10 @@ from reach_platform.accounts import credentials, grants
 from reach_platform.accounts.client_setup import mcp_configurations, snippets
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.admin.base.pickers import Picker
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_admin, url_of
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, url_of
 from reach_platform.admin.connect import steps
 from reach_platform.gateway.config.changes import issue_key
-from reach_platform.gateway.policy import catalogue
+from reach_platform.gateway.policy import catalogue, teams
 
 _MOST_ACTIONS, _MOST_CALLERS = 200, 5
 
@@ -47,9 +47,8 @@ def _who_may_call(probe: Probe) -> str:
 
 
 def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    require_admin(request)
-    probe: Probe = admin.row_or_404(request, object_id)
-    own = _granted(probe, probe.agents.filter(is_active=True), person(request))
+    probe = steps.probe_of(admin, request, object_id)
+    own = _granted(probe, teams.in_view(probe.agents.filter(is_active=True)), person(request))
     choices = [
         (f"{reverse('admin:probes_action_try', args=[action.pk])}?connect=1", action.title or action.name)
         for action in probe.actions.filter(pk__in=own).order_by("effect", "name")[:_MOST_ACTIONS]
@@ -70,10 +69,9 @@ def try_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
 
 
 def key_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    require_admin(request)
-    probe: Probe = admin.row_or_404(request, object_id)
+    probe = steps.probe_of(admin, request, object_id)
     form, frame = forms.Form(request.POST or None), steps.frame("key", probe)
-    agents = probe.agents.filter(is_active=True)
+    agents = teams.in_view(probe.agents.filter(is_active=True))
     form.fields["agent"] = forms.ModelChoiceField(agents, label=_("Agent"), empty_label=None)
     suggested = [person(request)] if _granted(probe, agents, person(request)) else _some_callers(probe)[:1]
     form.fields["user"] = Picker(

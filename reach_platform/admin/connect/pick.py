@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -14,7 +15,7 @@ from django.utils.translation import gettext_lazy
 from agent_reach import exact_json
 from audit.actors import Actor
 from probes.models import Action, Probe
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.admin.base.record_admin import RecordAdmin, actor
 from reach_platform.admin.base.uploads import read_openapi
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.connect import steps
@@ -43,8 +44,7 @@ class DocumentForm(forms.Form):
 
 def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
     """What the page offered is kept in the admin's session, so that just that is saved."""
-    require_admin(request)
-    probe: Probe = admin.row_or_404(request, object_id)
+    probe = steps.probe_of(admin, request, object_id)
     slot, context = f"offers:{probe.pk}", dict[str, Any]()
     upload = DocumentForm(request.POST, request.FILES) if "upload" in request.POST else DocumentForm()
     if request.method != "POST" or slot not in request.session:
@@ -74,9 +74,12 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
     is_trusted = request.POST.get("outsiders") == "no"
     if probe.type == "database":
         bounds, person = TableBounds.of(probe, offers, request.POST), PersonForm(request.POST or None)
-        context |= {"bounds": bounds, "person": person}
+        context |= {
+            "bounds": bounds,
+            "person": person if settings.REACH_CHANGES == "direct" else None,
+        }  # rows are for those with a grant
         chosen |= {f"table:{table}" for table in bounds.writable if request.POST.getlist(f"writable:{table}")}
-        if "peek" in request.POST and (user := person.user()):
+        if "peek" in request.POST and settings.REACH_CHANGES == "direct" and (user := person.user()):
             tables = sorted({offer.table for offer in offers if offer.entry["name"] in chosen} - {""})
             context["seen"] = bounds.seen_by(user, probe, tables, actor=actor(request).label)
     if "save" in request.POST:

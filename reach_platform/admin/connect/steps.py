@@ -7,13 +7,14 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from probes.models import Probe
-from reach_platform.admin.base.record_admin import RecordAdmin, require_admin, url_of
+from reach_platform.admin.base.record_admin import RecordAdmin, person, require_owner, url_of
 
 SET_LATER = (
     "allow",
     "approvers",
     "auth_level",
     "allowed_tools",
+    "agents",
 )  # keys that the connection's form leaves out
 _STEPS = {
     "kind": _("Kind"),
@@ -54,11 +55,19 @@ def frame(step: str, probe: Probe | None) -> dict[str, Any]:
     return {"connect": {"steps": listed, "following": links.get(following)}}
 
 
+def probe_of(admin: RecordAdmin, request: HttpRequest, object_id: str) -> Probe:
+    require_owner(request)
+    probe: Probe = admin.row_or_404(request, object_id)
+    require_owner(request, probe)
+    return probe
+
+
 def kind_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
-    require_admin(request)
+    require_owner(request)
     choices = [
         (f"{reverse('admin:probes_probe_add')}?type={kind}&connect=1", *words)
         for kind, words in _KINDS.items()
+        if kind != "filesystem" or person(request).is_superuser  # only an admin names a folder
     ]
     return admin.page(
         request, "connect_kind", None, title=_("Connect a system"), choices=choices, **frame("kind", None)

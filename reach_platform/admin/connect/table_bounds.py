@@ -51,7 +51,7 @@ class TableBounds:
                 kept = [name for name in writable.get(offer.table, ()) if name not in offer.columns]
                 ticked = posted.getlist(f"writable:{offer.table}")
                 writable[offer.table] = [*kept, *(name for name in offer.columns if name in ticked)]
-        return cls(*({table: value for table, value in one.items() if value} for one in (filters, writable)))  # type: ignore[attr-defined]
+        return cls(*({table: value for table, value in one.items() if value} for one in (filters, writable)))
 
     @property
     def keys(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Each person's language and time zone. They apply to pages only: agents are answered in English."""
+"""Each person's language, time zone and teams. They apply to pages only: agents are answered in English."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST
 
 from reach_platform.accounts.models import User
 from reach_platform.admin.layout import errors
+from reach_platform.gateway.policy import teams
 
 # Alpine, which the theme is built on, evaluates its attributes.
 _OWN_HOST_ONLY = (
@@ -34,7 +35,11 @@ def middleware(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[Http
             _use_plain_line_breaks(request)
         user = request.user if isinstance(request.user, User) else None
         language = (user and user.language) or translation.get_language_from_request(request)
-        with translation.override(language), timezone.override(user.zone if user else None):
+        with (
+            translation.override(language),
+            timezone.override(user.zone if user else None),
+            teams.seen_by(user),
+        ):
             response = respond(request)
             response = errors.wrong_method(request) if response.status_code == 405 else response
         patch_vary_headers(response, ["Accept-Language"])

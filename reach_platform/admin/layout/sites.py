@@ -10,11 +10,12 @@ from django.utils.translation import gettext_lazy as _
 from unfold.sites import UnfoldAdminSite
 
 from reach_platform.admin.base import pickers
-from reach_platform.admin.base.record_admin import person
+from reach_platform.admin.base.record_admin import configures, person
 from reach_platform.admin.layout import overview, stale_pages
 from reach_platform.admin.sign_in import mfa
 from reach_platform.admin.sign_in.passwords import OwnPasswordForm, SignInForm
 from reach_platform.gateway.models import Alert, Call
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.review import inbox
 from reach_platform.gateway.summaries import summary_of
 
@@ -30,7 +31,7 @@ class Site(UnfoldAdminSite):
         self.login_form = SignInForm
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
-        return super().admin_view(stale_pages.checked(view), cacheable)
+        return super().admin_view(stale_pages.checked(self, view), cacheable)
 
     def get_urls(self) -> list[Any]:
         return [
@@ -40,7 +41,11 @@ class Site(UnfoldAdminSite):
         ]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
-        return dict(super().each_context(request), editor_settings=pickers.editor_settings)
+        return dict(
+            super().each_context(request),
+            editor_settings=pickers.editor_settings,
+            configures=partial(configures, request),
+        )
 
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         user = person(request)
@@ -48,9 +53,11 @@ class Site(UnfoldAdminSite):
         context: dict[str, Any] = {"inbox": rows[:_IN_INBOX], "more": rows[_IN_INBOX:]}
         own_calls = Call.objects.filter(user=user).select_related("action__probe").defer("result")[:5]
         context["own_calls"] = [(call, summary_of(call)) for call in own_calls]
+        alerts = teams.in_view(Alert.objects.filter(is_open=True)).select_related("call__action__probe")[
+            :_SHOWN
+        ]
+        context["alerts"] = [(alert, alert.call and summary_of(alert.call)) for alert in alerts]
         if user.sees_everything:
-            alerts = Alert.objects.filter(is_open=True).select_related("call__action__probe")[:_SHOWN]
-            context["alerts"] = [(alert, alert.call and summary_of(alert.call)) for alert in alerts]
             context |= {"attention": overview.attention(), "charts": overview.charts()}
             context |= {"writes": overview.writes(), "denying": overview.denying_rules()}
             context["first_steps"] = overview.first_steps() if user.is_superuser else []

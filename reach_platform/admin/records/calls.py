@@ -1,8 +1,9 @@
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.text import Truncator
@@ -14,14 +15,17 @@ from audit import timeline
 from audit.models import Event, Kind
 from audit.reading import in_order
 from audit.receipts import NoReceipt
-from reach_platform.accounts.models import User
+from probes.models import Probe
+from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter
 from reach_platform.admin.base.record_admin import (
     actor,
+    is_owner,
     person,
     report,
     require_admin,
+    require_owner,
     require_reader,
     url_of,
 )
@@ -35,6 +39,7 @@ from reach_platform.admin.records.call_search import (
     catch_up,
     search,
 )
+from reach_platform.admin.records.usage import usage_view
 from reach_platform.admin.review import outcomes, votes
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.previews import rules_for, snapshot_for, undo_for
@@ -43,14 +48,20 @@ from reach_platform.gateway.calls.undo import undo_for_person
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.jobs import recovery
 from reach_platform.gateway.models import CANCELLABLE, Call, Plan, Status
+from reach_platform.gateway.models.calls import of_concern_to
 from reach_platform.gateway.pipeline import repeats
 from reach_platform.gateway.plans.records import receipt_of
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.review import decisions
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of, summary_of
 from reach_platform.gateway.undo import availability
 
 _NOTICES = (Kind.NOTICE_REQUESTED, Kind.NOTICE_SENT, Kind.NOTICE_FAILED)
+
+
+def _is_whole(call: Call) -> bool:
+    return bool(getattr(call, "is_whole", True))
 
 
 def download_receipt(request: HttpRequest, work: Call | Plan) -> HttpResponse:
@@ -88,7 +99,7 @@ class CallAdmin(ExportingAdmin):
 
     @admin.display(description=gettext_lazy("What it did"))
     def what(self, call: Call) -> str:
-        return Truncator(summary_of(call)).chars(110)
+        return Truncator(summary_of(call)).chars(110) if _is_whole(call) else call.action_name
 
     @admin.display(description=gettext_lazy("status"))
     def outcome(self, call: Call) -> str:
@@ -96,7 +107,7 @@ class CallAdmin(ExportingAdmin):
 
     @admin.display(description=gettext_lazy("Decided by"))
     def decided_by(self, call: Call) -> str:
-        return votes.voters_of(call)
+        return votes.voters_of(call) if _is_whole(call) else ""
 
     def get_list_filter(self, request: HttpRequest) -> list[Any]:
         pickers = [(name, AutocompleteSelectFilter) for name in ("action", "user", "agent", "probe")]
@@ -107,7 +118,9 @@ class CallAdmin(ExportingAdmin):
             EffectFilter,
             ("status", ChoicesRadioFilter),
         ]
-        return [*(pickers if person(request).sees_everything else ()), *general]
+        if not person(request).sees_everything:
+            pickers = [pair for pair in pickers if pair[0] != "user" and is_owner(request)]
+        return [*pickers, *general]
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         if request.GET.get("q") or request.GET.get("parameter"):
@@ -122,13 +135,34 @@ class CallAdmin(ExportingAdmin):
         return call_export.exported(rows)
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Call]:
-        return rows.visible_to(user)
+        probes, agents = teams.owned_by(user, Probe), teams.owned_by(user, Agent)
+        whole = of_concern_to(user) | Q(probe__in=probes)
+        # An agent's owner sees that it called another team's probe, and no more.
+        return rows.filter(whole | Q(agent__in=agents)).annotate(
+            is_whole=ExpressionWrapper(whole, BooleanField())
+        )
+
+    def exportable(self, rows: QuerySet[Call]) -> QuerySet[Call]:
+        return teams.in_view(rows)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        calls = super().get_queryset(request)
+        is_sought = any(request.GET.get(name) for name in ("q", "parameter", "approver"))
+        return calls.filter(is_whole=True) if is_sought and not person(request).sees_everything else calls
+
+    def get_urls(self) -> list[Any]:
+        return [self.route("usage/", partial(usage_view, self)), *super().get_urls()]
 
     def do_receipt(self, request: HttpRequest, call: Call) -> HttpResponse:
         return download_receipt(request, call)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         user, call = person(request), self.row_or_404(request, object_id)
+        if not _is_whole(call):
+            names = ("action_name", "agent", "user", "status", "created_at")
+            facts = [(Call._meta.get_field(name).verbose_name, str(getattr(call, name))) for name in names]  # type: ignore[union-attr]
+            return self.page(request, "facts", call, facts=facts)
+        is_theirs = teams.manages(user, call.probe)
         hide_undo_values(user, call)
         events = list(in_order(Event.objects.filter(call_id=str(call.id))))
         # A caller chooses its trace id, so only this person's part of the trace is shown.
@@ -164,16 +198,16 @@ class CallAdmin(ExportingAdmin):
             and not (undo_call or availability.blocker_of(call))
             and (user == call.user or user.is_superuser),
             rules=rules_for(user, call),
-            related=related[:20],
+            related=[one for one in related[:20] if _is_whole(one)],
             snapshot=snapshot_for(user, call),
-            may_cancel=call.status in CANCELLABLE and (user == call.user or user.is_superuser),
-            may_resolve=call.status == Status.UNKNOWN and user.is_superuser,
+            may_cancel=call.status in CANCELLABLE and (user == call.user or is_theirs),
+            may_resolve=call.status == Status.UNKNOWN and is_theirs,
             **outcomes.outcome_for(user, call),
         )
 
     def do_cancel(self, request: HttpRequest, call: Call) -> None:
         if call.user != request.user:
-            require_admin(request)
+            require_owner(request, call.probe)
         report(request, decisions.cancel(call_id=call.id, actor=actor(request)), _("The call is cancelled."))
 
     def do_undo(self, request: HttpRequest, call: Call) -> HttpResponse | None:
@@ -188,7 +222,7 @@ class CallAdmin(ExportingAdmin):
         return redirect(url_of(answer))
 
     def do_resolve(self, request: HttpRequest, call: Call) -> None:
-        require_admin(request)
+        require_owner(request, call.probe)
         finding, comment = request.POST.get("took_effect"), request.POST.get("comment", "")
         if finding in ("yes", "no") and recovery.resolve(
             call_id=call.id,

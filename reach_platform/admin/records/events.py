@@ -10,18 +10,28 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from audit import reading, timeline
-from audit.models import Event
+from audit.models import Event, Kind
 from audit.verify import verify
+from probes.models import Probe
 from reach_platform.accounts.grants import folded
-from reach_platform.accounts.models import User
+from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, KindFilter, starting
 from reach_platform.admin.base.record_admin import require_reader
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.records import call_search
 from reach_platform.gateway.models import Call
+from reach_platform.gateway.policy import teams
 
 _MOST_CALLS = 500
+# Those that hold nothing of a call, which may be to another team's probe.
+_OF_AGENTS = (
+    Kind.CONFIG_CHANGED,
+    Kind.SESSION_OPENED,
+    Kind.ACCESS_REFUSED,
+    Kind.AGENT_SUSPENDED,
+    Kind.SUSPENSION_LIFTED,
+)
 
 
 def _matching(ways: list[Q]) -> list[Q]:
@@ -32,7 +42,11 @@ def _matching(ways: list[Q]) -> list[Q]:
 def _of_calls(request: HttpRequest, term: str) -> list[Q]:
     """By the start of an id, or by what the list of calls finds."""
     call_search.catch_up(request)
-    found = list(call_search.search(Call.objects.all(), term).values_list("pk", flat=True)[: _MOST_CALLS + 1])
+    found = list(
+        call_search.search(teams.in_view(Call.objects.all()), term).values_list("pk", flat=True)[
+            : _MOST_CALLS + 1
+        ]
+    )
     if found[_MOST_CALLS:]:
         messages.warning(
             request, _("Only the events of the newest %d matching calls are found.") % _MOST_CALLS
@@ -63,6 +77,13 @@ class EventAdmin(ExportingAdmin):
         "snapshot",
         "hash",
     )
+
+    open_to_owners = True
+
+    def own_rows(self, rows: Any, user: User) -> QuerySet[Event]:
+        probes = list(teams.own_rows(Probe.objects.all(), user).values_list("slug", flat=True))
+        agents = list(teams.own_rows(Agent.objects.all(), user).values_list("slug", flat=True))
+        return rows.filter(Q(probe__in=probes) | Q(agent__in=agents, probe="", kind__in=_OF_AGENTS))
 
     @admin.display(description=gettext_lazy("event"))
     def what(self, event: Event) -> str:

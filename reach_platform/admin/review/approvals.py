@@ -19,6 +19,7 @@ from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, u
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
+from reach_platform.admin.review.change_page import change_page
 from reach_platform.admin.review.held_values import held_rows
 from reach_platform.admin.review.holds import why
 from reach_platform.admin.review.outcomes import outcome_for
@@ -31,8 +32,9 @@ from reach_platform.admin.review.standing import covered_by
 from reach_platform.admin.review.votes import tally_of
 from reach_platform.admin.sign_in.mfa import check_address
 from reach_platform.gateway.calls.user_turns import start_afresh
+from reach_platform.gateway.config import change_requests
 from reach_platform.gateway.errors import Code, Problem
-from reach_platform.gateway.models import CANCELLABLE, Call, Plan, StandingApproval, Status
+from reach_platform.gateway.models import CANCELLABLE, Call, ChangeRequest, Plan, StandingApproval, Status
 from reach_platform.gateway.policy.reasons import reasons_of
 from reach_platform.gateway.policy.session_history import UNTRUSTED
 from reach_platform.gateway.review import plan_decisions, previews
@@ -52,6 +54,11 @@ def _others(call: Call, user: User) -> dict[str, Any]:
         ],
         "twins": [twin for twin in twins if call.write and twin.status in LIVE][:5],
     }
+
+
+def _is_whole(approval: Approval) -> bool:
+    """A plan or a change of configuration, which is approved as it is."""
+    return hasattr(approval, "plan") or hasattr(approval, "change")
 
 
 def _may_start_afresh(user: User, call: Call) -> bool:
@@ -96,6 +103,8 @@ class ApprovalAdmin(RecordAdmin):
         """After a vote that was refused, the form keeps what was typed."""
         if hasattr(approval, "plan"):
             return plan_page(self, request, approval.plan.pk)
+        if hasattr(approval, "change"):
+            return change_page(self, request, approval)
         user = person(request)
         expire_overdue(Call.objects.behind(approval.pk))
         call = Call.objects.select_related("action__probe", "agent", "user").behind(approval.pk).get()
@@ -164,10 +173,14 @@ class ApprovalAdmin(RecordAdmin):
         start_afresh(Session.objects.get(pk=call.session_id), actor=actor(request))
         messages.success(request, _("Your next calls start afresh. This request stays as it is."))
 
+    def do_withdraw(self, request: HttpRequest, approval: Approval) -> None:
+        change = get_object_or_404(ChangeRequest, approval=approval, approval__requester=request.user)
+        change_requests.withdraw(change, actor=actor(request))
+
     def do_check(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         if voting.objection_to(approval, reviewer=request.user, digest=approval.digest):
             raise PermissionDenied
-        if hasattr(approval, "plan"):
+        if _is_whole(approval):
             return JsonResponse(
                 {"names": "", "seal": "", "consequence": consequence_for(approval, person(request))}
             )
@@ -177,8 +190,8 @@ class ApprovalAdmin(RecordAdmin):
     def do_review(self, request: HttpRequest, approval: Approval) -> HttpResponse | None:
         if not (given := inbox.read_decision(request)):
             return self._page(request, approval)
-        if hasattr(approval, "plan"):
-            return self._review_plan(request, approval, *given)
+        if _is_whole(approval):
+            return self._review_whole(request, approval, *given)
         (decision, comment), call = given, Call.objects.behind(approval.pk).get()
         user, digest = person(request), request.POST.get("digest", "")[:64]
         approving = decision == Review.Decision.APPROVE
@@ -208,7 +221,7 @@ class ApprovalAdmin(RecordAdmin):
         messages.error(request, for_people(answer.message))
         return self._page(request, approval)
 
-    def _review_plan(
+    def _review_whole(
         self, request: HttpRequest, approval: Approval, decision: Review.Decision, comment: str
     ) -> HttpResponse | None:
         answer = review(

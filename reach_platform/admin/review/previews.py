@@ -14,6 +14,7 @@ from reach_platform.admin.review.file_diff import FileDiff, file_diff
 from reach_platform.gateway.access.stored_results import may_read_whole
 from reach_platform.gateway.models import Call, Preview, Status
 from reach_platform.gateway.outbound.snapshots import BUILT_IN
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.undo import availability
 
 _LONGEST_OLD_PREVIEW = 100_000  # a stored preview without `before` had its text cut here
@@ -24,7 +25,7 @@ def _may_see(user: User, call: Call, source: str) -> bool:
     if user.sees_everything:
         return True
     if user != call.user:
-        return Approval.objects.concerning(user).filter(call=call).exists()
+        return teams.manages(user, call.probe) or Approval.objects.concerning(user).filter(call=call).exists()
     return requester_may_see(call, source)
 
 

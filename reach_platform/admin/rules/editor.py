@@ -8,8 +8,9 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from probes.models import Probe
 from reach_platform.admin.base.config_admin import report_ended_calls
-from reach_platform.admin.base.record_admin import RecordAdmin, actor, require_admin
+from reach_platform.admin.base.record_admin import RecordAdmin, actor, person, require_owner
 from reach_platform.admin.rules.form import RuleForm
 from reach_platform.admin.rules.sentences import RECENT, sentence_of
 from reach_platform.admin.rules.trial import MOST_LISTED, try_on_recent_calls
@@ -18,9 +19,10 @@ from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.config.diff import save_state
 from reach_platform.gateway.fingerprints import sha256_of
 from reach_platform.gateway.models import Policy, RuleHit
-from reach_platform.gateway.policy import engine
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.schema import Rule
 from reach_platform.gateway.summaries import summary_of
+from reach_platform.manifest.export import policy_entry
 from reach_platform.manifest.validation.drafts import Draft, SchemaErrors
 from reach_platform.manifest.validation.policies import draft_policy, validate_policy
 from reach_platform.manifest.validation.rule_advice import rule_warnings
@@ -30,10 +32,17 @@ DEFAULT_POLICY = "rules"
 
 def _find(request: HttpRequest) -> tuple[Policy, dict[str, Any]]:
     """The policy, which is unsaved if this is its first rule, and the rule, which is empty if it is new."""
-    slug, wanted = request.GET.get("policy", DEFAULT_POLICY), request.GET.get("rule")
+    team = [] if person(request).is_superuser else teams.teams_of(person(request))[:1]
+    default = "-".join([DEFAULT_POLICY, *(name.partition(":")[2] for name in team)])
+    slug, wanted = request.GET.get("policy", default), request.GET.get("rule")
     policy = Policy.objects.filter(slug=slug).first() or Policy(slug=slug)
+    policy.drafted_owners = team
     rule: dict[str, Any] = next((rule for rule in policy.rules if rule["id"] == wanted), {})
-    if (wanted and not rule) or not (policy.pk or slug == DEFAULT_POLICY):
+    if (
+        (wanted and not rule)
+        or not (policy.pk or slug == default)
+        or not teams.manages(person(request), policy)
+    ):
         raise Http404
     return policy, rule
 
@@ -41,14 +50,14 @@ def _find(request: HttpRequest) -> tuple[Policy, dict[str, Any]]:
 def _draft(policy: Policy, stored: dict[str, Any], rule: dict[str, Any] | None) -> Draft[Policy]:
     """With `rule` in the place of `stored`. Raises SchemaErrors."""
     rules = [rule if other == stored else other for other in policy.rules] + [rule] * (not stored)
-    draft = draft_policy(engine.entry_of(policy) | {"rules": [one for one in rules if one]})
+    draft = draft_policy(policy_entry(policy) | {"rules": [one for one in rules if one]})
     if rule:
         validate_policy(draft.row)
     return draft
 
 
 def rule_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
-    require_admin(request)
+    require_owner(request)
     (policy, stored), step = _find(request), request.POST.get("step")
     form = RuleForm(stored, request.POST or None, validate=step in ("try", "enforce", "watch"))
     context: dict[str, Any] = {}
@@ -74,7 +83,10 @@ def rule_view(admin: RecordAdmin, request: HttpRequest) -> HttpResponse:
             for fault in error.faults:
                 form.add_error(form.field_for(fault.path[2:]), fault.message)
     hits = RuleHit.objects.filter(
-        policy=policy.slug, rule=stored.get("id", ""), at__gt=timezone.now() - RECENT
+        call__probe__in=teams.in_view(Probe.objects.all()),
+        policy=policy.slug,
+        rule=stored.get("id", ""),
+        at__gt=timezone.now() - RECENT,
     ).order_by("-at")
     context["hits"] = [
         (hit, summary_of(hit.call)) for hit in hits.select_related("call__action")[:MOST_LISTED]

@@ -14,6 +14,7 @@ from reach_platform.admin.rules import condition_cel, conditions
 from reach_platform.admin.rules.conditions import OPERATORS, Condition
 from reach_platform.admin.rules.subjects import NUMERIC, own_subjects, subjects_of, words_for
 from reach_platform.admin.rules.typed_conditions import condition_from, doubts_about
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.expression_text import reads
 
 _ALWAYS = "true"
@@ -68,7 +69,7 @@ class RuleForm(forms.Form):
         values: dict[str, Any] = posted.dict() if posted else _as_typed(stored)
         super().__init__(posted if validate else None, initial=values)
         named = self.fields["actions"].to_python(self.fields["actions"].prepare_value(values.get("actions")))
-        self.chosen_actions = list(Action.objects.filter(name__in=named or ()))
+        self.chosen_actions = list(teams.in_view(Action.objects.filter(name__in=named or ())))
         picked = [path for name, path in values.items() if name.startswith(("subject_", "other_")) and path]
         self.subjects = subjects_of(self.chosen_actions, picked)
         self.fields["actions"].widget.attrs["data-refreshes"] = "refresh"
@@ -215,7 +216,7 @@ def _as_typed(stored: dict[str, Any]) -> dict[str, Any]:
 def _rows_would_write(when: str, found: list[Condition], actions: list[str]) -> bool:
     """Otherwise it opens as CEL, so that opening and saving a rule never changes what it does."""
     paths = {path for one in found for path in (one.subject, one.other) if path}
-    subjects = subjects_of(list(Action.objects.filter(name__in=actions)), paths)
+    subjects = subjects_of(list(teams.in_view(Action.objects.filter(name__in=actions))), paths)
     if len(found) > _MOST_CONDITIONS or paths - subjects.keys():
         return False
     try:

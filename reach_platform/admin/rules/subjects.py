@@ -15,6 +15,7 @@ from probes.models import Action
 from reach_platform.accounts.models import Agent, Department, User
 from reach_platform.admin.rules.conditions import is_field_name
 from reach_platform.gateway.models import Call, Status
+from reach_platform.gateway.policy import teams
 
 NUMERIC = {"number", "decimal"}  # a decimal is a text that holds an amount, such as "250.00"
 _RISKS = ("funds", "export", "delete", "external")
@@ -105,9 +106,10 @@ def _common(types: set[str]) -> str:
 
 def _fixed_subjects() -> list[Subject]:
     def column(model: Any, name: str) -> frozenset[str]:
-        return frozenset(model.objects.values_list(name, flat=True))
+        rows = teams.in_view(model.objects.all()) if model in (*teams.OWNED, Action) else model.objects
+        return frozenset(rows.values_list(name, flat=True))
 
-    labelled = Action.objects.order_by().values_list("labels", "probe__labels").distinct()
+    labelled = teams.in_view(Action.objects.order_by()).values_list("labels", "probe__labels").distinct()
     labels = frozenset(label for row in labelled for own in row for label in own or ())
     return [
         Subject("total", "number"),
@@ -195,7 +197,9 @@ def _declared_type(schema: dict[str, Any], given: list[Any]) -> str:
 
 
 def _results_of(reader: str) -> list[Any]:
-    called = Call.objects.filter(action__in=Action.objects.filter(name=reader), status=Status.SUCCEEDED)
+    called = Call.objects.filter(
+        action__in=teams.in_view(Action.objects.filter(name=reader)), status=Status.SUCCEEDED
+    )
     return list(called.values_list("result", flat=True)[:1])
 
 

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from reach_platform.admin.rules.sentences import RECENT
 from reach_platform.gateway.models import Call, Policy
-from reach_platform.gateway.policy import engine, replay
+from reach_platform.gateway.policy import engine, replay, teams
 from reach_platform.gateway.summaries import summary_of
 
 MOST_LISTED = 20
@@ -20,8 +20,11 @@ def try_on_recent_calls(draft: Policy) -> dict[str, Any]:
     oldest = Call.objects.values_list("created_at", flat=True)[_MOST_REPLAYED - 1 : _MOST_REPLAYED].first()
     since = max(filter(None, [oldest, timezone.now() - RECENT]))
     today = {result.id: result for result in replay.replay(engine.stored_policies(), since=since)}
+    own = {str(pk) for pk in teams.in_view(replay.calls_since(since)).values_list("pk", flat=True)}
     drafted = replay.replay(engine.policies_with(draft), since=since)
-    results = [_since(today[result.id], result) for result in drafted if result.id in today]
+    results = [
+        _since(today[result.id], result) for result in drafted if result.id in today and result.id in own
+    ]
     changed = [result for result in results if result.changed]
     latest = changed[-MOST_LISTED:][::-1]
     listed = Call.objects.filter(pk__in=[one.id for one in latest]).select_related("action")

@@ -113,13 +113,19 @@ def import_(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change.")] = False,
     encoding: Annotated[str, typer.Option(help="Of a CSV file, such as gb18030 or cp1252.")] = "utf-8",
     sheet: Annotated[str, typer.Option(help="Of a workbook. Default: the first with people.")] = "",
+    complete: Annotated[
+        bool,
+        typer.Option("--complete", help="Also disable those whom an import added and this file leaves out."),
+    ] = False,
+    yes: Yes = False,
+    many: Annotated[bool, typer.Option("--many", help="Even if that is over a tenth of them.")] = False,
 ) -> None:
     """Add and update people from a CSV or Excel file that has a `username` column."""
     boot()
     from django.core.exceptions import ValidationError
 
     from agent_reach.text import visible
-    from reach_platform.gateway.config.user_import import import_people
+    from reach_platform.gateway.config.user_import import disable_leavers, import_people, leavers
     from reach_platform.gateway.config.user_sheet import LARGEST_FILE, read_sheet
 
     try:
@@ -127,6 +133,15 @@ def import_(
             people = read_sheet(file.name, source.read(LARGEST_FILE + 1), encoding=encoding, sheet=sheet)
     except ValidationError as error:
         raise UserError("\n".join([f"{file}:", *error.messages])) from None
+    leaving = leavers(people.entries) if complete else None
+    if leaving and leaving.people:
+        names = [f"- {visible(user.username)}" for user in leaving.people]
+        _confirm(f"Disable these {len(names)}?", [f"This disables {len(names)}:", *names], yes=yes or dry_run)
+        if leaving.is_many and not (many or dry_run):
+            share = f"That is {len(names)} of the {leaving.among} whom imports added."
+            if not sys.stdin.isatty():
+                raise UserError(f"{share} Nothing was changed. If the file is whole, add --many.")
+            typer.confirm(f"{share} Is the file whole?", abort=True)
     done = import_people(people.entries, actor=operator(), dry_run=dry_run)
     for note in [*people.notes, *done.notes]:
         tell(visible(note))
@@ -134,11 +149,15 @@ def import_(
         print(visible(line))
     added, updated = len(done.added), len(done.updated)
     print(f"Would add {added}, and update {updated}." if dry_run else f"Added {added}, updated {updated}.")
+    if leaving and not dry_run:
+        disable_leavers(leaving, actor=operator())
+        print(f"Disabled {len(leaving.people)}.")
 
 
 @keys.command()
 def create(
-    agent: str,
+    agent: Annotated[str | None, typer.Argument()] = None,
+    scim: Annotated[bool, typer.Option("--scim", help="For the company's directory, not an agent.")] = False,
     user: Annotated[
         str | None, typer.Option(help="Make a personal key. Else it only opens sessions.")
     ] = None,
@@ -147,19 +166,33 @@ def create(
     name: Annotated[str, typer.Option(help="What it is for.")] = "",
 ) -> None:
     """Print a new key, and nothing else, on standard output."""
+    if scim == bool(agent) or (scim and (user or pilot)):
+        raise typer.BadParameter("Name an agent, or give --scim without an agent, --user or --pilot.")
     boot()
+    from django.conf import settings
     from django.utils import timezone
 
     from reach_platform.accounts.client_setup import mcp_configurations
-    from reach_platform.accounts.models import Agent, Key, User
-    from reach_platform.gateway.config.changes import issue_key
+    from reach_platform.accounts.models import Agent, DirectoryKey, Key, User
+    from reach_platform.gateway.config.changes import issue_directory_key, issue_key
 
+    expires_at = timezone.now() + timedelta(seconds=expires) if expires else None
+    if not agent:
+        print(
+            issue_directory_key(
+                made := DirectoryKey(name=name[:100], expires_at=expires_at), actor=operator()
+            )
+        )
+        tell(
+            f"This key is shown only once. Its id is {made.prefix}. The address is {settings.REACH_PUBLIC_URL}/scim/v2"
+        )
+        return
     key = Key(
         agent=named(Agent.objects.all(), hint="Run `reach apply` first.", slug=agent),
         user=named(User.objects.filter(is_active=True), username=user) if user is not None else None,
         pilot=pilot,
         name=name[:100],
-        expires_at=timezone.now() + timedelta(seconds=expires) if expires else None,
+        expires_at=expires_at,
     )
     print(token := issue_key(key, actor=operator()))
     tell(f"This key is shown only once. Its id is {key.prefix}.")
@@ -172,30 +205,35 @@ def create(
 def list_keys() -> None:
     """List keys by their ids."""
     boot()
-    from reach_platform.accounts.models import Key
+    from reach_platform.accounts.models import DirectoryKey, Key
 
-    print_table(
-        [
-            {
-                "Id": key.prefix,
-                "Agent": key.agent.slug,
-                "User": key.user.username if key.user else "(agent key)",
-                "Status": key.status + (", pilot" if key.pilot else ""),
-                "Expires": f"{key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "never",
-                "Name": key.name,
-            }
-            for key in Key.objects.select_related("agent", "user")
-        ]
-    )
+    def row(key: Key | DirectoryKey, agent: str, user: str, *, pilot: bool = False) -> dict[str, str]:
+        expires = f"{key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "never"
+        status = key.status + (", pilot" if pilot else "")
+        return {
+            "Id": key.prefix,
+            "Agent": agent,
+            "User": user,
+            "Status": status,
+            "Expires": expires,
+            "Name": key.name,
+        }
+
+    of_agents = [
+        row(key, key.agent.slug, key.user.username if key.user else "(agent key)", pilot=key.pilot)
+        for key in Key.objects.select_related("agent", "user")
+    ]
+    print_table([*of_agents, *(row(key, "", "(SCIM)") for key in DirectoryKey.objects.all())])
 
 
 @keys.command()
 def revoke(key: Annotated[str, typer.Argument(help="Its id, or the key itself.")]) -> None:
     """Revoke a key, and with it its sessions."""
     boot()
-    from reach_platform.accounts.models import Key
+    from reach_platform.accounts.models import DirectoryKey, Key
     from reach_platform.gateway.config.changes import revoke_key
 
-    found = named(Key.objects.all(), prefix="_".join(key.split("_")[:3]))
+    prefix = "_".join(key.split("_")[:3])
+    found = DirectoryKey.objects.filter(prefix=prefix).first() or named(Key.objects.all(), prefix=prefix)
     revoke_key(found, actor=operator())
     print(f"Revoked {found.prefix}.")

@@ -19,22 +19,39 @@ commands.add_typer(importing, name="import")
 @commands.command()
 def apply(
     file: Annotated[
-        Path | None, typer.Argument(help="A manifest or a download. Default: the project's reach.yaml.")
+        Path | None,
+        typer.Argument(
+            help="A manifest, a download, or a folder of them. Default: the project's reach.yaml."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference; change nothing.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Likewise, and exit 1 if there is one.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Overwrite edits made in the admin.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Withdraw what a folder's deleted files defined.")
+    ] = False,
 ) -> None:
-    """Write a manifest to the database, and show the difference."""
-    home = boot(create=bool(file and file.is_file()))
+    """Write a manifest, or a folder of manifests and policies, to the database, and show the difference."""
+    if prune and not (file and file.is_dir()):
+        raise typer.BadParameter("--prune needs a folder.")
+    home = boot(create=bool(file and file.exists()))
     from audit.timeline import shown
+    from reach_platform.manifest.apply.folder import apply_folder
     from reach_platform.manifest.apply.run import apply_file
 
-    report = apply_file(home, file or home.manifest, actor=operator(), force=force, dry_run=dry_run or check)
+    how: dict[str, Any] = {"actor": operator(), "force": force, "dry_run": dry_run or check}
+    if file and file.is_dir():
+        report = apply_folder(home, file, prune=prune, **how)
+    else:
+        report = apply_file(home, file or home.manifest, **how)
     for change in report.changes:
         print(f"{'+' if change.created else '~'} {change.name}")
-        for key, values in () if change.created else change.fields.items():
-            print(f"    {key}: {shown(values['from'])} → {shown(values['to'])}")
+        for key, values in change.fields.items() if check or not change.created else ():
+            was = "" if change.created else f"{shown(values['from'])} → "
+            if values["to"] or not change.created:
+                print(f"    {key}: {was}{shown(values['to'])}")
+    for name in report.left_behind:
+        print(f"- {name}: its file is gone. --prune withdraws it.")
     for kept in report.kept:
         print(f"! kept an edit made in the admin: {kept}")
     if report.kept:
@@ -47,7 +64,7 @@ def apply(
     print_table(report.actions)
     for warning in report.warnings:
         print(f"Warning: {warning}")
-    raise typer.Exit(check and bool(report.changes or report.kept))
+    raise typer.Exit(check and bool(report.changes or report.kept or report.left_behind))
 
 
 @commands.command()

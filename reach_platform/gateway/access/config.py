@@ -92,9 +92,12 @@ class Config:
 
     def action(self, agent: Agent, name: str) -> Action | None:
         """One that the agent can name, whether or not its user may call it."""
-        listed = self.once(("probes", agent.pk), lambda: set(agent.probes.values_list("pk", flat=True)))
         action = self._action(name)
-        return action if action and action.probe_id in listed else None
+        return (
+            action
+            if action and action.pk in self.once(("offered", agent.pk), lambda: _offered(agent))
+            else None
+        )
 
     def reader(self, name: str) -> Action | None:
         """For a snapshot or a fact, which the gateway reads whatever the grants are."""
@@ -133,6 +136,11 @@ class Config:
         """Its probe and its snapshot's, where they cache anything."""
         reader = self.reader(write.snapshot["action"]) if write.snapshot else None
         return {write.probe_id, (reader or write).probe_id} & self.once("caching", _caching_probes)
+
+
+def _offered(agent: Agent) -> set[int]:
+    current = Agent.objects.only("slug", "uses").get(pk=agent.pk)  # the caller's copy may be older
+    return set(catalogue.offered_to(current).order_by().values_list("pk", flat=True))
 
 
 def _suspensions() -> dict[tuple[int, int], datetime]:

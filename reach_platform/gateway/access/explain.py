@@ -12,6 +12,7 @@ from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway.access import config
 from reach_platform.gateway.access.checks import exposure_problem
 from reach_platform.gateway.limits import breaker
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.approvers import requirements_for
 from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.engine import decide
@@ -79,7 +80,9 @@ def _by_policy(
         reasons.append(_("Runs at once if %s.") % action.auto_when)
     reasons += [f"{reason.why}." for reason in decision.reasons_beside_level]
     reasons += [f"{_('Rule')} {rule.id}: {rule.when} → {rule.then}." for rule in decision.open_rules]
-    return outcome, reasons + [_("Only from trusted networks.")] * any(p.trusted_networks for p in policies)
+    return outcome, reasons + [_("Only from trusted networks.")] * any(
+        p.trusted_networks and p.binds(action.name) for p in policies
+    )
 
 
 def _denial_reason(
@@ -94,6 +97,10 @@ def _denial_reason(
     if not action.is_active:
         return _("The action is switched off.")
     if today.action(agent, action.name) is None:
+        if probe in teams.probes_closed_to(agent):
+            return _("The probe belongs to another team, and does not name this agent.")
+        if agent.probes.filter(pk=probe.pk).exists():
+            return _("The agent uses only other actions of this probe.")
         return _("The agent does not list the probe %s.") % probe
     if today.suspended_until(agent, user):
         return _("The agent is suspended for this person.")

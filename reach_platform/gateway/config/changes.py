@@ -1,10 +1,12 @@
 """Every change to configuration, from any door: one transaction, with history and audit events."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Model
 from django.utils import timezone
@@ -14,31 +16,13 @@ from audit.chain import record_many
 from audit.models import Kind
 from probes.models import Action, Probe
 from reach_platform.accounts import credentials
-from reach_platform.accounts.models import Agent, Key, User
+from reach_platform.accounts.models import Agent, DirectoryKey, Key, User
 from reach_platform.gateway import locks
-from reach_platform.gateway.config import stale, stranded
+from reach_platform.gateway.config import owner_limits, proposals, stale, stranded
+from reach_platform.gateway.config.change import Change, recorded_state
 from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
 from reach_platform.gateway.models import ProbeHealth
 from reach_platform.gateway.review import absences, voiding
-
-
-@dataclass(frozen=True)
-class Change:
-    row: Model
-    created: bool
-    fields: dict[str, dict[str, Any]]
-
-    @property
-    def name(self) -> str:
-        return f"{self.row._meta.model_name} {getattr(self.row, 'slug', self.row)}"
-
-    def as_body(self) -> dict[str, Any]:
-        body = {
-            "object": self.name,
-            "change": "created" if self.created else "edited",
-            "changes": self.fields,
-        }
-        return body | ({"revision": self.row.revision} if hasattr(self.row, "revision") else {})
 
 
 @dataclass
@@ -50,12 +34,17 @@ class Changes:
     def watch(self, row: Model) -> None:
         """Call before saving the row."""
         stored = _stored(row)
-        self._watched.append((row, _recorded_state(stored) if stored else {}))
+        self._watched.append((row, recorded_state(stored) if stored else {}))
 
     def add(self, row: Model, before: State, after: State) -> None:
         """In place of `watch`, for a row that was written in bulk."""
-        if fields := differences(before, after):
-            self.made.append(Change(row, not before, fields))
+        if differences(before, after):
+            self.made.append(Change(row, before, after))
+
+    @property
+    def new_keys(self) -> list[Key]:
+        """With their tokens."""
+        return [row for row, before in self._watched if isinstance(row, Key) and not before]
 
     @property
     def affecting_calls(self) -> list[Model]:
@@ -68,9 +57,15 @@ class Changes:
 
     def record(self, actor: Actor) -> None:
         for row, before in self._watched:
-            if (stored := _stored(row)) and (fields := differences(before, after := _recorded_state(stored))):
+            if not (stored := _stored(row)):
+                continue
+            if actor.user and not before:
+                owner_limits.give_to_team(stored, actor.user)
+            if differences(before, after := recorded_state(stored)):
                 _explain_in_history(stored, before, after)
-                self.made.append(Change(stored, not before, fields))
+                self.made.append(Change(stored, before, after))
+        for change in self.made if actor.user else ():
+            owner_limits.check(change, actor.user)
         reading = stale.current_reading() if self.made and actor.user else None  # the gateway reads afresh
         if reading:
             reading.check([change.as_body() for change in self.made])
@@ -93,23 +88,38 @@ class Changes:
         transaction.on_commit(end_void_calls, robust=True)
 
 
+_together: ContextVar[list[Changes] | None] = ContextVar("changes made together", default=None)
+
+
 @contextmanager
-def changing(actor: Actor) -> Iterator[Changes]:
-    with transaction.atomic(), acting_as(actor):
+def changing(actor: Actor, *, is_approved: bool = False) -> Iterator[Changes]:
+    """For a person in the admin, this raises ChangeRefused or WaitsForReview, having changed nothing."""
+    with nullcontext() if is_approved else as_one_request(actor), transaction.atomic(), acting_as(actor):
         locks.hold("configuration")
         changes = Changes()
         yield changes
         changes.record(actor)
+        if (together := _together.get()) is not None:
+            together.append(changes)
 
 
-def _recorded_state(row: Model) -> State:
-    """With what neither a manifest nor a form sets, but the record must show."""
-    pin = (
-        {"withheld": row.withheld, "pin": row.pinned and row.pinned["digest"]}
-        if isinstance(row, Action)
-        else {}
-    )
-    return state_of(row) | pin
+@contextmanager
+def as_one_request(actor: Actor) -> Iterator[None]:
+    """Where a person's changes are not direct, those made in this block are judged, and wait, as one."""
+    if settings.REACH_CHANGES == "direct" or not actor.user or _together.get() is not None:
+        yield
+        return
+    token = _together.set(blocks := list[Changes]())
+    try:
+        with transaction.atomic():
+            yield
+            made = [change for changes in blocks for change in changes.made]
+            if proposal := proposals.unless_direct(made, actor.user):
+                transaction.set_rollback(True)
+    finally:
+        _together.reset(token)
+    if proposal:
+        raise proposals.WaitsForReview(proposal.submit(), [key for one in blocks for key in one.new_keys])
 
 
 def _stored(row: Model) -> Model | None:
@@ -161,7 +171,15 @@ def issue_key(key: Key, *, actor: Actor, key_id: str = "") -> str:
     return token
 
 
-def revoke_key(key: Key, *, actor: Actor) -> None:
+def issue_directory_key(key: DirectoryKey, *, actor: Actor) -> str:
+    with changing(actor) as changes:
+        changes.watch(key)
+        token = credentials.mint_for_directory(key)
+        key.save()
+    return token
+
+
+def revoke_key(key: Key | DirectoryKey, *, actor: Actor) -> None:
     with changing(actor) as changes:
         changes.watch(key)
         key.revoked_at = key.revoked_at or timezone.now()

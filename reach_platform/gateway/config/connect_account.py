@@ -12,7 +12,7 @@ from agent_reach import ProbeError
 from audit.actors import Actor
 from audit.chain import record
 from audit.models import Kind
-from probes.credentials import Identity, identity_for, target_digest
+from probes.credentials import identity_for, service_identity, target_digest
 from probes.kinds.http.auth import BotGrant, request_token
 from probes.models import Probe
 from probes.tokens import FETCH_SECONDS, keep_unrenewable
@@ -40,7 +40,7 @@ def begin(probe: Probe, redirect_uri: str) -> tuple[str, dict[str, str]]:
 
 def finish(probe: Probe, user: User, *, code: str, verifier: str, redirect_uri: str) -> None:
     """Raises ProbeError."""
-    config: Any = Identity(probe, probe.secrets).config
+    config: Any = service_identity(probe).config
     form = {
         "grant_type": "authorization_code",
         "code": code,

@@ -16,7 +16,7 @@ State = dict[str, Any]
 
 CONFIG, SECRET = "config.", "secret."
 # Sets of names: changes to them merge one name at a time.
-SETS = ("allow", "approvers", "acts_for", "probes")
+SETS = ("allow", "approvers", "acts_for", "probes", "owners")
 _HIDDEN = {
     "id",
     "revision",
@@ -26,6 +26,7 @@ _HIDDEN = {
     "created_at",
     "token_hash",
     "is_staff",
+    "is_imported",
     "withheld",
     *BOOKKEEPING,
 }
@@ -69,6 +70,8 @@ def columns_of(row: Model) -> State:
 
 def state_of(row: Model) -> State:
     state = columns_of(row)
+    if isinstance(row, Probe | Agent | Policy):
+        state["owners"] = grants.principals(row, "own")
     if isinstance(row, Probe | Action):
         head = grants.relative_approvers(row)
         inherits_allow = isinstance(row, Action) and not row.own_allow
@@ -108,8 +111,8 @@ def set_columns(row: Agent | Probe | Action | Policy, state: State) -> None:
 
 def _save_lists(row: Agent | Probe | Action | Policy, state: State) -> None:
 
-    for key, verb in {"allow": "call", "approvers": "approve", "acts_for": "use"}.items():
-        if key in state and not isinstance(row, Policy):
+    for key, verb in {"allow": "call", "approvers": "approve", "acts_for": "use", "owners": "own"}.items():
+        if key in state:
             grants.set_principals(row, verb, set(state[key] or ()) - grants.RELATIVE_APPROVERS.keys())
     if isinstance(row, Agent) and "probes" in state:
         row.probes.set(Probe.objects.filter(slug__in=state["probes"]))

@@ -7,9 +7,11 @@ from probes.models import Action, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.changes import changing
+from reach_platform.gateway.models import Policy
 
 _GRANTS: list[tuple[type[grants.Guarded], str]] = [
     (Agent, "use"),
+    *((model, "own") for model in (Probe, Agent, Policy)),
     *((model, verb) for model in (Probe, Action) for verb in ("call", "approve")),
 ]
 
@@ -17,6 +19,13 @@ _GRANTS: list[tuple[type[grants.Guarded], str]] = [
 def look_alikes(group: Group) -> list[Group]:
     others = Group.objects.filter(department__isnull=True).exclude(pk=group.pk)
     return [other for other in others if grants.folded(other.name) == grants.folded(group.name)]
+
+
+def has_grants(group: Group) -> bool:
+    return any(
+        model.objects.filter(group_grants__group=group).exists()
+        for model in {model for model, _verb in _GRANTS}
+    )
 
 
 def merge(group: Group, *, into: Group, actor: Actor) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import Group
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from audit.actors import Actor
@@ -14,7 +15,7 @@ from audit.chain import record
 from audit.models import Kind
 from probes.connections import release_connection
 from reach_platform.accounts.credentials import Refused
-from reach_platform.accounts.grants import Spellings
+from reach_platform.accounts.grants import Spellings, folded
 from reach_platform.accounts.models import Department, User
 from reach_platform.gateway import notifications
 from reach_platform.gateway.config.changes import changing
@@ -137,6 +138,12 @@ def _first_match(claims: dict[str, Any]) -> User:
     by_email = list(User.objects.filter(email__iexact=email, subject=None)[:2]) if email else []
     if len(by_email) == 1:
         return by_email[0]
+    # The company's directory named these, so nobody chose such a name for themselves.
+    provisioned = User.objects.filter(subject=None, is_superuser=False, is_auditor=False)
+    ids = [str(claims[claim]) for claim in ("sub", "oid") if claims.get(claim)]
+    named = Q(directory_entry__external_id__in=ids) | Q(directory_entry__name=folded(name or email))
+    if len(found := list(provisioned.filter(named)[:2])) == 1:
+        return found[0]
     user = User.objects.filter(username__iexact=name or email).first() or User(
         username=name or email, password="!"
     )

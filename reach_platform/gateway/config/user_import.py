@@ -8,13 +8,14 @@ from typing import Any
 
 from django.contrib.auth.models import Group
 from django.db import connection
-from django.db.models import Prefetch
+from django.db.models import Prefetch, Q
 from django.utils.translation import gettext as _
 
 from audit.actors import Actor, history_columns
 from audit.timeline import shown
 from reach_platform.accounts.grants import Spellings, folded
 from reach_platform.accounts.models import Department, User
+from reach_platform.gateway.config import users
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.config.diff import State, columns_of, differences
 from reach_platform.gateway.config.user_sheet import Entry, fill, groups_in
@@ -49,7 +50,7 @@ class _Person:
 
 
 def import_people(entries: list[Entry], *, actor: Actor, dry_run: bool = False) -> Report:
-    planner = _Planner()
+    planner, entries = _Planner(), _as_provisioned(entries)
     for start in range(0, len(entries), _BATCH):
         with nullcontext() if dry_run else changing(actor) as changes:
             people = planner.plan(entries[start : start + _BATCH])
@@ -62,6 +63,59 @@ def import_people(entries: list[Entry], *, actor: Actor, dry_run: bool = False) 
     report.notes += [_("New group: %s") % name for name in planner.groups.new]
     report.notes += [_("New department: %s") % name for name in planner.departments.new]
     return report
+
+
+def _as_provisioned(entries: list[Entry]) -> list[Entry]:
+    """A directory often has another username for the same person, but the same email address."""
+    provisioned = (
+        User.objects.filter(directory_entry__isnull=False).exclude(email="").values_list("email", "username")
+    )
+    if not provisioned:
+        return entries
+    shared, known = Counter(folded(email) for email, _name in provisioned), {*map(folded, _usernames())}
+    by_email = {folded(email): name for email, name in provisioned if shared[folded(email)] == 1}
+    roles = set(
+        User.objects.filter(Q(is_superuser=True) | Q(is_auditor=True)).values_list("username", flat=True)
+    )
+
+    def username(entry: Entry) -> str:
+        same = by_email.get(folded(entry.get("email", "")))
+        return (
+            same
+            if same and same not in roles and folded(entry["username"]) not in known
+            else entry["username"]
+        )
+
+    return [entry | {"username": username(entry)} for entry in entries]
+
+
+def _usernames() -> list[str]:
+    return list(User.objects.values_list("username", flat=True))
+
+
+@dataclass(frozen=True)
+class Leavers:
+    people: list[User]
+    among: int
+
+    @property
+    def is_many(self) -> bool:
+        """A file that was cut short, or filtered, looks like this."""
+        return len(self.people) * 10 > self.among
+
+
+def leavers(entries: list[Entry]) -> Leavers:
+    """Those whom an earlier import added, and these rows leave out. No file disables an administrator."""
+    listed = {folded(entry["username"]) for entry in _as_provisioned(entries)}
+    imported = list(User.objects.filter(is_imported=True, is_active=True, is_superuser=False))
+    return Leavers([user for user in imported if folded(user.username) not in listed], len(imported))
+
+
+def disable_leavers(leaving: Leavers, *, actor: Actor) -> None:
+    for start in range(0, len(leaving.people), _BATCH):
+        with changing(actor) as changes:
+            for user in leaving.people[start : start + _BATCH]:
+                users.disable(user, changes)
 
 
 def _set_managers(entries: list[Entry], planner: "_Planner", *, actor: Actor, dry_run: bool) -> None:
@@ -100,14 +154,14 @@ def _set_managers(entries: list[Entry], planner: "_Planner", *, actor: Actor, dr
                 people[name].manager = people[wanted[name]]
                 changes.add(people[name], {"manager": stored[name][1]}, {"manager": wanted[name]})
             User.objects.bulk_update([people[name] for name in batch], ["manager"])
-            _write_history([people[name] for name in batch], edited=True)
+            write_history([people[name] for name in batch], edited=True)
 
 
 class _Planner:
     def __init__(self) -> None:
         self.report = Report()
         self.groups, self.departments = Spellings.of_groups(), Spellings.of_departments()
-        self.usernames = Spellings(User.objects.values_list("username", flat=True))
+        self.usernames = Spellings(_usernames())
         self.left_out: set[str] = set()
         self._heads = dict(Department.objects.exclude(head=None).values_list("name", "head"))
 
@@ -135,6 +189,7 @@ class _Planner:
         if not (is_new or user.is_active):
             self.report.notes.append(_("%s is disabled, and stays so.") % user.username)
         user.is_active, user.is_placeholder = user.is_active or is_new, False
+        user.is_imported = user.is_imported or is_new
         after = columns_of(fill(user, entry))
         after["groups"] = sorted({self.groups(name) for name in groups_in(entry)}) or before.get("groups", [])
         if "department" in entry:
@@ -158,7 +213,7 @@ def _store(people: list[_Person], changes: Changes) -> None:
         person.user.department = departments.get(person.after["department"])
         if person.before and (edited := differences(person.before, person.after).keys() - {"groups"}):
             User.objects.filter(pk=person.user.pk).update(
-                **{name: getattr(person.user, name) for name in edited}
+                **{name: getattr(person.user, name) for name in {*edited, "is_imported"}}
             )
     User.objects.bulk_create([person.user for person in people if not person.before])
     _set_groups(people, groups)
@@ -191,14 +246,14 @@ def _set_groups(people: list[_Person], groups: dict[str, Group]) -> None:
         ]
     )
     for edited in (False, True):
-        _write_history([person.user for person in people if bool(person.before) == edited], edited=edited)
+        write_history([person.user for person in people if bool(person.before) == edited], edited=edited)
 
 
-def _write_history(users: list[User], *, edited: bool) -> None:
+def write_history(people: list[User], *, edited: bool) -> None:
     """A version lists the person's groups too."""
-    made = User.history.bulk_history_create(users, update=edited, custom_historical_attrs=history_columns())
+    made = User.history.bulk_history_create(people, update=edited, custom_historical_attrs=history_columns())
     versions, listed = {version.id: version for version in made}, User.history.model.groups.model
     listed.objects.bulk_create(
         listed(id=row.pk, user_id=row.user_id, group_id=row.group_id, history=versions[row.user_id])
-        for row in User.groups.through.objects.filter(user__in=users)
+        for row in User.groups.through.objects.filter(user__in=people)
     )

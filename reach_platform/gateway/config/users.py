@@ -93,11 +93,15 @@ def disable_user(user: User, *, actor: Actor) -> None:
     """Raises ValidationError."""
     with changing(actor) as changes:
         require_another_admin(user)
-        user.refresh_from_db()
-        changes.watch(user)
-        user.is_active = False
-        user.save()
-        end_access(user, changes)
+        disable(user, changes)
+
+
+def disable(user: User, changes: Changes) -> None:
+    user.refresh_from_db()
+    changes.watch(user)
+    user.is_active = False
+    user.save()
+    end_access(user, changes)
 
 
 def end_access(user: User, changes: Changes) -> None:

@@ -15,13 +15,13 @@ from reach_platform.gateway import signals
 from reach_platform.gateway.access import config
 from reach_platform.gateway.broker import enqueue, enqueue_plan, send_task
 from reach_platform.gateway.calls import search_index
-from reach_platform.gateway.config import oauth
+from reach_platform.gateway.config import change_requests, oauth
 from reach_platform.gateway.errors import INTERRUPTED_READ, Code, Problem
 from reach_platform.gateway.jobs import send_events, send_heads
 from reach_platform.gateway.limits import cache, rate_limits
 from reach_platform.gateway.memory import notes
 from reach_platform.gateway.models import OPEN_PLAN, UNDER_WAY, UNFINISHED, Call, Plan, Status
-from reach_platform.gateway.monitoring import latency, scores
+from reach_platform.gateway.monitoring import latency, scores, usage
 from reach_platform.gateway.outbound import packs
 from reach_platform.gateway.pipeline import turns
 from reach_platform.gateway.pipeline.execute import outcome_lost
@@ -61,6 +61,7 @@ def sweep() -> None:
     for probe_id in scores.claim_due():
         send_task("reach.check_probe", probe_id)
     escalation.escalate_due()
+    change_requests.expire_overdue()
     send_events.release_ended()
     oauth.prune()
     signals.forget_old()
@@ -71,6 +72,7 @@ def sweep() -> None:
     notes.forget_ended()
     session_history.forget_old()
     search_index.catch_up(seconds=1)
+    usage.add_up_a_day()
     send_heads.send_if_due()
 
 

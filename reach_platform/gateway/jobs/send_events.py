@@ -11,6 +11,7 @@ from django.utils import timezone
 from agent_reach import ProbeError, exact_json
 from agent_reach.events import signed_headers
 from audit.models import Kind
+from probes import secret_files
 from probes.connections import release_connection
 from probes.kinds.http.plan import Plan
 from probes.kinds.http.transport import exchange_once
@@ -55,6 +56,10 @@ def _attempt(delivery: Delivery) -> None:
     delivery.attempts += 1
     if not (agent.is_active and agent.events and secret):
         return _settle(delivery, "the agent is stopped, or has no `events`", accepted=False)
+    try:
+        secret = secret_files.value_of(secret)
+    except ProbeError as error:
+        return _settle(delivery, str(error), accepted=False)
     content = exact_json.dumps({"type": delivery.type, "data": _data(delivery)})
     _record(delivery, Kind.EVENT_REQUESTED, {"to": agent.events["url"], "attempt": delivery.attempts})
     release_connection()

@@ -8,6 +8,7 @@ from reach_platform.gateway.models.calls import (
     IdempotencyKey,
     Status,
 )
+from reach_platform.gateway.models.company import ChangeRequest, DayUsage
 from reach_platform.gateway.models.controls import (
     Policy,
     RateUse,
@@ -37,7 +38,9 @@ __all__ = [
     "CallNumber",
     "CallQuerySet",
     "CallWords",
+    "ChangeRequest",
     "Check",
+    "DayUsage",
     "Delivery",
     "IdempotencyKey",
     "Memory",

@@ -44,15 +44,17 @@ REACHED_FROM = {
 }
 
 
+def of_concern_to(user: User) -> Q:
+    concerning = Approval.objects.concerning(user)
+    return Q(user=user) | Q(approval__in=concerning) | Q(question__in=concerning)
+
+
 class CallQuerySet(models.QuerySet["Call"]):
     def of_session(self, session: Session) -> "CallQuerySet":
         return self.filter(agent=session.agent_id, user=session.user_id).select_related("approval")
 
     def visible_to(self, user: User) -> "CallQuerySet":
-        if user.sees_everything:
-            return self
-        concerning = Approval.objects.concerning(user)
-        return self.filter(Q(user=user) | Q(approval__in=concerning) | Q(question__in=concerning))
+        return self if user.sees_everything else self.filter(of_concern_to(user))
 
     def behind(self, approval_id: uuid.UUID) -> "CallQuerySet":
         return self.filter(Q(approval=approval_id) | Q(question=approval_id))

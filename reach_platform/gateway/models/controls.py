@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.actors import history
 from audit.fields import JSONText
-from probes.configured import Configured
+from probes.configured import Configured, GroupGrant, UserGrant
 from reach_platform.accounts.models import Agent, User
 from reach_platform.gateway.models.calls import Call
 
@@ -27,9 +27,18 @@ class Policy(Configured):
     class Meta:
         verbose_name, verbose_name_plural = _("policy"), _("policies")
         ordering = ["slug"]
+        permissions = [("own_policy", "Manages it")]
 
     def __str__(self) -> str:
         return self.slug
+
+
+class PolicyUserGrant(UserGrant):
+    content_object = models.ForeignKey(Policy, on_delete=models.CASCADE, related_name="user_grants")
+
+
+class PolicyGroupGrant(GroupGrant):
+    content_object = models.ForeignKey(Policy, on_delete=models.CASCADE, related_name="group_grants")
 
 
 class TotalShare(models.Model):

@@ -13,6 +13,10 @@ _LOOKBACK = timedelta(seconds=30)  # several sweeps, so that a late one misses n
 _BYTES_PER_TOKEN = 4
 
 
+def tokens_in(size: int) -> int:
+    return -(-size // _BYTES_PER_TOKEN)
+
+
 def p95(values: list[int]) -> int:
     return sorted(values)[(len(values) * 95 - 1) // 100]
 
@@ -32,7 +36,7 @@ def measure_recent() -> None:
             "latency_ms": round(fmean(latencies)),
             "p95_ms": p95(latencies),
             "result_bytes": size,
-            "tokens": -(-size // _BYTES_PER_TOKEN),
+            "tokens": tokens_in(size),
         }
         if measured != action.measured:
             Action.objects.filter(pk=action.pk).update(measured=measured)

@@ -15,10 +15,11 @@ from probes.kinds.undo import Blocker, no_longer_undoable
 from probes.models import Action
 from probes.sandbox.protocol import Operation
 from reach_platform.gateway import tracing, waiting
-from reach_platform.gateway.errors import Problem
+from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Call, Status, UndoRecord
 from reach_platform.gateway.outbound import packs
 from reach_platform.gateway.outbound.relay import Relay
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.callers import caller_for
 from reach_platform.gateway.shaping.hidden_fields import hidden_from
 
@@ -49,6 +50,11 @@ def send(
     restore = UndoRecord.content_of(call.undoes_id).get("restore") if restores else None
     if restores and not restore:  # without its record, this would be the original write again
         return outbound.Outcome(None, Problem.of(no_longer_undoable(Blocker.NOT_KEPT)).as_json(), "", 0, True)
+    if action.probe_id != call.probe_id and teams.are_apart(
+        teams.owners_of(call.probe), teams.owners_of(action)
+    ):
+        problem = Problem(Code.PERMISSION_DENIED, f"{action} belongs to another team.")
+        return outbound.Outcome(None, problem.as_json(), "", 0, True)
     span_id = tracing.target_span_id(call.depth)
     request = Request(
         call_id=str(call.id),

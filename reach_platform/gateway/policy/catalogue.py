@@ -9,6 +9,7 @@ from probes.models import Action, Level, Probe
 from probes.units import format_duration, format_size
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.policy import teams
 
 ACTION_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _WAITS = {
@@ -27,12 +28,18 @@ def find_reader(name: str) -> Action | None:
     return live_actions().filter(name=name, effect=Action.Effect.READ).first()
 
 
+def offered_to(agent: Agent) -> QuerySet[Action]:
+    """Those that the agent can name, whether or not its user may call them."""
+    offered = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent)
+    for probe, names in (agent.uses or {}).items():
+        offered = offered.filter(~Q(probe__slug=probe) | Q(name__in=names))
+    return offered.exclude(probe__in=teams.probes_closed_to(agent))
+
+
 def granted(agent: Agent, user: User) -> QuerySet[Action]:
     own = Q(own_allow=True) & grants.held_by(user, Action, "call")
     inherited = Q(own_allow=False) & grants.held_by(user, Probe, "call", on="probe")
-    return Action.objects.filter(
-        own | inherited, is_active=True, probe__state=Probe.State.ACTIVE, probe__agents=agent
-    ).defer("applied")
+    return offered_to(agent).filter(own | inherited).defer("applied")
 
 
 def as_tool(action: Action) -> dict[str, Any]:

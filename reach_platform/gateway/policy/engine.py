@@ -7,7 +7,8 @@ from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from probes.expressions import ExpressionError
-from probes.models import Action, Level
+from probes.models import Action, Level, Probe
+from reach_platform.accounts import grants
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy import totals
@@ -15,7 +16,7 @@ from reach_platform.gateway.policy.context import PolicyContext
 from reach_platform.gateway.policy.expression_text import reads
 from reach_platform.gateway.policy.reasons import Cause, Reason
 from reach_platform.gateway.policy.rule_match import AUTO_WHEN, RuleMatch
-from reach_platform.gateway.policy.schema import PolicyEntry, Rule
+from reach_platform.gateway.policy.schema import PolicyEntry, Rule, TeamPolicy
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Decision:
 def decide(context: PolicyContext, policies: list[PolicyEntry]) -> Decision:
     """Pure: it reads no database and no clock. Calls, dry runs, edits, replay and policy tests all ask it."""
     decision = Decision(reasons=tuple(_own_reasons(context)))
-    for policy in policies:
+    for policy in (policy for policy in policies if policy.binds(context.action["name"])):
         if "ip" not in context.unknown and not policy.trusts(context.ip):
             message = f"{context.ip or 'This address'} is outside the trusted networks."
             decision += Decision(_denial(message, reason="untrusted_network"))
@@ -227,11 +228,27 @@ def entry_of(policy: Policy) -> dict[str, Any]:
     return {"id": policy.slug} | {name: value for name, value in keys.items() if value not in (None, "", [])}
 
 
+def _as_applied(policies: list[Policy]) -> list[PolicyEntry]:
+    entries = [PolicyEntry.model_validate(entry_of(policy)) for policy in policies]
+    stored = grants.principals_by_row(Policy, "own")
+    owners = [stored.get(policy.pk, set(policy.drafted_owners)) for policy in policies]
+    if not any(owners):
+        return entries
+    of_probes = grants.principals_by_row(Probe, "own")
+    actions = list(Action.objects.filter(probe__in=of_probes).values_list("probe", "name", "effect"))
+    return [
+        TeamPolicy.of(entry, {name: effect for probe, name, effect in actions if team & of_probes[probe]})
+        if team
+        else entry
+        for entry, team in zip(entries, owners, strict=True)
+    ]
+
+
 def stored_policies() -> list[PolicyEntry]:
-    return [PolicyEntry.model_validate(entry_of(policy)) for policy in Policy.objects.filter(is_active=True)]
+    return _as_applied(list(Policy.objects.filter(is_active=True)))
 
 
 def policies_with(draft: Policy) -> list[PolicyEntry]:
     """The stored ones, with `draft` in place of the one of its name, or beside them."""
     others = [policy for policy in stored_policies() if policy.id != draft.slug]
-    return sorted([*others, PolicyEntry.model_validate(entry_of(draft))], key=lambda policy: policy.id)
+    return sorted([*others, *_as_applied([draft])], key=lambda policy: policy.id)

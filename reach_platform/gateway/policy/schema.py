@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from probes.schema import Names, OneOrMore, Schema, SchemaError
 from probes.units import Lifetime
-from reach_platform.accounts.grants import Approvers
+from reach_platform.accounts.grants import Approvers, Principals
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _DAYS: tuple[Day, ...] = get_args(Day)
@@ -126,9 +126,44 @@ class PolicyEntry(Schema):
     suspend_after: Annotated[int, Field(ge=1, le=10**6)] | None = None
     suspend_for: Lifetime | None = None
 
+    def binds(self, action: str) -> bool:
+        return True
+
     def trusts(self, address: str | None) -> bool:
         if not self.trusted_networks or not address:
             return not self.trusted_networks
         ip = ipaddress.ip_address(address)
         ip = getattr(ip, "ipv4_mapped", None) or ip
         return any(ip in ipaddress.ip_network(network) for network in self.trusted_networks)
+
+
+class OwnedPolicyEntry(PolicyEntry):
+    """A policy as files and forms have it."""
+
+    owners: Principals = []
+
+
+class TeamPolicy(PolicyEntry):
+    """A policy with owners, as the engine applies it: only to the actions of their probes."""
+
+    bound: frozenset[str]
+
+    @classmethod
+    def of(cls, policy: PolicyEntry, effects: dict[str, str]) -> "TeamPolicy":
+        """Each rule is given its actions by name, so that no total counts another team's calls."""
+        rules = [
+            rule.model_copy(update={"actions": names})
+            for rule in policy.rules
+            if (names := [name for name in effects if rule.covers(name)])
+        ]
+        windows = [
+            window.model_copy(
+                update={"actions": [name for name in effects if window.concerns(name, effects[name])]}
+            )
+            for window in policy.sensitive_windows
+        ]
+        kept = {key: getattr(policy, key) for key in ("id", "timezone", "trusted_networks")}
+        return cls.model_construct(**kept, rules=rules, sensitive_windows=windows, bound=frozenset(effects))
+
+    def binds(self, action: str) -> bool:
+        return action in self.bound

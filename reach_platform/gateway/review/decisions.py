@@ -1,5 +1,6 @@
 """What people do to a waiting call. Every door approves through `review`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -23,6 +24,7 @@ from reach_platform.gateway.models import (
     CANCELLABLE,
     Call,
     CallQuerySet,
+    ChangeRequest,
     Plan,
     Preview,
     StandingApproval,
@@ -46,6 +48,15 @@ class VoteOrigin:
     preview: bool = False
 
 
+_review_change: Callable[..., ChangeRequest | Problem]
+
+
+def set_change_reviewer(reviewer: Callable[..., ChangeRequest | Problem]) -> None:
+    """Changing configuration is above this layer. The app hands it down at start."""
+    global _review_change
+    _review_change = reviewer
+
+
 def review(
     *,
     approval_id: UUID,
@@ -57,7 +68,7 @@ def review(
     params: dict[str, Any] | None = None,
     standing: StandingTerms | None = None,
     fresh_mfa: bool = False,
-) -> Call | Plan | Problem:
+) -> Call | Plan | ChangeRequest | Problem:
     """`fresh_mfa` says that the reviewer has just used their second factor."""
     if plan_id := Plan.objects.filter(approval=approval_id).values_list("pk", flat=True).first():
         return plan_decisions.review(
@@ -70,6 +81,11 @@ def review(
             with_extras=bool(params or standing),
             fresh_mfa=fresh_mfa,
         )
+    if ChangeRequest.objects.filter(approval=approval_id).exists():
+        if params or standing:
+            return Problem(Code.BAD_REQUEST, "A change of configuration is approved as it is, and only once.")
+        vote_on = partial(_review_change, approval_id, reviewer=reviewer, decision=decision, digest=digest)
+        return vote_on(where=origin.where, comment=comment)
     expire_overdue(Call.objects.behind(approval_id))
     actor, approving = Actor.person(reviewer), decision == Review.Decision.APPROVE
     body = {"decision": decision, "digest": digest, "comment": comment}

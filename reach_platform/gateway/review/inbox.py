@@ -10,7 +10,7 @@ from approvals.models import Approval
 from audit.timeline import shown
 from probes.models import Action
 from reach_platform.accounts.models import User
-from reach_platform.gateway.models import Call, Plan, PlanStep, Preview, Status
+from reach_platform.gateway.models import Call, ChangeRequest, Plan, PlanStep, Preview, Status
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import plan_summary, summary_of
@@ -20,7 +20,7 @@ from reach_platform.gateway.undo import availability
 @dataclass(frozen=True)
 class Row:
     approval: Approval
-    work: Call | Plan
+    work: Call | Plan | ChangeRequest
     summary: str
     risks: list[str]
     has_held_values: bool
@@ -33,6 +33,8 @@ class Row:
 
     @property
     def reason(self) -> str:
+        if isinstance(self.work, ChangeRequest):
+            return ""
         return shown(
             self.work.reason if isinstance(self.work, Call) else self.work.redactor(self.work.reason)
         )
@@ -96,7 +98,14 @@ def rows_of(approvals: QuerySet[Approval], user: User) -> list[Row]:
     previews = dict(Preview.objects.filter(call__in=calls).exclude(seal="").values_list("call", "changes"))
     plans = Plan.objects.filter(approval__in=found).select_related("agent", "user")
     rows, by_plan = [], {plan.approval_id: plan for plan in plans}
+    changes = {one.approval_id: one for one in ChangeRequest.objects.filter(approval__in=found).defer("rows")}
     for approval in found:
+        if change := changes.get(approval.pk):
+            summary = f"{_('A change of configuration')}: {shown(approval.summary)}"
+            rows.append(
+                Row(approval, change, summary, [], has_held_values=False, undoable=False, data_changed=False)
+            )
+            continue
         if plan := by_plan.get(approval.pk):
             rows.append(_plan_row(approval, plan))
             continue

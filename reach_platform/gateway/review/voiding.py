@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import Model, Q
 
 from audit.actors import Actor, acting_as
+from probes import secret_files
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway import notifications
@@ -24,7 +25,7 @@ from reach_platform.gateway.state import end_unsent
 
 _COLUMNS: dict[type, str] = {Probe: "probe", Action: "action", Agent: "agent", Key: "key", User: "user"}
 # These can pass before anyone decides, so they deny a call only at its approval.
-_PASSING = ("exposure", "no_approver", "withheld")
+_PASSING = ("exposure", "no_approver", "withheld", secret_files.UNREADABLE)
 
 
 def waiting_on(rows: Iterable[Model]) -> CallQuerySet:

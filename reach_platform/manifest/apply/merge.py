@@ -7,7 +7,7 @@ from reach_platform.gateway.config.diff import CONFIG, SETS, State
 
 # These merge one item at a time, or an admin's edit of one rule or mask would hold back every later one.
 _LISTS = {"rules", "sensitive_windows", "sensitive", "risk", "labels", "denied_tables", "masked_columns"}
-_LISTS |= {"mask", "detect", "except_for", "needs_source"}
+_LISTS |= {"mask", "detect", "except_for", "needs_source", "shared_with"}
 # Lists that allow everything when they are missing or empty.
 _LIMITS = {"allowed_tables", "allowed_schemas", "allowed_paths", "allowed_hosts", "trusted_networks", "keep"}
 

@@ -10,7 +10,7 @@ from reach_platform.home import UserError
 from reach_platform.manifest.files.yaml_parser import MAX_BYTES, YamlError, parse
 
 MOST_FAULTS = 20
-_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{")
+_VARIABLE = re.compile(r"\$\$\{|\$\{file:[^}]+\}|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{")
 
 
 class ManifestError(UserError):
@@ -76,11 +76,16 @@ class Document:
         name, default = match[1], match[2]
         if match[0] == "$${":
             return "${"
+        if name is None and match[0].startswith("${file:"):  # read when the secret is used
+            return match[0]
         if len(self._faults) >= MOST_FAULTS:
             return ""
         if name is None:
             self._faults.append(
-                SchemaError("expected ${NAME} or ${NAME:-default}. Write $${ for a literal ${", *path)
+                SchemaError(
+                    "expected ${NAME} or ${NAME:-default}, or ${file:PATH} for a secret. Write $${ for a literal ${",
+                    *path,
+                )
             )
         elif name not in self._variables and default is None:
             hint = did_you_mean(name, self._variables, cutoff=0.8)

@@ -1,16 +1,16 @@
 """Files that the admin or `reach export --all` wrote, and that are not one agent's manifest."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from probes.models import Action, Probe
-from probes.schema import KeyPath, Names, Schema, SchemaError, did_you_mean
+from probes.schema import KeyPath, OneOrMore, Schema, SchemaError, did_you_mean
 from reach_platform.gateway.policy.schema import PolicyEntry
 from reach_platform.home import Home
 from reach_platform.manifest.files.document import Document
 from reach_platform.manifest.files.reader import Manifest, Reader, refuse_blank
-from reach_platform.manifest.validation.drafts import Draft, draft_action, draft_agent
+from reach_platform.manifest.validation.drafts import Draft, draft_action, draft_agent, errors_under
 from reach_platform.manifest.validation.policies import draft_policy
-from reach_platform.manifest.validation.schema import AgentEntry
+from reach_platform.manifest.validation.schema import AgentEntry, UsedProbe
 
 
 class _Lists(Schema):
@@ -20,7 +20,7 @@ class _Lists(Schema):
 
 
 class _ListedAgent(AgentEntry):
-    probes: Names = []
+    probes: Annotated[list[Any], OneOrMore] = []
 
 
 def is_download(document: Document, home: Home) -> bool:
@@ -43,7 +43,7 @@ def _without_switch(raw: Any) -> tuple[Any, bool]:
 class DownloadReader(Reader):
     """Such a file says exactly what there is: no default actions are added, and things may be switched off."""
 
-    def read(self) -> Manifest:
+    def read_entries(self) -> Manifest:
         data, manifest = self.document.data, Manifest(self.document)
         with self.collecting():
             if "name" in data:
@@ -54,7 +54,7 @@ class DownloadReader(Reader):
                 self._read_policy(manifest, data | stem if in_folder else stem | data, ())
             else:
                 self._read_lists(manifest, _Lists.model_validate(data))
-        self.validate_links(manifest)
+        self.stop_on_faults()
         return manifest
 
     def _read_lists(self, manifest: Manifest, lists: _Lists) -> None:
@@ -95,7 +95,7 @@ class DownloadReader(Reader):
 
     def _known_probe(self, manifest: Manifest, slug: str, *path: str | int) -> str:
         stored = Probe.objects.exclude(state=Probe.State.RETIRED).values_list("slug", flat=True)
-        if slug not in manifest.probes and slug not in stored:
+        if slug not in (*manifest.probes, *self._beside) and slug not in stored:
             raise SchemaError(
                 f"there is no probe '{slug}'.{did_you_mean(slug, [*manifest.probes, *stored])}", *path
             )
@@ -104,8 +104,14 @@ class DownloadReader(Reader):
     def _read_agent(self, manifest: Manifest, raw: Any, place: KeyPath) -> None:
         keys, is_active = _without_switch(raw)
         entry = _ListedAgent.model_validate(keys)
-        probes = [self._known_probe(manifest, slug, "probes", n) for n, slug in enumerate(entry.probes)]
-        draft = draft_agent(entry, probes)
+        probes, uses = [], {}
+        for index, listed in enumerate(entry.probes):
+            if isinstance(listed, dict):
+                with errors_under("probes", index):
+                    manifest.used[*place, "probes", index] = used = UsedProbe.model_validate(listed)
+                listed, uses[used.id] = used.id, used.use
+            probes.append(self._known_probe(manifest, str(listed), "probes", index))
+        draft = draft_agent(entry, probes, uses)
         draft.row.is_active = is_active
         manifest.place(draft, place)
         manifest.agents.append(draft)

@@ -1,6 +1,6 @@
 """Validating a whole manifest file. Nothing is written, and no target is contacted."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ from reach_platform.manifest.validation.drafts import (
     validate_notifier,
 )
 from reach_platform.manifest.validation.references import validate_references
-from reach_platform.manifest.validation.schema import ManifestEntry, secret_variable
+from reach_platform.manifest.validation.schema import ManifestEntry, UsedProbe, secret_variable
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Manifest:
     policies: list[Draft[Policy]] = field(default_factory=list)
     probes: dict[str, Draft[Probe]] = field(default_factory=dict)
     actions: dict[str, Draft[Action]] = field(default_factory=dict)
+    used: dict[KeyPath, UsedProbe] = field(default_factory=dict)
     # Where each entry stands in the file.
     places: dict[tuple[type, str], KeyPath] = field(default_factory=dict)
 
@@ -49,7 +50,10 @@ def read_manifest(path: Path, home: Home) -> Manifest:
 
 
 class Reader:
-    def __init__(self, document: Document, home: Home) -> None:
+    def __init__(self, document: Document, home: Home, beside: Collection[str] = ()) -> None:
+        """`beside` are the probes of the other files that are applied together with this one."""
+        self._beside = beside
+        self._uses: dict[str, list[str]] = {}
         self.document = document
         self.home = home
         self._variables = home.variables()
@@ -71,29 +75,37 @@ class Reader:
             raise self.document.error(self._faults)
 
     def read(self) -> Manifest:
+        manifest = self.read_entries()
+        self.validate_links(manifest, [manifest])
+        return manifest
+
+    def read_entries(self) -> Manifest:
         with self.collecting():
             entry = ManifestEntry.model_validate(self.document.data)
         self.stop_on_faults()
-        manifest = Manifest(self.document, entry.agent.id, [draft_agent(entry.agent, self._listed)])
-        manifest.place(manifest.agents[0], ("agent",))
+        manifest = Manifest(self.document, entry.agent.id)
         for index, raw in enumerate(entry.probes):
             with self.collecting("probes", index):
                 self.read_probe(manifest, raw, ("probes", index))
-        self.validate_links(manifest)
+        manifest.agents.append(draft_agent(entry.agent, self._listed, self._uses))
+        manifest.place(manifest.agents[0], ("agent",))
+        self.stop_on_faults()
         return manifest
 
-    def validate_links(self, manifest: Manifest) -> None:
-        """Once everything is read, so that an entry may name one further down."""
-        self.stop_on_faults()
-        probes = {slug: draft.row for slug, draft in manifest.probes.items()}
-        drafted = {name: draft.row for name, draft in manifest.actions.items()}
-        for action in (action for action in drafted.values() if action.is_active):
+    def validate_links(self, manifest: Manifest, together: list[Manifest]) -> None:
+        """Once everything is read, so that an entry may name one further down, or in another file."""
+        probes = {slug: draft.row for one in together for slug, draft in one.probes.items()}
+        drafted = {name: draft.row for one in together for name, draft in one.actions.items()}
+        for place, used in manifest.used.items():
+            with self.collecting(*place):
+                _validate_use(used, probes, drafted)
+        for action in (draft.row for draft in manifest.actions.values() if draft.row.is_active):
             with self.collecting(*manifest.places[Action, action.name]):
                 validate_references(action, drafted)
                 validate_notifier(action, probes)
-        for slug, probe in probes.items():
+        for slug, draft in manifest.probes.items():
             with self.collecting(*manifest.places[Probe, slug]):
-                validate_notifier(probe, probes)
+                validate_notifier(draft.row, probes)
         self.stop_on_faults()
 
     def default_actions(self, raw: dict[str, Any], probe: Probe) -> list[Any]:
@@ -107,8 +119,13 @@ class Reader:
         if not isinstance(raw, dict):
             raise SchemaError("expected a probe's keys, or the id of a probe that another manifest defines")
         slug = str(raw.get("id", ""))
+        if "use" in raw:
+            manifest.used[place] = used = UsedProbe.model_validate(raw)
+            self._list(self._defined_elsewhere(slug))
+            self._uses[slug] = used.use
+            return
         elsewhere = Probe.objects.exclude(state=Probe.State.RETIRED).exclude(defined_by=manifest.owner)
-        refers = set(raw) == {"id"} and elsewhere.filter(slug=slug).exists()
+        refers = set(raw) == {"id"} and (slug in self._beside or elsewhere.filter(slug=slug).exists())
         if not refers and (path := file_declaring(self.home.probes, slug)):
             raw = merge_with_declaration(raw, path, self._secret_for(slug))
         elif set(raw) == {"id"}:
@@ -150,7 +167,10 @@ class Reader:
         self._listed.append(slug)
 
     def _defined_elsewhere(self, slug: str) -> str:
-        known = list(Probe.objects.exclude(state=Probe.State.RETIRED).values_list("slug", flat=True))
+        known = [
+            *self._beside,
+            *Probe.objects.exclude(state=Probe.State.RETIRED).values_list("slug", flat=True),
+        ]
         if slug not in known:
             hint = (
                 did_you_mean(slug, known) or " Give it a `type`, or apply the manifest that defines it first."
@@ -166,6 +186,16 @@ class Reader:
     def _take_secret_from_environment(self, probe: Probe) -> None:
         if value := self._secret_for(probe.slug):
             probe.secrets = dict.fromkeys(probe.kind.config.secret_names()[:1], value) | probe.secrets
+
+
+def _validate_use(used: UsedProbe, probes: dict[str, Probe], drafted: dict[str, Action]) -> None:
+    stored = (
+        [] if used.id in probes else Action.objects.filter(probe__slug=used.id).values_list("name", flat=True)
+    )
+    known = [*stored, *(name for name, action in drafted.items() if action.probe.slug == used.id)]
+    for index, name in enumerate(used.use):
+        if name not in known:
+            raise SchemaError(f"{used.id} has no action '{name}'.{did_you_mean(name, known)}", "use", index)
 
 
 def refuse_blank(raw: Any, *keys: str) -> None:

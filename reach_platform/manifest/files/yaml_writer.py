@@ -61,7 +61,7 @@ def escaped(value: Any) -> Any:
         return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):
         return [escaped(item) for item in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
+    return re.sub(r"\$\{(?!file:[^}]+\})", "$${", value) if isinstance(value, str) else value
 
 
 def as_yaml(entries: dict[str, Any], *, escape: bool = True) -> str:

@@ -12,6 +12,7 @@ from probes.models import Action, Level, Probe
 from probes.units import format_duration
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, User
+from reach_platform.gateway.policy import catalogue, teams
 from reach_platform.gateway.policy.approvers import approvers_source, requirements_for
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import memberships_in
@@ -23,7 +24,9 @@ from reach_platform.manifest.validation.schema import secret_variable
 
 
 def _actions(agent: Agent) -> list[Action]:
-    return list(dependencies.live_actions().filter(probe__agents=agent).order_by("probe__slug", "name"))
+    return list(
+        dependencies.live_actions().filter(pk__in=catalogue.offered_to(agent)).order_by("probe__slug", "name")
+    )
 
 
 def effective_settings(agent: Agent) -> list[dict[str, str]]:
@@ -42,11 +45,20 @@ def effective_settings(agent: Agent) -> list[dict[str, str]]:
     ]
 
 
-def warnings(agent: Agent) -> list[str]:
+def warnings(*agents: Agent) -> list[str]:
+    probes = Probe.objects.filter(agents__in=agents, state=Probe.State.ACTIVE).distinct()
+    return [line for agent in agents for line in _warnings_of(agent)] + configuration_warnings(list(probes))
+
+
+def _warnings_of(agent: Agent) -> list[str]:
     found = [
         f"The probe {probe} lacks a credential. Set {secret_variable(probe.slug)}, or enter it in the admin."
         for probe in agent.probes.filter(state=Probe.State.ACTIVE)
         if probe.missing_secrets()
+    ]
+    found += [
+        f"The agent {agent.slug} cannot use {probe}, which another team owns. Add it to that probe's `agents`."
+        for probe in teams.probes_closed_to(agent)
     ]
     callers, approvable = cache(grants.principals), {}
     for action in _actions(agent):
@@ -65,7 +77,7 @@ def warnings(agent: Agent) -> list[str]:
     )
     for user in User.objects.filter(granted, is_placeholder=True).distinct():
         found.append(f"user:{user.username} takes effect after `reach user add {user.username}`.")
-    return found + configuration_warnings(list(agent.probes.filter(state=Probe.State.ACTIVE)))
+    return found
 
 
 def configuration_warnings(probes: list[Probe]) -> list[str]:

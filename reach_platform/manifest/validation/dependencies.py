@@ -6,6 +6,7 @@ from django.db.models import Q, QuerySet
 
 from probes.models import Action, Probe
 from probes.schema import SchemaError
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import names_quoted_in
 from reach_platform.gateway.shaping.hidden_fields import masked_for_everyone
@@ -19,7 +20,9 @@ from reach_platform.manifest.validation.references import validate_references
 
 
 def live_actions() -> QuerySet[Action]:
-    return Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE).prefetch_related("probe")
+    return teams.in_view(
+        Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
+    ).prefetch_related("probe")
 
 
 def faults(probes: Iterable[int]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from probes import expressions
+from probes import expressions, secret_files
 from probes.expressions import ExpressionError
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Level, Mode, Probe
@@ -20,6 +20,7 @@ from reach_platform.accounts.models import Agent
 from reach_platform.gateway.config.diff import State, columns_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.outbound.snapshots import ABSENCE_VARIABLES
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.validation import validate_expression
 from reach_platform.gateway.shaping.hidden_fields import masked_for_everyone
 from reach_platform.gateway.summaries import PLACEHOLDER
@@ -73,16 +74,22 @@ class Draft(Generic[Row]):
 
 def _columns(entry: BaseModel, shape: type[BaseModel], *skipped: str) -> dict[str, Any]:
     return entry.model_dump(
-        include=set(shape.model_fields) - {"allow", "approvers", *skipped}, exclude_none=True, by_alias=True
+        include=set(shape.model_fields) - {"allow", "approvers", "owners", *skipped},
+        exclude_none=True,
+        by_alias=True,
     )
 
 
-def draft_agent(entry: AgentEntry, probes: list[str]) -> Draft[Agent]:
+def draft_agent(
+    entry: AgentEntry, probes: list[str], uses: dict[str, list[str]] | None = None
+) -> Draft[Agent]:
     agent = Agent(slug=entry.id, **_columns(entry, AgentEntry, "id", "acts_for", "events"))
+    agent.uses = {probe: sorted(set(names)) for probe, names in uses.items()} if uses else None
+    agent.drafted_owners = entry.owners
     if events := entry.events:
         agent.events = {"url": events.url}
         agent.secrets = {"events.secret": events.secret.get_secret_value()} if events.secret else {}
-    return Draft(agent, {"acts_for": entry.acts_for, "probes": probes})
+    return Draft(agent, {"acts_for": entry.acts_for, "probes": probes, "owners": entry.owners})
 
 
 def draft_probe(raw: dict[str, Any]) -> Draft[Probe]:
@@ -92,19 +99,27 @@ def draft_probe(raw: dict[str, Any]) -> Draft[Probe]:
                 if did_you_mean(key, ["type"], cutoff=0.7):
                     raise SchemaError("unknown key. Did you mean 'type'?", key)
             raise SchemaError(f"must be one of {', '.join(KINDS)}.{did_you_mean(kind, KINDS)}", "type")
+        raw, from_files = secret_files.taken_from(raw)
         entry = probe_schema(kind).model_validate(raw)
         config = kind_named(kind).Config.model_validate(
             {k: v for k, v in raw.items() if k not in ProbeEntry.model_fields}
         )
-        probe = Probe(slug=entry.id, config=config.public(), **_columns(entry, ProbeEntry, "id", "actions"))
-        probe.secrets = config.secrets()
+        probe = Probe(
+            slug=entry.id, config=config.public(), **_columns(entry, ProbeEntry, "id", "actions", "agents")
+        )
+        probe.shared_with, probe.drafted_owners = sorted(set(entry.agents)), entry.owners
+        for name in from_files.keys() - config.secret_names():
+            raise SchemaError("only a secret of this probe can come from a file", *name.split("."))
+        probe.secrets = config.secrets() | from_files
         if "recipients" in probe.config:
             with errors_under("recipients"):
                 probe.config["recipients"] = TypeAdapter(Principals).validate_python(
                     probe.config["recipients"]
                 )
         _require_override_reason(probe.permission_mode, probe.override_reason)
-    return Draft(probe, {"allow": entry.allow or [], "approvers": entry.approvers or []})
+    return Draft(
+        probe, {"allow": entry.allow or [], "approvers": entry.approvers or [], "owners": entry.owners}
+    )
 
 
 def draft_action(raw: Any, probe: Probe) -> Draft[Action]:
@@ -179,15 +194,23 @@ def _validate_settings(action: Action) -> None:
 
 
 def validate_notifier(row: Probe | Action, drafted: dict[str, Probe]) -> None:
-    if row.notify_via:
-        stored = (
-            Probe.objects.filter(type="message")
-            .exclude(state=Probe.State.RETIRED)
-            .values_list("slug", flat=True)
-        )
-        known = [*stored, *(slug for slug, probe in drafted.items() if probe.type == "message")]
-        if row.notify_via not in known:
-            raise SchemaError(
-                f"there is no message probe '{row.notify_via}'.{did_you_mean(row.notify_via, known)}",
-                "notify_via",
-            )
+    if not row.notify_via:
+        return
+    stored = Probe.objects.filter(type="message").exclude(state=Probe.State.RETIRED)
+    known = {
+        probe.slug: probe for probe in (*teams.in_view(stored), *drafted.values()) if probe.type == "message"
+    }
+    is_kept = type(row).objects.filter(notify_via=row.notify_via, **_identity(row)).exists()
+    if not (channel := known.get(row.notify_via) or (is_kept and stored.filter(slug=row.notify_via).first())):
+        hint = did_you_mean(row.notify_via, known)
+        raise SchemaError(f"there is no message probe '{row.notify_via}'.{hint}", "notify_via")
+    refuse_another_teams(row, channel, "notify_via")
+
+
+def _identity(row: Probe | Action) -> dict[str, str]:
+    return {"slug": row.slug} if isinstance(row, Probe) else {"name": row.name}
+
+
+def refuse_another_teams(row: Probe | Action, named: Probe | Action, key: str) -> None:
+    if teams.are_apart(teams.owners_of(row), teams.owners_of(named)):
+        raise SchemaError(f"'{named}' belongs to another team", key)

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from probes import expressions
 from probes.models import Action, Probe
 from probes.schema import SchemaError, did_you_mean
+from reach_platform.gateway.policy import teams
 from reach_platform.gateway.policy.expression_text import fields_in
 from reach_platform.gateway.policy.schema import Fact
 from reach_platform.gateway.policy.validation import validate_expression
 from reach_platform.gateway.undo import records
-from reach_platform.manifest.validation.drafts import errors_under, located
+from reach_platform.manifest.validation.drafts import errors_under, located, refuse_another_teams
 
 
 def validate_references(action: Action, drafted: dict[str, Action]) -> None:
@@ -25,12 +26,21 @@ def validate_references(action: Action, drafted: dict[str, Action]) -> None:
             _validate_fact(action, Fact.model_validate(entry), drafted)
 
 
-def _find_action(name: str, drafted: dict[str, Action]) -> Action:
-    stored = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
-    if found := drafted.get(name) or stored.filter(name=name).first():
-        return found
-    known = [*drafted, *stored.values_list("name", flat=True)]
-    raise SchemaError(f"there is no action '{name}'.{did_you_mean(name, known)}", "action")
+def _find_action(name: str, drafted: dict[str, Action], *, user: Action) -> Action:
+    """An owner is told of no other team's actions, but may keep a link that an admin made."""
+    live = Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE)
+    if not (found := drafted.get(name)):
+        stored = Action.objects.filter(name=user.name).first()
+        found = (
+            (live if stored and name in stored.linked_actions else teams.in_view(live))
+            .filter(name=name)
+            .first()
+        )
+    if found is None:
+        known = [*drafted, *teams.in_view(live).values_list("name", flat=True)]
+        raise SchemaError(f"there is no action '{name}'.{did_you_mean(name, known)}", "action")
+    refuse_another_teams(user, found, "action")
+    return found
 
 
 def _validate_param_names(action: Action, given: Iterable[str]) -> None:
@@ -44,15 +54,15 @@ def _validate_param_names(action: Action, given: Iterable[str]) -> None:
         raise SchemaError(f"{action} needs its parameter '{required}'", "params")
 
 
-def _reader(name: str, drafted: dict[str, Action], *, use: str) -> Action:
-    if (reader := _find_action(name, drafted)).is_write:
+def _reader(name: str, drafted: dict[str, Action], *, user: Action, use: str) -> Action:
+    if (reader := _find_action(name, drafted, user=user)).is_write:
         raise SchemaError(f"'{name}' is a write, and a {use} only reads", "action")
     return reader
 
 
 def _validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
     mapping, ours = action.snapshot["params"], action.parameters["properties"]
-    _validate_param_names(_reader(action.snapshot["action"], drafted, use="snapshot"), mapping)
+    _validate_param_names(_reader(action.snapshot["action"], drafted, user=action, use="snapshot"), mapping)
     for their_name, our_name in mapping.items():
         if our_name not in ours and action.parameters_are_known:
             hint = did_you_mean(our_name, ours)
@@ -62,7 +72,10 @@ def _validate_snapshot(action: Action, drafted: dict[str, Action]) -> None:
 
 
 def _validate_undo(action: Action, drafted: dict[str, Action]) -> None:
-    inverse, declared = _find_action(action.undo["action"], drafted), action.parameters["properties"]
+    inverse, declared = (
+        _find_action(action.undo["action"], drafted, user=action),
+        action.parameters["properties"],
+    )
     if not inverse.is_write:
         raise SchemaError(f"'{inverse}' only reads, so it cannot undo anything", "action")
     _validate_param_names(inverse, action.undo["params"])
@@ -79,7 +92,7 @@ def _validate_undo(action: Action, drafted: dict[str, Action]) -> None:
 
 
 def _validate_fact(action: Action, fact: Fact, drafted: dict[str, Action]) -> None:
-    reader = _reader(fact.action, drafted, use="fact")
+    reader = _reader(fact.action, drafted, user=action, use="fact")
     if reader.probe.kind.keeps_sessions:
         raise SchemaError("a browser step reads the agent's own page, so it cannot be a fact", "action")
     if cycle := _path_to(action.name, reader, drafted, seen=set()):

@@ -15,6 +15,7 @@ from pydantic import (
     field_validator,
 )
 
+from probes import secret_files
 from probes.kinds import kind_named
 from probes.kinds.http.config import Url
 from probes.schema import FieldNames, Names, OneOrMore, Schema, SchemaError
@@ -89,6 +90,7 @@ class SettingsEntry(Schema):
     labels: Labels | None = None
     result: ResultEntry | None = None
     fresh_mfa: bool | None = None
+    approve_in_chat: bool | None = None
 
     @field_validator("auth_level", "quorum", mode="before")
     @classmethod
@@ -154,6 +156,8 @@ class ActionEntry(SettingsEntry):
 class ProbeEntry(SettingsEntry):
     id: Identifier
     type: str
+    owners: Principals = []
+    agents: Labels = []
     version: Annotated[str, Field(max_length=32)] | None = None
     description: str | None = None
     exposure: Literal["auto", "open", "pilot", "closed"] = "auto"
@@ -163,6 +167,9 @@ class ProbeEntry(SettingsEntry):
 
 def _webhook_secret(secret: SecretStr) -> SecretStr:
     text = secret.get_secret_value().strip()
+    if secret_files.path_in(text):
+        secret_files.validate(text)
+        return SecretStr(text)
     try:
         if len(base64.b64decode(text.removeprefix("whsec_"), validate=True)) >= 16:
             return SecretStr(text)
@@ -184,9 +191,17 @@ class AgentEntry(Schema):
     runtime: Literal["reach", "openai", "anthropic", "gemini"] | None = None
     session_ttl: Lifetime = "30m"
     acts_for: Principals = []
+    owners: Principals = []
     events: EventsEntry | None = None
     memory: bool = False
     tools: Literal["all", "search"] = "all"
+
+
+class UsedProbe(Schema):
+    """An entry of `probes` that gives an agent some actions of a probe which is defined elsewhere."""
+
+    id: Identifier
+    use: Labels
 
 
 class ManifestEntry(Schema):

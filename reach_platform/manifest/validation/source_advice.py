@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from probes.models import Action, Level
 from reach_platform.accounts.models import Agent
+from reach_platform.gateway.policy import catalogue
 from reach_platform.gateway.policy.session_history import UNTRUSTED
 from reach_platform.gateway.sources import suggestions
 from reach_platform.manifest.validation.dependencies import live_actions
@@ -18,7 +19,7 @@ def _advice(action: Action) -> str:
 
 def unchecked_writes() -> Iterator[str]:
     for agent in Agent.objects.filter(is_active=True):
-        actions = list(live_actions().filter(probe__agents=agent).order_by("name"))
+        actions = list(live_actions().filter(pk__in=catalogue.offered_to(agent)).order_by("name"))
         source = next((action for action in actions if UNTRUSTED in action.all_labels), None)
         for action in actions if source else ():
             runs_unseen = action.level == Level.IMMEDIATE or action.auto_when or action.standing_approvals

@@ -1,0 +1,97 @@
+"""`REACH_CHANGES`: what waits for a second person, and what never waits."""
+
+import re
+
+from harness.clients import Agent
+from harness.shop import ORDER, REFUND
+from harness.teams import two_teams
+
+
+def decide(person, page, decision="approve"):
+    """`page` is where asking for the change led."""
+    address = str(page.url)
+    digest = re.search(r'name="digest" value="(\w+)"', person.read(address))[1]
+    return person.post(address.replace("change", "do/review"), decision=decision, digest=digest)
+
+
+def waiting(person):
+    return person.get("/api/v1/approvals").json()["approvals"]
+
+
+def test_a_widening_change_waits_for_a_second_person(installation, target):
+    site = two_teams(installation, target, REACH_CHANGES="reviewed")
+    pat, pia, admin, hal = map(site.person, ("pat", "pia", "admin", "hal"))
+    probe, fiona = site.page_of("probe", "shop"), site.agent("fiona")
+    assert fiona.call("get_order", ORDER).http == 403
+    asked = pat.save(probe, allow="group:support\ngroup:finance", auth__token="a-new-secret-1")
+    assert fiona.call("get_order", ORDER).http == 403
+    page = pia.read(str(asked.url))
+    assert (
+        "group:finance, group:support" in page
+        and "is denied → runs at once" in page
+        and "a-new-secret-1" not in page
+    )
+    assert "A change of configuration" in pia.read("/admin/approvals/approval/inbox/") + pia.read("/admin/")
+    [request] = waiting(pia)
+    assert [person.review({"approval": request}).http for person in (pat, hal)] == [403, 403]
+    assert "Approved" in decide(pia, asked).text
+    assert fiona.call("get_order", ORDER).http == 200
+    assert target.received[-1].headers["Authorization"] == "Bearer a-new-secret-1"
+    assert admin.review({"approval": request}).http == 409
+
+    # Narrowing and stopping never wait, and what waits on the old state is then not made.
+    stale = pat.save(probe, auth_level="1")
+    pat.save(probe, allow="group:support")
+    assert fiona.call("get_order", ORDER).http == 403
+    assert "has changed since" in decide(pia, stale).text
+    agent, sam = site.page_of("agent", "bot"), site.agent()
+    pat.post(agent.replace("change", "do/stop"))
+    assert sam.call("get_order", ORDER).http == 401
+    assert "Rejected" in decide(admin, pat.post(agent.replace("change", "do/start")), "deny").text
+    decide(admin, pat.post(agent.replace("change", "do/start")))
+    assert sam.call("refund_order", REFUND | {"amount": 950}).http == 403
+
+    decide(pia, pat.save(site.page_of("policy", "refunds"), rules="[]"))
+    assert sam.call("refund_order", REFUND | {"amount": 950}).http == 202
+    decide(pia, pat.save("/admin/probes/action/add/?on=shop", name="all_orders", path="/orders"))
+    assert sam.call("all_orders").http == 200
+    assert "a-new-secret-1" not in str(site.events()) and site.run("audit", "verify")
+
+
+def test_an_admin_cannot_grant_themselves_anything_alone(installation, target):
+    site = two_teams(installation, target, REACH_CHANGES="reviewed")
+    admin, sam = site.person("admin"), site.page_of("user", "sam")
+    assert "there is none" in admin.submit(sam, is_auditor="on").text
+    second = site.person(site.add_user("ada", "--admin"))
+    decide(second, admin.save(sam, is_auditor="on"))
+    assert site.person("sam").get("/admin/audit/event/").status_code == 200
+
+    bot = site.page_of("agent", "bot").split("/")[-3]
+    shown = admin.submit("/admin/accounts/key/add/", agent=bot, user=sam.split("/")[-3])
+    agent = Agent(site.url, re.search(r"reach_pk_[\w-]{20,}", shown.text)[0])
+    assert agent.call("get_order", ORDER).http == 401 and waiting(site.person("pat")) == []
+    assert second.review({"approval": waiting(second)[0]}).http == 200
+    assert agent.call("get_order", ORDER).http == 200
+
+    sheet = b"username,groups,department,manager\nnina,support,Sales,noor\nnoor,new-group,Sales,\n"
+    preview = admin.upload("/admin/accounts/user/import/", "people.csv", sheet)
+    asked = admin.post(
+        "/admin/accounts/user/import/", rows=re.search(r'name="rows" value="([^"]+)"', preview)[1]
+    )
+    people = "SELECT username FROM accounts_user WHERE manager_id IS NOT NULL"
+    assert site.sql(people) == []
+    decide(second, asked)
+    assert site.sql(people) == [("nina",)] and site.agent("nina").call("get_order", ORDER).http == 200
+    admin.post(sam.replace("change", "do/disable"))
+    assert agent.call("get_order", ORDER).http == 401
+
+
+def test_with_files_only_people_still_stop_and_start(installation, target):
+    site = two_teams(installation, target, REACH_CHANGES="files")
+    admin, agent, sam = site.person("admin"), site.page_of("agent", "bot"), site.agent()
+    assert "only from files" in admin.submit(site.page_of("probe", "shop"), allow="group:finance").text
+    for verb, status in (("stop", 401), ("start", 200)):
+        admin.post(agent.replace("change", f"do/{verb}"))
+        assert sam.call("get_order", ORDER).http == status
+    assert "reach_pk_" in site.person("sam").submit("/admin/accounts/key/add/").text
+    assert site.attempt("apply", "--check", "config").returncode == 0
