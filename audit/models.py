@@ -62,6 +62,7 @@ class Kind(models.TextChoices):
     ALERT_DISMISSED = "alert.dismissed"
     QUESTION_CHANGED = "question.changed"
     PREVIEW_TAKEN = "preview.taken"
+    SOCKET_REQUESTED = "socket.requested"
     NOTICE_REQUESTED = "notice.requested"
     NOTICE_SENT = "notice.sent"
     NOTICE_FAILED = "notice.failed"

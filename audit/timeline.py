@@ -87,6 +87,7 @@ _HEADLINES: dict[str, Any] = {
     Kind.SESSION_OPENED: _("Session opened"),
     Kind.ACCESS_REFUSED: _("Access refused"),
     Kind.CONFIG_CHANGED: _("Configuration changed"),
+    Kind.SOCKET_REQUESTED: _("Connecting to a chat service"),
     Kind.CHANGE_REQUESTED: _("A change was sent for review"),
     Kind.CHANGE_DECIDED: _("A change's review ended"),
 }

@@ -24,6 +24,13 @@ def scim(request: HttpRequest, path: str = "") -> HttpResponse:
     return respond(request, path)
 
 
+@csrf_exempt
+def chat(request: HttpRequest, slug: str) -> HttpResponse:
+    from reach_platform.chat.endpoint import respond  # likewise
+
+    return respond(request, slug)
+
+
 urlpatterns = [
     path("api/", include("reach_platform.api.urls")),
     path("api/schema", SpectacularAPIView.as_view(), name="schema"),
@@ -32,6 +39,7 @@ urlpatterns = [
     *([path("admin/sso/", include("reach_platform.admin.sign_in.oidc"))] if settings.REACH_OIDC_URL else []),
     path("admin/", site.urls),
     re_path(r"^scim/v2(?:/(?P<path>.*))?$", scim),
+    path("chat/<slug:slug>", chat),
     path("healthz", healthz),
     path("readyz", readyz),
     path("metrics", metrics),

@@ -3,8 +3,8 @@
 import unicodedata
 from collections.abc import Iterable
 
-from django.db.models import Q, Value
-from django.db.models.functions import Concat
+from django.db.models import Q, TextField, Value
+from django.db.models.functions import Cast, Concat
 
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import User
@@ -29,6 +29,13 @@ def people_named(typed: str, among: Iterable[str]) -> list[User]:
 def address_of(user: User, channel: str) -> str:
     """Feishu also delivers by email address."""
     return str(user.addresses.get(channel) or (user.email if channel in ("email", "feishu") else ""))
+
+
+def people_with_chat_id(channel: str, ids: Iterable[str]) -> list[User]:
+    wanted = set(filter(None, ids))
+    holding = Q(*(("listed__contains", f'"{one}"') for one in wanted), Q(pk__in=[]), _connector=Q.OR)
+    found = User.objects.alias(listed=Cast("addresses", TextField())).filter(holding, is_active=True)
+    return [user for user in found if user.addresses.get(channel) in wanted]
 
 
 def with_reports(user: User) -> list[str]:

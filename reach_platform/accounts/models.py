@@ -23,6 +23,8 @@ from probes.units import seconds
 DEPARTMENT_PREFIX = "department:"
 CHANNELS = ("feishu", "dingtalk", "slack")
 
+CHAT_ID_TAKEN = _("A chat id belongs to one person, and %(user)s has this %(channel)s id.")
+
 register(Group, app=__package__, bases=[Attributed])
 
 
@@ -131,6 +133,14 @@ class User(AbstractUser):
             del self.skip_history_when_saving
         else:
             self.join_department()
+
+    def clean(self) -> None:
+        super().clean()
+        own = self.addresses if isinstance(self.addresses, dict) and self.is_active else {}
+        others = User.objects.filter(is_active=True).exclude(pk=self.pk) if own else User.objects.none()
+        for name, theirs in others.values_list("username", "addresses"):
+            for channel in (channel for channel in own if theirs.get(channel) == own[channel]):
+                raise ValidationError(CHAT_ID_TAKEN % {"channel": channel, "user": name})
 
     def _get_session_auth_hash(self, secret: str | None = None) -> str:
         """A browser's session ends when this changes."""

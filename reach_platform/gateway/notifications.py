@@ -88,7 +88,18 @@ def _ask(
     assert work.approval
     about = _about(work) | {"digest": work.approval.digest}
     for via in channels:
-        _post(via, people, lambda: wording() % _summary(work), work.approval.url, due=due, **about)
+        is_card = via.kind.config.has_cards and any(
+            action.setting("approve_in_chat") for action in work.actions
+        )
+        _post(
+            via,
+            people,
+            lambda: wording() % _summary(work),
+            work.approval.url,
+            due=due,
+            is_card=is_card,
+            **about,
+        )
 
 
 def notify_escalated(work: Call | Plan, people: Iterable[User]) -> None:
@@ -136,6 +147,30 @@ def notify_requester(work: Call | Plan) -> None:
                 work.approval.url,
                 **_about(work),
             )
+
+
+def answer_press(via: Probe, text: str, *, channel: str, person: str) -> None:
+    notice = Notice.objects.create(via=via, text=text, address=channel, only_for=person)
+    transaction.on_commit(partial(send_task, "reach.notify", str(notice.id)))
+
+
+def notify_of_chat_ids(user: User, earlier: dict[str, str]) -> None:
+    """Whoever holds a chat id can vote as its person. So they are told at the id that they had, and by email."""
+    changed = {name for name in earlier | user.addresses if earlier.get(name) != user.addresses.get(name)}
+    probes = Probe.objects.filter(type="message", state=Probe.State.ACTIVE)
+    personal = {via.kind.config.channel: via for via in probes if not via.kind.config.broadcasts}
+    for channel in sorted(changed & {"slack", "feishu"} & personal.keys()):
+        with translation.override(user.language_for()):
+            text = (
+                _(
+                    "Your %s id in Agent-Reach was changed. If you did not ask for that, tell an administrator."
+                )
+                % channel
+            )
+        link = settings.REACH_PUBLIC_URL + reverse("admin:index")
+        _post(personal[channel], [user], partial(str, text), link, address=earlier.get(channel, ""))
+        if "email" in personal and user.email:
+            _post(personal["email"], [user], partial(str, text), link)
 
 
 def notify_admins(alert: Alert) -> None:

@@ -114,7 +114,9 @@ def test_an_owner_changes_their_own_within_bounds(teams, target):
     )
     assert "REACH_OWNER_HOSTS" in tried.json()["message"]
     assert teams.arrange("export", "--all") == before
-    assert "reach_ak_" in pat.submit("/admin/accounts/key/add/", for_host="on").text
+    assert (
+        "reach_ak_" in pat.submit("/admin/accounts/key/add/", for_host="on", agent=agent.split("/")[-3]).text
+    )
     pat.post(agent.replace("change", "do/stop"))
     assert teams.agent().call("get_order", ORDER).http == 401
 

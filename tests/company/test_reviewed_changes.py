@@ -82,7 +82,7 @@ def test_an_admin_cannot_grant_themselves_anything_alone(installation, target):
     assert site.sql(people) == []
     decide(second, asked)
     assert site.sql(people) == [("nina",)] and site.agent("nina").call("get_order", ORDER).http == 200
-    admin.post(sam.replace("change", "do/disable"))
+    admin.post(sam.replace("change", "do/stop"))
     assert agent.call("get_order", ORDER).http == 401
 
 
@@ -93,5 +93,7 @@ def test_with_files_only_people_still_stop_and_start(installation, target):
     for verb, status in (("stop", 401), ("start", 200)):
         admin.post(agent.replace("change", f"do/{verb}"))
         assert sam.call("get_order", ORDER).http == status
-    assert "reach_pk_" in site.person("sam").submit("/admin/accounts/key/add/").text
+    assert (
+        "reach_pk_" in site.person("sam").submit("/admin/accounts/key/add/", agent=agent.split("/")[-3]).text
+    )
     assert site.attempt("apply", "--check", "config").returncode == 0

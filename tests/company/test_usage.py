@@ -32,7 +32,7 @@ def test_usage_is_counted_and_stays_right_after_pruning(installation, target):
         f"UPDATE probes_historicalprobegroupgrant SET history_date = {past}",
     )
     eventually(lambda: site.sql("SELECT 1 FROM gateway_dayusage"), timeout=60)
-    site.arrange("prune", "--older-than", "1d")
+    site.arrange("prune", "--results", "1d")
     assert (usage("user"), usage("user", "60d")) == ({}, by_user)
 
     page = "/admin/gateway/call/usage/"

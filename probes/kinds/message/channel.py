@@ -29,6 +29,11 @@ class Message:
     text: str
     address: str = ""
     link: str = ""  # the gateway's own, so it is not made inert
+    card: dict[str, Any] | None = (
+        None  # `title`, `lines`, `note`, `takes_votes`, and the `words` of its buttons
+    )
+    replaces: str = ""  # the `message_id` of the card that it updates
+    only_for: str = ""  # in a Slack channel, the one person who sees it
 
 
 class Channel:

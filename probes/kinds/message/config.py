@@ -15,12 +15,18 @@ from probes.units import Rate
 # By adapter: the secrets that it needs, then its other keys.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "feishu_bot": (("webhook_url",), ("secret",)),
-    "feishu_app": (("app_secret",), ("app_id", "api_url", "address")),
+    "feishu_app": (
+        ("app_secret",),
+        ("app_id", "api_url", "address", "verification_token", "encrypt_key", "counts_as_second_factor"),
+    ),
     "dingtalk_bot": (("webhook_url",), ("secret",)),
     "dingtalk_app": (("app_secret",), ("app_id", "agent_id", "api_url")),
     "wecom_bot": (("webhook_url",), ()),
     "slack_bot": (("webhook_url",), ()),
-    "slack_app": (("token",), ("app_id", "api_url", "address")),
+    "slack_app": (
+        ("token",),
+        ("app_id", "api_url", "address", "signing_secret", "app_token", "counts_as_second_factor"),
+    ),
     "webhook_bot": (("webhook_url", "secret"), ()),
     "email_app": (
         (),
@@ -38,7 +44,9 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     ),
 }
 _REQUIRED = {"dingtalk_app": ("agent_id",), "email_app": ("smtp_host", "sender")}
-_SECRETS = ("webhook_url", "secret", "app_secret", "token", "password")
+# With these, presses of a card's buttons come back to the gateway.
+VOTE_SECRETS = ("signing_secret", "app_token", "verification_token", "encrypt_key")
+_SECRETS = ("webhook_url", "secret", "app_secret", "token", "password", *VOTE_SECRETS)
 _COMMON = {"channel", "recipients", "recipient_rate_limit", "sender_rate_limit"}
 
 
@@ -48,7 +56,7 @@ class MailOAuth(OAuthClient):
 
 class MessageConfig(KindConfig):
     target_keys = ("channel", "api_url", "app_id", "smtp_host", "smtp_port", "smtp_security", "auth")
-    unbound_keys = ("recipients", "recipient_rate_limit", "sender_rate_limit")
+    unbound_keys = ("counts_as_second_factor", "recipients", "recipient_rate_limit", "sender_rate_limit")
 
     channel: Literal["feishu", "dingtalk", "wecom", "slack", "email", "webhook"]
     recipients: Names = []
@@ -61,6 +69,11 @@ class MessageConfig(KindConfig):
     app_secret: SecretStr | None = None
     agent_id: int | None = None
     token: SecretStr | None = None
+    signing_secret: SecretStr | None = None
+    app_token: SecretStr | None = None
+    verification_token: SecretStr | None = None
+    encrypt_key: SecretStr | None = None
+    counts_as_second_factor: bool | None = None
     api_url: BaseUrl | None = None
     smtp_host: str | None = None
     smtp_port: Annotated[int, Field(ge=1, le=65535)] | None = None
@@ -81,7 +94,7 @@ class MessageConfig(KindConfig):
 
     @model_validator(mode="after")
     def _fits_its_channel(self) -> Self:
-        if self.token and not self.app_id:
+        if "token" in self.model_fields_set and not self.app_id:
             self.app_id = (
                 "slack"  # the token is stored apart, so something public must say that this is an app
             )
@@ -114,6 +127,10 @@ class MessageConfig(KindConfig):
     def broadcasts(self) -> bool:
         """To a group, a webhook or a fixed address, as opposed to one person of the directory."""
         return self.adapter.endswith("_bot") or bool(self.address)
+
+    @property
+    def has_cards(self) -> bool:
+        return self.adapter in ("slack_app", "feishu_app")
 
     def reveal(self, name: str) -> str:
         return self.secrets().get(name, "")

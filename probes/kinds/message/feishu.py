@@ -7,10 +7,48 @@ from typing import Any
 from urllib.parse import quote
 
 from agent_reach import exact_json
+from agent_reach.text import visible
 from probes.kinds.base import Grant
 from probes.kinds.message.channel import Channel, Message, access_token
 
 _ID_TYPES = {"ou_": "open_id", "on_": "union_id", "oc_": "chat_id"}
+
+
+def _plain(text: str) -> dict[str, str]:
+    """Feishu reads no mention and no link in this kind of text."""
+    return {"tag": "plain_text", "content": visible(text)}
+
+
+def _card(message: Message, card: dict[str, Any]) -> dict[str, Any]:
+    def vote(name: str, style: str) -> dict[str, Any]:
+        press = {"type": "callback", "value": {"card": message.id, "decision": name}}
+        button = {"tag": "button", "name": name, "type": style, "text": _plain(card["words"][name])}
+        return button | {"form_action_type": "submit", "behaviors": [press]}
+
+    texts = filter(None, ["\n".join(card["lines"]), card["note"]])
+    elements: list[dict[str, Any]] = [{"tag": "div", "text": _plain(text)} for text in texts]
+    if card["takes_votes"]:
+        reason = {
+            "tag": "input",
+            "name": "reason",
+            "max_length": 1000,
+            "placeholder": _plain(card["words"]["reason"]),
+        }
+        elements.append(
+            {
+                "tag": "form",
+                "name": "vote",
+                "elements": [reason, vote("approve", "primary"), vote("deny", "danger")],
+            }
+        )
+    opening = {"type": "open_url", "default_url": message.link}
+    elements.append({"tag": "button", "text": _plain(card["words"]["open"]), "behaviors": [opening]})
+    return {
+        "schema": "2.0",
+        "config": {"update_multi": True, "enable_forward": False},
+        "header": {"title": _plain(card["title"])},
+        "body": {"elements": elements},
+    }
 
 
 class FeishuBot(Channel):
@@ -48,10 +86,19 @@ class FeishuApp(Channel):
 
     async def send(self, message: Message) -> dict[str, Any]:
         kind = "email" if "@" in message.address else _ID_TYPES.get(message.address[:3], "user_id")
-        content = exact_json.dumps({"text": self.render(message)})
-        body = {"receive_id": message.address, "msg_type": "text", "content": content, "uuid": message.id}
-        sent = await self._messages("POST", f"?receive_id_type={kind}", body)
-        return {"message_id": (sent.get("data") or {}).get("message_id")}
+        content = exact_json.dumps(
+            _card(message, message.card) if message.card else {"text": self.render(message)}
+        )
+        if message.replaces:
+            await self._messages("PATCH", f"/{quote(message.replaces, safe='')}", {"content": content})
+            return {}
+        form = "interactive" if message.card else "text"
+        body = {"receive_id": message.address, "msg_type": form, "content": content, "uuid": message.id}
+        sent = (await self._messages("POST", f"?receive_id_type={kind}", body)).get("data") or {}
+        tenant = (sent.get("sender") or {}).get("tenant_key")
+        return {"message_id": sent.get("message_id")} | (
+            {"workspace": [tenant]} if tenant and message.card else {}
+        )
 
     async def recall(self, handle: str) -> None:
         await self._messages("DELETE", f"/{quote(handle, safe='')}", None)

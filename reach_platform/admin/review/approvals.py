@@ -21,7 +21,6 @@ from reach_platform.admin.layout.sites import site
 from reach_platform.admin.review import inbox
 from reach_platform.admin.review.change_page import change_page
 from reach_platform.admin.review.held_values import held_rows
-from reach_platform.admin.review.holds import why
 from reach_platform.admin.review.outcomes import outcome_for
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.admin.review.plan_page import plan_page
@@ -39,6 +38,7 @@ from reach_platform.gateway.policy.reasons import reasons_of
 from reach_platform.gateway.policy.session_history import UNTRUSTED
 from reach_platform.gateway.review import plan_decisions, previews
 from reach_platform.gateway.review.decisions import VoteOrigin, expire_overdue, review
+from reach_platform.gateway.review.holds import why
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of

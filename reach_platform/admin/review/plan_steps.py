@@ -14,7 +14,6 @@ from reach_platform.accounts.models import User
 from reach_platform.admin.base.wording import error_text
 from reach_platform.admin.review import previews
 from reach_platform.admin.review.held_values import held_rows
-from reach_platform.admin.review.holds import why
 from reach_platform.admin.review.parameters import param_rows
 from reach_platform.gateway.access import config
 from reach_platform.gateway.models import Call, Plan, PlanStep
@@ -23,6 +22,7 @@ from reach_platform.gateway.plans.serializers import status_of
 from reach_platform.gateway.policy.approvers import requirements_for
 from reach_platform.gateway.policy.reasons import Cause, Reason, from_stored, reasons_of
 from reach_platform.gateway.review import plan_terms, step_previews
+from reach_platform.gateway.review.holds import why
 from reach_platform.gateway.review.undo_values import hide_undo_values
 from reach_platform.gateway.summaries import headline_of
 from reach_platform.gateway.undo.availability import REASONS

@@ -16,9 +16,11 @@ from kombu.exceptions import OperationalError
 from audit.heads import sign_head
 from probes.sandbox import pool
 from reach_platform.celery import app, worker_queue
+from reach_platform.chat.sockets import Sockets
 from reach_platform.gateway import waiting
 from reach_platform.gateway.jobs import send_events, send_notifications
 from reach_platform.gateway.outbound.handlers import browser
+from reach_platform.gateway.review import cards
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +47,11 @@ def _schedule_or_stop() -> None:
 
 def _look_for_messages() -> None:
     """For retries, and for when calls hold every thread that could take the broker's word of a new message."""
+    sockets = Sockets()
     while not waiting.stopping.wait(1):
         with suppress(DatabaseError):
+            cards.update_outdated()
+            sockets.follow_configuration()
             for senders in _SENDERS:
                 senders.wake()
         close_old_connections()

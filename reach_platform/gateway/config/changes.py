@@ -17,7 +17,7 @@ from audit.models import Kind
 from probes.models import Action, Probe
 from reach_platform.accounts import credentials
 from reach_platform.accounts.models import Agent, DirectoryKey, Key, User
-from reach_platform.gateway import locks
+from reach_platform.gateway import locks, notifications
 from reach_platform.gateway.config import owner_limits, proposals, stale, stranded
 from reach_platform.gateway.config.change import Change, recorded_state
 from reach_platform.gateway.config.diff import SECRET, SETS, State, differences, label_of, state_of
@@ -72,6 +72,9 @@ class Changes:
         for slug in sorted({_subjects(change.row).get("probe", "") for change in self.made} - {""}):
             probe = Probe.objects.get(slug=slug)
             ProbeHealth.objects.update_or_create(probe=probe, defaults={"check_due_at": timezone.now()})
+        for change in self.made:
+            if isinstance(change.row, User) and "addresses" in change.keys and not change.created:
+                notifications.notify_of_chat_ids(change.row, change.before["addresses"])
         if self.affecting_calls:
             absences.end_lapsed(actor=actor)
         record_many(

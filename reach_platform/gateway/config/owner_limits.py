@@ -9,6 +9,7 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from probes import secret_files
+from probes.kinds.message.config import VOTE_SECRETS
 from probes.models import Action, Probe, Sealed
 from probes.project import located
 from reach_platform.accounts import grants
@@ -17,11 +18,11 @@ from reach_platform.gateway.config.change import Change, ChangeRefused
 from reach_platform.gateway.config.diff import CONFIG, SECRET, label_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.policy import teams
+from reach_platform.gateway.review import cards
 
 # These name a folder, a program or a variable of the gateway's machine.
 _OF_THE_MACHINE = {"root", "command", "env", "secret_env", "sandbox", "file", "options"}
 _TLS_FILES = ("ca_file", "cert_file", "key_file")
-_TAKES_VOTES = ("signing_secret", "app_token", "verification_token", "encrypt_key")
 _HOST_KEYS = ("smtp_host", "allowed_hosts")
 # Any other option in a database's address could name a socket, another host or a file.
 _DATABASE_OPTIONS = {"sslmode", "charset", "application_name", "connect_timeout"}
@@ -106,7 +107,14 @@ def _link_faults(change: Change, user: User) -> Iterator[str]:
     channels = [Probe.objects.filter(slug=slug).first() for slug in [changed.get("notify_via")] if slug]
     if not all(teams.manages(user, row) for row in (*named, *channels)):
         yield _("A fact, a snapshot, an undo or a notification can name only your own probes.")
-    if changed.get("approve_in_chat"):
+    row = change.row
+    actions = row.actions.all() if isinstance(row, Probe) else [row]
+    is_rerouted = any(
+        key in changed and (changed[key] or not change.created) for key in ("approve_in_chat", "notify_via")
+    )
+    if changed.get("approve_in_chat") or (
+        is_rerouted and any(one.setting("approve_in_chat") for one in actions)
+    ):
         yield _("Only an administrator lets people approve in chat.")
 
 
@@ -120,8 +128,9 @@ def _probe_faults(change: Change) -> Iterator[str]:
     files = [key for key in _TLS_FILES if now.get(key) not in (None, was.get(key))]
     for key in [*sorted(_OF_THE_MACHINE & changed.keys()), *files]:
         yield _("Only an administrator sets `%s`, which names something on the gateway's machine.") % key
-    had_votes = any(change.before.get(SECRET + name) for name in _TAKES_VOTES)
-    if changed and (had_votes or secrets.keys() & _TAKES_VOTES):
+    had_votes = any(change.before.get(SECRET + name) for name in VOTE_SECRETS)
+    takes_votes = had_votes or secrets.keys() & {*VOTE_SECRETS} or cards.is_asked_to_take_votes(probe)
+    if (changed and takes_votes) or changed.get("counts_as_second_factor"):
         yield _("Only an administrator configures a probe that takes votes.")
     for key in _HOST_KEYS:
         hosts = changed.pop(key, None) or []

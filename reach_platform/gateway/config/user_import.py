@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from audit.actors import Actor, history_columns
 from audit.timeline import shown
 from reach_platform.accounts.grants import Spellings, folded
-from reach_platform.accounts.models import Department, User
+from reach_platform.accounts.models import CHANNELS, CHAT_ID_TAKEN, Department, User
 from reach_platform.gateway.config import users
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.config.diff import State, columns_of, differences
@@ -163,6 +163,8 @@ class _Planner:
         self.groups, self.departments = Spellings.of_groups(), Spellings.of_departments()
         self.usernames = Spellings(_usernames())
         self.left_out: set[str] = set()
+        listed = User.objects.filter(is_active=True).values_list("username", "addresses")
+        self._chat_ids = {pair: name for name, addresses in listed for pair in addresses.items()}
         self._heads = dict(Department.objects.exclude(head=None).values_list("name", "head"))
 
     def plan(self, entries: list[Entry]) -> list[_Person]:
@@ -182,8 +184,17 @@ class _Planner:
                 people.append(person)
         return people
 
+    def _without_others_chat_ids(self, name: str, entry: Entry) -> Entry:
+        own = dict(entry)
+        for channel in (channel for channel in CHANNELS if channel in entry):
+            if (holder := self._chat_ids.setdefault((channel, entry[channel]), name)) != name:
+                self.report.notes.append(f"{name}: {CHAT_ID_TAKEN % {'channel': channel, 'user': holder}}")
+                del own[channel]
+        return own
+
     def _person(self, user: Any, entry: Entry) -> _Person | None:
         """None where nothing changes. A blank cell leaves what is stored."""
+        entry = self._without_others_chat_ids(user.username, entry)
         is_new = user.pk is None or user.is_placeholder
         before = columns_of(user) | {"groups": sorted(g.name for g in user.plain_groups)} if user.pk else {}
         if not (is_new or user.is_active):

@@ -40,12 +40,23 @@ class Notice(models.Model):
     digest = models.CharField(max_length=64, blank=True, help_text="Of the version that it asks to review.")
     text = JSONText()
     link = models.TextField()
+    address = models.TextField(blank=True, default="", help_text="In place of the recipient's own.")
+    only_for = models.TextField(blank=True, default="", help_text="The one person who sees it in a channel.")
+    # A card is sent again, as an update, whenever its request has moved on from `shown`.
+    is_card = models.BooleanField(default=False, help_text="Until it shows the outcome.")
+    shown = models.TextField(blank=True, default="")
+    takes_votes = models.BooleanField(default=False, help_text="Whether it has had buttons.")
+    message_id = models.TextField(blank=True, default="")
+    workspace = JSONText(default=list)
     status = models.CharField(max_length=7, choices=Status, default=Status.PENDING.value)
     attempts = models.PositiveSmallIntegerField(default=0)
     due_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        indexes = [models.Index(fields=["status", "due_at"])]
+        indexes = [
+            models.Index(fields=["status", "due_at"]),
+            models.Index(fields=["status"], condition=models.Q(is_card=True), name="live_cards"),
+        ]
 
     def __str__(self) -> str:
         return f"notice to {self.recipient or self.via}"

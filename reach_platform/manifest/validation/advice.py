@@ -17,6 +17,7 @@ from reach_platform.gateway.policy.approvers import approvers_source, requiremen
 from reach_platform.gateway.policy.engine import stored_policies
 from reach_platform.gateway.policy.expression_text import memberships_in
 from reach_platform.gateway.policy.reasons import Cause, Reason
+from reach_platform.gateway.review import cards
 from reach_platform.gateway.shaping.advice import unshapeable_answers
 from reach_platform.manifest.validation import dependencies
 from reach_platform.manifest.validation.rule_advice import action_warnings, policy_warnings
@@ -89,10 +90,25 @@ def configuration_warnings(probes: list[Probe]) -> list[str]:
         *(warning for probe in probes for warning in secret_checks.warnings(probe)),
         *(warning for probe in probes for warning in unshapeable_answers(probe)),
         *(warning for policy in stored_policies() for warning in policy_warnings(policy)),
+        *(warning for probe in probes for warning in _cards_without_buttons(probe)),
         *_unfit_facts(),
         *_unused_labels(),
         *_look_alike_groups(),
     ]
+
+
+def _cards_without_buttons(probe: Probe) -> Iterator[str]:
+    in_chat = [action for action in probe.actions.filter(is_active=True) if action.setting("approve_in_chat")]
+    for name in sorted({action.setting("notify_via") or "" for action in in_chat}):
+        via = Probe.objects.filter(slug=name, type="message").first()
+        if not (via and via.kind.config.has_cards):
+            yield f"{probe}: `approve_in_chat` needs `notify_via` to name a Slack or Feishu app."
+        elif not cards.hears_presses(via):
+            ways = {
+                "slack": "`signing_secret` or `app_token`",
+                "feishu": "`encrypt_key`, or install reach-platform[feishu]",
+            }
+            yield f"{via} cannot hear buttons, so its cards offer only Open. Give it {ways[via.kind.config.channel]}."
 
 
 def pointless_grants(probe: Probe) -> Iterator[str]:
