@@ -102,3 +102,4 @@ def _set_members(group: models.Group, changes: Changes, *, joining: set[int], le
 def remove(entry: DirectoryEntry, changes: Changes) -> None:
     assert entry.group
     _set_members(entry.group, changes, joining=set(), leaving=_members(entry.group, None))
+    entry.delete()

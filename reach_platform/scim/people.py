@@ -57,10 +57,26 @@ def _account_for(identity: dict[str, str]) -> models.User:
     return by_email[0] if len(by_email) == 1 else named or models.User(password="!")
 
 
+def _returning(username: str, external_id: str, changes: Changes) -> models.User | None:
+    """Someone whom the directory had deleted. Another person of that name must get nothing of theirs."""
+    deleted = DirectoryEntry.objects.filter(name="").select_related("user")
+    entry = deleted.filter(external_id=external_id).first() if external_id else None
+    if not (entry := entry or deleted.filter(user__username__iexact=username).first()):
+        return None
+    assert entry.user
+    if external_id and entry.external_id not in ("", external_id):
+        changes.watch(entry.user)
+        entry.user.username = f"{username[:130]}.left-{entry.user_id}"
+        entry.user.save()
+        return None
+    entry.delete()
+    return entry.user
+
+
 def _take_username(user: models.User, name: str, changes: Changes) -> None:
     holder = models.User.objects.filter(username__iexact=name).exclude(pk=user.pk).first()
     entry = holder and DirectoryEntry.objects.filter(user=holder).first()
-    theirs = _identity(Person.model_validate(entry.resource))["username"] if entry else name
+    theirs = _identity(Person.model_validate(entry.resource))["username"] if entry and entry.name else name
     if holder and (holder.is_active or holder.sees_everything or folded(theirs) == folded(name)):
         raise UniquenessException(detail="Another account, or a grant for one, has this name in the gateway.")
     if holder:  # a leaver, whom the directory has renamed to free the name
@@ -113,10 +129,12 @@ def _set_details(user: models.User, was: Any, now: Any) -> None:
 def store(entry: DirectoryEntry, resource: Any, changes: Changes) -> None:
     earlier = Person.model_validate(entry.resource) if entry.pk else None
     was, now = _identity(earlier) if earlier else {}, _identity(resource)
-    user = entry.user or _account_for(now)
+    known = entry.user or _returning(now["username"], resource.external_id or "", changes)
+    user = known or _account_for(now)
     before, was_active = columns_of(user) if user.pk else {}, bool(user.pk and user.is_active)
     says_active = resource.active if resource.active is not None else was_active or not entry.pk
-    user.is_active, user.is_placeholder = says_active, False
+    was_disabled_here = bool(user.pk) and not (known or was_active or user.is_placeholder)
+    user.is_active, user.is_placeholder = says_active and not was_disabled_here, False
     if user.is_active and not was_active:  # bringing someone back must not bring their role back
         user.is_superuser = user.is_auditor = False
     if not user.sees_everything:
@@ -140,3 +158,5 @@ def store(entry: DirectoryEntry, resource: Any, changes: Changes) -> None:
 def remove(entry: DirectoryEntry, changes: Changes) -> None:
     assert entry.user
     users.disable(entry.user, changes)
+    entry.name, entry.resource = "", {}  # its `external_id` tells whether a later namesake is the same person
+    entry.save()

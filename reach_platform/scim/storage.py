@@ -34,6 +34,7 @@ _LONGEST_NAME = 512
 def _entries(kind: str) -> QuerySet[DirectoryEntry]:
     return (
         DirectoryEntry.objects.filter(user__isnull=kind != "User")
+        .exclude(name="")
         .select_related("user", "group")
         .order_by("pk")
     )
@@ -142,4 +143,3 @@ class Storage(ScimStorage):
         """The account or the group stays, since the records name it."""
         entry = self._entry(resource_type, resource_id)
         (people.remove if entry.user else groups.remove)(entry, self._changes)
-        entry.delete()

@@ -51,6 +51,11 @@ def test_no_address_shows_an_owner_another_teams_things(teams):
     addresses |= {
         f"/admin/choices/?source={source}&q=z" for source in ("actions", "reads", "writes", "channels")
     }
+    addresses |= {
+        f"/admin/gateway/call/?{name}__id__exact={n}"
+        for name in ("probe", "agent", "action")
+        for n in (1, 2, 3)
+    }
     addresses |= {f"/admin/gateway/call/usage/?by={by}" for by in ("agent", "probe", "action")}
     addresses |= {
         f"/admin/{name}/?q=ebr" for name in ("gateway/call", "audit/event", "probes/probe", "probes/action")

@@ -121,7 +121,10 @@ def test_entra(reach, directory, target):
         directory.client.delete(f"/Users/{user}").status_code == 204
         and directory.get(user)["status"] == "404"
     )
-    assert directory.add("User", userName=upn) == user
+    assert directory.add("User", userName=upn, externalId="e-" + upn) == user
+    directory.client.delete(f"/Users/{user}")
+    assert directory.add("User", userName=upn, externalId="a-namesake") != user
+    assert reach.agent(upn).call("get_order", ORDER).http == 403
 
 
 def test_okta_and_renamed_groups(reach, directory, target):

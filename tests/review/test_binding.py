@@ -37,7 +37,7 @@ def test_another_credential_voids_the_call_at_once(reach, target):
 
 @pytest.mark.parametrize("moved", ["webhook", "address"])
 def test_a_message_s_destination_is_bound(reach, target, moved):
-    vendors, person = Vendors(target), reach.new_user("--group", "staff", "--address", "feishu=ou_1")
+    vendors, person = Vendors(target), reach.new_user("--group", "staff", "--address", f"feishu=ou_{moved}")
     chat = vendors.probe(
         "feishu_bot" if moved == "webhook" else "feishu_app", auth_level=3, recipients="group:staff"
     )

@@ -110,6 +110,14 @@ def test_what_a_card_cannot_show_offers_only_open(reach, target, slack, settings
     assert agent.status(call) == "pending_approval"
 
 
+def test_a_group_decides_what_a_notice_would_show_it(reach, target, slack):
+    agent = asking(reach, target, slack.probe(address="CGROUP"), refund_order())
+    call = agent.call("refund_order", REFUND, reason="Only for approvers.")
+    card, text = slack.card_for("CGROUP", '"Approve"')
+    slack.press(card)
+    assert "Only for" not in text and agent.wait(call)["status"] == "succeeded"
+
+
 def test_a_plan_and_a_confirmation(reach, target, slack):
     agent = asking(reach, target, slack.probe(), refund_order(), get_order(name="held", auth_level=2))
     steps = [

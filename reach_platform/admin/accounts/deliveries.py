@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from reach_platform.accounts.models import Agent, User
+from reach_platform.admin.base.lists import InViewFilter
 from reach_platform.admin.base.record_admin import RecordAdmin, person, require_owner, url_of
 from reach_platform.admin.layout.sites import site
 from reach_platform.gateway import deliveries
@@ -20,7 +21,7 @@ from reach_platform.gateway.policy import teams
 class DeliveryAdmin(RecordAdmin):
     list_display = ["created_at", "agent", "call", "plan", "status", "attempts", "answer"]
     fields = [*list_display, "due_at"]
-    list_filter = ["status", ("agent", admin.RelatedOnlyFieldListFilter)]
+    list_filter = ["status", ("agent", InViewFilter)]
     list_select_related = ["agent", "call", "plan"]
     open_to_owners = True
 
@@ -32,7 +33,8 @@ class DeliveryAdmin(RecordAdmin):
         return {"resend": _("Send again")} if may else {}
 
     def do_resend(self, request: HttpRequest, delivery: Delivery) -> HttpResponse:
-        require_owner(request, delivery.agent)
+        work = delivery.call or delivery.plan  # an event holds its result
+        require_owner(request, delivery.agent, *(work.actions if work else ()))
         deliveries.send_now(Delivery.objects.filter(pk=delivery.pk).exclude(status=Delivery.Status.WAITING))
         messages.success(request, _("The event will be sent again."))
         return redirect(url_of(delivery.agent))

@@ -54,11 +54,8 @@ class ExportingAdmin(RecordAdmin):
     list_before_template = "admin/reach/list_tools.html"
     exported_columns: tuple[str, ...]
 
-    def exported(self, rows: QuerySet[Any]) -> Iterable[Row]:
+    def exported(self, request: HttpRequest, rows: QuerySet[Any]) -> Iterable[Row]:
         raise NotImplementedError
-
-    def exportable(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        return rows
 
     def get_urls(self) -> list[Any]:
         return [self.route("<slug:form>/export/", self._export), *super().get_urls()]
@@ -68,7 +65,7 @@ class ExportingAdmin(RecordAdmin):
         if form not in ("csv", "jsonl"):
             raise Http404
         try:
-            rows = self.exported(self.exportable(self.get_changelist_instance(request).queryset))
+            rows = self.exported(request, self.get_changelist_instance(request).queryset)
         except IncorrectLookupParameters:
             raise Http404 from None
         name = f"{self.opts.model_name}s.{form}"

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib import messages
+from django.contrib.admin import RelatedFieldListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.core.paginator import Paginator
 from django.http import HttpRequest
@@ -15,6 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.contrib.filters.admin import RadioFilter, RangeDateFilter
 
 from audit.models import Kind
+from reach_platform.gateway.policy import teams
 
 MOST_PAGED = 10_000
 
@@ -71,3 +73,13 @@ class KindFilter(RadioFilter):
 def starting(column: str, prefix: str) -> dict[str, str]:
     """For hexadecimal ids. A range uses the index on both databases, which LIKE does not."""
     return {f"{column}__gte": prefix, f"{column}__lt": f"{prefix}z"}
+
+
+class InViewFilter(RelatedFieldListFilter):
+    """Offers only the probes, actions or agents that the reader may see."""
+
+    def field_choices(self, field: Any, request: HttpRequest, model_admin: Any) -> list[Any]:
+        return [(row.pk, str(row)) for row in teams.in_view(field.related_model.objects.all())]
+
+    def has_output(self) -> bool:
+        return True  # or Django would ignore the filter where there is one choice

@@ -13,6 +13,7 @@ from audit.timeline import shown
 from probes.models import Action, Probe
 from probes.schema import SchemaError
 from reach_platform.admin.base.entry_admin import EntryAdmin, Section
+from reach_platform.admin.base.lists import InViewFilter
 from reach_platform.admin.base.record_admin import actor, require_owner
 from reach_platform.admin.base.schema_fields import NESTING
 from reach_platform.admin.config import bulk_edit, sections, source_advice
@@ -57,7 +58,7 @@ class ActionAdmin(EntryAdmin):
         "owner",
     ]
     actions = [bulk_edit.change_access]
-    list_filter = [("probe", admin.RelatedOnlyFieldListFilter), "effect", "withheld", "is_active"]
+    list_filter = [("probe", InViewFilter), "effect", "withheld", "is_active"]
     change_form_outer_before_template = "admin/reach/action_pin.html"
     list_select_related = ["probe"]
     list_filter_submit = True

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 
 from django import forms
 from django.contrib import messages
@@ -9,6 +10,7 @@ from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from probes.models import Probe
@@ -22,6 +24,7 @@ from reach_platform.gateway.config.changes import issue_key
 from reach_platform.gateway.policy import catalogue, teams
 
 _MOST_ACTIONS, _MOST_CALLERS = 200, 5
+_OWNERS_KEY = timedelta(days=90)  # as any key that people make for themselves
 
 
 def _granted(probe: Probe, agents: Iterable[Agent], user: User) -> set[int]:
@@ -100,7 +103,14 @@ def key_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
             form.add_error("user", f"{fault} {_who_may_call(probe)}")
         else:
             token = issue_key(
-                Key(agent=agent, user=user, name=probe.slug), actor=actor(request), key_id=key_id
+                Key(
+                    agent=agent,
+                    user=user,
+                    name=probe.slug,
+                    expires_at=None if person(request).is_superuser else timezone.now() + _OWNERS_KEY,
+                ),
+                actor=actor(request),
+                key_id=key_id,
             )
             ways = {"mcp": mcp_configurations(token), "snippets": snippets(token)}
             return admin.page(request, "new_key", probe, token=token, **ways, **frame)

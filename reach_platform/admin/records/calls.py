@@ -18,7 +18,7 @@ from audit.receipts import NoReceipt
 from probes.models import Probe
 from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.exports import ExportingAdmin
-from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter
+from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, InViewFilter
 from reach_platform.admin.base.record_admin import (
     actor,
     is_owner,
@@ -110,7 +110,9 @@ class CallAdmin(ExportingAdmin):
         return votes.voters_of(call) if _is_whole(call) else ""
 
     def get_list_filter(self, request: HttpRequest) -> list[Any]:
-        pickers = [(name, AutocompleteSelectFilter) for name in ("action", "user", "agent", "probe")]
+        pickers: list[Any] = [
+            (name, AutocompleteSelectFilter) for name in ("action", "user", "agent", "probe")
+        ]
         general = [
             ParameterFilter,
             ApproverFilter,
@@ -119,7 +121,7 @@ class CallAdmin(ExportingAdmin):
             ("status", ChoicesRadioFilter),
         ]
         if not person(request).sees_everything:
-            pickers = [pair for pair in pickers if pair[0] != "user" and is_owner(request)]
+            pickers = [(name, InViewFilter) for name in ("action", "agent", "probe") if is_owner(request)]
         return [*pickers, *general]
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
@@ -131,8 +133,8 @@ class CallAdmin(ExportingAdmin):
         found = search(queryset, search_term).prefetch_related("action", *votes.PREFETCHED)
         return found.defer("result", "facts", "context"), False
 
-    def exported(self, rows: QuerySet[Call]) -> Iterable[dict[str, Any]]:
-        return call_export.exported(rows)
+    def exported(self, request: HttpRequest, rows: QuerySet[Call]) -> Iterable[dict[str, Any]]:
+        return call_export.exported(teams.in_view(rows))
 
     def own_rows(self, rows: Any, user: User) -> QuerySet[Call]:
         probes, agents = teams.owned_by(user, Probe), teams.owned_by(user, Agent)
@@ -141,9 +143,6 @@ class CallAdmin(ExportingAdmin):
         return rows.filter(whole | Q(agent__in=agents)).annotate(
             is_whole=ExpressionWrapper(whole, BooleanField())
         )
-
-    def exportable(self, rows: QuerySet[Call]) -> QuerySet[Call]:
-        return teams.in_view(rows)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         calls = super().get_queryset(request)

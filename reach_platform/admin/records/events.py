@@ -17,7 +17,7 @@ from reach_platform.accounts.grants import folded
 from reach_platform.accounts.models import Agent, User
 from reach_platform.admin.base.exports import ExportingAdmin
 from reach_platform.admin.base.lists import CappedPaginator, DayRangeFilter, KindFilter, starting
-from reach_platform.admin.base.record_admin import require_reader
+from reach_platform.admin.base.record_admin import person, require_reader
 from reach_platform.admin.layout.sites import site
 from reach_platform.admin.records import call_search
 from reach_platform.gateway.models import Call
@@ -97,8 +97,11 @@ class EventAdmin(ExportingAdmin):
         ways = _matching([*names, Q(probe=term)]) or _matching(_of_calls(request, term))
         return queryset.filter(Q(*ways, _connector=Q.OR)) if ways else queryset.none(), False
 
-    def exported(self, rows: QuerySet[Event]) -> Iterable[dict[str, Any]]:
-        return map(reading.exported, reading.in_order(rows))
+    def exported(self, request: HttpRequest, rows: QuerySet[Event]) -> Iterable[dict[str, Any]]:
+        """A body can hold what the company's rules read, so an owner gets the rest."""
+        left_out = () if person(request).sees_everything else ("body", "snapshot")
+        events = map(reading.exported, reading.in_order(rows))
+        return ({name: value for name, value in event.items() if name not in left_out} for event in events)
 
     def get_urls(self) -> list[Any]:
         return [self.route("verify/", require_POST(self._verify)), *super().get_urls()]
@@ -116,7 +119,12 @@ class EventAdmin(ExportingAdmin):
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         event = self.row_or_404(request, object_id)
         header = [(name, timeline.shown(value)) for name, value in event.header().items() if value]
-        facts = [*header, *timeline.tell(event).facts, ("digest", event.digest), ("hash", event.hash)]
+        facts = [
+            *header,
+            *timeline.tell(event, private=person(request).sees_everything).facts,
+            ("digest", event.digest),
+            ("hash", event.hash),
+        ]
         # Facts are read before their call is stored, and a call that they fail is never stored.
         stored = event.call_id and Call.objects.filter(pk=event.call_id).exists()
         return self.page(request, "facts", event, facts=facts, call_id=stored and event.call_id)

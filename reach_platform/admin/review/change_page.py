@@ -18,9 +18,10 @@ from reach_platform.gateway.policy import teams
 
 
 def _text(value: Any) -> str:
+    """An empty list can mean the opposite of no list."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = ", ".join(value)
-    return "—" if value in (None, "") else shown(value, indent=2)
+        return shown(", ".join(value)) or _("none")
+    return _("not set") if value in (None, "") else shown(value, indent=2)
 
 
 def _rows(change: ChangeRequest) -> list[dict[str, Any]]:

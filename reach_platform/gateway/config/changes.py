@@ -56,7 +56,10 @@ class Changes:
         ]
 
     def record(self, actor: Actor) -> None:
+        first: dict[tuple[type, Any], tuple[Model, State]] = {}
         for row, before in self._watched:
+            first.setdefault((type(row), row.pk), (row, before))
+        for row, before in first.values():
             if not (stored := _stored(row)):
                 continue
             if actor.user and not before:

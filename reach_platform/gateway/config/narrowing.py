@@ -9,6 +9,7 @@ from reach_platform.gateway.config import mentions
 from reach_platform.gateway.config.change import Change
 from reach_platform.gateway.config.diff import SECRET, label_of, state_of
 from reach_platform.gateway.models import Policy
+from reach_platform.gateway.policy import teams
 
 Test = Callable[[Any, Any], bool]
 
@@ -89,7 +90,8 @@ def stops_or_starts(change: Change) -> bool:
 def narrows(change: Change) -> bool:
     row, before = change.row, change.before
     if change.created and isinstance(row, Policy):
-        return _more_rules([], row.rules) and not (row.suspend_after or row.suspend_for)
+        makes_an_owner = not teams.all_teams(but=row).issuperset(change.after["owners"])
+        return _more_rules([], row.rules) and not (row.suspend_after or row.suspend_for or makes_an_owner)
     if isinstance(row, Action) and not change.created:
         of_probe = state_of(row.probe)
         before = before | {

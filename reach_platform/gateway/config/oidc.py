@@ -138,10 +138,12 @@ def _first_match(claims: dict[str, Any]) -> User:
     by_email = list(User.objects.filter(email__iexact=email, subject=None)[:2]) if email else []
     if len(by_email) == 1:
         return by_email[0]
-    # The company's directory named these, so nobody chose such a name for themselves.
+    # By what the company's directory has said of them.
     provisioned = User.objects.filter(subject=None, is_superuser=False, is_auditor=False)
     ids = [str(claims[claim]) for claim in ("sub", "oid") if claims.get(claim)]
-    named = Q(directory_entry__external_id__in=ids) | Q(directory_entry__name=folded(name or email))
+    named = Q(directory_entry__external_id__in=ids) | Q(
+        directory_entry__name__in=[folded(email)] if email else []
+    )
     if len(found := list(provisioned.filter(named)[:2])) == 1:
         return found[0]
     user = User.objects.filter(username__iexact=name or email).first() or User(

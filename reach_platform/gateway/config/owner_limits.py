@@ -78,6 +78,12 @@ def _key_faults(change: Change, user: User) -> Iterator[str]:
         yield _("Only an administrator changes who owns something, or what is not yours.")
 
 
+def _has_moved(change: Change) -> bool:
+    """A file that an admin gave for one target is not for another."""
+    keys = change.row.kind.config.target_keys if isinstance(change.row, Probe) else ()
+    return any(CONFIG + key in change.keys for key in keys)
+
+
 def _gained(change: Change, key: str) -> set[str]:
     return set(change.after.get(key) or ()) - set(change.before.get(key) or ())
 
@@ -86,7 +92,9 @@ def _agent_faults(change: Change, user: User) -> Iterator[str]:
     agent = change.row
     if _gained(change, "acts_for"):
         yield _("Only an administrator adds to the people whom an agent may act for.")
-    for probe in Probe.objects.filter(slug__in=_gained(change, "probes")):
+    was, now = change.before.get("uses") or {}, agent.uses or {}
+    more_of = {slug for slug in was if slug not in now or set(now[slug]) - set(was[slug])}
+    for probe in agent.probes.filter(slug__in=_gained(change, "probes") | more_of):
         if not (teams.manages(user, probe) or agent.slug in probe.shared_with):
             yield _("An agent can list only your probes, and those that name it in `agents`.")
     if change.created and any(
@@ -125,7 +133,9 @@ def _probe_faults(change: Change) -> Iterator[str]:
     }
     changed |= {name: secrets[name] for name in secrets if SECRET + name in change.keys}
     was, now = (state.get(CONFIG + "tls") or {} for state in (change.before, change.after))
-    files = [key for key in _TLS_FILES if now.get(key) not in (None, was.get(key))]
+    files = [
+        key for key in _TLS_FILES if now.get(key) not in (None, None if _has_moved(change) else was.get(key))
+    ]
     for key in [*sorted(_OF_THE_MACHINE & changed.keys()), *files]:
         yield _("Only an administrator sets `%s`, which names something on the gateway's machine.") % key
     had_votes = any(change.before.get(SECRET + name) for name in VOTE_SECRETS)
@@ -168,7 +178,11 @@ def _address_faults(urls: Any) -> Iterator[str]:
 
 def _secret_file_faults(change: Change, user: User) -> Iterator[str]:
     secrets = secret_files.references(change.row.secrets) if isinstance(change.row, Sealed) else {}
-    paths = {secret_files.path_in(value) for name, value in secrets.items() if SECRET + name in change.keys}
+    paths = {
+        secret_files.path_in(value)
+        for name, value in secrets.items()
+        if SECRET + name in change.keys or (_has_moved(change) and not user.is_superuser)
+    }
     for path in filter(None, paths):
         if not any(path.is_relative_to(located(folder)) for folder in settings.REACH_SECRET_FOLDERS):
             yield _("In the admin, a secret's file must be below one of REACH_SECRET_FOLDERS.")

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.apps import apps
 from django.contrib.auth.models import Group
+from django.db import transaction
 from django.utils.translation import gettext as _
 
 from probes.configured import Configured
@@ -70,6 +71,8 @@ def make(row: Any, saved: dict[str, Any], hidden: dict[str, Any]) -> None:
     if "groups" in changed:
         row.groups.set([_related(Group, name) for name in changed["groups"]])
         row.join_department()
+    if "merged" in changed:  # its members and grants have rows of their own, which come later
+        transaction.on_commit(Group.objects.filter(name=changed["merged"]).delete)
     if "stamp" in hidden:
         row._meta.get_field("import_stamp").related_model.objects.update_or_create(
             action=row, defaults=hidden["stamp"]

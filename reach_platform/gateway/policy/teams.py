@@ -43,14 +43,21 @@ def owned_by(user: User, model: Any) -> list[int]:
     return list(model.objects.filter(grants.held_by(user, model, "own")).values_list("pk", flat=True))
 
 
-def teams_of(user: User) -> list[str]:
-    """Their names that own something, groups first."""
-    owning = {
-        name for model in OWNED for names in grants.principals_by_row(model, "own").values() for name in names
+def all_teams(*, but: Model | None = None) -> set[str]:
+    """The names that own something, leaving that row aside."""
+    return {
+        name
+        for model in OWNED
+        for pk, names in grants.principals_by_row(model, "own").items()
+        if not (isinstance(but, model) and but.pk == pk)
+        for name in names
     }
-    return sorted(
-        owning.intersection(grants.names_of(user)), key=lambda name: (not name.startswith("group:"), name)
-    )
+
+
+def teams_of(user: User) -> list[str]:
+    """Groups first."""
+    own = all_teams().intersection(grants.names_of(user))
+    return sorted(own, key=lambda name: (not name.startswith("group:"), name))
 
 
 def is_owner(user: User) -> bool:

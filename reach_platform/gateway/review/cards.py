@@ -19,13 +19,13 @@ from reach_platform.accounts import mfa
 from reach_platform.accounts.models import User
 from reach_platform.gateway.access.config import latest
 from reach_platform.gateway.access.stored_results import may_read_whole
-from reach_platform.gateway.models import OPEN_PLAN, UNFINISHED, Call, Notice, Plan, Preview
+from reach_platform.gateway.models import OPEN_PLAN, UNFINISHED, Call, Notice, Plan, Preview, Status
 from reach_platform.gateway.outbound.snapshots import BUILT_IN
 from reach_platform.gateway.policy.reasons import reasons_of
 from reach_platform.gateway.review import plan_terms, step_previews
 from reach_platform.gateway.review.holds import why
 from reach_platform.gateway.review.twins import LIVE, twins_known_to
-from reach_platform.gateway.summaries import headline_of, plan_summary
+from reach_platform.gateway.summaries import headline_of, leading_params, plan_summary
 
 _LONGEST = 2800  # characters. A section in Slack takes 3,000.
 
@@ -49,7 +49,8 @@ class _NeedsThePage(Exception):
 def is_asked_to_take_votes(via: Probe) -> bool:
     in_chat = Q(approve_in_chat=True) | Q(approve_in_chat=None, probe__approve_in_chat=True)
     through_it = Q(notify_via=via.slug) | Q(notify_via="", probe__notify_via=via.slug)
-    return Action.objects.filter(in_chat, through_it, is_active=True).exists()
+    by_probe = Probe.objects.filter(approve_in_chat=True, notify_via=via.slug)
+    return by_probe.exists() or Action.objects.filter(in_chat, through_it).exists()
 
 
 def needs_socket(via: Probe) -> bool:
@@ -137,10 +138,23 @@ def _text(value: Any) -> str:
 
 
 def _of_call(call: Call, reader: User | None) -> list[str]:
-    """Without a `reader`, it is for a group."""
-    lines = _details(call, Preview.objects.filter(call=call).exclude(seal="").first(), reader, call)
-    others = {twin.status for twin in twins_known_to(reader, [call])[call.pk]} if reader else set()
-    lines += [f"⚠ {_('rejected before')}"] * ("rejected" in others)
+    preview = Preview.objects.filter(call=call).exclude(seal="").first()
+    lines = _details(call, preview, reader, call)
+    if reader is None:
+        # A group is shown no more than a plain notice would show it.
+        has_twin = (
+            call.write and Call.objects.twins_of(call).filter(status__in=(*LIVE, Status.REJECTED)).exists()
+        )
+        if (
+            preview
+            or call.held_for
+            or has_twin
+            or set(lines[: len(call.params)]) != set(leading_params(call))
+        ):
+            raise _NeedsThePage(_("Not everyone who sees this card may see its details. Open it to decide."))
+        return lines
+    others = {twin.status for twin in twins_known_to(reader, [call])[call.pk]}
+    lines += [f"⚠ {_('rejected before')}"] * (Status.REJECTED in others)
     lines += [f"⚠ {_('asked twice')}"] * (call.write and not others.isdisjoint(LIVE))
     return lines + [f"{_('Reason')}: {_text(call.redactor(call.reason))}"] * bool(call.reason)
 
@@ -169,8 +183,6 @@ def _details(call: Call, preview: Preview | None, reader: User | None, held: Any
     """`held` is the call or the step, whichever says why it waits."""
     if call.undoes_id or (call.has_snapshot and not preview):
         raise _NeedsThePage(_("Open it to decide."))
-    if reader is None and (preview or call.held_for):
-        raise _NeedsThePage(_("Not everyone who sees this card may see its details. Open it to decide."))
     lines = [f"{_text(name)}: {_text(value)}" for name, value in call.redactor(call.params).items()]
     if preview and (
         reader != call.user or (preview.source != BUILT_IN and may_read_whole(call, preview.source))
