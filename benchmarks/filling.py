@@ -71,7 +71,37 @@ def add_history(events: int, names: list[str]) -> None:
     connection.cursor().execute("VACUUM ANALYZE")
 
 
+def add_calls(count: int, names: list[str]) -> None:
+    """As `add_history`, in one statement and without events. Each person calls two of the actions."""
+    from django.db import connection
+
+    from reach_platform.gateway.models import Call, SearchMark
+
+    at = f"now() - interval '{DAYS} days' * (1 - n / {count}.0)"
+    own = {"id": "gen_random_uuid()", "trace_id": "md5(n::text)", "created_at": at, "updated_at": at}
+    own |= {"user_id": "people[1 + n %% cardinality(people)]", "action_id": "a.id", "probe_id": "a.probe_id"}
+    own |= {"action_name": "a.name", "agent_id": "a.agent_id"}
+    columns = [field.column for field in Call._meta.fields]
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""INSERT INTO gateway_call ({", ".join(f'"{name}"' for name in columns)})
+            SELECT {", ".join(own.get(name, f'c."{name}"') for name in columns)}
+            FROM (SELECT * FROM gateway_call LIMIT 1) c, (SELECT array_agg(id) people FROM accounts_user) u,
+                generate_series(0, {count - 1}) n
+            JOIN (SELECT action.*, agent_id, row_number() OVER () - 1 AS place FROM probes_action action
+                JOIN accounts_agent_probes USING (probe_id) WHERE name = ANY(%s)) a
+                ON a.place = (n %% (SELECT count(*) FROM accounts_user) + n / (SELECT count(*) FROM accounts_user) %% 2)
+                    %% {len(names)}""",
+            [names],
+        )
+        cursor.execute("VACUUM ANALYZE")
+    SearchMark.objects.update(oldest=0)
+
+
 if __name__ == "__main__":
     boot()
-    add_people(int(sys.argv[1]))
-    add_history(int(sys.argv[2]), sys.argv[3:])
+    if sys.argv[1] == "--calls":
+        add_calls(int(sys.argv[2]), sys.argv[3:])
+    else:
+        add_people(int(sys.argv[1]))
+        add_history(int(sys.argv[2]), sys.argv[3:])

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import plans, programs, scale, waiting
+from benchmarks import company, plans, programs, scale, waiting
 from benchmarks.installing import Reach, cpu_ms, pss
 from benchmarks.load import Door, Figures, drive, interleaved, warm
 from benchmarks.peers import Peers
@@ -172,6 +172,7 @@ PARTS = {
     "plans": lambda bench: plans.measure(bench.reach()),
     "programs": lambda bench: programs.measure(bench.reach(), bench.stack),
     "waiting": lambda bench: waiting.measure(bench.reach(), bench.postgres),
+    "company": lambda bench: company.measure(bench.reach("plain"), bench.reach("owned")),
     "scale": lambda bench: scale.measure(bench.reach("empty"), bench.reach("full")),
 }
 
