@@ -4,7 +4,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --dist worksteal
 
 CATALOGUE := reach_platform/locale/zh_Hans/LC_MESSAGES/django
 
-.PHONY: demo test test-all bench agentdojo faults lint messages
+.PHONY: demo test test-all bench agentdojo faults lint manual messages
 
 demo: .venv/installed
 	@$(BIN)/reach demo $(if $(PORT),--port $(PORT))
@@ -27,7 +27,11 @@ agentdojo: .venv/installed-dev
 faults: .venv/installed-dev
 	REACH_TEST_FAULTS=full $(BIN)/pytest -q -s tests/system/test_faults.py
 
-lint: .venv/installed-dev
+# The manual as a site with search, in site/. A broken link fails it.
+manual: .venv/installed-dev
+	$(BIN)/mkdocs build
+
+lint: manual
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports

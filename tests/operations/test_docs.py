@@ -85,6 +85,18 @@ def test_the_smaller_examples(reach, target, tmp_path, monkeypatch):
         assert reach.run(*shlex.split(line, comments=True)[1:])
 
 
+def test_the_examples_for_a_company(reach, tmp_path):
+    tokens = {"${SLACK_BOT_TOKEN}": "xoxb-t0ken", "${SLACK_APP_TOKEN}": "xapp-t0ken"}
+    chat = "agent: {id: support-bot}\nprobes:\n" + blocks("approving-in-chat.md", "yaml")[0]
+    for name, value in tokens.items():
+        chat = chat.replace(name, value)
+    (tmp_path / "chat.yaml").write_text(chat)
+    (tmp_path / "team.yaml").write_text(blocks("teams.md", "yaml")[0].replace("[get_order]", "[shop_get]"))
+    checked = reach.attempt("apply", "--check", str(tmp_path))  # which contacts no host
+    assert "+ agent billing-bot" in checked.stdout and "approve_in_chat: true" in checked.stdout
+    assert reach.attempt(*shlex.split(*blocks("usage.md", "sh"))[1:]).returncode == 0
+
+
 def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for link, part in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
