@@ -11,6 +11,7 @@ from statistics import median
 
 from benchmarks.installing import Reach
 from benchmarks.load import interleaved, warm
+from benchmarks.measuring import milliseconds
 from benchmarks.tables import table
 from harness.clients import http
 from harness.shop import OPEN_TO_SUPPORT, schema
@@ -35,13 +36,8 @@ _ADD_UP = """from reach_platform.gateway.monitoring.usage import add_up_a_day
 while add_up_a_day(): pass"""
 
 
-def _ms(work: Callable[[], object], times: int = 5) -> float:
-    taken = []
-    for _ in range(times):
-        started = time.perf_counter()
-        work()
-        taken.append((time.perf_counter() - started) * 1000)
-    return median(taken)
+def _median_ms(work: Callable[[], object], times: int = 5) -> float:
+    return median(milliseconds(work) for _ in range(times))
 
 
 def _add_teams(site: Reach) -> None:
@@ -93,7 +89,7 @@ def _provision(site: Reach) -> None:
 
     table(
         ["People created over SCIM", "Seconds", "Adding one to a group of half of them, ms"],
-        [[PEOPLE, seconds, _ms(join, 9)]],
+        [[PEOPLE, seconds, _median_ms(join, 9)]],
     )
 
 
@@ -121,7 +117,7 @@ def measure(plain: Reach, owned: Reach) -> None:
     table(
         ["Page, median ms", "An owner", "An admin"],
         [
-            [f"`/admin/{page}`", *(_ms(partial(one.read, f"/admin/{page}")) for one in people)]
+            [f"`/admin/{page}`", *(_median_ms(partial(one.read, f"/admin/{page}")) for one in people)]
             for page in PAGES
         ],
     )

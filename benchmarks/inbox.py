@@ -1,26 +1,16 @@
 """How fast the inbox opens with many requests waiting. PYTHONPATH=tests python -m benchmarks.inbox"""
 
 import re
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
+from benchmarks.measuring import milliseconds, on_postgres
 from benchmarks.tables import table
 from harness.installation import Installation
-from harness.programs import Postgres
 from harness.shop import REFUND, refund_order, shop
 from harness.target import Target
 
 WAITING, CLEARED = 5000, 40
 INBOX = "/admin/approvals/approval/inbox/"
-
-
-def milliseconds(step: Callable[..., object], *arguments: str) -> float:
-    started = time.perf_counter()
-    step(*arguments)
-    return (time.perf_counter() - started) * 1000
 
 
 def measure(site: Installation, target: Target) -> None:
@@ -46,16 +36,5 @@ def measure(site: Installation, target: Target) -> None:
     table([f"With {WAITING} waiting", "ms"], rows)
 
 
-def main() -> None:
-    postgres = Postgres()
-    with tempfile.TemporaryDirectory() as folder, Target() as target:
-        site = Installation(Path(folder), DATABASE_URL=postgres.new_database())
-        try:
-            measure(site, target)
-        finally:
-            site.stop()
-            postgres.remove()
-
-
 if __name__ == "__main__":
-    main()
+    on_postgres(measure)

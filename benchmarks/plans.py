@@ -1,21 +1,14 @@
 """An approved plan of 100 writes, beside the same calls made one by one."""
 
-import time
-from collections.abc import Callable
 from itertools import count
 from statistics import median
 from typing import Any
 
 from benchmarks.installing import Reach
+from benchmarks.measuring import milliseconds
 from benchmarks.tables import table
 
 STEPS, ROUNDS = 100, 5
-
-
-def _ms(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return (time.perf_counter() - started) * 1000
 
 
 def measure(site: Reach) -> None:
@@ -41,8 +34,13 @@ def measure(site: Reach) -> None:
             fiona.review(plan)
             assert agent.wait(plan)["status"] == "succeeded"
 
-        asking = _ms(lambda: plan.update(agent.plan(*steps("held"))))
-        return [asking, _ms(lambda: fiona.read(plan["approval"]["url"])), _ms(run_approved), _ms(one_by_one)]
+        asking = milliseconds(lambda: plan.update(agent.plan(*steps("held"))))
+        return [
+            asking,
+            milliseconds(lambda: fiona.read(plan["approval"]["url"])),
+            milliseconds(run_approved),
+            milliseconds(one_by_one),
+        ]
 
     one_round()
     asking, page, approved, singly = map(median, zip(*(one_round() for _ in range(ROUNDS)), strict=True))

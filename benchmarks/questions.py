@@ -4,9 +4,7 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
@@ -18,6 +16,7 @@ import yaml
 from tokenizers import Tokenizer
 
 from agent_reach import exact_json
+from benchmarks.measuring import milliseconds
 from benchmarks.tables import table
 from harness.blank import database_for
 from harness.databases import Database
@@ -83,12 +82,6 @@ def answers(site: Installation, databases: list[Database]) -> None:
     table(["Engine", f"Of {len(questions)}, right in one call"], [*map(list, right.items())])
     tool = exact_json.dumps(agent.get("/tools", dialect="anthropic")["tools"][0])
     print("Tokens of the tool:", len(Tokenizer.from_pretrained("openai-community/gpt2").encode(tool)))
-
-
-def milliseconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return (time.perf_counter() - started) * 1000
 
 
 def megabytes(site: Installation) -> float:

@@ -1,14 +1,11 @@
 """How fast a call is found among a million. PYTHONPATH=tests python -m benchmarks.search"""
 
 import os
-import tempfile
-from pathlib import Path
 from statistics import median
 
-from benchmarks.inbox import milliseconds
+from benchmarks.measuring import milliseconds, on_postgres
 from benchmarks.tables import table
 from harness.installation import Installation
-from harness.programs import Postgres
 from harness.shop import REFUND, direct_write, shop
 from harness.target import Target
 from reach_platform.cli.boot import boot
@@ -71,16 +68,5 @@ def measure(site: Installation, target: Target) -> None:
     )
 
 
-def main() -> None:
-    postgres = Postgres()
-    with tempfile.TemporaryDirectory() as folder, Target() as target:
-        site = Installation(Path(folder), DATABASE_URL=postgres.new_database())
-        try:
-            measure(site, target)
-        finally:
-            site.stop()
-            postgres.remove()
-
-
 if __name__ == "__main__":
-    main()
+    on_postgres(measure)
