@@ -48,11 +48,9 @@ def test_a_message_s_destination_is_bound(reach, target, moved):
         reach.apply(chat | {"webhook_url": f"{target.url}/elsewhere"})
     else:
         reach.person("admin").save(reach.page_of("user", person), addresses='{"feishu": "ou_2"}')
-    assert (agent.status(call), reach.person("fiona").review(call).http, target.received) == (
-        "denied",
-        409,
-        [],
-    )
+    assert (agent.status(call), reach.person("fiona").review(call).http) == ("denied", 409)
+    # The vendor may get the notice that the chat id has changed.
+    assert not any(b"Hello" in one.body for one in target.received)
 
 
 def test_a_change_that_sends_nothing_else_voids_nothing(reach, target):
