@@ -118,7 +118,7 @@ def _greeting(home: Home, passwords: dict[str, str], key: str, outbox_url: str) 
     return f"""
 Agent-Reach is running with sample systems. The agent has asked for three refunds:
   15 ran by itself, 200 was denied because less was paid, and 80 is waiting. Sign in as fiona and approve it.
-It also took a good customer's gold tier away. Sign in as sam, open that call, and undo it. A refund can be undone too.
+It also moved customer 1 to the standard tier by mistake. Sign in as sam, find that under Calls, and undo it.
 Under Plans, one that spans the shop and the database waits for fiona. Another failed at its last step, and was put back.
 
 Admin: {url}/admin/

@@ -51,7 +51,7 @@ def connect(reach, page):
 def finish(reach, page, *actions):
     """From picking actions to the key, which is for sam."""
     for name in actions:
-        page.check(f"[name=chosen][value={name}]")
+        page.check(f"[name=chosen][value='{name}']")
     click(page, "Continue")
     pick(editor(page, "allow"), "support")
     pick(editor(page, "approvers"), "finance")
@@ -156,16 +156,15 @@ def test_hmac_under_a_private_ca(reach, page, connect, tmp_path):
 
 def test_a_database(reach, page, connect, db):
     connect("A database", target=db.url)
-    agent = finish(
-        reach, page, *(f"it_{verb}_orders" for verb in ("get", "update", "add", "delete")), "it_select"
-    )
+    by_key = [f"it_{verb}_orders" for verb in ("get", "update", "add", "delete")]
+    agent = finish(reach, page, *by_key, "it_get_items", "table:orders", "it_select")
     approved(reach, agent, "it_add_orders", {"id": 9, "owner": "sam", "amount": 1.5})
     assert approved(reach, agent, "it_update_orders", {"id": 9, "status": "void"})["undoable"]
     assert agent.result("it_get_orders", {"id": 9})["rows"] == [
         {"id": 9, "owner": "sam", "status": "void", "amount": 1.5, "phone": None}
     ]
     approved(reach, agent, "it_delete_orders", {"id": 9})
-    assert [agent.call("it_select", {"table": table}).http == 200 for table in ("orders", "salaries")] == [
+    assert [agent.call("it_select", {"table": table}).http == 200 for table in ("orders", "items")] == [
         True,
         False,
     ]

@@ -87,7 +87,7 @@ def test_an_owner_changes_their_own_within_bounds(teams, target):
     before = teams.arrange("export", "--all")
     adding = "/admin/probes/probe/add/?type="
     for page, typed, why in [
-        (probe, {"base_url": "http://127.0.0.1:1"}, "REACH_OWNER_HOSTS"),
+        (probe, {"base_url": "http://127.0.0.1:1"}, "to add 127.0.0.1:1."),
         (probe, {"tls__ca_file": "/etc/ssl/certs/ca-certificates.crt"}, "Only an administrator sets"),
         (probe, {"auth__token": "${file:/etc/hostname}"}, "REACH_SECRET_FOLDERS"),
         (probe, {"owners": "group:payments\ngroup:support"}, "who owns"),
@@ -105,7 +105,7 @@ def test_an_owner_changes_their_own_within_bounds(teams, target):
         (
             adding + "database",
             {"id": "db", "target": f"sqlite:///{teams.folder.parent}/x.db"},
-            "REACH_OWNER_HOSTS",
+            "Only an administrator sets",
         ),
         (
             adding + "http",

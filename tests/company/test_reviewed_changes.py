@@ -55,6 +55,10 @@ def test_a_widening_change_waits_for_a_second_person(installation, target):
     assert sam.call("refund_order", REFUND | {"amount": 950}).http == 202
     decide(pia, pat.save("/admin/probes/action/add/?on=shop", name="all_orders", path="/orders"))
     assert sam.call("all_orders").http == 200
+    typed = {"id": "stock", "base_url": target.url, "allowed_paths": "/", "result__mask": "email"}
+    asked = pat.save("/admin/probes/probe/add/?type=http", **typed)
+    assert "Mask these fields" in asked.text and "<td>Type</td>" in asked.text and "Go on" not in asked.text
+    assert "Go on connecting it" in decide(pia, asked).text
     assert "a-new-secret-1" not in str(site.events()) and site.run("audit", "verify")
 
 

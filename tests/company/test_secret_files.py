@@ -26,6 +26,8 @@ def test_a_rotated_secret_is_used_at_once_and_voids_nothing(reach, target, tmp_p
     assert agent.wait(waiting)["status"] == "succeeded"
     assert target.received[-1].headers["Authorization"] == "Bearer second-value-2"
     assert "first-value-1" not in str(reach.events())
+    form = reach.person("admin").read(reach.page_of("probe", "shop"))
+    assert f"${{file:{secret}}}" in form and "second-value-2" not in form
 
 
 def test_only_a_secret_comes_from_a_file_and_never_from_the_projects_own(reach, target, tmp_path):

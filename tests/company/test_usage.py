@@ -1,6 +1,7 @@
 """`reach usage` and its page."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 from harness.programs import eventually
@@ -37,6 +38,7 @@ def test_usage_is_counted_and_stays_right_after_pruning(installation, target):
 
     page = "/admin/gateway/call/usage/"
     assert "refund_order" in pat.read(f"{page}?days=90&by=action")
+    assert "Usage" in re.search("<h1.*?</h1>", pat.read(page), re.S)[0]
     assert "group:support may call shop" in pat.read(page) and sam.client.headers["Authorization"][
         7:26
     ] in pat.read(page)

@@ -14,6 +14,8 @@ from pydantic import BaseModel
 
 from agent_reach import exact_json
 from audit.timeline import visible
+from probes import secret_files
+from probes.models import Sealed
 from reach_platform.accounts.models import User
 from reach_platform.admin.base import ownership
 from reach_platform.admin.base.config_admin import ConfigAdmin
@@ -44,9 +46,12 @@ class EntryForm(ConfigForm):
             self.fields[self.admin.identifier].disabled = True
         elif "owners" in self.fields and not person(self.request).is_superuser:
             self.initial["owners"] = teams.teams_of(person(self.request))[:1]
+        files = secret_files.references(self.instance.secrets) if isinstance(self.instance, Sealed) else {}
         for path, field in self.fields.items():
             if isinstance(field, Picker):
                 field.initial = self.initial.get(path)
+            if reference := files.get(path.replace(NESTING, ".")):
+                field.widget.attrs["placeholder"] = reference
         for path, value in self.admin.inherited(self.request, self.instance).items():
             if path in self.fields:
                 show_default(self.fields[path], value, _("From the probe: %s"))

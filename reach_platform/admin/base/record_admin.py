@@ -12,6 +12,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminTextareaWidget
@@ -185,7 +186,11 @@ class RecordAdmin(ModelAdmin):
     def page(self, request: HttpRequest, template: str, row: Model | None, **context: Any) -> HttpResponse:
         if isinstance(form := context.get("form"), AddressForm):
             form.hide_passwords()  # its view may have added an error
-        frame = {"opts": self.opts, "original": row, "title": str(row or self.opts.verbose_name)}
+        frame = {
+            "opts": self.opts,
+            "original": row,
+            "title": str(row or capfirst(self.opts.verbose_name_plural)),
+        }
         context = self.admin_site.each_context(request) | frame | context
         return TemplateResponse(request, f"admin/reach/{template}.html", context)
 

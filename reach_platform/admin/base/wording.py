@@ -12,7 +12,7 @@ from reach_platform.gateway.errors import Code
 
 _ADVICE_FOR_MODELS = re.compile(
     r"(?:^|(?<=[.!?] ))(?:Tell the user|See details\.body|Correct the parameters|Do not (?:repeat|guess|ask)|Ask again"
-    r"|Use only the actions)"
+    r"|Use only the actions|Tell an administrator)"
     r"[^.]*\. ?"
 )
 

@@ -16,6 +16,7 @@ from probes import secret_checks
 from probes.kinds import KINDS, kind_named
 from probes.models import Action, Probe
 from probes.schema import SchemaError
+from probes.secret_files import references
 from reach_platform.admin import connect
 from reach_platform.admin.base.entry_admin import EntryAdmin, Section
 from reach_platform.admin.base.record_admin import actor, person, require_owner, url_of
@@ -90,7 +91,9 @@ class ProbeAdmin(EntryAdmin):
 
     @admin.display(description=gettext_lazy("credential"))
     def credential(self, probe: Probe) -> str:
-        return _("missing") if probe.missing_secrets() else _("stored") if probe.sealed_secrets else "—"
+        if probe.missing_secrets():
+            return _("missing")
+        return _("from a file") if references(probe.secrets) else _("stored") if probe.sealed_secrets else "—"
 
     @admin.display(description=gettext_lazy("score"), ordering="health__score")
     def score(self, probe: Probe) -> float | None:

@@ -30,6 +30,7 @@ class Offer:
     table: str = ""
     detail: str = ""
     is_action: bool = True  # otherwise it only adds its table to free reading
+    is_view: bool = False
     columns: list[str] = field(default_factory=list)  # of that table, which could be made writable
 
     @property
@@ -120,8 +121,16 @@ def _database_offers(probe: Probe, found: Entry) -> Iterator[Offer]:
             if table.get("key")
             else []
         )
-        note = view_note * (label in found["views"])
-        yield Offer(entry, label, table=label, detail=note, is_action=False, columns=columns)
+        is_view = label in found["views"]
+        yield Offer(
+            entry,
+            label,
+            table=label,
+            detail=view_note * is_view,
+            is_action=False,
+            is_view=is_view,
+            columns=columns,
+        )
 
 
 def _table_offers(probe: Probe, table: Entry) -> Iterator[Offer]:

@@ -19,7 +19,7 @@ from reach_platform.admin.base.record_admin import RecordAdmin, actor
 from reach_platform.admin.base.uploads import read_openapi
 from reach_platform.admin.base.wording import for_people
 from reach_platform.admin.connect import steps
-from reach_platform.admin.connect.free_reading import FreeReading
+from reach_platform.admin.connect.free_reading import FreeReading, readable
 from reach_platform.admin.connect.offers import Offer, from_openapi, offers_of
 from reach_platform.admin.connect.table_bounds import PersonForm, TableBounds
 from reach_platform.gateway.config import tool_pins
@@ -78,7 +78,9 @@ def pick_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpR
             "bounds": bounds,
             "person": person if settings.REACH_CHANGES == "direct" else None,
         }  # rows are for those with a grant
-        chosen |= {f"table:{table}" for table in bounds.writable if request.POST.getlist(f"writable:{table}")}
+        context["were_included"] = bounds.were_included if request.POST else readable(probe, offers)
+        included = [table for table in bounds.writable if request.POST.getlist(f"writable:{table}")]
+        chosen |= {f"table:{table}" for table in (included if request.POST else context["were_included"])}
         if "peek" in request.POST and settings.REACH_CHANGES == "direct" and (user := person.user()):
             tables = sorted({offer.table for offer in offers if offer.entry["name"] in chosen} - {""})
             context["seen"] = bounds.seen_by(user, probe, tables, actor=actor(request).label)
@@ -155,13 +157,17 @@ def _add(
             probe.refresh_from_db()
             needs = _needs(probe, picked)
             if bounds:
-                free = FreeReading.of(probe, picked)
+                free = FreeReading.of(probe, picked, bounds.were_included)
                 if fault := bounds.fault(probe, picked) or free.fault():
                     return fault
                 needs |= bounds.keys
                 needs |= {} if free.probe_list is None else {"allowed_tables": free.probe_list}
                 free.update_existing(changes)
-                picked = [replace(one, entry=free.bounded(one.entry)) for one in picked if one.is_action]
+                picked = [
+                    replace(one, entry=free.bounded(one.entry) | bounds.keys_of(one))
+                    for one in picked
+                    if one.is_action
+                ]
             changes.watch(probe)
             widened = draft_probe(probe_entry(probe) | needs).state
             others = {key: value for key, value in state_of(probe).items() if not key.startswith(CONFIG)}

@@ -40,24 +40,41 @@ class PersonForm(forms.Form):
 class TableBounds:
     row_filters: dict[str, str]
     writable: dict[str, list[str]]
+    were_included: list[str]  # in free reading, as the page showed
 
     @classmethod
     def of(cls, probe: Probe, offers: list[Offer], posted: QueryDict) -> "TableBounds":
         """What the page did not show stays as it is."""
         filters, writable = dict(probe.config.get("row_filters", {})), dict(probe.config.get("writable", {}))
+        were_included, chosen = posted.getlist("were_included"), posted.getlist("chosen")
         for offer in offers:
             if not offer.is_action and (key := f"filter:{offer.table}") in posted:
                 filters[offer.table] = str(posted[key]).strip()
                 kept = [name for name in writable.get(offer.table, ()) if name not in offer.columns]
                 ticked = posted.getlist(f"writable:{offer.table}")
                 writable[offer.table] = [*kept, *(name for name in offer.columns if name in ticked)]
-        return cls(*({table: value for table, value in one.items() if value} for one in (filters, writable)))
+                if offer.table in were_included and offer.entry["name"] not in chosen:
+                    del writable[offer.table]
+        return cls(
+            {table: condition for table, condition in filters.items() if condition},
+            {table: columns for table, columns in writable.items() if columns},
+            were_included,
+        )
 
     @property
     def keys(self) -> dict[str, Any]:
         return {"row_filters": self.row_filters or None, "writable": self.writable or None}
 
+    def keys_of(self, offer: Offer) -> dict[str, Any]:
+        return {"row_filters": True} if offer.table in self.row_filters else {}
+
     def fault(self, probe: Probe, picked: list[Offer]) -> str:
+        for offer in picked:
+            if offer.table in self.writable and offer.needs.get("permissions") in (["update"], ["insert"]):
+                message = _(
+                    "“%s” can set columns that you did not tick. Pick an action under Free changes instead."
+                )
+                return message % offer.entry["title"]
         changes = any(offer.writes and offer.entry.get("operation") for offer in picked)
         if changes and not self.writable:
             return _("Tick the columns that may be changed, under their table.")

@@ -66,9 +66,8 @@ def _sent_for_review(site: AdminSite, request: HttpRequest, waiting: WaitsForRev
     messages.warning(request, _("Nothing has changed yet. A second person must approve this first."))
     if not waiting.keys:
         return redirect(url_of(waiting.request.approval))
-    return TemplateResponse(
-        request, "admin/reach/new_key.html", site.each_context(request) | {"token": waiting.keys[0].token}
-    )
+    shown = {"title": _("Key"), "token": waiting.keys[0].token, "waits_at": url_of(waiting.request.approval)}
+    return TemplateResponse(request, "admin/reach/new_key.html", site.each_context(request) | shown)
 
 
 def _back(request: HttpRequest, error: str) -> HttpResponse:

@@ -22,7 +22,7 @@ def param_rows(call: Call, params: dict[str, Any], *, with_origins: bool = False
     return [
         {
             "name": name,
-            "label": schema.get("description", "") if isinstance(schema := declared.get(name), dict) else "",
+            "label": _label(name, declared.get(name)),
             "value": _display_value(value),
             "remembered": name in call.remembered,
             "origins": origins.get(name, []),
@@ -30,6 +30,12 @@ def param_rows(call: Call, params: dict[str, Any], *, with_origins: bool = False
         }
         for name, value in params.items()
     ]
+
+
+def _label(name: str, schema: Any) -> str:
+    """Empty where it would only repeat the name."""
+    description = schema.get("description", "") if isinstance(schema, dict) else ""
+    return "" if description == name.replace("_", " ") else description
 
 
 def _origins(call: Call) -> dict[str, list[dict[str, str]]]:

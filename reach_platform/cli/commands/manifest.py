@@ -57,14 +57,15 @@ def apply(
     if report.kept:
         print("  --force overwrites such edits.")
     outcome = "would be made" if dry_run or check else "made"
-    print(f"{len(report.changes)} change(s) {outcome}.\n" if report.changes else "No changes.\n")
+    differs = bool(report.changes or report.kept or report.left_behind)
+    print(f"{len(report.changes)} change(s) {outcome}.\n" if differs else "No changes.\n")
     if report.ended_calls:
         ends = "would void" if dry_run or check else "voided"
         print(f"This {ends} {report.ended_calls} waiting call(s). Their agents must ask again.\n")
     print_table(report.actions)
     for warning in report.warnings:
         print(f"Warning: {warning}")
-    raise typer.Exit(check and bool(report.changes or report.kept or report.left_behind))
+    raise typer.Exit(check and differs)
 
 
 @commands.command()

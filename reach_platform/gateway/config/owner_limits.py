@@ -148,7 +148,13 @@ def _probe_faults(change: Change) -> Iterator[str]:
     if probe.type == "database" and "target" in changed:
         if parse_qs(changed["target"].partition("?")[2], keep_blank_values=True).keys() - _DATABASE_OPTIONS:
             yield _("Only an administrator sets options in a database's address.")
-        yield from _address_faults([changed.pop("target")])
+        if (target := changed.pop("target")).startswith("sqlite"):
+            yield (
+                _("Only an administrator sets `%s`, which names something on the gateway's machine.")
+                % "target"
+            )
+        else:
+            yield from _address_faults([target])
     yield from _address_faults(_urls_in(changed))
 
 
@@ -173,7 +179,7 @@ def _address_faults(urls: Any) -> Iterator[str]:
             message = _(
                 "An owner may use only the addresses in REACH_OWNER_HOSTS. Ask an administrator to add %s."
             )
-            yield message % (host or _("this one"))
+            yield message % (f"{host}:{port}" if port else host or _("this one"))
 
 
 def _secret_file_faults(change: Change, user: User) -> Iterator[str]:

@@ -39,16 +39,20 @@ def save(change: Change) -> tuple[dict[str, Any], dict[str, Any]]:
     }, hidden
 
 
+def stored(saved: dict[str, Any]) -> Any:
+    model: Any = apps.get_model(saved["model"])
+    return model.objects.filter(**{_NAMED_BY[model]: saved["name"]}).first()
+
+
 def find(saved: dict[str, Any]) -> Any:
     """The row as it is now, or a new one. Raises ChangeRefused if it is not what the change started from."""
-    model: Any = apps.get_model(saved["model"])
-    row, before = model.objects.filter(**{_NAMED_BY[model]: saved["name"]}).first(), saved["before"]
+    row, before = stored(saved), saved["before"]
     now = recorded_state(row) if row else {}
     keys = {*before, *(key for key in now if isinstance(row, Sealed) and key.startswith((CONFIG, SECRET)))}
     if bool(row) != bool(before) or any(now.get(key) != before.get(key) for key in keys):
         message = _("%s has changed since this was asked, so this was not made. Ask for it again.")
         raise ChangeRefused(message % saved["name"])
-    return row or model()
+    return row or apps.get_model(saved["model"])()
 
 
 def make(row: Any, saved: dict[str, Any], hidden: dict[str, Any]) -> None:

@@ -100,10 +100,11 @@ def _apply(
             for path, digest in digests.items():
                 AppliedFile.objects.update_or_create(path=path, defaults={"digest": digest})
         report.changes, report.ended_calls = changes.made, changes.ended_calls
-        report.actions = [line for agent in agents for line in advice.effective_settings(agent)]
-        warnings = [line for agent in agents for line in advice.warnings(agent)]
+        lines = (line for agent in agents for line in advice.effective_settings(agent))
+        report.actions = list({line["Action"]: line for line in lines}.values())  # agents may share an action
         probes = list(Probe.objects.filter(slug__in=manifest.probes if manifest else ()))
-        report.warnings = list(dict.fromkeys(warnings if agents else advice.configuration_warnings(probes)))
+        warnings = advice.warnings(*agents) if agents else advice.configuration_warnings(probes)
+        report.warnings = list(dict.fromkeys(warnings))
         if dry_run:
             report.ended_calls = voiding.count_void(changes.affecting_calls)
             transaction.set_rollback(True)

@@ -48,7 +48,8 @@ def effective_settings(agent: Agent) -> list[dict[str, str]]:
 
 def warnings(*agents: Agent) -> list[str]:
     probes = Probe.objects.filter(agents__in=agents, state=Probe.State.ACTIVE).distinct()
-    return [line for agent in agents for line in _warnings_of(agent)] + configuration_warnings(list(probes))
+    of_agents = [line for agent in agents for line in _warnings_of(agent)]
+    return [*of_agents, *_people_to_add(), *configuration_warnings(list(probes))]
 
 
 def _warnings_of(agent: Agent) -> list[str]:
@@ -73,12 +74,15 @@ def _warnings_of(agent: Agent) -> list[str]:
             found.append(
                 f"Nobody can approve {action.name} yet: it needs {need}, and there are too few of them."
             )
+    return found
+
+
+def _people_to_add() -> Iterator[str]:
     granted = (
         Q(agentusergrant__isnull=False) | Q(probeusergrant__isnull=False) | Q(actionusergrant__isnull=False)
     )
     for user in User.objects.filter(granted, is_placeholder=True).distinct():
-        found.append(f"user:{user.username} takes effect after `reach user add {user.username}`.")
-    return found
+        yield f"user:{user.username} takes effect after `reach user add {user.username}`."
 
 
 def configuration_warnings(probes: list[Probe]) -> list[str]:

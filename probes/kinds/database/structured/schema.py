@@ -74,16 +74,14 @@ SELECT = object_schema(
     offset={"type": "integer", "minimum": 0, "maximum": 10**9, "description": "Rows to skip"},
 )
 
-_TABLE = text_schema("A writable table", maxLength=300)
+_TABLE = text_schema("The table to change", maxLength=300)
 CHANGES = {
     "update": object_schema(
         "table",
         table=_TABLE,
         set=_OBJECT | {"description": "The new value of each column, for all rows that meet `where`"},
         where=_WHERE,
-        rows=_list_of(
-            "In place of `set` and `where`: each row's primary key and new values", _OBJECT, MOST_ROWS
-        ),
+        rows=_list_of("Each row's primary key and new values (instead of set and where)", _OBJECT, MOST_ROWS),
     ),
     "insert": object_schema(
         "table", "rows", table=_TABLE, rows=_list_of("Values by column", _OBJECT, MOST_ROWS)
