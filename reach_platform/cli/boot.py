@@ -4,6 +4,7 @@ import atexit
 import fcntl
 import getpass
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -90,6 +91,8 @@ def _migrate() -> None:
     from django.core.management import call_command
 
     if _is_behind():  # another process may have done it meanwhile
+        if sys.stderr.isatty():
+            print("Preparing the database. This can take half a minute.", file=sys.stderr)
         call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
 
 

@@ -41,7 +41,7 @@ def manifest_of(probes, agent):
 
 
 class Installation:
-    patience = 120  # seconds, for one command
+    patience = 300  # seconds for one command, which may migrate a database on a busy machine
 
     def __init__(self, folder, **variables):
         self.folder = folder
@@ -87,7 +87,7 @@ class Installation:
 
         earlier = greetings()
         server = self.spawn("serve", "--port", str(port or self.port), *options)
-        eventually(lambda: greetings() > earlier or server.poll() is not None, timeout=90)
+        eventually(lambda: greetings() > earlier or server.poll() is not None, timeout=self.patience)
         assert server.poll() is None, self.log.read_text()
         return server
 

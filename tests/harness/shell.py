@@ -47,7 +47,7 @@ class Shell:
 
     def finish(self, process):
         try:
-            said = process.communicate(timeout=120)[0]
+            said = process.communicate(timeout=self.site.patience)[0]
         finally:
             process.kill()
         return process.returncode, said

@@ -105,7 +105,7 @@ def test_with_a_broker_a_separate_worker_checks_again_before_running(site, targe
 def test_the_demo_works_as_printed_and_ctrl_c_leaves_nothing(installation):
     installation.variables["REACH_SECRET_KEY"] = "a key of the platform"
     demo = installation.spawn("demo", "--port", "0")
-    eventually(lambda: "Ctrl-C" in installation.log.read_text(), timeout=90)
+    eventually(lambda: "Ctrl-C" in installation.log.read_text(), timeout=installation.patience)
     said = installation.log.read_text()
     url = re.search(r"Admin: (\S+)/admin/", said)[1]
     agent = Agent(url, re.search(r"Bearer (\S+)'", said)[1])

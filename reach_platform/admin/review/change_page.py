@@ -14,8 +14,7 @@ from django.utils.translation import gettext as _
 from approvals import voting
 from approvals.models import Approval
 from audit.timeline import shown
-from probes.configured import Configured
-from probes.models import Probe
+from probes.models import Action, Probe
 from reach_platform.accounts.models import User
 from reach_platform.admin.base.key_names import label_for
 from reach_platform.admin.base.record_admin import RecordAdmin, person, url_of
@@ -54,7 +53,7 @@ def _fields(model: Any, saved: dict[str, Any]) -> Iterator[tuple[str, str, str]]
 
 def _row(saved: dict[str, Any], user: User) -> dict[str, Any]:
     model, row = apps.get_model(saved["model"]), saved_rows.stored(saved)
-    is_theirs = isinstance(row, Configured) and teams.manages(user, row)
+    is_theirs = isinstance(row, (Action, *teams.OWNED)) and teams.manages(user, row)
     is_new_probe = is_theirs and model is Probe and not saved["before"]
     return {
         "name": shown(f"{capfirst(model._meta.verbose_name)} {saved['name']}"),
