@@ -39,7 +39,8 @@ def measure(site: Installation, target: Target) -> None:
         refunds = [REFUND | {"order_id": str(number)} for number in range(REQUESTS)]
         calls = together(*(partial(agent.call, "refund_order", refund) for refund in refunds))
         assert {call.http for call in calls} == {202}
-        eventually(lambda: len(slack.cards) >= PRESSES, timeout=300)
+        # One more, since the gateway knows a card only once Slack's answer has reached it.
+        eventually(lambda: len(slack.cards) > PRESSES, timeout=300)
         cards = list(slack.cards)[:PRESSES]
         answers = together(*(partial(milliseconds, slack.press, card) for card in cards))
         eventually(lambda: len(slack.cards) == REQUESTS, timeout=900)

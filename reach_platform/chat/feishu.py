@@ -8,15 +8,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.translation import gettext as _
 
 from approvals.models import Review
 from probes.models import Probe
 from reach_platform.chat import presses
+from reach_platform.gateway import notifications
 
 _OLDEST = 300  # seconds
 
@@ -77,7 +80,10 @@ def handle(via: Probe, payload: dict[str, Any]) -> dict[str, Any]:
     # A user_id is unique only within its tenant, and a group can have people of other tenants.
     if event["operator"].get("tenant_key") not in (None, header["tenant_key"]):
         press = replace(press, workspaces=[], person_ids=[])
-    has_counted, said = presses.vote(via, press)
+    refuse = partial(notifications.answer_press, via, channel=str(event["operator"]["open_id"]), person="")
+    if (outcome := presses.vote_in_time(via, press, refuse_later=refuse)) is None:
+        return {"toast": {"type": "info", "content": _("Received. The card will show the outcome.")}}
+    has_counted, said = outcome
     return {"toast": {"type": "success" if has_counted else "error", "content": said}}
 
 

@@ -1,10 +1,13 @@
 """Turning a press into an ordinary vote. Its vendor's signature has been checked."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.db import connection
 from django.utils import translation
 from django.utils.translation import gettext as _
 
@@ -17,6 +20,9 @@ from reach_platform.accounts.models import User
 from reach_platform.gateway.errors import Problem
 from reach_platform.gateway.models import Notice
 from reach_platform.gateway.review import cards, decisions, votes
+
+_PATIENCE = 2  # seconds. Both vendors show an error after three.
+_voters = ThreadPoolExecutor(4, "press")
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,28 @@ def listening(slug: str) -> Probe | None:
     return probe if probe and probe.kind.config.has_cards else None
 
 
-def vote(via: Probe, press: Press) -> tuple[bool, str]:
-    """Whether it counted, and what to tell whoever pressed."""
+def vote_in_time(via: Probe, press: Press, *, refuse_later: Callable[[str], None]) -> tuple[bool, str] | None:
+    """Whether it counted, and what to tell whoever pressed. None if it is still being counted."""
+
+    def count() -> tuple[bool, str]:
+        with closing(connection):
+            return _vote(via, press)
+
+    def report(late: Future[tuple[bool, str]]) -> None:
+        has_counted, said = late.result()
+        if not has_counted:
+            with closing(connection):
+                refuse_later(said)
+
+    connection.close()  # or those who wait could hold every connection of the pool
+    counting = _voters.submit(count)
+    if wait([counting], _PATIENCE).done:
+        return counting.result()
+    counting.add_done_callback(report)
+    return None
+
+
+def _vote(via: Probe, press: Press) -> tuple[bool, str]:
     people = people_with_chat_id(via.kind.config.channel, press.person_ids)
     person = people[0] if len(people) == 1 else None
     with translation.override(person.language_for() if person else settings.LANGUAGE_CODE):

@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, QueryDict
@@ -44,9 +45,10 @@ def handle(via: Probe, payload: dict[str, Any]) -> None:
         decision=Review.Decision(action["action_id"]),
         reason=str(typed.get("value") or ""),
     )
-    has_counted, said = presses.vote(via, press)
+    refuse = partial(notifications.answer_press, via, channel=place["channel_id"], person=user)
+    has_counted, said = presses.vote_in_time(via, press, refuse_later=refuse) or (True, "")
     if not has_counted:
-        notifications.answer_press(via, said, channel=place["channel_id"], person=user)
+        refuse(said)
 
 
 def listen(

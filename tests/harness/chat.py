@@ -39,6 +39,7 @@ class Socket:
 class Chat:
     def __init__(self, target, site):
         self.target, self.gateway, self.socket = target, http(site.url), Socket()
+        self.site = site
         self.cards, self.told, self.is_down = {}, [], False
         target.routes["POST"] = target.routes["PATCH"] = self._route
 
@@ -57,7 +58,16 @@ class Chat:
             return [pair for pair in sent[number : number + 1] if saying in pair[1]]
 
         eventually(matching, timeout=40)
-        return matching()[0]
+        name, text = matching()[0]
+        # Unlike a person, a test could press before the gateway has stored the vendor's answer.
+        stored = f"""SELECT 1 FROM gateway_notice JOIN probes_probe ON probes_probe.id = via_id
+            WHERE probes_probe.state = 'active' AND message_id IN ('{name}', 'D1 {name}')"""
+        eventually(lambda: self.site.sql(stored), timeout=40)
+        return name, text
+
+    def was_told(self, words):
+        eventually(lambda: any(words in text for _to, text in self.told), timeout=40)
+        return next(to for to, text in self.told if words in text)
 
 
 class Slack(Chat):
@@ -106,10 +116,6 @@ class Slack(Chat):
         headers["Content-Type"] = "application/x-www-form-urlencoded"
         return self.gateway.post("/chat/chat", content=body, headers=headers).status_code
 
-    def was_told(self, words):
-        eventually(lambda: any(words in text for _to, text in self.told), timeout=40)
-        return next(to for to, text in self.told if words in text)
-
 
 class Feishu(Chat):
     def probe(self, **keys):
@@ -136,6 +142,8 @@ class Feishu(Chat):
             self.cards[name] = (self.cards[name][0], json.loads(body["content"]))
         elif body.get("msg_type") == "interactive":
             self.cards[name] = (body["receive_id"], json.loads(body["content"]))
+        elif "receive_id" in body:
+            self.told.append((body["receive_id"], body["content"]))
         sent = {"message_id": name, "sender": {"tenant_key": "tenant"}}
         return {"code": 0, "tenant_access_token": "app-t0ken", "expire": 7200, "data": sent}
 

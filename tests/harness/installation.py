@@ -122,10 +122,13 @@ class Installation:
             self._people[name] = Person(self.url, name)
         return self._people[name]
 
-    def sql(self, *statements):
+    def connect(self):
         url = self.variables.get("DATABASE_URL")
         path = self.folder / ".reach/reach.sqlite3"
-        with closing(psycopg.connect(url) if url else sqlite3.connect(path, timeout=20)) as connection:
+        return closing(psycopg.connect(url) if url else sqlite3.connect(path, timeout=20))
+
+    def sql(self, *statements):
+        with self.connect() as connection:
             for statement in statements:
                 cursor = connection.execute(statement)
             rows = cursor.fetchall() if cursor.description else None

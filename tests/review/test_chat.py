@@ -149,6 +149,16 @@ def test_slacks_socket(reach, target, slack):
     assert "socket.requested" in [event["kind"] for event in reach.events()]
 
 
+def test_a_press_is_answered_while_its_vote_is_held_up(reach, target, feishu):
+    agent = asking(reach, target, feishu.probe(verification_token=TOKEN, encrypt_key=KEY))
+    call, (card, _text) = agent.call("refund_order", REFUND), feishu.card_for("ou_fiona")
+    with reach.connect() as database:
+        database.execute("UPDATE audit_head SET seq = seq")  # nothing can be recorded meanwhile
+        answers = together(*[lambda: feishu.post(feishu.payload(card)).json()["toast"]["type"]] * 2)
+    assert answers == ["info"] * 2 and agent.wait(call)["status"] == "succeeded" and refunds(target) == [100]
+    assert feishu.was_told("already") == "ou_fiona"
+
+
 def test_feishu_by_callback_and_by_socket(reach, target, feishu):
     import lark_oapi as lark
     from lark_oapi.ws.pb.pbbp2_pb2 import Frame
@@ -174,11 +184,14 @@ def test_feishu_by_callback_and_by_socket(reach, target, feishu):
         feishu.post(denial, key="another").status_code,
         feishu.post(feishu.payload(card, age=400)).status_code,
     ] == [401, 401]
-    answers = [
-        feishu.post(one).json()["toast"]["type"]
-        for one in (feishu.payload(card, tenant="other"), denial, denial)
-    ]
-    assert answers == ["error", "success", "error"] and "不行" in agent.wait(call)["error"]["message"]
+
+    def toast(payload):
+        return feishu.post(payload).json()["toast"]["type"]
+
+    # On a busy machine, any press may get the "info" that it is still being counted.
+    assert toast(feishu.payload(card, tenant="other")) != "success"
+    assert toast(denial) != "error" and "不行" in agent.wait(call)["error"]["message"]
+    assert toast(denial) != "success"
     assert feishu.card_for("ou_fiona", "Rejected")
 
     reach.apply(shop(target, notify_via="by-socket", approve_in_chat=True), feishu.probe(id="by-socket"))
@@ -193,5 +206,5 @@ def test_feishu_by_callback_and_by_socket(reach, target, feishu):
     connection.send(frame.SerializeToString())
     while (reply := Frame.FromString(connection.recv(30))).method != 1:
         pass  # a ping
-    assert json.loads(base64.b64decode(json.loads(reply.payload)["data"]))["toast"]["type"] == "success"
+    assert json.loads(base64.b64decode(json.loads(reply.payload)["data"]))["toast"]["type"] != "error"
     assert agent.wait(call)["status"] == "succeeded"
