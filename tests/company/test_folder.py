@@ -2,6 +2,7 @@
 
 import shutil
 
+from harness.blank import database_for
 from harness.shop import ORDER, REFUND, get_order, shop
 from harness.teams import PAYMENTS, manifest, write_files
 
@@ -74,6 +75,6 @@ def test_an_export_gives_an_empty_installation_the_same_configuration(installati
     assert all(
         text in exported for text in ("use:", "user:ann", " ${file:/run/secrets/shop}", "group:payments")
     )
-    empty = type(installation)(tmp_path / "second")
+    empty = type(installation)(tmp_path / "second", **database_for(tmp_path / "second"))
     empty.arrange("apply", str(tmp_path / "all"))
     assert empty.arrange("export", "--all") == exported

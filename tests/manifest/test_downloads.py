@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.blank import database_for
+from harness.installation import Installation
 from harness.shop import (
     ORDER,
     ORDER_FACT,
@@ -75,16 +77,17 @@ def test_each_download_applies_as_it_is_and_with_an_edit(reach, target, tmp_path
     assert list(reach.agent().tools()) == ["get_order", "refund_order"]
 
 
-def test_the_whole_configuration_moves_to_another_installation(reach, installation, target, tmp_path):
+def test_the_whole_configuration_moves_to_another_installation(installation, target, tmp_path):
     keep_accounts(target)
-    reach.write_policy(WITHIN_PAID)
+    first = Installation(tmp_path / "first", **database_for(tmp_path / "first"))
+    first.write_policy(WITHIN_PAID)
     actions = [get_order(), refund_order(facts={"order": ORDER_FACT})]
-    reach.apply(shop(target, *actions, get_order(name="dropped")))
-    reach.apply(shop(target, *actions))
-    reach.apply("shop", id="second")
-    (path := tmp_path / "all.yaml").write_text(text := reach.run("export", "--all"))
+    first.apply(shop(target, *actions, get_order(name="dropped")))
+    first.apply(shop(target, *actions))
+    first.apply("shop", id="second")
+    (path := tmp_path / "all.yaml").write_text(text := first.run("export", "--all"))
     assert TOKEN not in text
-    assert "No changes" in reach.attempt("apply", "--check", str(path)).stdout
+    assert "No changes" in first.run("apply", "--check", str(path))
 
     installation.variables["REACH_SECRET_SHOP"] = TOKEN
     installation.add_user("sam", "--group", "support")

@@ -112,7 +112,8 @@ def test_what_a_card_cannot_show_offers_only_open(reach, target, slack, settings
 
 def test_a_group_decides_what_a_notice_would_show_it(reach, target, slack):
     agent = asking(reach, target, slack.probe(address="CGROUP"), refund_order())
-    call = agent.call("refund_order", REFUND, reason="Only for approvers.")
+    # An amount that no other test refunds, since a twin would need the page.
+    call = agent.call("refund_order", REFUND | {"amount": 137.31}, reason="Only for approvers.")
     card, text = slack.card_for("CGROUP", '"Approve"')
     slack.press(card)
     assert "Only for" not in text and agent.wait(call)["status"] == "succeeded"
