@@ -5,10 +5,12 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+import httpx
+
 from benchmarks.measuring import milliseconds, on_postgres
 from benchmarks.tables import table
 from harness.chat import Slack
-from harness.clients import together
+from harness.clients import Agent, http, together
 from harness.installation import Installation
 from harness.programs import eventually
 from harness.shop import REFUND, refund_order, shop
@@ -21,6 +23,8 @@ class TimedSlack(Slack):
     def __init__(self, vendor: Target, site: Installation) -> None:
         super().__init__(vendor, site)
         self.times: list[float] = []
+        # Past its limit of idle connections, httpx can close one that another thread has just taken.
+        self.gateway = http(site.url, limits=httpx.Limits(max_keepalive_connections=PRESSES))
 
     def answer(self, seen: Any) -> Any:
         if seen.path.startswith("/chat."):
@@ -37,7 +41,9 @@ def measure(site: Installation, target: Target) -> None:
         site.serve()
         agent, started = site.agent(), time.monotonic()
         refunds = [REFUND | {"order_id": str(number)} for number in range(REQUESTS)]
-        calls = together(*(partial(agent.call, "refund_order", refund) for refund in refunds))
+        calls = together(
+            *(partial(Agent(site.url, agent.key).call, "refund_order", refund) for refund in refunds)
+        )
         assert {call.http for call in calls} == {202}
         # One more, since the gateway knows a card only once Slack's answer has reached it.
         eventually(lambda: len(slack.cards) > PRESSES, timeout=300)
