@@ -136,6 +136,8 @@ def _probe_faults(change: Change) -> Iterator[str]:
     files = [
         key for key in _TLS_FILES if now.get(key) not in (None, None if _has_moved(change) else was.get(key))
     ]
+    if probe.type == "database" and changed.get("target", "").startswith("sqlite"):
+        files.append("target")
     for key in [*sorted(_OF_THE_MACHINE & changed.keys()), *files]:
         yield _("Only an administrator sets `%s`, which names something on the gateway's machine.") % key
     had_votes = any(change.before.get(SECRET + name) for name in VOTE_SECRETS)
@@ -145,16 +147,10 @@ def _probe_faults(change: Change) -> Iterator[str]:
     for key in _HOST_KEYS:
         hosts = changed.pop(key, None) or []
         yield from _address_faults([f"//{host}" for host in ([hosts] if isinstance(hosts, str) else hosts)])
-    if probe.type == "database" and "target" in changed:
+    if probe.type == "database" and "target" in changed and "target" not in files:
         if parse_qs(changed["target"].partition("?")[2], keep_blank_values=True).keys() - _DATABASE_OPTIONS:
             yield _("Only an administrator sets options in a database's address.")
-        if (target := changed.pop("target")).startswith("sqlite"):
-            yield (
-                _("Only an administrator sets `%s`, which names something on the gateway's machine.")
-                % "target"
-            )
-        else:
-            yield from _address_faults([target])
+        yield from _address_faults([changed.pop("target")])
     yield from _address_faults(_urls_in(changed))
 
 
