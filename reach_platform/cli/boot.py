@@ -90,9 +90,13 @@ def _is_behind() -> bool:
 def _migrate() -> None:
     from django.core.management import call_command
 
+    from reach_platform.cli import schema
+
     if _is_behind():  # another process may have done it meanwhile
-        if sys.stderr.isatty():
-            print("Preparing the database. This can take half a minute.", file=sys.stderr)
+        if schema.is_empty():
+            schema.create()
+        elif sys.stderr.isatty():
+            print("Upgrading the database. This can take half a minute.", file=sys.stderr)
         call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
 
 

@@ -35,6 +35,26 @@ def crm(folder):
     return {"id": "crm", "type": "database", "target": "sqlite:///crm.db"} | keys | OPEN_TO_SUPPORT
 
 
+def shape_of(site):
+    """Without the order of columns and the names of indexes, which depend on a database's history."""
+    if "DATABASE_URL" in site.variables:
+        queries = [
+            "SELECT table_name, column_name, udt_name, character_maximum_length, is_nullable, column_default,"
+            " is_identity FROM information_schema.columns WHERE table_schema = 'public'",
+            "SELECT regexp_replace(indexdef, 'INDEX \\S+', '') FROM pg_indexes WHERE schemaname = 'public'",
+            "SELECT conrelid::regclass::text, pg_get_constraintdef(oid) FROM pg_constraint",
+        ]
+    else:
+        each = "FROM sqlite_master t JOIN"
+        queries = [
+            f'SELECT t.name, c.name, c.type, c."notnull", c.dflt_value, c.pk {each} pragma_table_info(t.name) c',
+            f'SELECT t.name, k."table", k."from", k."to" {each} pragma_foreign_key_list(t.name) k',
+            'SELECT t.name, i."unique", i.partial, (SELECT group_concat(name) FROM pragma_index_info(i.name))'
+            f" {each} pragma_index_list(t.name) i",
+        ]
+    return {row for query in [*queries, "SELECT app, name FROM django_migrations"] for row in site.sql(query)}
+
+
 @pytest.mark.parametrize(
     ("release", "database"), [(FIRST, "sqlite"), (FIRST, "postgres"), (SECOND, "postgres")]
 )
@@ -104,6 +124,8 @@ def test_waiting_calls_history_and_backups_survive(release, tmp_path, target, re
     )
     (restored.folder / ".reach").mkdir()
     shutil.copy(site.folder / ".reach/keys.json", restored.folder / ".reach")
+    restored.run("key", "list")  # which makes today's tables
+    assert shape_of(restored) == shape_of(site)
     assert "3 write(s) may have run" in restored.run("restore", str(site.folder / "saved"))
     assert "OK" in restored.run("audit", "verify")
 

@@ -19,6 +19,7 @@ from audit.models import Event, Kind
 from audit.signing import is_signed, sign
 from probes import vault
 from reach_platform.accounts.models import User
+from reach_platform.cli import schema
 from reach_platform.cli.boot import boot
 from reach_platform.cli.database.sqlite_to_postgresql import copy_to_postgresql
 from reach_platform.cli.key_check import not_among_keys
@@ -112,5 +113,6 @@ def load(folder: Path) -> None:
         boot()
         copy_to_postgresql(database)
     else:
+        schema.drop()
         options = ["--single-transaction", "--clean", "--if-exists", "--no-owner", "--no-privileges"]
         _run_postgresql("pg_restore", *options, str(database))
