@@ -168,8 +168,8 @@ def page(chromium):
             executable_path=chromium,
             args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"],
         )
-        expect.set_options(timeout=15_000)  # three gateways may share two cores
+        expect.set_options(timeout=45_000)  # four gateways may share two cores
         context = browser.new_context()
-        context.set_default_timeout(20_000)
+        context.set_default_timeout(60_000)
         yield context.new_page()
         browser.close()

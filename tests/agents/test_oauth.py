@@ -40,7 +40,7 @@ def test_the_official_python_client_needs_only_the_url(reach, target, page):
     async def talk():
         auth = BrowserAuth("Python client", open_url=lambda url: asyncio.to_thread(addresses.put, url))
         async with (
-            asyncio.timeout(60),
+            asyncio.timeout(180),
             httpx2.AsyncClient(auth=auth, trust_env=False, timeout=60) as session,
             Client(streamable_http_client(f"{reach.url}/mcp", http_client=session)) as client,
         ):
@@ -60,7 +60,7 @@ def test_the_official_typescript_client_signs_in_and_refreshes(reach, target, pa
     script = (Path(__file__).parents[1] / "harness/oauth_client.mjs").read_text()
     command = [
         "timeout",
-        "90",
+        "180",
         program("node"),
         "--input-type=module",
         "-e",

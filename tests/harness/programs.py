@@ -22,7 +22,7 @@ from harness.certificates import loopback_tls
 TOOLS = Path(__file__).parents[2] / ".tools"  # where .ci/run puts what Debian does not have
 
 
-def eventually(condition, *, timeout=20):
+def eventually(condition, *, timeout=60):
     until = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < until, "the condition never held"

@@ -66,6 +66,7 @@ class Shared(Installation):
         self.write_policy()
         self.sql("UPDATE gateway_policy SET applied = NULL, is_active = false, slug = 'old-' || id")
         Probe.objects.update(state="retired")
+        Agent.objects.update(is_active=False)
         eventually(lambda: not Page.objects.exists())  # a page is closed by its probe's name
         for model, column in ((Action, "name"), (Probe, "slug"), (Agent, "slug")):
             for row in model.objects.exclude(**{f"{column}__startswith": "old-"}).values_list(

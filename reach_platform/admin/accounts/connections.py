@@ -31,19 +31,22 @@ def consent_view(keys: RecordAdmin, request: HttpRequest) -> HttpResponse:
     if asked is None or (client := oauth.usable_client(asked["client_id"])) is None:
         return keys.page(request, "consent", None, **frame)
     form, agents = forms.Form(request.POST or None), grants.agents_for(user)
-    form.fields["agent"] = forms.ModelChoiceField(agents, label=_("Agent"), empty_label=None)
+    form.fields["agent"] = forms.ModelChoiceField(agents)
     if "deny" in request.POST:
         answer = {"error": "access_denied"}
     elif form.is_valid():
         answer = {"code": oauth.issue_code(client, asked, user=user, agent=form.cleaned_data["agent"])}
     else:
+        # Only the chosen agent is described, since a company may have hundreds.
+        chosen = agents.filter(slug=request.GET.get("agent", "")).first() or agents.first()
         shown = {
             "client": client,
             "destination": oauth.destination(asked["redirect_uri"]),
-            "abilities": [_abilities(agent, user) for agent in agents],
+            "through": chosen and _abilities(chosen, user),
+            "others": [agent for agent in agents.only("slug", "display_name") if agent != chosen],
             "idle_days": oauth.LIFETIMES[OAuthToken.Kind.REFRESH].days,
         }
-        return keys.page(request, "consent", None, form=form, **frame, **shown)
+        return keys.page(request, "consent", None, **frame, **shown)
     # Django's own redirect refuses an app's scheme.
     location = oauth_urls.back_to_client(asked["redirect_uri"], state=asked["state"], **answer)
     return HttpResponse(status=302, headers={"Location": location})
