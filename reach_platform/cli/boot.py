@@ -78,13 +78,11 @@ def _alone(home: Home) -> Iterator[None]:
 
 def _is_behind() -> bool:
     from django.contrib.auth.models import Permission
-    from django.db import connection
-    from django.db.migrations.executor import MigrationExecutor
 
-    executor = MigrationExecutor(connection)
-    behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    from reach_platform.cli import schema
+
     # Permissions come last, so their absence shows a first migration that was interrupted.
-    return bool(behind) or not Permission.objects.filter(codename="use_agent").exists()
+    return schema.lacks_migrations() or not Permission.objects.filter(codename="use_agent").exists()
 
 
 def _migrate() -> None:

@@ -20,7 +20,7 @@ LIBRARIES = (
     "reach_platform.cli",
     "typer.testing",
     "django.contrib.admin",
-    "django.core.management.commands.migrate",
+    "django.db.migrations.loader",
     "django.db.backends.postgresql.base",
     "cryptography.fernet",
     "jsonschema",

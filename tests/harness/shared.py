@@ -49,20 +49,21 @@ class Shared(Installation):
 
     def end_test(self):
         """Nothing can be deleted, so free the names for the next test."""
+        from approvals.models import Approval
         from probes.models import Action, Probe
         from reach_platform.accounts.models import Agent
-        from reach_platform.gateway.models import Call, Page
+        from reach_platform.gateway.models import Alert, Call, Page, Plan
 
         Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
-        self.sql(
-            "UPDATE gateway_plan SET status = 'cancelled' WHERE status IN ('pending_approval', 'running', 'paused', 'held')"
+        Plan.objects.filter(status__in=["pending_approval", "running", "paused", "held"]).update(
+            status="cancelled"
         )
         Call.objects.filter(status="rejected").update(
             fingerprint="", likeness=""
         )  # they hold the action's name
-        self.sql("UPDATE approvals_approval SET status = 'cancelled' WHERE status = 'pending'")
+        Approval.objects.filter(status="pending").update(status="cancelled")
         shutil.rmtree(self.folder / "probes", ignore_errors=True)
-        self.sql("UPDATE gateway_alert SET is_open = false")
+        Alert.objects.filter(is_open=True).update(is_open=False)
         self.write_policy()
         self.sql("UPDATE gateway_policy SET applied = NULL, is_active = false, slug = 'old-' || id")
         Probe.objects.update(state="retired")
