@@ -156,3 +156,10 @@ def test_teams_work_together_only_where_they_say_so(teams, target):
     spying = refund_order(facts={"order": ORDER_FACT | {"action": "zebra_read"}})
     write_files(folder, bot=manifest("bot", shop(target, get_order(), spying, **PAYMENTS), **PAYMENTS))
     assert "belongs to another team" in teams.attempt("apply", str(folder)).stderr
+
+
+def test_owning_an_agent_does_not_make_it_act_for_you(teams):
+    pat, bot = teams.person("pat"), teams.page_of("agent", "bot").split("/")[-3]
+    refused = pat.submit("/admin/accounts/key/add/", agent=bot).text
+    assert "may not act for you" in refused and "reach_pk_" not in refused
+    assert "reach_ak_" in pat.submit("/admin/accounts/key/add/", agent=bot, for_host="on").text

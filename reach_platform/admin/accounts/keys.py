@@ -133,6 +133,9 @@ class KeyAdmin(ConfigAdmin):
                 label=_("An agent key, with which its host opens sessions for the people in acts_for"),
                 required=False,
             )
+        for_host = form.is_valid() and form.cleaned_data.get("for_host")
+        if form.is_valid() and not (for_host or grants.acts_for(form.cleaned_data["agent"], user)):
+            form.add_error("agent", _("This agent may not act for you. Ask an administrator to add you."))
         if (
             form.is_valid()
             and user.keys.filter(client=None, revoked_at=None, expires_at__gt=timezone.now()).count()
@@ -152,12 +155,11 @@ class KeyAdmin(ConfigAdmin):
                 submit=_("Create"),
             )
         expires_at = timezone.now() + timedelta(days=form.cleaned_data["days"])
-        agent, for_host = form.cleaned_data["agent"], form.cleaned_data.get("for_host")
         key = Key(
-            agent=agent,
+            agent=form.cleaned_data["agent"],
             user=None if for_host else user,
             expires_at=expires_at,
-            self_made=not for_host and grants.acts_for(agent, user),
+            self_made=not for_host,
             name=form.cleaned_data["name"],
         )
         return self._shown_once(request, key, issue_key(key, actor=actor(request), key_id=key_id))

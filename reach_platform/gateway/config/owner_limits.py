@@ -74,7 +74,7 @@ def _key_faults(change: Change, user: User) -> Iterator[str]:
             yield _("Only an administrator changes who owns something, or what is not yours.")
     elif key.user not in (user, None):
         yield _("Only an administrator makes a key for another person.")
-    elif not (is_ours or key.self_made):
+    elif not (key.self_made if key.user else is_ours):
         yield _("Only an administrator changes who owns something, or what is not yours.")
 
 
