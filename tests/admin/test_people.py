@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from harness.clients import PASSWORD, Person, http
+from harness.onboarding import step
 from harness.second_factor import PAGE, add_app, code_for, is_let_in
 from harness.shop import ORDER, REFUND, refund_order, shop
 
@@ -43,6 +44,16 @@ def test_disabling_the_only_approver_says_what_is_stranded(reach, target, door):
             page
         )
     assert "Refund 100 on order 7" in reach.person("sam").read("/admin/")
+
+
+def test_a_plan_is_stranded_as_a_call_is(reach, target):
+    name = reach.new_user()
+    reach.apply(shop(target, approvers=[f"user:{name}"]))
+    plan = reach.agent().plan(step("one", "refund_order", REFUND), step("two", "get_order", ORDER))
+    assert f"too few approvers (1): plan {plan['id'][:8]}" in reach.attempt("user", "disable", name).stderr
+    reach.attempt("user", "disable", reach.new_user())
+    assert stranded_alerts(reach) == [("Too few people can approve a plan of bot for sam.",)]
+    assert plan["id"] in reach.person("admin").read("/admin/")
 
 
 def test_the_last_admin_stays_and_a_needed_vote_is_named(installation, target):

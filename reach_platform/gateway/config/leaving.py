@@ -42,16 +42,18 @@ def _own_calls(whose: Q) -> list[str]:
 
 def _calls_of_others(user: User) -> list[str]:
     own = Call.objects.filter(status__in=CANCELLABLE, user=user)
-    known = {*own, *stranded.stranded_calls(), *stranded.calls_short_of_votes()}
+    known = {*own, *stranded.stranded_calls(), *stranded.calls_short_of_votes(), *stranded.stranded_plans()}
     with transaction.atomic():  # tried and taken back, so that the rules of a vote are not repeated here
         User.objects.filter(pk=user.pk).update(is_active=False)
         waiting = [call for call in stranded.stranded_calls() if call not in known]
         queued = [call for call in stranded.calls_short_of_votes() if call not in known]
+        plans = [plan for plan in stranded.stranded_plans() if plan not in known and plan.user != user]
         transaction.set_rollback(True)
     return [
         *_line(
             _("Waiting calls that will be stranded, with too few approvers"), [*map(headline_of, waiting)]
         ),
+        *_line(_("Waiting plans that will be stranded, with too few approvers"), [*map(str, plans)]),
         *_line(_("Approved calls that lose a vote which they need"), [*map(headline_of, queued)]),
     ]
 

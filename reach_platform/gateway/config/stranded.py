@@ -1,14 +1,17 @@
-"""Calls that a change of people leaves without the approval that they need."""
+"""Calls and plans that a change of people leaves without the approval that they need."""
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
+
+from django.db.models import QuerySet
 
 from approvals.models import Approval, QuorumRule
 from reach_platform.gateway import notifications
-from reach_platform.gateway.models import Alert, Call, Status
+from reach_platform.gateway.models import Alert, Call, Plan, PlanStatus, Status
 
 
-def stranded_calls() -> Iterator[Call]:
+def _lacking_people(waiting: QuerySet[Any]) -> Iterator[Any]:
     """Those that wait for more approvers than there are, oldest first."""
 
     @cache
@@ -22,10 +25,16 @@ def stranded_calls() -> Iterator[Call]:
             if not need.get("confirms")
         )
 
-    waiting = Call.objects.filter(status=Status.PENDING_APPROVAL, approval__is_confirmation=False)
-    for call in waiting.select_related("approval").order_by("created_at").iterator():
-        if call.approval and lacks_people(call.approval):
-            yield call
+    waiting = waiting.filter(approval__is_confirmation=False).select_related("approval")
+    return (one for one in waiting.order_by("created_at").iterator() if lacks_people(one.approval))
+
+
+def stranded_calls() -> Iterator[Call]:
+    return _lacking_people(Call.objects.filter(status=Status.PENDING_APPROVAL))
+
+
+def stranded_plans() -> Iterator[Plan]:
+    return _lacking_people(Plan.objects.filter(status=PlanStatus.PENDING_APPROVAL))
 
 
 def calls_short_of_votes() -> Iterator[Call]:
@@ -45,6 +54,10 @@ def raise_alerts() -> None:
         calls_short_of_votes(),
         "A vote on {action} has lapsed. Approved calls that needed it: {count}.",
     )
+    for plan in stranded_plans():
+        if not plan.alerts.filter(kind=Alert.Kind.STRANDED).exists():
+            message = f"Too few people can approve a plan of {plan.agent} for {plan.user}."
+            notifications.raise_alert(Alert.Kind.STRANDED, None, message, plan=plan)
 
 
 def _alert(calls: Iterator[Call], wording: str) -> None:
