@@ -32,6 +32,8 @@ def test_a_widening_change_waits_for_a_second_person(installation, target):
         and "a-new-secret-1" not in page
     )
     assert "A change of configuration" in pia.read("/admin/approvals/approval/inbox/") + pia.read("/admin/")
+    assert all("waits for a second person" in person.read(probe) for person in (pat, pia, admin))
+    assert "waits for a second person" not in pat.read(site.page_of("agent", "bot"))
     [request] = waiting(pia)
     assert [person.review({"approval": request}).http for person in (pat, hal)] == [403, 403]
     assert "Approved" in decide(pia, asked).text

@@ -10,6 +10,7 @@ from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent
 from reach_platform.admin.base.config_form import ConfigForm
 from reach_platform.admin.base.record_admin import RecordAdmin, actor, person
+from reach_platform.gateway.config import change_requests
 from reach_platform.gateway.config.change import ChangeRefused
 from reach_platform.gateway.config.changes import Changes, changing
 from reach_platform.gateway.review import voiding
@@ -54,6 +55,7 @@ class ConfigAdmin(RecordAdmin):
             # A form that was refused has left its values on the instance.
             row = context["original"] = self.row_or_404(request, context["original"].pk)
             context["warnings"] = self.warnings(row)
+            context["waiting_changes"] = change_requests.waiting_on(row, person(request))
             if isinstance(row, Probe | Action | Agent):
                 context["waiting_calls"] = voiding.waiting_on([row]).count()
         return super().render_change_form(request, context, *args, **kwargs)

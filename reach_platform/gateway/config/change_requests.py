@@ -1,5 +1,6 @@
 """Deciding a change that waits for a second person."""
 
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
@@ -74,6 +75,18 @@ def _may_review(reviewer: User, row: object) -> bool:
     """They were named when it was asked, and may have lost their role since."""
     row = row.agent if isinstance(row, Key) else row
     return teams.manages(reviewer, row if isinstance(row, Probe | Action | Agent | Policy) else None)
+
+
+def waiting_on(row: Any, user: User) -> list[Approval]:
+    """Those that this person asked for, or may decide."""
+    waiting = Approval.objects.concerning(user).filter(
+        status=Approval.Status.PENDING, expires_at__gt=timezone.now(), change__isnull=False
+    )
+    return [
+        approval
+        for approval in waiting.select_related("change", "requester")
+        if any(saved_rows.is_of(saved, row) for saved in approval.change.rows)
+    ]
 
 
 def withdraw(request: ChangeRequest, *, actor: Actor) -> None:

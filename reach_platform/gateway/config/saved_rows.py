@@ -39,6 +39,10 @@ def save(change: Change) -> tuple[dict[str, Any], dict[str, Any]]:
     }, hidden
 
 
+def is_of(saved: dict[str, Any], row: Any) -> bool:
+    return saved["model"] == row._meta.label_lower and saved["name"] == getattr(row, _NAMED_BY[type(row)])
+
+
 def stored(saved: dict[str, Any]) -> Any:
     model: Any = apps.get_model(saved["model"])
     return model.objects.filter(**{_NAMED_BY[model]: saved["name"]}).first()
