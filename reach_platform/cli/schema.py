@@ -30,7 +30,8 @@ def create() -> None:
     """In one transaction, so that an interrupted start leaves the database empty."""
     recorder, apps = MigrationRecorder(connection), MigrationLoader(None).project_state().apps
     with connection.schema_editor() as editor:
-        for model in (recorder.Migration, *apps.get_models()):
+        editor.create_model(recorder.Migration)
+        for model in apps.get_models():
             if model._meta.can_migrate(connection):
                 editor.create_model(model)
         # The one part that no model states. The upgrade tests compare the result with a migrated database.
