@@ -122,9 +122,12 @@ def test_more_agents_can_wait_than_there_are_threads(reach, target):
     call = agent.call("refund_order", REFUND)
 
     async def wait(client, _):
-        while (answer := await client.get(f"/calls/{call['id']}?wait=40")).status_code == 429:
-            await asyncio.sleep(1)
-        return answer.json()["status"]
+        async with asyncio.timeout(240):
+            while True:
+                answer = await client.get(f"/calls/{call['id']}?wait=40")
+                if answer.status_code != 429 and answer.json()["status"] not in ("queued", "running"):
+                    return answer.json()["status"]
+                await asyncio.sleep(1)
 
     def work_and_approve(waiting):
         eventually(lambda: agent.call("get_order", ORDER).http == 200)

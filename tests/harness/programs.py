@@ -78,7 +78,7 @@ class Service:
 
     def start(self):
         self.process = subprocess.Popen(self.command(), **self.options)
-        eventually(self.ready, timeout=60)
+        eventually(self.ready, timeout=180)
 
     def stop(self):
         self.process.send_signal(self.stop_signal)
@@ -374,7 +374,10 @@ class Kubernetes(Service):
         ]
 
     def ready(self):
-        return super().ready() and self.api.get("/api/v1/namespaces/default").is_success
+        try:
+            return self.api.get("/api/v1/namespaces/default").is_success
+        except httpx.TransportError:  # it listens some time before it answers
+            return False
 
     def remove(self):
         self.stop_signal = signal.SIGKILL
