@@ -1,9 +1,11 @@
 """Which `call.ended` and `plan.ended` events are owed to an agent. `jobs/send_events.py` posts them."""
 
-from contextlib import suppress
+import threading
+import time
+from contextlib import closing, suppress
 from functools import partial
 
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -11,12 +13,26 @@ from probes.connections import retry_on_db_error
 from reach_platform.gateway.broker import send_task
 from reach_platform.gateway.models import Call, Delivery, Plan
 
+_LONGEST_OUTAGE = 600  # seconds
+
 
 def expect(work: Call | Plan) -> None:
     """Before an agent is told that this is unfinished. It may run, so this must not fail the answer."""
     if not work.has_ended and work.agent.events:
-        with suppress(DatabaseError):
+        try:
             retry_on_db_error(partial(_expect, work))
+        except DatabaseError:
+            threading.Thread(target=_expect_later, args=[work], daemon=True).start()
+
+
+def _expect_later(work: Call | Plan) -> None:
+    """The agent has its answer and now waits for the event, so keep trying while the database is out."""
+    until = time.monotonic() + _LONGEST_OUTAGE
+    while time.monotonic() < until:
+        with suppress(DatabaseError), closing(connection):
+            _expect(work)
+            return
+        time.sleep(0.5)
 
 
 def _expect(work: Call | Plan) -> None:
