@@ -52,12 +52,9 @@ class Shared(Installation):
         from approvals.models import Approval
         from probes.models import Action, Probe
         from reach_platform.accounts.models import Agent
-        from reach_platform.gateway.models import Alert, Call, Page, Plan
+        from reach_platform.gateway.models import Alert, Call, Page
 
-        Call.objects.filter(status__in=["pending_approval", "queued", "unknown"]).update(status="cancelled")
-        Plan.objects.filter(status__in=["pending_approval", "running", "paused", "held"]).update(
-            status="cancelled"
-        )
+        self._end_calls()
         Call.objects.filter(status="rejected").update(
             fingerprint="", likeness=""
         )  # they hold the action's name
@@ -74,6 +71,22 @@ class Shared(Installation):
                 "pk", flat=True
             ):
                 model.objects.filter(pk=row).update(**{column: f"old-{row}"})
+
+    def _end_calls(self):
+        """A write that is still under way may yet become `unknown`, and hold its facts against later tests."""
+        from django.utils import timezone
+
+        from reach_platform.gateway.models import Call, Plan, Turn
+
+        def none_runs():
+            plans = Plan.objects.filter(status__in=["pending_approval", "running", "paused", "held"])
+            plans.update(status="cancelled")
+            Call.objects.filter(status__in=["pending_approval", "queued"]).update(status="cancelled")
+            return not Call.objects.filter(status="running", deadline__gt=timezone.now()).exists()
+
+        eventually(none_runs)
+        Call.objects.filter(status__in=["running", "unknown"]).update(status="cancelled")
+        Turn.objects.all().delete()
 
     def write_code(self, name, text):
         (self.folder / "probes").mkdir(exist_ok=True)
