@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 from probes.project import project_root
 
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+Stamps = dict[Path, tuple[int, int]]
 
 
 class UserError(Exception):
@@ -47,6 +48,15 @@ class Home:
         return sorted(
             path for path in self.policies.glob("[!.]*") if path.suffix.lower() in DOCUMENT_SUFFIXES
         )
+
+    def stamps(self) -> Stamps:
+        """The time and size of each file that a server applies."""
+        found = {}
+        for path in [self.manifest, self.dotenv, *self.policies.glob("[!.]*"), *self.probes.rglob("*.py")]:
+            with suppress(OSError):
+                status = path.stat()
+                found[path] = (status.st_mtime_ns, status.st_size)
+        return found
 
     @property
     def logs(self) -> Path:

@@ -1,8 +1,12 @@
+import time
+
 import pytest
 import yaml
+from django.db import transaction
 
 from harness.programs import eventually
 from harness.shop import ORDER, get_order, refund_order, shop
+from reach_platform.gateway import locks
 
 MANIFEST = """\
 version: v1
@@ -214,3 +218,14 @@ def test_actions_that_are_saved_in_bulk_have_their_history_and_events(reach, tar
     assert page.count("cli:") == 2 and "Second" in page
     changes = [event["body"] for event in reach.events() if event["body"].get("object") == "action get_order"]
     assert [(body["change"], body["revision"]) for body in changes] == [("created", 1), ("edited", 2)]
+
+
+def test_a_server_that_had_to_wait_does_not_apply_an_outdated_file(reach, target):
+    reach.apply(shop(target))
+    with transaction.atomic():
+        locks.hold("configuration")
+        reach.write_policy({"id": "outdated", "actions": ["refund_order"], "then": "approve"})
+        time.sleep(1.5)  # the server reads it, and waits for the lock
+        reach.write_policy({"id": "newest", "actions": ["refund_order"], "then": "deny"})
+    eventually(lambda: "newest" in str(reach.events()))
+    assert "outdated" not in str(reach.events())

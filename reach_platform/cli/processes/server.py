@@ -44,7 +44,7 @@ def serve(
             child.ask_to_stop()
 
     try:
-        applied = watcher.stamps(home)
+        applied = home.stamps()
         watcher.apply_or_warn(home)
         options = {"applied": applied, "stop": waiting.stopping}
         threading.Thread(target=watcher.watch, args=[home], kwargs=options, daemon=True).start()

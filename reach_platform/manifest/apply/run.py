@@ -1,6 +1,6 @@
 """Applying one file together with the project's policies, in one transaction."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from reach_platform.gateway.config.diff import differences, state_of
 from reach_platform.gateway.models import Policy
 from reach_platform.gateway.monitoring.health import protection_warnings
 from reach_platform.gateway.review import voiding
-from reach_platform.home import Home
+from reach_platform.home import Home, Stamps
 from reach_platform.manifest.apply.rows import RowWriter
 from reach_platform.manifest.apply.writer import write_manifests, write_policy
 from reach_platform.manifest.files.document import Document
@@ -52,7 +52,17 @@ def apply_file(home: Home, path: Path, *, actor: Actor, force: bool = False, dry
     return report
 
 
+class _SavedSince(Exception):
+    """What was read is out of date, and another process may already have applied the newer files."""
+
+
 def apply_if_changed(home: Home) -> Report | None:
+    while True:
+        with suppress(_SavedSince):
+            return _apply_if_changed(home, home.stamps())
+
+
+def _apply_if_changed(home: Home, read_at: Stamps) -> Report | None:
     manifest, policies = (
         read_manifest(home.manifest, home) if home.manifest.exists() else None,
         read_policies(home),
@@ -63,7 +73,7 @@ def apply_if_changed(home: Home) -> Report | None:
     if not changed:
         return None
     manifest = manifest if changed - {str(home.policies)} else None
-    return _apply(home, manifest, policies, actor=Actor("project folder"), force=False, dry_run=False)
+    return _apply(home, manifest, policies, actor=Actor("project folder"), read_at=read_at)
 
 
 def _digest(drafts: list[Any]) -> str:
@@ -84,12 +94,15 @@ def _apply(
     policies: list[PolicyFile],
     *,
     actor: Actor,
-    force: bool,
-    dry_run: bool,
+    force: bool = False,
+    dry_run: bool = False,
+    read_at: Stamps | None = None,
 ) -> Report:
     report, digests = Report(), _digests(home, manifest, policies)
     with transaction.atomic() if dry_run else nullcontext():
         with changing(actor) as changes:
+            if read_at is not None and read_at != home.stamps():
+                raise _SavedSince
             agents = []
             if manifest:
                 rows = RowWriter(changes, report.kept, force=force, owns=bool(manifest.owner))

@@ -2,11 +2,10 @@
 
 import logging
 import threading
-from pathlib import Path
 
 from django.db import DatabaseError, connection
 
-from reach_platform.home import Home, UserError
+from reach_platform.home import Home, Stamps, UserError
 from reach_platform.manifest.apply.run import apply_if_changed
 from reach_platform.manifest.files.unread import unread_files
 
@@ -35,21 +34,10 @@ def apply_or_warn(home: Home) -> bool:
     return True
 
 
-def stamps(home: Home) -> dict[Path, tuple[int, int]]:
-    found = {}
-    for path in [home.manifest, home.dotenv, *home.policies.glob("[!.]*"), *home.probes.rglob("*.py")]:
-        try:
-            status = path.stat()
-        except OSError:
-            continue
-        found[path] = (status.st_mtime_ns, status.st_size)
-    return found
-
-
-def watch(home: Home, *, applied: dict[Path, tuple[int, int]], stop: threading.Event) -> None:
+def watch(home: Home, *, applied: Stamps, stop: threading.Event) -> None:
     previous = applied
     while not stop.wait(_INTERVAL):
-        current = stamps(home)
+        current = home.stamps()
         # Unchanged for one interval, so that a half-saved file is not applied.
         if current == previous != applied:
             try:
