@@ -1,5 +1,6 @@
 import base64
 import hmac
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -7,6 +8,7 @@ from agent_reach import ReachError, verify_event
 from harness.programs import eventually
 from harness.shop import ORDER, REFUND, direct_write, get_order, refund_order, shop
 from harness.target import Target
+from reach_platform.gateway.models import Delivery
 
 KEY = b"0123456789abcdef0123456789abcdef"
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
@@ -108,11 +110,33 @@ def test_the_secret_is_checked_kept_and_never_shown(reach, target, receiver):
 
 @pytest.mark.parametrize(("status", "headers"), [(410, {}), (429, {"Retry-After": "3000"})])
 def test_a_receiver_that_is_gone_or_busy_is_left_alone(reach, target, receiver, status, headers):
-    from reach_platform.gateway.models import Delivery
-
     receiver.answer("POST", status, headers=headers)
     reach.apply(shop(target), events=events_to(receiver))
     reach.person("fiona").review(call := reach.agent().call("refund_order", REFUND), "deny")
     delivery = eventually(lambda: Delivery.objects.filter(call=call["id"], answer=f"HTTP {status}").first())
     assert delivery.status == ("failed" if status == 410 else "pending")
     assert status == 410 or (delivery.due_at - delivery.call.created_at).total_seconds() >= 3000
+
+
+def test_work_that_ends_within_its_answer_leaves_no_event(reach, target, receiver):
+    reach.apply(shop(target, get_order(slow=True), direct_write()), events=events_to(receiver))
+    agent = reach.agent()
+    steps = [{"id": "refund", "action": "refund_order", "params": REFUND}]
+    answers = [agent.call("get_order", ORDER), agent.post("/plans", {"steps": steps})]
+    assert [answer["status"] for answer in answers] == ["succeeded"] * 2
+    assert not Delivery.objects.filter(agent__slug="bot").exists() and not receiver.received
+
+
+def test_an_event_survives_a_crash_before_the_answer(installation, target, receiver):
+    installation.add_user("sam", "--group", "support")
+    installation.apply(shop(target, get_order(slow=True, timeout="2s")), events=events_to(receiver))
+    agent, server = installation.agent(), installation.serve()
+    target.hang("GET /orders/7")
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(agent.call, "get_order", ORDER)
+        eventually(lambda: any(seen.path == "/orders/7" for seen in target.received))
+        server.kill()
+        assert asking.exception()
+    installation.sql("UPDATE gateway_delivery SET due_at = created_at")
+    installation.serve()
+    assert eventually(lambda: receiver.received)[0].json["data"]["action"] == "get_order"

@@ -35,6 +35,6 @@ class DeliveryAdmin(RecordAdmin):
     def do_resend(self, request: HttpRequest, delivery: Delivery) -> HttpResponse:
         work = delivery.call or delivery.plan  # an event holds its result
         require_owner(request, delivery.agent, *(work.actions if work else ()))
-        deliveries.send_now(Delivery.objects.filter(pk=delivery.pk).exclude(status=Delivery.Status.WAITING))
+        deliveries.send_again(delivery)
         messages.success(request, _("The event will be sent again."))
         return redirect(url_of(delivery.agent))

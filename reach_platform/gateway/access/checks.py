@@ -34,7 +34,7 @@ Check = Callable[[Assessment], Assessment]
 def authorize(config: Config, request: CallRequest) -> Assessment | Problem:
     """A bare Problem where there is nothing to assess: the caller is not signed in, or there is no such action."""
     session = config.session(request.session.id, client_ip=request.session.client_ip)
-    if request.needs_live_session and (fault := credentials.session_problem(session)):
+    if request.is_from_agent and (fault := credentials.session_problem(session)):
         return Problem(Code.UNAUTHENTICATED, fault)
     action = config.action(session.agent, request.action)
     if action is None and (asked := request.stored or (request.in_plan and request.in_plan.step)):

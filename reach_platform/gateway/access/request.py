@@ -115,8 +115,8 @@ class CallRequest:
         return self.undo.asked_by if self.undo else None
 
     @property
-    def needs_live_session(self) -> bool:
-        """A call that has waited outlives its session. So do the calls nested in it, a plan, and a person's undo."""
+    def is_from_agent(self) -> bool:
+        """Just now, and not from a worker, a probe, a person or a plan. Those outlive the agent's session."""
         return not (self.stored or self.outer or self.asked_by or self.in_plan)
 
     @property

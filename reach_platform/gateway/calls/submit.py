@@ -36,8 +36,8 @@ def submit(request: CallRequest, *, call_id: UUID | None = None) -> Call | Probl
             suspension.count_refusal(request.session.agent, request.session.user)
         if isinstance(answer, Call):
             answer = _after_worker(request, answer)
-            if not (request.asked_by or request.outer):
-                deliveries.expect(answer)
+            if request.is_from_agent:
+                deliveries.answering(answer)
         tracing.log_call(answer)
         tracing.describe_call(span, answer, request.action, via_mcp=request.via_mcp)
     return answer

@@ -32,7 +32,7 @@ _TIMEOUT = 10
 def release_ended() -> None:
     """Those of calls and plans that ended while their agent had no `events`."""
     waiting = Delivery.objects.filter(status=Delivery.Status.WAITING)
-    deliveries.send_now(waiting.exclude(call__status__in=UNFINISHED).exclude(plan__status__in=OPEN_PLAN))
+    deliveries.send_when_due(waiting.exclude(call__status__in=UNFINISHED).exclude(plan__status__in=OPEN_PLAN))
 
 
 def _data(delivery: Delivery) -> dict[str, Any]:

@@ -29,6 +29,9 @@ class Delivery(models.Model):
         Plan, verbose_name=_("plan"), null=True, on_delete=models.CASCADE, related_name="deliveries"
     )
     status = models.CharField(_("status"), max_length=9, choices=Status)
+    held_back = models.BooleanField(
+        default=False
+    )  # nobody knows yet whether the agent's answer has the outcome
     attempts = models.PositiveSmallIntegerField(_("attempts"), default=0)
     answer = models.CharField(_("last answer"), max_length=200, blank=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now)

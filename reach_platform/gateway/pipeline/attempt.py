@@ -41,9 +41,7 @@ class Attempt:
     @classmethod
     def of(cls, found: Assessment, progress: Progress) -> "Attempt":
         request, action = found.request, found.action
-        claims: tuple[Claim, ...] = found.config.claims(
-            request.session if request.needs_live_session else None
-        )
+        claims: tuple[Claim, ...] = found.config.claims(request.session if request.is_from_agent else None)
         if request.stored:
             call = copy(request.stored)
             claims += (still_in(call, Status.QUEUED),)

@@ -14,7 +14,7 @@ from audit.redaction import MASK, Redactor
 from audit.sql import insert
 from probes.sandbox.process import GRACE
 from probes.tokens import FETCH_SECONDS
-from reach_platform.gateway import notifications
+from reach_platform.gateway import deliveries, notifications
 from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.access.request import CallRequest
 from reach_platform.gateway.errors import Code, Problem
@@ -201,6 +201,9 @@ def _insert(
         totals.shares_of(call, found.config.policies, found.context) if is_counted and found.context else []
     )
     rows = [call, *shares, *_rule_hits(call, found)]
+    is_sent_now = status == Status.RUNNING and not call.cached
+    if found.request.is_from_agent and not (call.has_ended or is_sent_now):
+        rows += deliveries.in_advance(call)
     stored = Entry(changes=(*map(insert, rows), *repeats.giving_key(found.request, call)))
     if not found.problem:
         stored += Entry(changes=session_history.recording_request(call))

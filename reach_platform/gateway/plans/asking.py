@@ -22,7 +22,7 @@ from reach_platform.gateway.access.assessment import Assessment
 from reach_platform.gateway.errors import UNKNOWN_ACTION, Code, Problem
 from reach_platform.gateway.fingerprints import fingerprint, sha256_of
 from reach_platform.gateway.limits import suspension
-from reach_platform.gateway.models import OPEN_PLAN, Plan, PlanStatus, PlanStep
+from reach_platform.gateway.models import OPEN_PLAN, Delivery, Plan, PlanStatus, PlanStep
 from reach_platform.gateway.pipeline.ledger import PASSING_CODES
 from reach_platform.gateway.plans import checking, links, queries, running
 from reach_platform.gateway.review import amounts, plan_terms, step_amounts
@@ -211,6 +211,8 @@ def store(plan: Plan, *, actor: str) -> None:
     """In a transaction."""
     plan.save(force_insert=True)
     PlanStep.objects.bulk_create(plan.all_steps)
+    if not plan.asked_by:
+        Delivery.objects.bulk_create(deliveries.in_advance(plan))
     steps = [
         {"id": step.name, "action": step.action.name, "call": str(step.call_id)}
         | ({"undoes": str(step.undoes_id), "left_out": step.left_out} if step.undoes_id else {})
@@ -278,5 +280,5 @@ def start(plan: Plan, session: Session, *, waits: bool = True) -> Plan:
     with suppress(DatabaseError):
         running.advance(plan.pk, until_a_write=True)
         plan = queries.await_worker(session, plan.pk, waits=waits)
-    deliveries.expect(plan)
+    deliveries.answering(plan)
     return plan

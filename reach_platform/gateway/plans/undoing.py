@@ -11,7 +11,7 @@ from audit.actors import Actor
 from probes.kinds.undo import Blocker
 from probes.models import Action
 from reach_platform.accounts.models import Agent, Session, User
-from reach_platform.gateway import plan_state
+from reach_platform.gateway import deliveries, plan_state
 from reach_platform.gateway.calls.undo import request_fields
 from reach_platform.gateway.errors import Code, Problem
 from reach_platform.gateway.models import OPEN_PLAN, Call, Plan, PlanStatus, PlanStep, Status
@@ -106,7 +106,12 @@ def undo_for_agent(session: Session, plan_id: UUID, *, reason: str = "") -> Plan
     if not queries.has(session, plan_id):
         return queries.NO_SUCH_PLAN
     plan = _undo_plan(plan_id, session, None, reason)
-    return plan if isinstance(plan, Problem) or plan.repeated else asking.start(plan, session)
+    if isinstance(plan, Problem):
+        return plan
+    if plan.repeated:
+        deliveries.expect(plan)
+        return plan
+    return asking.start(plan, session)
 
 
 def undo_for_person(person: User, original: Plan, *, reason: str) -> Plan | Problem:
