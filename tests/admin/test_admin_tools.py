@@ -161,7 +161,7 @@ def test_lists_take_as_many_queries_for_many_rows_as_for_one(reach, target, name
 
 def test_only_a_narrowed_list_offers_to_show_all(reach):
     pages = [reach.person("admin").read(f"/admin/audit/event/{query}") for query in ("", "?q=sam", "?kind=x")]
-    assert ["Show all" in page for page in pages] == [False, True, True]
+    assert ["Show all</a>)" in page for page in pages] == [False, True, True]
 
 
 def test_the_admin_speaks_each_person_s_language_and_agents_hear_english(reach, target):
