@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from probes.kinds.database.runner import Runner
 
 _CHANGES = {
-    "update": "Change rows of a table in the %s database.",
-    "insert": "Add rows to a table in the %s database.",
-    "delete": "Delete rows of a table in the %s database.",
+    "update": ("Change rows", "Change rows of a table in the %s database."),
+    "insert": ("Add rows", "Add rows to a table in the %s database."),
+    "delete": ("Delete rows", "Delete rows of a table in the %s database."),
 }
 
 
@@ -55,11 +55,12 @@ class DatabaseProbe(Kind[DatabaseConfig, DatabaseAction]):
         return [
             {
                 "name": f"{self.id}_{verb}",
+                "title": f"{title} in {self.id}",
                 "description": description % self.id,
                 "operation": verb,
                 "parameters": schema.CHANGES[verb],
             }
-            for verb, description in _CHANGES.items()
+            for verb, (title, description) in _CHANGES.items()
             if self.config.writable and verb in self.config.permissions
         ]
 
