@@ -31,7 +31,7 @@ def _channel(name: str | None) -> Probe | None:
     return Probe.objects.filter(slug=name, type="message", state=Probe.State.ACTIVE).first() if name else None
 
 
-def _post(
+def post(
     via: Probe,
     people: Iterable[User],
     wording: Callable[[], str],
@@ -91,7 +91,7 @@ def _ask(
         is_card = via.kind.config.has_cards and any(
             action.setting("approve_in_chat") for action in work.actions
         )
-        _post(
+        post(
             via,
             people,
             lambda: wording() % _summary(work),
@@ -140,7 +140,7 @@ def release(call: Call) -> None:
 def notify_requester(work: Call | Plan) -> None:
     if work.approval:
         for via in _channels(work):
-            _post(
+            post(
                 via,
                 [work.user],
                 lambda: f"{work.get_status_display()}: {_summary(work)}",
@@ -168,9 +168,9 @@ def notify_of_chat_ids(user: User, earlier: dict[str, str]) -> None:
                 % channel
             )
         link = settings.REACH_PUBLIC_URL + reverse("admin:index")
-        _post(personal[channel], [user], partial(str, text), link, address=earlier.get(channel, ""))
+        post(personal[channel], [user], partial(str, text), link, address=earlier.get(channel, ""))
         if "email" in personal and user.email:
-            _post(personal["email"], [user], partial(str, text), link)
+            post(personal["email"], [user], partial(str, text), link)
 
 
 def notify_admins(alert: Alert) -> None:
@@ -179,7 +179,7 @@ def notify_admins(alert: Alert) -> None:
     for via in filter(None, channels):
         admins = User.objects.filter(is_superuser=True, is_active=True)[:MOST_RECIPIENTS]
         link = settings.REACH_PUBLIC_URL + reverse("admin:gateway_alert_change", args=[alert.pk])
-        _post(via, admins, lambda: alert.message, link)
+        post(via, admins, lambda: alert.message, link)
 
 
 def notify_head(channel: str, line: str) -> bool:
@@ -188,7 +188,7 @@ def notify_head(channel: str, line: str) -> bool:
             :MOST_RECIPIENTS
         ]
         link = settings.REACH_PUBLIC_URL + reverse("admin:audit_event_changelist")
-        _post(
+        post(
             via,
             people,
             lambda: _("Keep this message. It shows what the audit log held today.") + f"\n{line}",

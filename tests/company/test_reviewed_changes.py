@@ -1,10 +1,13 @@
 """`REACH_CHANGES`: what waits for a second person, and what never waits."""
 
+import json
 import re
 
 from harness.clients import Agent
-from harness.shop import ORDER, REFUND
-from harness.teams import two_teams
+from harness.mail import MailServer
+from harness.programs import eventually
+from harness.shop import ORDER, REFUND, get_order, shop
+from harness.teams import HR, manifest, two_teams, write_files
 
 
 def decide(person, page, decision="approve"):
@@ -103,3 +106,24 @@ def test_with_files_only_people_still_stop_and_start(installation, target):
         "reach_pk_" in site.person("sam").submit("/admin/accounts/key/add/", agent=agent.split("/")[-3]).text
     )
     assert site.attempt("apply", "--check", "config").returncode == 0
+
+
+def test_reviewers_hear_of_a_change_and_its_asker_of_the_outcome(installation, target):
+    site = two_teams(installation, target, REACH_CHANGES="reviewed")
+    for name in ("ann", "bob"):
+        site.add_user(name, "--group", "payments", "--email", f"{name}@example.com")
+    with MailServer() as ours, MailServer() as theirs:
+        probes = [
+            ours.probe(),
+            theirs.probe(id="zebra_mail", **HR),
+            shop(target, get_order(name="one"), id="first", notify_via="chat"),
+            shop(target, get_order(name="two"), id="second", notify_via="zebra_mail", **HR),
+        ]
+        site.arrange("apply", write_files(site.folder / "more", more=manifest("more", *probes)))
+        asked = site.person("ann").save(site.page_of("probe", "shop"), allow="group:support\ngroup:finance")
+        assert eventually(lambda: ours.received) == [(["bob@example.com"], False)]
+        decide(site.person("bob"), asked, "deny")
+        assert eventually(lambda: ours.received[1:]) == [(["ann@example.com"], False)]
+        texts = {json.loads(text) for (text,) in site.sql("SELECT text FROM gateway_notice")}
+        about = "A change of configuration\nprobe shop\nann"
+        assert (texts, theirs.received) == ({f"Approval needed: {about}", f"Rejected: {about}"}, [])

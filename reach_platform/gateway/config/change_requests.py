@@ -17,7 +17,7 @@ from audit.signing import is_signed
 from probes.models import Action, Probe
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway import locks
-from reach_platform.gateway.config import saved_rows, stale, users
+from reach_platform.gateway.config import change_notices, saved_rows, stale, users
 from reach_platform.gateway.config.change import Change, ChangeRefused
 from reach_platform.gateway.config.changes import changing
 from reach_platform.gateway.errors import Code, Problem
@@ -118,3 +118,5 @@ def _record(request: ChangeRequest, body: dict[str, object], actor: Actor) -> No
     request.save()
     body = {"approval": str(request.approval_id), "status": request.approval.status} | body
     record(Kind.CHANGE_DECIDED, body, actor=actor.label, user=request.user.username)
+    if actor.user != request.user:
+        change_notices.notify_asker(request.approval)

@@ -20,7 +20,7 @@ from probes.models import Action, Level, Probe
 from reach_platform.accounts import grants
 from reach_platform.accounts.models import Agent, Key, User
 from reach_platform.gateway.access.config import Config
-from reach_platform.gateway.config import narrowing, saved_rows
+from reach_platform.gateway.config import change_notices, narrowing, saved_rows
 from reach_platform.gateway.config.change import Change, ChangeRefused
 from reach_platform.gateway.models import Call, ChangeRequest, Policy
 from reach_platform.gateway.policy import replay, teams
@@ -135,6 +135,7 @@ class Proposal:
                 "changes": [one.as_body() for one in self.made],
             }
             record(Kind.CHANGE_REQUESTED, body, actor=actor.label, user=self.user.username)
+            change_notices.notify_reviewers(approval)
         return request
 
     def _summary(self) -> str:
