@@ -76,7 +76,7 @@ class Shared(Installation):
         """A write that is still under way may yet become `unknown`, and hold its facts against later tests."""
         from django.utils import timezone
 
-        from reach_platform.gateway.models import Call, Plan, Turn
+        from reach_platform.gateway.models import Call, Delivery, Plan, Turn
 
         def none_runs():
             plans = Plan.objects.filter(status__in=["pending_approval", "running", "paused", "held"])
@@ -87,6 +87,7 @@ class Shared(Installation):
         eventually(none_runs)
         Call.objects.filter(status__in=["running", "unknown"]).update(status="cancelled")
         Turn.objects.all().delete()
+        Delivery.objects.all().delete()  # or their retries would add to a later test's audit events
 
     def write_code(self, name, text):
         (self.folder / "probes").mkdir(exist_ok=True)
