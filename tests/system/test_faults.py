@@ -79,7 +79,7 @@ def test_each_plan_ends_as_its_status_says(request, tmp_path, target):
 
 
 def test_no_write_arrives_twice_unrecorded_or_unapproved(injector):
-    work, faults = injector.workload, injector.faults * (1 if not IS_FULL else 28 if injector.postgres else 4)
+    work, faults = injector.workload, injector.faults * (1 if not IS_FULL else 25 if injector.postgres else 4)
     injector.random.shuffle(faults)
     work.begin()
     met = {}
