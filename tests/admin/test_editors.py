@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 
 import pytest
 from playwright.sync_api import expect
@@ -109,6 +110,31 @@ def test_a_test_uses_what_is_typed_and_sends_no_stored_secret_elsewhere(reach, t
         f"Bearer {TOKEN}",
     ]
     assert reach.agent().call("get_order", {"order_id": "7"}).http == 200
+
+
+def test_a_picker_offers_the_typed_name_first(reach):
+    name = f"x{uuid.uuid4().hex[:8]}"
+    reach.add_user(f"a{name}", "--department", name, *(f"--group=a{number}{name}" for number in range(7)))
+    reach.add_user(f"{name}-2", "--group", f"{name}s")
+    reach.add_user(name)
+
+    def first(typed):
+        return reach.person("admin").get(f"/admin/choices/?source=people&q={typed}").json()["choices"][0][0]
+
+    assert [first(typed) for typed in (name, f"{name}S", name[:-1])] == [
+        f"user:{name}",
+        f"group:{name}s",
+        f"group:{name}s",
+    ]
+
+
+def test_a_new_group_takes_several_members(reach, target, page):
+    reach.apply(shop(target))
+    sign_in(page, reach.url + reach.page_of("probe", "shop").replace("change", "access"), "admin")
+    page.click("#new_group summary")
+    for name in ("sue", "otto"):
+        pick(page.locator("#new_group"), name)
+    assert page.input_value("[name=group-members]").split() == ["user:sue", "user:otto"]
 
 
 def test_a_typo_in_a_grant_makes_no_group(reach, target):

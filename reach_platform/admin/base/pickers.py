@@ -1,10 +1,10 @@
 """Fields that name people or actions. `editors.js` turns each into a picker; without it, they take one name a line."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from django import forms
 from django.contrib.auth.models import Group
-from django.db.models import Q
+from django.db.models import Case, Model, Q, QuerySet, When
 from django.http import HttpRequest, JsonResponse
 from django.urls import reverse
 from django.utils.translation import gettext as _
@@ -19,6 +19,7 @@ from reach_platform.gateway.policy import teams
 
 NOBODY = "none"
 _MOST_OFFERED = 12
+M = TypeVar("M", bound=Model)
 
 
 class Lines(forms.CharField):
@@ -35,9 +36,11 @@ class Lines(forms.CharField):
 
 
 class Picker(Lines):
-    def __init__(self, source: str, *, required: bool = False, **options: Any) -> None:
+    def __init__(self, source: str, *, required: bool = False, single: bool = False, **options: Any) -> None:
         """`source` is a key of `_SOURCES`."""
-        widget = UnfoldAdminTextareaWidget({"rows": 2, "data-editor": "picker", "data-source": source})
+        widget = UnfoldAdminTextareaWidget(
+            {"rows": 2, "data-editor": "picker", "data-source": source, "data-single": single}
+        )
         super().__init__(widget=widget, required=required, **options)
         self.source = source
 
@@ -61,16 +64,24 @@ class Picker(Lines):
         return names
 
 
+def _best_first(rows: QuerySet[M], column: str, words: str) -> QuerySet[M]:
+    """Enter picks the first, and the name that was typed must not be crowded out by longer ones."""
+    rank = Case(
+        When(Q((f"{column}__iexact", words)), then=0),
+        When(Q((f"{column}__istartswith", words)), then=1),
+        default=2,
+    )
+    return rows.order_by(rank, column)
+
+
 def _users(words: str) -> list[tuple[str, str]]:
     named = Q(username__icontains=words) | Q(display_name__icontains=words) | Q(email__icontains=words)
-    return [
-        (grants.label(user), user.label)
-        for user in User.objects.filter(named, is_active=True)[:_MOST_OFFERED]
-    ]
+    found = _best_first(User.objects.filter(named, is_active=True), "username", words)
+    return [(grants.label(user), user.label) for user in found[:_MOST_OFFERED]]
 
 
 def _people(words: str) -> list[tuple[str, str]]:
-    groups = Group.objects.filter(name__icontains=words).order_by("name")[: _MOST_OFFERED // 2]
+    groups = _best_first(Group.objects.filter(name__icontains=words), "name", words)[: _MOST_OFFERED // 2]
     return [
         *((grants.label(group), grants.label(group).partition(":")[2]) for group in groups),
         *_users(words),
@@ -90,15 +101,15 @@ def _approvers(words: str) -> list[tuple[str, str]]:
 
 def _actions(words: str, **narrowed: str) -> list[tuple[str, str]]:
     live = teams.in_view(Action.objects.filter(is_active=True, probe__state=Probe.State.ACTIVE, **narrowed))
-    found = live.filter(Q(name__icontains=words) | Q(title__icontains=words)).values_list("name", "title")
-    return [(name, title or name) for name, title in found[:_MOST_OFFERED]]
+    found = _best_first(live.filter(Q(name__icontains=words) | Q(title__icontains=words)), "name", words)
+    return [(name, title or name) for name, title in found.values_list("name", "title")[:_MOST_OFFERED]]
 
 
 def _channels(words: str) -> list[tuple[str, str]]:
     found = teams.in_view(
         Probe.objects.filter(type="message", state=Probe.State.ACTIVE, slug__icontains=words)
     )
-    return [(probe.slug, probe.slug) for probe in found[:_MOST_OFFERED]]
+    return [(probe.slug, probe.slug) for probe in _best_first(found, "slug", words)[:_MOST_OFFERED]]
 
 
 _SOURCES: dict[str, Any] = {
@@ -121,8 +132,14 @@ def choices_view(request: HttpRequest) -> JsonResponse:
         return JsonResponse(
             {"params": list(schema.get("properties", ())), "required": schema.get("required", [])}
         )
-    words = request.GET.get("q", "").rpartition(":")[2].strip()[:100]
-    return JsonResponse({"choices": _SOURCES.get(request.GET.get("source", ""), _actions)(words)})
+    typed = request.GET.get("q", "").strip()
+    choices = _SOURCES.get(request.GET.get("source", ""), _actions)(typed.rpartition(":")[2].strip()[:100])
+    return JsonResponse({"choices": sorted(choices, key=lambda choice: not _is_named(choice[0], typed))})
+
+
+def _is_named(value: str, typed: str) -> bool:
+    """With its kind, as in `user:sam`, or without."""
+    return typed.casefold() in (value.casefold(), value.casefold().partition(":")[2])
 
 
 def editor_settings() -> dict[str, Any]:

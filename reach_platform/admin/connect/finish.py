@@ -81,6 +81,7 @@ def key_view(admin: RecordAdmin, request: HttpRequest, object_id: str) -> HttpRe
         "users",
         label=_("The person it acts for"),
         required=True,
+        single=True,
         initial=[*map(grants.label, suggested)] or None,
     )
     # Chosen when the form is drawn, so that sending it twice makes one key.

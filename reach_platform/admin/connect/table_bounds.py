@@ -29,7 +29,7 @@ _MOST_TABLES, _MOST_ROWS, _SECONDS, _BYTES = 10, 5, 10, 1_000_000
 
 
 class PersonForm(forms.Form):
-    person = Picker("users", label=gettext_lazy("See the picked tables as"), required=False)
+    person = Picker("users", label=gettext_lazy("See the picked tables as"), single=True)
 
     def user(self) -> User | None:
         names = self.cleaned_data["person"] if self.is_valid() else []

@@ -74,7 +74,7 @@ export function pickerFor(field) {
     label: field.labels[0].textContent.trim(),
     placeholder: field.placeholder,
     chosen: linesOf(field),
-    single: field.tagName === "INPUT" || field.dataset.source === "users",
+    single: field.tagName === "INPUT" || "single" in field.dataset,
     offersNobody: field.form.id === "action_form" && ["allow", "approvers"].includes(field.name),
     onchange: (values) => write(field, values.join("\n")),
   });
