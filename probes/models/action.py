@@ -1,191 +1,27 @@
-from functools import cached_property, lru_cache
+"""An action, and who may call it."""
+
+from functools import lru_cache
 from typing import Any
 
-from django.conf import settings
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from agent_reach import exact_json
 from audit.actors import history
 from audit.fields import JSONText
-from probes import vault
-from probes.configured import Configured, GroupGrant, UserGrant
-from probes.kinds import kind_named
+from probes.configured import GroupGrant, UserGrant
 from probes.kinds.base import Kind
 from probes.kinds.undo import Blocker
+from probes.models.probe import Probe
+from probes.models.settings import DEFAULTS, Level, Mode, Settings
 from probes.units import byte_count, seconds
 
-
-class Level(models.IntegerChoices):
-    IMMEDIATE = 1, "1: runs at once"
-    CONFIRM = 2, "2: the requester confirms"
-    APPROVE = 3, "3: other people approve"
-
-
-class Mode(models.TextChoices):
-    DELEGATE = "delegate", "delegate: acts as the user"
-    OVERRIDE = "override", "override: acts as the service account"
-
-
-DEFAULTS: dict[str, Any] = {
-    "quorum": 1,
-    "approval_ttl": "24h",
-    "permission_mode": Mode.DELEGATE.value,
-    "timeout": "10s",
-    "slow": False,
-    "max_result_size": "1MB",
-    "rate_limit": "5/s",
-    "user_rate_limit": "60/m",
-    "cache_ttl": "0",
-}
 SLOW_SECONDS, SHORTEST_ADAPTIVE = 600.0, 5.0
-
-
-@lru_cache(maxsize=1024)
-def _kind(name: str, slug: str, config: str) -> Kind:
-    kind = kind_named(name)
-    return kind(slug, kind.Config.model_validate(exact_json.loads(config)))
 
 
 @lru_cache(maxsize=4096)
 def _definition(kind: Kind, definition: str) -> Any:
     return kind.definition(exact_json.loads(definition))
-
-
-def _setting(example: str) -> Any:
-    return models.CharField(max_length=32, blank=True, help_text=f"For example {example}.")
-
-
-class Settings(Configured):
-    """Set on a probe and overridden on an action. Empty means inherited, or else the default."""
-
-    auth_level = models.PositiveSmallIntegerField(choices=Level, null=True, blank=True)
-    quorum = models.PositiveSmallIntegerField(null=True, blank=True)
-    approval_ttl = _setting("24h")
-    permission_mode = models.CharField(max_length=8, choices=Mode, blank=True)
-    override_reason = models.TextField(blank=True)
-    timeout = _setting("10s")
-    slow = models.BooleanField(null=True, blank=True)
-    max_result_size = _setting("1MB")
-    rate_limit = _setting("5/s")
-    user_rate_limit = _setting("60/m")
-    cache_ttl = _setting("5m")
-    dedupe_window = _setting("10m")
-    notify_via = models.CharField(max_length=64, blank=True)
-    labels = JSONText(null=True, blank=True, help_text="What a session has seen once it gets a result.")
-    escalate = JSONText(null=True, blank=True, help_text="Who may also decide, and after how long.")
-    result = JSONText(null=True, blank=True, help_text="What a model may see of a result.")
-    fresh_mfa = models.BooleanField(null=True, blank=True)
-    approve_in_chat = models.BooleanField(null=True, blank=True)
-    department_head_approves = models.BooleanField(default=False, editable=False)
-    manager_approves = models.BooleanField(default=False, editable=False)
-
-    class Meta:
-        abstract = True
-
-
-class Sealed(models.Model):
-    sealed_secrets = models.TextField(blank=True, editable=False)
-
-    class Meta:
-        abstract = True
-
-    @property
-    def secrets(self) -> dict[str, str]:
-        return vault.unseal(self.sealed_secrets)
-
-    @secrets.setter
-    def secrets(self, secrets: dict[str, str]) -> None:
-        self.sealed_secrets = vault.seal(secrets)
-
-
-class Probe(Settings, Sealed):
-    """Its secrets are in this row, so that a call always reads a target and its credential together."""
-
-    class State(models.TextChoices):
-        ACTIVE = "active", _("Active")
-        REVOKED = "revoked", _("Revoked")
-        RETIRED = "retired", _("Retired: no manifest lists it")
-
-    class Exposure(models.TextChoices):
-        AUTO = "auto", _("Auto")
-        OPEN = "open", _("Open")
-        PILOT = "pilot", _("Pilot")
-        CLOSED = "closed", _("Closed")
-
-    slug = models.CharField(_("id"), max_length=64, unique=True)
-    type = models.CharField(_("type"), max_length=16)
-    version = models.CharField(max_length=32, blank=True)
-    description = models.TextField(blank=True)
-    state = models.CharField(_("state"), max_length=8, choices=State, default=State.ACTIVE.value)
-    exposure = models.CharField(max_length=8, choices=Exposure, default=Exposure.AUTO.value)
-    max_in_flight = models.PositiveIntegerField(null=True, blank=True)
-    config = JSONText(default=dict, blank=True, help_text="The keys of this type, as in the manifest.")
-    defined_by = models.CharField(max_length=64, blank=True, editable=False)
-    shared_with = JSONText(default=list, blank=True, help_text="The agents of other owners that may use it.")
-    history = history(excluded_fields=["applied", "sealed_secrets", "defined_by"])
-
-    class Meta:
-        verbose_name, verbose_name_plural = _("probe"), _("probes")
-        ordering = ["slug"]
-        permissions = [
-            ("call_probe", "May call its actions"),
-            ("approve_probe", "May approve its calls"),
-            ("own_probe", "Manages it"),
-        ]
-
-    def __str__(self) -> str:
-        return self.slug
-
-    @cached_property
-    def kind(self) -> Kind:
-        """Built without the secrets: only the sandbox contacts a target."""
-        return _kind(self.type, self.slug, exact_json.dumps(self.config))
-
-    def missing_secrets(self) -> list[str]:
-        """Of the service account. With personal credentials, it need not have those that users supply."""
-        config = self.kind.config
-        return list(config.missing(dict.fromkeys(config.personal_keys(), "theirs") | self.secrets))
-
-
-class Credential(Sealed):
-    """One person's own credential for one probe."""
-
-    probe = models.ForeignKey(
-        Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="credentials"
-    )
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+")
-    target = models.CharField(max_length=64, help_text="The digest of the target that it was given for.")
-
-    class Meta:
-        verbose_name, verbose_name_plural = _("credential"), _("credentials")
-        constraints = [models.UniqueConstraint(fields=["probe", "user"], name="one_credential_each")]
-
-    def __str__(self) -> str:
-        return f"{self.user} at {self.probe}"
-
-
-class Token(Sealed):
-    """An access token, and the refresh token that came with it."""
-
-    key = models.CharField(max_length=64, primary_key=True)
-    probe = models.ForeignKey(Probe, verbose_name=_("probe"), on_delete=models.CASCADE, related_name="tokens")
-    fresh_until = models.DateTimeField(default=timezone.now)
-    leased_until = models.DateTimeField(default=timezone.now)
-
-    def __str__(self) -> str:
-        return f"token for {self.probe}"
-
-
-class TargetRecord(models.Model):
-    """What a probe has seen of its target, such as the tables of a database."""
-
-    probe = models.OneToOneField(Probe, primary_key=True, on_delete=models.CASCADE, related_name="+")
-    seen = JSONText(null=True)
-
-    def __str__(self) -> str:
-        return f"target of {self.probe}"
 
 
 class Action(Settings):
@@ -372,14 +208,6 @@ class Action(Settings):
     def address(self, params: dict[str, Any]) -> str:
         kind = self.probe.kind
         return kind.address(self.defined, params)
-
-
-class ProbeUserGrant(UserGrant):
-    content_object = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="user_grants")
-
-
-class ProbeGroupGrant(GroupGrant):
-    content_object = models.ForeignKey(Probe, on_delete=models.CASCADE, related_name="group_grants")
 
 
 class ActionUserGrant(UserGrant):
