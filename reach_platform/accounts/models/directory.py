@@ -6,30 +6,18 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import JSONText
-from reach_platform.accounts.models.keys import status_of
+from reach_platform.accounts.models.keys import RevocableKey
 from reach_platform.accounts.models.people import User
 
 
-class DirectoryKey(models.Model):
+class DirectoryKey(RevocableKey):
     """With it, the company's directory adds and disables people over SCIM. It can do nothing else."""
 
-    prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
     name = models.CharField(_("name"), max_length=100, blank=True)
-    token_hash = models.CharField(max_length=64, unique=True, editable=False)
-    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
-    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
-    revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
 
     class Meta:
         verbose_name, verbose_name_plural = _("SCIM key"), _("SCIM keys")
         ordering = ["-created_at"]
-
-    def __str__(self) -> str:
-        return self.prefix
-
-    @property
-    def status(self) -> str:
-        return status_of(self.revoked_at, self.expires_at)
 
 
 class DirectoryEntry(models.Model):

@@ -32,17 +32,35 @@ class OAuthClient(Sealed):
         return self.name
 
 
-class Key(models.Model):
+class RevocableKey(models.Model):
+    prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
+    token_hash = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
+    revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return self.prefix
+
+    @property
+    def status(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+
+
+class Key(RevocableKey):
     """A personal key has a user. An agent key has none, and can only open sessions.
 
     A connection is a personal key with a client. Nobody is shown its token: OAuth tokens stand for it.
     """
 
-    prefix = models.CharField(_("id"), max_length=32, unique=True, editable=False)
     name = models.CharField(
         _("name"), max_length=100, blank=True, help_text=_("What it is for, such as: laptop.")
     )
-    token_hash = models.CharField(max_length=64, unique=True, editable=False)
     agent = models.ForeignKey(Agent, verbose_name=_("agent"), on_delete=models.PROTECT, related_name="keys")
     user = models.ForeignKey(
         User, verbose_name=_("user"), null=True, blank=True, on_delete=models.PROTECT, related_name="keys"
@@ -61,9 +79,6 @@ class Key(models.Model):
         on_delete=models.PROTECT,
         related_name="keys",
     )
-    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
-    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
-    revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
     history = history(excluded_fields=["token_hash"])
 
     token = ""  # not stored: it is known only to whoever has just made the key
@@ -71,13 +86,6 @@ class Key(models.Model):
     class Meta:
         verbose_name, verbose_name_plural = _("key"), _("keys")
         ordering = ["-created_at"]
-
-    def __str__(self) -> str:
-        return self.prefix
-
-    @property
-    def status(self) -> str:
-        return status_of(self.revoked_at, self.expires_at)
 
 
 class OAuthToken(models.Model):
@@ -127,9 +135,3 @@ class Session(models.Model):
     def use_noted_until(self) -> datetime:
         """`used_at` is written now and then, so that few requests pay for it. A request after this writes it."""
         return self.used_at + timedelta(seconds=min(seconds(self.agent.session_ttl) / 10, 60))
-
-
-def status_of(revoked_at: datetime | None, expires_at: datetime | None) -> str:
-    if revoked_at:
-        return "revoked"
-    return "expired" if expires_at and expires_at <= timezone.now() else "active"
