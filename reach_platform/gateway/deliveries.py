@@ -20,6 +20,8 @@ _HELD_BACK_FOR = timedelta(seconds=60)  # longer than a request waits for a work
 
 def in_advance(work: Call | Plan) -> list[Delivery]:
     """To store in the commit that admits it."""
+    if not work.agent.events:
+        return []
     delivery = Delivery(
         agent=work.agent,
         call_id=work.pk if isinstance(work, Call) else None,
@@ -28,7 +30,7 @@ def in_advance(work: Call | Plan) -> list[Delivery]:
         held_back=True,
         due_at=timezone.now() + _HELD_BACK_FOR,
     )
-    return [delivery] if work.agent.events else []
+    return [delivery]
 
 
 def answering(work: Call | Plan) -> None:
